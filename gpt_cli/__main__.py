@@ -1,0 +1,3 @@
+from gpt_cli.cli.app import main
+
+main()

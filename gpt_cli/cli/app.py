@@ -1,0 +1,57 @@
+"""The `gpt` command: its subcommands, and how it ends."""
+
+import gc
+import io
+import os
+import sys
+
+import typer
+
+from gpt_cli.cli import compare, evaluate, export, info, init, sample, train
+from gpt_cli.errors import GptError
+from gpt_cli.terminal import notify
+
+app = typer.Typer(
+    help="Train a character-level GPT on any text, and sample from it. Start with: gpt train my.txt",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("init")(init.init)
+app.command("train")(train.train)
+app.command("sample")(sample.sample)
+app.command("eval")(evaluate.evaluate)
+app.command("info")(info.info)
+app.command("compare")(compare.compare)
+app.command("export")(export.export)
+
+
+def main() -> None:
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # pipes get exact UTF-8, whatever the locale
+            piped = {} if stream.isatty() else {"encoding": "utf-8", "newline": "\n"}
+            stream.reconfigure(errors="backslashreplace", **piped)  # type: ignore[arg-type]
+    # Importing torch makes a million lasting objects. Collecting rarely, and not at all on the
+    # way out, takes a third off every start.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="gpt", windows_expand_args=False)
+    except GptError as error:
+        notify(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        notify(f"Error: {error.filename or 'output'}: {error.strerror or error}.")
+        sys.exit(1)
+    finally:
+        gc.freeze()
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Otherwise Python complains, as it exits, about a pipe whose reader has left."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

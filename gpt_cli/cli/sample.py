@@ -1,0 +1,90 @@
+"""gpt sample"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from gpt_cli import api
+from gpt_cli.cli.options import Checkpoint, Data, Device, Json, print_json
+from gpt_cli.config.sampling import Sampling
+from gpt_cli.errors import GptError
+from gpt_cli.terminal import notify, write_result
+
+if TYPE_CHECKING:
+    from gpt_cli.inference.language_model import LanguageModel
+
+BETWEEN = {"text": "\n" + "-" * 40 + "\n", "lines": "\n", "paragraphs": "\n\n"}
+
+
+def sample(
+    ckpt: Checkpoint,
+    prompt: Annotated[str, Option(help="The text to continue; for lists, each item's start.")] = "",
+    length: Annotated[
+        int | None, Option(help="New characters: 500 by default. For lists, the most in an item.")
+    ] = None,
+    num_samples: Annotated[int, Option("--num-samples", "-n", help="How many to draw.")] = 1,
+    temperature: Annotated[
+        float, Option(help="Lower is safer, higher is wilder, 0 is greedy.")
+    ] = 1.0,
+    top_k: Annotated[int | None, Option(help="Draw from the K likeliest characters.")] = None,
+    top_p: Annotated[
+        float | None, Option(help="Draw from the likeliest that together hold this probability.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
+    stop: Annotated[str | None, Option(help="End each sample just before this text.")] = None,
+    new_only: Annotated[
+        bool, Option("--new-only", help="Only items not in the data, or text without long copies.")
+    ] = False,
+    interactive: Annotated[
+        bool, Option("--interactive", help="Load once, then continue each line that you type.")
+    ] = False,
+    as_json: Json = False,
+    device: Device = "auto",
+    data: Data = None,
+) -> None:
+    """Generate text from a trained model."""
+    options = {
+        "length": length, "num_samples": num_samples, "temperature": temperature, "top_k": top_k,
+        "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only,
+    }  # fmt: skip
+    Sampling.checked(options)
+    model = api.load(ckpt, device, data=data)
+    with suppress(BrokenPipeError):  # `gpt sample | head` has had all it wants
+        if not interactive:
+            _print_samples(model, prompt, options, as_json)
+            return
+        for typed in _typed_lines():
+            try:
+                _print_samples(model, prompt + typed, options, as_json)
+            except GptError as error:
+                notify(f"Error: {error}")
+            except KeyboardInterrupt:
+                notify("")
+
+
+def _print_samples(
+    model: "LanguageModel", prompt: str, options: dict[str, Any], as_json: bool
+) -> None:
+    between = BETWEEN[model.config.data.format]
+    for index, pieces in enumerate(model.samples(prompt, **options)):
+        if as_json:
+            print_json({"text": "".join(pieces)})
+            continue
+        write_result(between[1:] if index else "")
+        for piece in pieces:
+            write_result(piece)
+        write_result("\n")
+
+
+def _typed_lines() -> Iterator[str]:
+    typing = sys.stdin.isatty()
+    if typing:
+        notify("Type a prompt and press Enter. Ctrl-C cuts a sample short; Ctrl-D leaves.")
+        with suppress(ImportError):
+            import readline  # noqa: F401  (gives input() editing and history)
+    with suppress(EOFError):
+        while True:
+            yield input("> " if typing and sys.stdout.isatty() else "").removesuffix("\r")

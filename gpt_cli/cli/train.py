@@ -1,0 +1,69 @@
+"""gpt train"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from gpt_cli import api
+from gpt_cli.cli.options import print_lines
+from gpt_cli.config.yaml_file import read_value
+from gpt_cli.errors import GptError, Interrupted
+from gpt_cli.terminal import notify
+
+
+def train(
+    source: Annotated[Path, Argument(help="A YAML config, or a text file or folder.")],
+    data: Annotated[Path | None, Option(help="Train on this text instead (data.path).")] = None,
+    out: Annotated[Path | None, Option(help="The run folder (train.out_dir).")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a setting, such as model.n_layer=4."),
+    ] = None,
+    device: Annotated[str | None, Option(help="auto, cpu, cuda, cuda:N or mps.")] = None,
+    time: Annotated[
+        str | None, Option(help="A time budget, such as 30s or 10m. For a text: 1m by default.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue from the run folder's last checkpoint.")
+    ] = False,
+    init_from: Annotated[Path | None, Option(help="Fine-tune this run or checkpoint.")] = None,
+    text_format: Annotated[
+        str | None, Option("--format", help="text, or a list of: lines, paragraphs.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(help="Of the text, if not UTF-8: cp1252, gbk...")
+    ] = None,
+) -> None:
+    """Train a model, from a config or straight from a text."""
+    overrides: dict[str, Any] = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise GptError(f"--set takes KEY=VALUE, such as train.steps=500, not {assignment!r}.")
+        overrides[key.strip()] = read_value(value.strip(), f"--set {key}")
+    flags = {
+        "data.path": data,
+        "data.format": text_format,
+        "data.encoding": encoding,
+        "train.out_dir": out,
+        "train.device": device,
+        "train.time": time,
+        "train.init_from": init_from,
+    }
+    overrides |= {key: value for key, value in flags.items() if value is not None}
+    leads = os.environ.get("RANK", "0") == "0"  # under torchrun, one process reports
+    try:
+        run = api.train(source, overrides, resume=resume)
+    except Interrupted as stopped:
+        if leads:
+            notify(str(stopped))
+        raise Exit(128 + stopped.signal_number) from None
+    if leads:
+        from gpt_cli.cli.summary import summary
+
+        lines = summary(run)
+        with suppress(OSError):  # the run is saved, whether or not anyone reads of it
+            print_lines(*lines)

@@ -1,0 +1,1 @@
+"""Settings: their schema, where they come from, and what is chosen for those left out."""

@@ -1,0 +1,220 @@
+"""Every setting: its type, its default and its line in docs/config.md."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from gpt_cli.config.values import (
+    Count,
+    DeviceName,
+    Duration,
+    EncodingName,
+    Real,
+    Share,
+    Switch,
+    Whole,
+)
+
+Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
+
+BUILTIN = "builtin:"
+MAX_PARAMETERS = 2_000_000_000
+DEFAULT_LR = {"muon": 0.02, "adamw": 2e-3}
+
+# How the textbook model differs from the defaults below, which are the modern preset's.
+CLASSIC = {
+    "positions": "learned",
+    "attention_scale": "width",
+    "bias": True,
+    "ff_ratio": 4,
+    "token_shift": False,
+    "ngram_order": 1,
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+def about(text: str, **limits: Any) -> Any:
+    return Field(description=text, **limits)
+
+
+class DataConfig(Section):
+    path: Annotated[
+        str | Annotated[list[str], Field(min_length=1)],
+        about("A file, a folder, a list of them, or `builtin:python-docs`."),
+    ]
+    format: Annotated[
+        Literal["text", "lines", "paragraphs"],
+        about("Running text, an item on each line, or items split by blank lines."),
+    ] = "text"
+    encoding: Annotated[EncodingName, about("For files without a BOM. Never guessed.")] = "utf-8"
+    val_fraction: Annotated[Share, about("The share held out for validation.", gt=0)] = 0.1
+    val_path: Annotated[str | list[str] | None, about("Validate on this text instead.")] = None
+    url: Annotated[
+        str | None, about("Fetched into `path` when that is missing.", pattern=r"^https?://")
+    ] = None
+    sha256: Annotated[
+        str | None, about("What the download must hash to.", pattern=r"^[0-9a-fA-F]{64}$")
+    ] = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.url and not isinstance(self.path, str):
+            raise ValueError("has a url, so its path should be one file, not a list")
+        return self
+
+
+class ModelConfig(Section):
+    preset: Annotated[
+        Literal["modern", "classic"], about("Gives the defaults of the other keys here.")
+    ] = "modern"
+    n_layer: Annotated[Count, about("Blocks.", le=256)] = 2
+    n_head: Annotated[Count, about("Attention heads in a block. Must divide `n_embd`.")] = 4
+    n_embd: Annotated[Count, about("Width of the residual stream.", le=16384)] = 128
+    block_size: Annotated[Count, about("Characters that the model sees at once.", le=8192)] = 256
+    dropout: Annotated[Share, about("On attention weights and each sublayer's output.")] = 0.0
+    norm_position: Annotated[
+        Literal["pre", "post"], about("Normalise each sublayer's input, or the sum after it.")
+    ] = "pre"
+    positions: Annotated[
+        Literal["alibi", "learned"], about("Attention that fades with distance, or embeddings.")
+    ] = "alibi"
+    attention_scale: Annotated[
+        Literal["head", "width"], about("Divide scores by the root of a head's size or `n_embd`.")
+    ] = "head"
+    bias: Annotated[bool, about("Biases in linear layers; gain and shift in norms.")] = False
+    ff_ratio: Annotated[Count, about("Feed-forward width over `n_embd`.", le=16)] = 2
+    token_shift: Annotated[bool, about("Mix the previous position into each sublayer's input.")] = (
+        True
+    )
+    ngram_order: Annotated[
+        Count, about("Embed the last 2, 3, ... this many characters. 1 is off.", le=16)
+    ] = 5
+    ngram_rows: Annotated[Count, about("Rows of the hashed n-gram table.", le=2**26)] = 65536
+    ngram_dropout: Annotated[Share, about("The chance of dropping each n-gram lookup.")] = 0.3
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Settings) -> Settings:
+        return CLASSIC | given if given.get("preset") == "classic" else given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.n_embd % self.n_head:
+            raise ValueError(
+                f"n_embd ({self.n_embd}) should be a multiple of n_head ({self.n_head})"
+            )
+        if (count := self.parameters(vocab_size=1)) > MAX_PARAMETERS:
+            raise ValueError(
+                f"would have {count:,} parameters and the limit is {MAX_PARAMETERS:,}: "
+                "lower n_embd, n_layer or ngram_rows"
+            )
+        return self
+
+    @property
+    def table_parameters(self) -> int:
+        return self.ngram_rows * self.n_embd * (self.ngram_order > 1)
+
+    def parameters(self, vocab_size: int) -> int:
+        """The model's size, without building it."""
+        width, ratio = self.n_embd, self.ff_ratio
+        block = (4 + 2 * ratio) * width + (6 + ratio) * self.bias + 2 * self.token_shift
+        positions = self.block_size * (self.positions == "learned")
+        final_norm = 2 * self.bias * (self.norm_position == "pre")
+        rows = self.n_layer * block + 2 * vocab_size + positions + final_norm
+        return rows * width + self.table_parameters
+
+
+class OptimConfig(Section):
+    name: Annotated[
+        Literal["muon", "adamw"], about("Muon on block matrices and AdamW on the rest, or AdamW.")
+    ] = "muon"
+    lr: Annotated[
+        Real, about("Peak learning rate; 0.002 by default for `adamw`. Other rates scale with it.")
+    ] = DEFAULT_LR["muon"]
+    weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
+    ngram_decay: Annotated[
+        Share, about("The share that the n-gram table forgets in a step at the peak rate.")
+    ] = 0.005
+    warmup_steps: Annotated[Whole, about("Steps over which the rate rises to its peak.")] = 10
+    cooldown: Annotated[
+        Real, about("The last share of the run, over which the rate falls to zero.", le=1)
+    ] = 0.6
+    grad_clip: Annotated[Real, about("The largest gradient norm. 0 is off.")] = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_optimiser(cls, given: Settings) -> Settings:
+        return {"lr": DEFAULT_LR["adamw"]} | given if given.get("name") == "adamw" else given
+
+
+class TrainConfig(Section):
+    steps: Annotated[Whole, about("Optimiser steps. With `time`, the most to take.")] = 1000
+    time: Annotated[
+        Duration | None, about("A budget for the whole process, such as `90s` or `10m`.")
+    ] = None
+    batch_size: Annotated[Count, about("Windows in a step, over all processes.", le=2**20)] = 24
+    micro_batch_size: Annotated[
+        Count | None, about("Windows in one pass; gradients accumulate. Unset: what is fastest.")
+    ] = None
+    window: Annotated[
+        Count | None, about("Train on windows shorter than `block_size`. Needs ALiBi.")
+    ] = None
+    eval_interval: Annotated[Count, about("Steps between evaluations.")] = 250
+    checkpoint_interval: Annotated[
+        Count | None, about("Steps between saves of `last.safetensors`. Unset: every 45 s.")
+    ] = None
+    sample_length: Annotated[
+        Whole, about("Characters in the samples for TensorBoard and the summary. 0 is off.")
+    ] = 240
+    seed: Annotated[Whole, about("Decides the first weights, the batches and dropout.")] = 1
+    device: Annotated[DeviceName, about("`auto`, `cpu`, `cuda`, `cuda:N` or `mps`.")] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "bf16", "fp16"],
+        about("`auto` takes 16 bits only where the hardware has them."),
+    ] = "auto"
+    compile: Annotated[
+        Switch, about("`torch.compile`: `true`, `false`, or `auto` for long runs on CUDA only.")
+    ] = "auto"
+    init_from: Annotated[str | None, about("Fine-tune this checkpoint or run.")] = None
+    out_dir: Annotated[str | None, about("The run folder. Unset: `runs/<name>`.")] = None
+
+
+class Config(Section):
+    data: DataConfig
+    model: ModelConfig
+    optim: OptimConfig
+    train: TrainConfig
+
+    @property
+    def window(self) -> int:
+        """The length of a training window."""
+        return min(self.train.window or self.model.block_size, self.model.block_size)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.model.positions == "learned" and self.window < self.model.block_size:
+            raise ValueError("train.window would leave learned positions untrained: remove it")
+        return self
+
+    def with_steps(self, steps: int) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update={"steps": steps})})
+
+    def settings(self) -> Settings:
+        sections = self.model_dump().items()
+        return {f"{name}.{key}": value for name, keys in sections for key, value in keys.items()}
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "data": DataConfig,
+    "model": ModelConfig,
+    "optim": OptimConfig,
+    "train": TrainConfig,
+}
+KEYS = {
+    f"{name}.{key}": field
+    for name, section in SECTIONS.items()
+    for key, field in section.model_fields.items()
+}

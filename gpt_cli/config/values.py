@@ -1,0 +1,64 @@
+"""The types of settings. Config files give text; the type decides what the text means."""
+
+import codecs
+import re
+from typing import Annotated, Any, Literal
+
+import webencodings
+from pydantic import AfterValidator, BeforeValidator, Field
+
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value):
+        return float(value)  # so that 1e4 serves as a whole number
+    return value
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _number(value)
+    part = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?) *"
+    text = value.strip().lower()
+    text += "s" if re.fullmatch(r"[\d.]+", text) else ""
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError("should be a duration such as 90s, 10m or 1h30m")
+    return sum(float(amount) * SECONDS_IN[unit[0]] for amount, unit in re.findall(part, text))
+
+
+def find_encoding(label: str) -> webencodings.Encoding:
+    """An encoding by its name on the web (latin1, sjis) or in Python (latin-1, cp437)."""
+    try:
+        "".encode(label if webencodings.lookup(label) is None else "utf-8")  # refuses hex, zip
+        return webencodings.lookup(label) or webencodings.Encoding(label, codecs.lookup(label))
+    except (LookupError, ValueError):
+        raise ValueError("should be an encoding such as utf-8, cp1252, gbk or utf-16le") from None
+
+
+def _encoding(label: str) -> str:
+    find_encoding(label)
+    return label
+
+
+def _switch(value: Any) -> Any:
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+    return name
+
+
+Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_number), Field(ge=1)]
+Real = Annotated[float, BeforeValidator(_number), Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[Real, Field(lt=1)]
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+EncodingName = Annotated[str, AfterValidator(_encoding)]
+DeviceName = Annotated[str, AfterValidator(_device)]
+Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]

@@ -1,0 +1,96 @@
+"""Reading a YAML config into dotted keys and their text, with the line that each came from."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import webencodings
+import yaml
+
+from gpt_cli.errors import GptError
+
+MAX_BYTES = 64 * 1024
+NESTING = "settings nest only as a section, a key, and a value or a list of values"
+BACKSLASH = "in double quotes a backslash starts an escape: use single quotes or forward slashes"
+
+Value = str | list[str] | None
+
+
+def read_yaml(path: Path) -> Iterator[tuple[str, Value, str]]:
+    """Yields (key, value, place) for each setting in the file."""
+    with path.open("rb") as file:
+        raw = file.read(MAX_BYTES + 1)
+    if len(raw) > MAX_BYTES:
+        raise GptError(f"{path} is over {MAX_BYTES // 1024} KB, the limit for a config.")
+    try:
+        text, _ = webencodings.decode(raw, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        raise GptError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    root = _parse(text, str(path))
+    if isinstance(root, yaml.MappingNode):
+        yield from _settings(root, "", path)
+    elif root is not None:
+        raise GptError(f"{path} should hold sections such as 'data:'. `gpt init` writes one.")
+
+
+def read_value(text: str, place: str) -> Value:
+    """The value of a `--set`: plain text, unless it is a [list] or null."""
+    if text.startswith("[") and text.endswith("]") and (node := _parse(text, place)):
+        return _value(node, place)
+    return None if text in ("", "~", "null") else text
+
+
+def _parse(text: str, name: str) -> yaml.Node | None:
+    try:
+        # Nodes, not objects: scalars stay text, repeated keys stay, aliases are not expanded.
+        return yaml.compose(text, yaml.SafeLoader)
+    except RecursionError:
+        raise GptError(f"{name} is nested too deeply: {NESTING}.") from None
+    except yaml.MarkedYAMLError as error:
+        lines = [*text.splitlines(), ""]
+        at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+        cause = f"{error.problem}. Write 'key: value', indented under its section"
+        if fences := [n for n, line in enumerate(lines) if line.lstrip().startswith("```")]:
+            at, cause = fences[0], "a code fence is not YAML: delete the ``` lines"
+        elif "\t" in lines[at]:
+            cause = "YAML does not allow a tab here: use spaces"
+        elif "\\" in lines[at] and '"' in lines[at]:
+            cause = BACKSLASH
+        raise GptError(f"{name}, line {at + 1}: {cause}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise GptError(f"{name}, line {line}: a control character. Save it as UTF-8.") from None
+
+
+def _settings(
+    mapping: yaml.MappingNode, prefix: str, path: Path
+) -> Iterator[tuple[str, Value, str]]:
+    lines: dict[str, int] = {}
+    for name, node in mapping.value:
+        line = name.start_mark.line + 1
+        place = f"{path}, line {line}"
+        if not isinstance(name, yaml.ScalarNode):
+            raise GptError(f"{place}: {NESTING}.")
+        key = prefix + name.value
+        if key != (spaced := key.replace("\N{NO-BREAK SPACE}", " ")):
+            raise GptError(f"{place}: {spaced.strip()} has no-break spaces: retype the spaces.")
+        if key in lines:
+            raise GptError(f"{place}: {key} is a duplicate of line {lines[key]}. Keep one.")
+        lines[key] = line
+        if isinstance(node, yaml.MappingNode) and not prefix:
+            yield from _settings(node, f"{key}.", path)
+        else:
+            yield key, _value(node, place), place
+
+
+def _value(node: yaml.Node, place: str) -> Value:
+    if isinstance(node, yaml.SequenceNode):
+        return [_scalar(item, place) for item in node.value]
+    return None if node.tag.endswith(":null") else _scalar(node, place)
+
+
+def _scalar(node: yaml.Node, place: str) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise GptError(f"{place}: {NESTING}.")
+    if node.style == '"' and any(character < " " for character in node.value):
+        raise GptError(f"{place}: {BACKSLASH}.")
+    return node.value

@@ -1,0 +1,112 @@
+"""Cutting a split into windows, and windows into batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpt_cli.data.corpus import Split
+from gpt_cli.data.vocabulary import Ids
+
+PADDING = -100  # the target that cross_entropy ignores
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Stretches of `ids`. A window of length n has n inputs, and as targets the n that follow."""
+
+    ids: Ids
+    starts: Ids
+    lengths: Ids
+
+    @classmethod
+    def covering(cls, split: Split, block_size: int) -> "Windows":
+        """Every character as a target once. No window crosses from one item into the next."""
+        return cls(split.ids, split.bounds[:-1], np.diff(split.bounds)).cut(block_size)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, which: slice | Ids) -> "Windows":
+        return Windows(self.ids, self.starts[which], self.lengths[which])
+
+    @property
+    def characters(self) -> int:
+        return int(self.lengths.sum())
+
+    def cut(self, size: int) -> "Windows":
+        """The same characters, in windows of `size` at most."""
+        if self.lengths.max(initial=0) <= size:
+            return self
+        counts = -(-self.lengths // size)
+        skipped = size * (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
+        lengths = np.minimum(np.repeat(self.lengths, counts) - skipped, size)
+        return Windows(self.ids, np.repeat(self.starts, counts) + skipped, lengths)
+
+    def thinned(self, characters: int) -> "Windows":
+        """Windows spread evenly over these, with about that many characters at most."""
+        kept = max(1, len(self) * characters // max(self.characters, characters))
+        return self[np.arange(kept) * len(self) // kept]
+
+    def groups(self, characters: int) -> Iterator[Ids]:
+        """Indices for passes of about that size. Like lengths go together, so little is padding."""
+        order = np.argsort(-self.lengths, kind="stable")
+        while len(order):
+            passes = -(-len(order) // max(1, characters // self.lengths[order[0]]))
+            rows = -(-len(order) // passes)
+            yield order[:rows]
+            order = order[rows:]
+
+    def tensors(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Inputs and targets, each [windows, longest]. Short windows are padded on the right."""
+        steps = np.arange(self.lengths.max() + 1)
+        inside = np.minimum(steps, self.lengths[:, None])
+        ids = self.ids[self.starts[:, None] + inside].astype(np.int64)
+        targets = np.where(steps[1:] > inside[:, 1:], PADDING, ids[:, 1:])
+        pair = torch.from_numpy(np.stack([ids[:, :-1], targets]))
+        if device.type == "cuda":  # from pinned memory the copy is queued, and the host goes on
+            pair = pair.pin_memory().to(device, non_blocking=True)
+        pair = pair.to(device)
+        return pair[0], pair[1]
+
+
+class Batches:
+    """The training windows of each step: a function of the seed and the step, with no state.
+
+    Each epoch visits the windows in a new order, and cuts running text at a new offset.
+    """
+
+    def __init__(self, split: Split, block_size: int, batch_size: int, seed: int) -> None:
+        self.batch_size, self.seed = batch_size, seed
+        windows = Windows.covering(split, block_size)
+        self.slack = 0  # how far the windows can slide
+        if split.mark is None:
+            windows = windows[: max(1, len(split) // block_size - 1)]
+            self.slack = len(split) - windows.characters
+        self.windows = windows
+        self._epoch = lru_cache(maxsize=1)(self._shuffle)
+
+    @property
+    def characters_per_step(self) -> float:
+        return self.batch_size * self.windows.characters / len(self.windows)
+
+    def at(self, step: int) -> Windows:
+        starts, lengths = [], []
+        position, end = step * self.batch_size, (step + 1) * self.batch_size
+        while position < end:  # a batch can span epochs
+            epoch, first = divmod(position, len(self.windows))
+            order, offset = self._epoch(epoch)
+            chosen = self.windows[order[first : first + end - position]]
+            starts.append(chosen.starts + offset)
+            lengths.append(chosen.lengths)
+            position += len(chosen)
+        return Windows(self.windows.ids, np.concatenate(starts), np.concatenate(lengths))
+
+    def _shuffle(self, epoch: int) -> tuple[Ids, int]:
+        random = np.random.default_rng([self.seed, epoch])
+        order = np.arange(len(self.windows), dtype=np.uint32)
+        random.shuffle(order)
+        return order, int(random.integers(self.slack + 1))

@@ -1,0 +1,90 @@
+"""Characters and their ids."""
+
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt_cli.errors import GptError
+
+Ids = NDArray[np.integer]
+UNKNOWN = -1
+
+
+class Vocabulary:
+    def __init__(self, characters: str) -> None:
+        self.characters = characters  # in id order
+        self.code_points = code_points(characters)
+
+    def __len__(self) -> int:
+        return len(self.characters)
+
+    @cached_property
+    def _ids(self) -> NDArray[np.int32]:
+        ids = np.full(sys.maxunicode + 1, UNKNOWN, np.int32)
+        ids[self.code_points] = np.arange(len(self))
+        return ids
+
+    @property
+    def dtype(self) -> np.dtype[np.integer]:
+        """The narrowest type that holds every id, and that torch can read."""
+        return np.dtype(np.uint8 if len(self) <= 2**8 else "i2" if len(self) <= 2**15 else "i4")
+
+    @property
+    def line_break(self) -> str:
+        """What a text is taken to follow when nothing comes before it."""
+        return next((c for c in "\n " if c in self.characters), self.characters[0])
+
+    def look_up(self, text: str) -> Ids:
+        """The id of each character, or UNKNOWN."""
+        return self._ids.take(code_points(text))
+
+    def encode(self, text: str) -> Ids:
+        ids = self.look_up(text)
+        if unknown := [text[at] for at in np.flatnonzero(ids == UNKNOWN)]:
+            raise GptError(
+                f"The model has never seen {name_characters(unknown)}. "
+                "Use only characters of its training text; `gpt info` lists them."
+            )
+        return ids
+
+    def decode(self, ids: Ids | Sequence[int]) -> str:
+        return self.code_points.take(ids).tobytes().decode("utf-32-le")
+
+
+def encode_growing(pieces: Iterable[str], known: str = "") -> tuple[Vocabulary, Ids]:
+    """Encodes a text in one pass. Characters in `known` keep their ids; the rest follow, sorted."""
+    met = Vocabulary(known)  # in the order met, until the whole text is known
+    parts = []
+    for piece in filter(None, pieces):
+        part = met.look_up(piece)
+        if part.min() == UNKNOWN:
+            new = np.unique(code_points(piece)[part == UNKNOWN])
+            met = Vocabulary(met.characters + "".join(map(chr, new)))
+            part = met.look_up(piece)
+        parts.append(part.astype(met.dtype))
+
+    vocabulary = Vocabulary(known + "".join(sorted(met.characters[len(known) :])))
+    renumbered = vocabulary.look_up(met.characters).astype(vocabulary.dtype)
+    ids = np.empty(end := sum(map(len, parts)), vocabulary.dtype)
+    while parts:  # each part is freed as it is copied, so the text is in memory only once
+        part = parts.pop()
+        ids[end - len(part) : end] = renumbered.take(part)
+        end -= len(part)
+    return vocabulary, ids
+
+
+def code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
+def name_characters(characters: Iterable[str], most: int = 8) -> str:
+    """Such as: 'é' (U+00E9 LATIN SMALL LETTER E WITH ACUTE). One letter has its name, many not."""
+    distinct = list(dict.fromkeys(characters))
+    names = [f"{character!r} (U+{ord(character):04X})" for character in distinct[:most]]
+    if len(distinct) == 1 and (name := unicodedata.name(distinct[0], "")):
+        return f"{names[0][:-1]} {name})"
+    return ", ".join(names) + (f" and {len(distinct) - most} more" if distinct[most:] else "")

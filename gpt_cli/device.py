@@ -1,0 +1,123 @@
+"""Where a model runs, and in what precision."""
+
+import ctypes
+import math
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from gpt_cli.errors import GptError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+CGROUP = Path("/sys/fs/cgroup")  # a container's limits, which the usual calls do not report
+
+
+def present_devices() -> list[str]:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return gpus + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+
+
+def choose_device(name: str, local_rank: int | None = None) -> torch.device:
+    """Resolves a device setting. Under torchrun, each process takes the GPU of its rank."""
+    present = present_devices()
+    gpus = [device for device in present if device.startswith("cuda")]
+    if name in ("auto", "cuda") and gpus and local_rank is not None:
+        name = f"cuda:{local_rank}"
+    elif name in ("auto", "cuda") and gpus:
+        name = max(gpus, key=_free_memory) if len(gpus) > 1 else gpus[0]
+    elif name == "auto":
+        name = present[0] if local_rank is None else "cpu"  # MPS has no distributed backend
+    if name not in present:
+        raise GptError(f"There is no device {name} here. Present: {', '.join(present)}.")
+    return torch.device(name)
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """`auto` takes 16 bits only where the hardware has them: emulation is far slower than fp32."""
+    if name != "auto":
+        return name
+    if device.type == "cuda":
+        capability = torch.cuda.get_device_capability(device)
+        return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
+    return "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    if precision == "fp32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, DTYPES[precision])
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    threads = torch.get_num_threads()
+    return f"cpu ({threads} thread{'s' * (threads > 1)})" if device.type == "cpu" else str(device)
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    """Unlike torch.manual_seed, cheap enough for every step: it leaves other devices alone."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def synchronize(device: torch.device) -> None:
+    torch.get_device_module(device).synchronize()
+
+
+def total_memory(device: torch.device) -> float:
+    """In bytes; infinite where the system does not say."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    memory = math.inf
+    with suppress(AttributeError, OSError, ValueError):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        memory = min(memory, int((CGROUP / "memory.max").read_text()))
+    return memory
+
+
+def prepare(device: torch.device) -> None:
+    """Process-wide settings that make many steps or many passes faster."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    with suppress(OSError, ValueError):  # threads beyond the quota only wait for each other
+        quota, period = map(int, (CGROUP / "cpu.max").read_text().split())
+        torch.set_num_threads(min(torch.get_num_threads(), math.ceil(quota / period)))
+    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        # By default glibc returns each large tensor to the system, and faults it in again.
+        trim_threshold, mmap_threshold = -1, -3
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_threshold, 2**25)
+
+
+@contextmanager
+def explain_out_of_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # Only CUDA has an error class for this; the CPU and MPS say it in words.
+        said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+        if said or isinstance(error, MemoryError | torch.OutOfMemoryError):
+            raise GptError(f"Out of memory. {advice}") from error
+        raise
+
+
+def _free_memory(gpu: str) -> int:
+    try:
+        return torch.cuda.mem_get_info(gpu)[0]
+    except RuntimeError:  # too full even to answer, or reserved by another process
+        return 0
+
+
+def _cpu_has_bf16() -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    # The second test is oneDNN's own, which does the products and may be told to use less.
+    return (
+        bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )

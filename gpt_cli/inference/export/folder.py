@@ -1,0 +1,32 @@
+"""An export's folder, which appears whole or not at all, and never in place of other files."""
+
+import importlib
+import tempfile
+from pathlib import Path
+
+from gpt_cli.errors import GptError
+from gpt_cli.inference.language_model import LanguageModel
+
+WRITERS = {"onnx": "to_onnx", "hf": "to_hf"}
+
+
+def export(model: LanguageModel, to: str, out: Path) -> Path:
+    if to not in WRITERS:
+        raise GptError(f"--to should be onnx or hf, not {to!r}.")
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise GptError(f"{out} already holds files. Name a new or empty folder with --out.")
+    try:
+        writer = importlib.import_module(f"{__package__}.{WRITERS[to]}")
+    except ModuleNotFoundError as error:
+        raise GptError(
+            f"Exporting needs {error.name}, from the export extra. In a clone of this project, "
+            'run: pip install ".[export]"'
+        ) from None
+    target = out.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
+        writer.write(model, Path(scratch))
+        target.mkdir(exist_ok=True)
+        for file in list(Path(scratch).iterdir()):
+            file.rename(target / file.name)
+    return out

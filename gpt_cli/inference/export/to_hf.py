@@ -1,0 +1,101 @@
+"""Hugging Face. Its OPT is the classic model exactly, in pre-norm and in post-norm."""
+
+from pathlib import Path
+
+import tokenizers
+import torch
+import transformers
+from torch import Tensor
+from torch.nn import functional as F
+
+from gpt_cli.data.items import MARKS
+from gpt_cli.errors import GptError
+from gpt_cli.inference.language_model import LanguageModel
+
+REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
+POSITION_OFFSET = 2  # OPT leaves its first rows unused
+RENAMED = {
+    "embedding.characters": "model.decoder.embed_tokens",
+    "embedding.positions": "model.decoder.embed_positions",
+    "blocks": "model.decoder.layers",
+    ".norm1": ".self_attn_layer_norm",
+    ".norm2": ".final_layer_norm",
+    "attention.out": "self_attn.out_proj",
+    "feed_forward.up": "fc1",
+    "feed_forward.out": "fc2",
+}
+
+
+def write(model: LanguageModel, folder: Path) -> None:
+    config = model.config.model
+    if wrong := [key for key, value in REQUIRED.items() if getattr(config, key) != value]:
+        settings = ", ".join(f"model.{key}: {getattr(config, key)}" for key in wrong)
+        raise GptError(
+            f"No stock Hugging Face architecture has {settings}. "
+            "Export this model with --to onnx, or train one with model.preset: classic."
+        )
+    mark = MARKS[model.config.data.format]
+    mark_id = model.encode(mark)[0] if mark else None
+    opt = transformers.OPTForCausalLM(
+        transformers.OPTConfig(
+            vocab_size=len(model.vocabulary),
+            hidden_size=config.n_embd,
+            num_hidden_layers=config.n_layer,
+            num_attention_heads=config.n_head,
+            ffn_dim=config.ff_ratio * config.n_embd,
+            max_position_embeddings=config.block_size,
+            do_layer_norm_before=config.norm_position == "pre",
+            dropout=config.dropout,
+            attention_dropout=config.dropout,
+            tie_word_embeddings=False,
+            pad_token_id=None,
+            bos_token_id=mark_id,
+            eos_token_id=mark_id,
+        )
+    )
+    opt.load_state_dict(_weights(model))
+    transformers.logging.disable_progress_bar()
+    opt.save_pretrained(folder)
+    _tokenizer(model).save_pretrained(folder)
+
+
+def _weights(model: LanguageModel) -> dict[str, Tensor]:
+    config, weights = model.config.model, {}
+    for name, weight in model.module.state_dict().items():
+        name = name.replace("head", "lm_head")
+        name = (
+            name.replace("norm", "model.decoder.final_layer_norm") if name[:5] == "norm." else name
+        )
+        for ours, theirs in RENAMED.items():
+            name = name.replace(ours, theirs)
+        if name.endswith("attention.qkv.weight"):
+            query, key, value = weight.chunk(3)
+            if config.attention_scale == "width":  # OPT scales by the size of a head
+                query = query / config.n_head**0.5
+            for letter, part in zip("qkv", (query, key, value), strict=True):
+                prefix = name.replace("attention.qkv.weight", f"self_attn.{letter}_proj")
+                weights |= {f"{prefix}.weight": part, f"{prefix}.bias": torch.zeros(len(part))}
+        elif "embed_positions" in name:
+            weights[name] = F.pad(weight, (0, 0, POSITION_OFFSET, 0))
+        else:
+            weights[name] = weight
+    return weights
+
+
+def _tokenizer(model: LanguageModel) -> "transformers.PreTrainedTokenizerFast":
+    ids = {character: id_ for id_, character in enumerate(model.vocabulary.characters)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids))  # fails on the unknown
+    line_ends = tokenizers.normalizers.Replace(tokenizers.Regex("\r\n?"), "\n")
+    tokenizer.normalizer = tokenizers.normalizers.Sequence(
+        [line_ends, tokenizers.normalizers.NFC()]
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(
+        tokenizers.Regex(r"[\s\S]"), "isolated"
+    )
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        model_max_length=model.config.model.block_size,
+        model_input_names=["input_ids", "attention_mask"],
+        clean_up_tokenization_spaces=False,
+    )

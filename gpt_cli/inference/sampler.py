@@ -1,0 +1,105 @@
+"""Drawing text from a model, a character at a time, for a batch of streams."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpt_cli.config.sampling import Sampling
+from gpt_cli.data.vocabulary import Ids
+from gpt_cli.model.cache import Cache
+from gpt_cli.model.gpt import GPT
+
+COLDEST, HOTTEST = 1e-30, 1e30  # keeps logits / temperature finite
+
+
+class Decoder:
+    """A batch of texts that grow in step, and the model's logits for what comes next.
+
+    The window holds `block_size` characters. When it is full, it starts again from its newest
+    quarter: one batched pass, where sliding by one would recompute the window for each character.
+    """
+
+    def __init__(self, model: GPT, prompt: Ids, streams: int, length: int) -> None:
+        self.model, self.device = model, model.device
+        prompt = prompt[-model.config.block_size :]
+        self.cache = Cache(min(model.config.block_size, len(prompt) + length))
+        self.window = np.empty((streams, self.cache.capacity), np.int64)
+        self.window[:, : len(prompt)] = prompt
+        self.size = len(prompt)
+
+    def logits(self) -> NDArray[np.float32]:
+        """[streams, vocabulary], for the next character."""
+        unseen = torch.from_numpy(self.window[:, self.cache.length : self.size])
+        with torch.inference_mode():
+            logits = self.model(unseen.to(self.device), self.cache, last=1)
+        return logits.float().numpy(force=True)[:, 0]
+
+    def append(self, ids: Ids) -> None:
+        if self.size == self.cache.capacity:
+            kept = self.size // 4
+            self.window[:, :kept] = self.window[:, self.size - kept :]
+            self.size, self.cache.length = kept, 0
+        self.window[:, self.size] = ids
+        self.size += 1
+
+    def keep(self, rows: Ids) -> None:
+        self.window = self.window[rows]
+        with torch.inference_mode():
+            self.cache.select(torch.from_numpy(rows).to(self.device))
+
+
+def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Generator) -> Ids:
+    """One id for each row of logits. In numpy, whose calls cost a fraction of torch's."""
+    if options.temperature == 0:
+        return logits.argmax(-1)
+    scaled = logits - logits.max(-1, keepdims=True)
+    weights = np.exp(scaled / np.float64(min(max(options.temperature, COLDEST), HOTTEST)))
+    if options.top_k or options.top_p:
+        order = np.argsort(-logits, kind="stable")[:, : options.top_k]
+        weights = np.take_along_axis(weights, order, -1)
+        if options.top_p:  # keep a character if those before it hold less than top_p
+            totals = weights.cumsum(-1)
+            weights *= totals - weights < options.top_p * totals[:, -1:]
+        return order[np.arange(len(order)), _draw(weights, random)]
+    return _draw(weights, random)
+
+
+def _draw(weights: NDArray[np.float64], random: np.random.Generator) -> Ids:
+    totals = weights.cumsum(-1)
+    return (totals > random.random((len(totals), 1)) * totals[:, -1:]).argmax(-1)
+
+
+def decode_streams(
+    model: GPT,
+    prompt: Ids,
+    streams: int,
+    length: int,
+    endings: list[Ids],
+    options: Sampling,
+    random: np.random.Generator,
+) -> Iterator[tuple[Ids, Ids]]:
+    """Yields, step by step, which streams go on and the id that each drew.
+
+    A stream ends after `length` ids, or once it has drawn one of the `endings`.
+    """
+    decoder = Decoder(model, prompt, streams, length)
+    rows = np.arange(streams)
+    alive = np.ones(streams, bool)
+    recent = np.full((streams, max(map(len, endings), default=0)), -1)
+    for _ in range(length):
+        ids = choose(decoder.logits(), options, random)
+        decoder.append(ids)
+        if not endings:
+            yield rows, ids
+            continue
+        yield rows[alive], ids[alive]
+        recent = np.column_stack([recent[:, 1:], ids])
+        for ending in endings:
+            alive &= (recent[:, -len(ending) :] != ending).any(-1)
+        if not alive.any():
+            return
+        if alive.sum() <= 0.75 * len(alive):  # dropping rows copies the cache, so wait for many
+            decoder.keep(np.flatnonzero(alive))
+            rows, recent, alive = rows[alive], recent[alive], alive[alive]

@@ -1,0 +1,95 @@
+"""Runs side by side, with those that differ only in seed taken together."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt_cli import checkpoint
+from gpt_cli.config.schema import Settings
+from gpt_cli.errors import GptError
+from gpt_cli.terminal import notify, shown
+from gpt_cli.training.history import read_metrics
+
+# These do not change what a run learns, or are compared by the hash of the text.
+IGNORED = (
+    "train.seed", "train.out_dir", "train.time", "train.eval_interval", "train.sample_length",
+    "train.checkpoint_interval", "data.path", "data.val_path", "data.encoding", "data.sha256",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Group:
+    runs: list[str]
+    settings: Settings  # only those on which the groups differ
+    parameters: int
+    seconds: float  # mean training time
+    best_loss: float  # mean
+    spread: float | None  # the standard deviation of the best loss over the runs
+    comparable: bool  # validated on the same text as most of the runs
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    settings: Settings
+    validation: str
+    parameters: int
+    seconds: float
+    best_loss: float
+
+
+def compare(paths: Iterable[str | Path]) -> list[Group]:
+    """Best first. A folder that holds no finished evaluation is skipped, with a notice."""
+    runs = []
+    for path in dict.fromkeys(map(Path, paths)):
+        try:
+            runs.append(_read(path))
+        except GptError as error:
+            if not path.exists():
+                raise
+            notify(f"Skipped: {error}")
+    if not runs:
+        raise GptError("There are no runs to compare.")
+
+    differing = [key for key in runs[0].settings if len({run.settings[key] for run in runs}) > 1]
+    usual = statistics.mode(run.validation for run in runs)
+    alike = defaultdict(list)
+    for run in runs:
+        alike[run.validation, *run.settings.values()].append(run)
+    groups = []
+    for members in alike.values():
+        first, losses = members[0], [run.best_loss for run in members]
+        groups.append(
+            Group(
+                runs=[run.name for run in members],
+                settings={key: first.settings[key] for key in differing},
+                parameters=first.parameters,
+                seconds=statistics.mean(run.seconds for run in members),
+                best_loss=statistics.mean(losses),
+                spread=statistics.stdev(losses) if len(losses) > 1 else None,
+                comparable=first.validation == usual,
+            )
+        )
+    return sorted(groups, key=lambda group: (not group.comparable, group.best_loss))
+
+
+def _read(path: Path) -> _Run:
+    best = checkpoint.load(file := checkpoint.locate(path))
+    if best.progress.val_loss is None:
+        raise GptError(f"{path} has not been evaluated yet.")
+    last = file.with_name(checkpoint.LAST)
+    # A time budget or an extension can change train.steps after the best step.
+    config = checkpoint.load(last).config if path.is_dir() and last.exists() else best.config
+    rows = read_metrics(path) if path.is_dir() else []
+    settings = {key: value for key, value in config.settings().items() if key not in IGNORED}
+    settings |= {"train.init_from": config.train.init_from is not None}
+    settings |= {"data.text": best.hashes["train"][:8]}
+    if rows and rows[-1]["step"] < config.train.steps:
+        settings["train.steps"] = f"{rows[-1]['step']} of {config.train.steps}"
+    seconds = rows[-1]["seconds"] if rows else best.progress.seconds
+    parameters = config.model.parameters(len(best.vocabulary))
+    return _Run(
+        shown(path), settings, best.hashes["val"], parameters, seconds, best.progress.val_loss
+    )

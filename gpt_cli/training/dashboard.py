@@ -1,0 +1,82 @@
+"""What a run shows in TensorBoard."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import torch
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch import Tensor
+from torch.utils.tensorboard import summary
+
+from gpt_cli.config.loading import PATH_KEYS
+from gpt_cli.config.schema import Config
+from gpt_cli.terminal import harmless
+
+MAX_PROJECTED = 5000  # characters; the projector crawls with more
+IMAGE_SIZE = 192  # pixels, roughly
+PROJECTOR = """embeddings {{
+  tensor_name: "characters"
+  tensor_shape: [{rows}, {columns}]
+  tensor_path: "embeddings.bytes"
+  metadata_path: "characters.tsv"
+}}
+"""
+
+
+class Dashboard:
+    """Writes events itself: SummaryWriter's thread would hide a full disk behind a traceback."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self.folder = folder
+        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._records = RecordWriter((folder / name).open("wb", buffering=0))
+        self._write(0, file_version="brain.Event:2")
+        # Tells readers to drop what an earlier process logged from this step on.
+        self._write(first_step, session_log=SessionLog(status=SessionLog.START))
+
+    def close(self) -> None:
+        self._records.close()
+
+    def scalars(self, step: int, values: dict[str, float]) -> None:
+        for tag, value in values.items():
+            self._write(step, summary=summary.scalar(tag, value))
+
+    def text(self, step: int, tag: str, text: str) -> None:
+        # Indented, it is a code block, which no backtick inside can close.
+        block = re.sub(r"(?m)^", "    ", harmless(text))
+        self._write(step, summary=summary.text(tag, block))
+
+    def attention(self, step: int, layers: list[Tensor]) -> None:
+        """One image for each head, from weights [H, T, T]. Rows attend to columns."""
+        for layer, heads in enumerate(layers, 1):
+            zoom = max(1, IMAGE_SIZE // heads.size(-1))
+            pixels = (255 * (heads / heads.amax(-1, keepdim=True)).sqrt()).byte().cpu().numpy()
+            for head, image in enumerate(pixels.repeat(zoom, 1).repeat(zoom, 2), 1):
+                tag = f"attention/layer {layer} head {head}"
+                self._write(step, summary=summary.image(tag, image, dataformats="HW"))
+
+    def embeddings(self, characters: str, vectors: Tensor) -> None:
+        vectors = vectors[:MAX_PROJECTED].detach().to("cpu", torch.float32)
+        labels = [
+            c if c.isprintable() and c != " " else repr(c) for c in characters[:MAX_PROJECTED]
+        ]
+        (self.folder / "embeddings.bytes").write_bytes(vectors.numpy().tobytes())
+        (self.folder / "characters.tsv").write_text("\n".join(labels) + "\n", encoding="utf-8")
+        index = PROJECTOR.format(rows=len(vectors), columns=vectors.size(1))
+        (self.folder / "projector_config.pbtxt").write_text(index, encoding="utf-8")
+
+    def hyperparameters(self, step: int, config: Config, losses: dict[str, float]) -> None:
+        settings = {
+            key: value
+            for key, value in config.settings().items()
+            if value is not None and key not in (*PATH_KEYS, "data.url", "data.sha256")
+        }
+        for message in summary.hparams(settings, losses):
+            self._write(step, summary=message)
+        self.scalars(step, losses)
+
+    def _write(self, step: int, **content: object) -> None:
+        self._records.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())

@@ -1,0 +1,82 @@
+"""The processes of one run: those that torchrun started, or this one alone."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from gpt_cli.errors import GptError
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+    local_rank: int | None = None
+
+    @classmethod
+    def from_environment(cls) -> "Ranks":
+        if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
+            return cls()
+        return cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone writes the run folder and reports."""
+        return self.rank == 0
+
+    @contextmanager
+    def connected(self, device: torch.device) -> Iterator[None]:
+        if self.size == 1 or distributed.is_initialized():
+            yield
+            return
+        # Gradients go by NCCL on GPUs. Decisions go by gloo, so they never wait for a GPU.
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        try:
+            yield
+        finally:
+            distributed.destroy_process_group()
+
+    def sum(self, *values: float) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        totals = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(totals)
+        return totals.tolist()
+
+    def highest(self, *values: int) -> list[int]:
+        if self.size == 1:
+            return list(values)
+        highest = torch.tensor(values, dtype=torch.int64)
+        distributed.all_reduce(highest, distributed.ReduceOp.MAX)
+        return highest.tolist()
+
+    def on_leader(self, work: Callable[[], Result]) -> Result:
+        """Runs `work` once. Every rank gets its result, or raises its error."""
+        return self._gather(work if self.leads else lambda: None)[0]
+
+    def on_each(self, work: Callable[[], Result]) -> Result:
+        """Runs `work` on every rank. If it fails on one, all raise."""
+        results = []
+        self._gather(lambda: results.append(work()))
+        return results[0]
+
+    def _gather(self, work: Callable[[], Any]) -> list[Any]:
+        if self.size == 1:
+            return [work()]
+        try:
+            outcome = work()
+        except (GptError, OSError) as error:
+            outcome = error
+        outcomes = [None] * self.size
+        distributed.all_gather_object(outcomes, outcome)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return outcomes
