@@ -9,6 +9,7 @@ from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import MARKS, is_item
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.errors import GptError
+from gpt_cli.inference.decoding_form import for_decoding
 from gpt_cli.inference.novelty import find_copies, items_in
 from gpt_cli.inference.sampler import decode_streams
 from gpt_cli.model.gpt import GPT
@@ -133,5 +134,5 @@ def preview(model: GPT, vocabulary: Vocabulary, text_format: str, length: int) -
     """A short sample that any model can give, even one that cannot end an item yet."""
     streams = 8 if text_format == "lines" else 1
     options = Sampling(length=length // min(streams, 4), seed=0)
-    texts = Generation(model, vocabulary, text_format, "", options).draw(streams)
+    texts = Generation(for_decoding(model), vocabulary, text_format, "", options).draw(streams)
     return "\n".join(text.removesuffix(MARKS[text_format]) for text in texts)

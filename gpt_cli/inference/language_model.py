@@ -1,6 +1,5 @@
 """A trained model, loaded: what `gpt_cli.load` returns."""
 
-import copy
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from gpt_cli import checkpoint
@@ -21,8 +19,9 @@ from gpt_cli.data.corpus import Corpus, Split, as_seen, load_corpus, read_pieces
 from gpt_cli.data.items import MARKS
 from gpt_cli.data.text import normalise
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
-from gpt_cli.device import choose_device, choose_precision, prepare
+from gpt_cli.device import choose_device, prepare
 from gpt_cli.errors import GptError
+from gpt_cli.inference.decoding_form import for_decoding
 from gpt_cli.inference.evaluation import (
     Score,
     bzip2_bits_per_char,
@@ -32,9 +31,7 @@ from gpt_cli.inference.evaluation import (
 )
 from gpt_cli.inference.generation import Generation
 from gpt_cli.inference.novelty import Copying, measure_copying
-from gpt_cli.model.gpt import GPT
 
-LARGE = 2_000_000  # parameters in the blocks, from which decoding is bound by reading them
 NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_VALIDATION = 40, 1000, 2**17
 
 
@@ -57,6 +54,7 @@ class LanguageModel:
         self.config, self.progress = saved.config, saved.progress
         self.vocabulary = Vocabulary(saved.vocabulary)
         self.module = saved.build_model().to(choose_device(device)).eval()
+        prepare(self.module.device)
         self._hashes, self._data, self._encoding = saved.hashes, data, encoding
 
     def encode(self, text: str) -> list[int]:
@@ -79,7 +77,7 @@ class LanguageModel:
         """Like `generate`, but lazy: each sample is an iterable of pieces."""
         sampling = Sampling.checked(options)
         # Rounding could break a near tie, and greedy text should be the same on every machine.
-        module = self.module if sampling.temperature == 0 else self._decoding_module
+        module = for_decoding(self.module, exact=sampling.temperature == 0)
         corpus = self.corpus if sampling.new_only else None
         text_format = self.config.data.format
         return Generation(module, self.vocabulary, text_format, normalise(prompt), sampling, corpus)
@@ -133,16 +131,6 @@ class LanguageModel:
                 )
         return corpus
 
-    @cached_property
-    def _decoding_module(self) -> GPT:
-        """The model itself or, if large, in bf16, which halves what each character has to read."""
-        device = self.module.device
-        prepare(device)
-        size = sum(parameter.numel() for parameter in self.module.blocks.parameters())
-        if size < LARGE or choose_precision("auto", device) != "bf16":
-            return self.module
-        return copy.deepcopy(self.module).to(torch.bfloat16)
-
     def _score(self, pieces: Iterable[str]) -> Score:
         unknown = Counter[str]()
         parts: list[Ids] = []
@@ -157,7 +145,6 @@ class LanguageModel:
         return self._score_split(split, dict(unknown.most_common()))
 
     def _score_split(self, split: Split, unknown: dict[str, int]) -> Score:
-        prepare(self.module.device)
         windows = Windows.covering(split, self.config.model.block_size)
         with tqdm(
             total=len(split), unit="char", unit_scale=True, delay=2, leave=False, disable=None

@@ -56,7 +56,7 @@ def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Gen
         return logits.argmax(-1)
     scaled = logits - logits.max(-1, keepdims=True)
     weights = np.exp(scaled / np.float64(min(max(options.temperature, COLDEST), HOTTEST)))
-    if options.top_k or options.top_p:
+    if options.top_p or (options.top_k and options.top_k < logits.shape[-1]):
         order = np.argsort(-logits, kind="stable")[:, : options.top_k]
         weights = np.take_along_axis(weights, order, -1)
         if options.top_p:  # keep a character if those before it hold less than top_p

@@ -70,4 +70,6 @@ class Mask(nn.Module):
             return None
         keys = torch.arange(start + T, device=x.device)
         ahead = keys - keys[start:, None]
-        return (self.slopes * ahead).to(x.dtype).masked_fill(ahead > 0, -torch.inf)
+        # Beyond this cost a weight is nothing anyway; further on it is denormal, which is slow.
+        cost = (self.slopes * ahead).clamp(min=-32).to(x.dtype)
+        return cost.masked_fill(ahead > 0, -torch.inf)

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache, with_history
-from gpt_cli.model.layers import eager_cpu
+from gpt_cli.model.layers import SparseLookup
 
 # The hash is part of the checkpoint format: other numbers would find other rows.
 PRIME, MULTIPLIER = 2**31 - 1, 48271
@@ -23,7 +23,8 @@ class Embedding(nn.Module):
     def forward(self, ids: Tensor, cache: Cache | None) -> Tensor:
         x = self.characters(ids)
         if self.positions is not None:
-            x = x + self.positions.weight.narrow(0, cache.length if cache else 0, ids.size(1))
+            start = cache.length if cache else 0
+            x = x + self.positions(torch.arange(start, start + ids.size(1), device=ids.device))
         if self.ngrams is not None:
             x = x + self.ngrams(ids, cache)
         return x
@@ -52,21 +53,12 @@ class NgramTable(nn.Embedding):
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         rows = self.rows(ids, cache)
-        kept = None
-        if self.training and self.dropout:
-            kept = F.dropout(self.weight.new_ones(rows.shape), self.dropout)
-        if eager_cpu(ids):  # a bag sums the rows without copying them first
-            weights = None if kept is None else kept.flatten(0, 1)
-            summed = F.embedding_bag(
-                rows.flatten(0, 1),
-                self.weight,
-                mode="sum",
-                per_sample_weights=weights,
-                sparse=self.sparse,
-            )
-            return summed.view(*ids.shape, -1)
-        vectors = super().forward(rows)
-        return (vectors if kept is None else vectors * kept[..., None]).sum(2)
+        if not self.training:
+            return F.embedding(rows, self.weight).sum(2)
+        kept = F.dropout(self.weight.new_ones(rows.shape), self.dropout)
+        if self.sparse:
+            return SparseLookup.apply(self.weight, rows, kept)
+        return (F.embedding(rows, self.weight) * kept[..., None]).sum(2)
 
     def rows(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, order - 1]"""

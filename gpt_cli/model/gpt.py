@@ -26,7 +26,7 @@ class GPT(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.head.weight.device
+        return next(self.parameters()).device
 
     def forward(self, ids: Tensor, cache: Cache | None = None, last: int | None = None) -> Tensor:
         """ids [B, T] -> logits [B, T, vocabulary], or those of the `last` few positions.

@@ -1,4 +1,6 @@
-"""Linear and Dropout: the usual functions, by the route that is fastest on a CPU."""
+"""The usual layers, each by the route that is fastest on a CPU."""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,3 +43,32 @@ class Dropout(nn.Dropout):
         kept = torch.from_numpy(draws).clamp_(highest_dropped, highest_dropped + 1)
         mask = kept.sub_(highest_dropped).view(x.shape).to(x.dtype)
         return x * mask.div_(1 - self.p)
+
+
+class SparseLookup(torch.autograd.Function):
+    """`(table[rows] * weights[..., None]).sum(-2)`, with a gradient for only the rows looked up.
+
+    Both directions are one embedding bag, which sums rows without copying them first.
+    """
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(rows, weights)
+        context.shape = table.shape
+        bags, shares = rows.flatten(0, -2), weights.flatten(0, -2)
+        summed = F.embedding_bag(bags, table, mode="sum", per_sample_weights=shares)
+        return summed.view(*rows.shape[:-1], -1)
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        rows, weights = context.saved_tensors
+        listed, lookups = rows.flatten().sort(stable=True)
+        listed, counts = listed.unique_consecutive(return_counts=True)
+        values = F.embedding_bag(
+            lookups // rows.size(-1),  # the position that made each lookup
+            grads[0].flatten(0, -2),
+            offsets=counts.cumsum(0) - counts,
+            mode="sum",
+            per_sample_weights=weights.take(lookups),
+        )
+        return torch.sparse_coo_tensor(listed[None], values, context.shape, check_invariants=False), None, None

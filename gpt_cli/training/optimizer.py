@@ -18,7 +18,7 @@ EMBEDDING_LR, HEAD_LR, VECTOR_LR, TABLE_LR = 0.1, 0.006, 0.02, 0.3
 
 
 class AdamW:
-    BETAS, EPSILON = (0.9, 0.99), 1e-10
+    BETAS, EPSILON = (0.85, 0.97), 1e-10
 
     def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float = 0.0) -> None:
         self.parameters, self.lr, self.weight_decay = parameters, lr, weight_decay
@@ -93,7 +93,10 @@ class RowAdagrad:
         values = dense_values(grad)
         self.squares[rows] += values.norm(dim=1, keepdim=True).square() / values.size(1)
         values *= -self.lr * factor * (self.squares[rows] + self.EPSILON).rsqrt()
-        self.table.add_(grad)
+        if isinstance(rows, Tensor):
+            self.table.index_add_(0, rows, values)
+        else:
+            self.table += values
         if (step + 1) % self.DECAY_INTERVAL == 0:
             self.table.mul_((1 - self.decay * factor) ** self.DECAY_INTERVAL)
 
@@ -142,8 +145,10 @@ class Optimizer:
 def gradient(parameter: Tensor) -> Tensor:
     """The parameter's gradient; if it is sparse, with each row listed once."""
     assert parameter.grad is not None
-    if parameter.grad.is_sparse:
-        parameter.grad = parameter.grad.coalesce()
+    if parameter.grad.is_sparse and not parameter.grad.is_coalesced():
+        # Autograd forgets that the rows were distinct, and merging them again would copy them all.
+        distinct = bool((parameter.grad._indices().diff() > 0).all())
+        parameter.grad = parameter.grad._coalesced_(distinct).coalesce()
     return parameter.grad
 
 

@@ -86,7 +86,8 @@ class Trainer:
         if self.loss_scale:
             self.loss_scale.remove_from(gradients)
         norm = nn.utils.get_total_norm(gradients, foreach=self.device.type != "mps")
-        if limit := self.config.optim.grad_clip:
+        limit = self.config.optim.grad_clip
+        if limit and (not norm.is_cpu or norm > limit):  # asking a GPU would mean waiting for it
             torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
         return norm
 
