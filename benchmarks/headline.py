@@ -79,7 +79,9 @@ class Bench:
             run = self._classic(name, "auto", {"train.steps": 40, "train.batch_size": 2})
             for streams in (1, 10):
                 speed = ours.sampling_speed(run.folder, streams, SAMPLE_LENGTH, device)
-                self._compare(f"{streams} x {SAMPLE_LENGTH}, {name}", speeds[name], speed, more=True)
+                self._compare(
+                    f"{streams} x {SAMPLE_LENGTH}, {name}", speeds[name], speed, more=True
+                )
         run = self.train("shakespeare", "auto", {"train.steps": 100})
         speed = ours.sampling_speed(run.folder, 1, SAMPLE_LENGTH, device)
         label = f"1 x {SAMPLE_LENGTH}, shakespeare.yaml, against small"
@@ -93,15 +95,17 @@ class Bench:
             print_row([f"Peak memory, {length:,}", f"{ours.gpt(*sample, length).megabytes:.0f} MB"])
 
     def start(self) -> None:
-        print_heading("100 MB text", "nanoGPT's prepare.py", "gpt to step 1, imports aside", "Ratio")
+        print_heading(
+            "100 MB text", "nanoGPT's prepare.py", "gpt, one step, imports aside", "Ratio"
+        )
         text, large = self.options.corpus.read_bytes(), self.scratch / "large.txt"
         large.write_bytes(text * (10**8 // len(text) + 1))
         theirs = self.peer and self.peer.prepare(large)
         imports = python("-c", "import gpt_cli.training.run; print()")
         settings = {"data.path": large, "train.steps": 1}
         run = self.train("shakespeare", "auto", settings).process
-        # The opening line is printed when all is ready for the first step.
-        self._compare("Seconds", theirs and theirs.seconds, run.lines[0][0] - imports.lines[0][0])
+        # An upper bound: the whole of a one-step run, with its evaluation and saves.
+        self._compare("Seconds", theirs and theirs.seconds, run.seconds - imports.lines[0][0])
         self._compare("Peak MB", theirs and theirs.megabytes, run.megabytes - imports.megabytes)
 
     def _classic(self, shape_name: str, precision: str, settings: dict[str, Any]) -> ours.Run:
@@ -110,7 +114,9 @@ class Bench:
         brief = {"train.batch_size": batch_size, "data.val_fraction": 0.005}
         return self.train("shakespeare-classic", precision, model | brief | settings)
 
-    def _time_to_loss(self, name: str, changes: dict[str, Any] | None = None, seeds: int = 0) -> None:
+    def _time_to_loss(
+        self, name: str, changes: dict[str, Any] | None = None, seeds: int = 0
+    ) -> None:
         for precision in self.precisions:
             runs = [
                 self.train(name, precision, {"train.seed": seed + 1} | (changes or {}))

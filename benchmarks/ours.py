@@ -48,7 +48,8 @@ def sampling_speed(run: Path, streams: int, length: int, device: str) -> float:
     code = f"""
 import gpt_cli, statistics, timeit
 model = gpt_cli.load({str(run)!r}, {device!r})
-draw = lambda length: model.generate(length=length, num_samples={streams}, temperature=0.8, top_k=200)
+options = dict(num_samples={streams}, temperature=0.8, top_k=200)
+draw = lambda length: model.generate(length=length, **options)
 draw(8)
 print(statistics.median(timeit.repeat(lambda: draw({length}), number=1, repeat=3)))
 """

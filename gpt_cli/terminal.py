@@ -18,9 +18,8 @@ def harmless(text: str) -> str:
 
 def write_result(text: str) -> None:
     """To stdout: harmless on a terminal, exact in a pipe."""
-    if sys.stdout is not None:
-        sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
-        sys.stdout.flush()
+    sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
 
 
 def notify(message: str) -> None:

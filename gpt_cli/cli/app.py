@@ -12,7 +12,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.terminal import notify
 
 app = typer.Typer(
-    help="Train a character-level GPT on any text, and sample from it. Start with: gpt train my.txt",
+    help="Train a character-level GPT on any text, and sample from it. Try: gpt train my.txt",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -28,7 +28,12 @@ app.command("export")(export.export)
 
 
 def main() -> None:
-    for stream in (sys.stdin, sys.stdout, sys.stderr):
+    if sys.getfilesystemencoding() == "ascii":  # a locale that would garble paths and prompts
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed: fill its place, or a run's file would take it
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
+        stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper):  # pipes get exact UTF-8, whatever the locale
             piped = {} if stream.isatty() else {"encoding": "utf-8", "newline": "\n"}
             stream.reconfigure(errors="backslashreplace", **piped)  # type: ignore[arg-type]
@@ -50,7 +55,7 @@ def main() -> None:
 
 def _drop_unwritable_output() -> None:
     """Otherwise Python complains, as it exits, about a pipe whose reader has left."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:

@@ -17,7 +17,7 @@ def compare(
 ) -> None:
     """Set runs side by side, with mean and spread over seeds."""
     # Windows shells leave patterns to the program.
-    groups = api.compare(path for run in runs for path in sorted(glob.glob(str(run))) or [run])  # noqa: PTH207
+    groups = api.compare(path for run in runs for path in sorted(glob.glob(str(run))) or [str(run)])  # noqa: PTH207
     if as_json:
         for group in groups:
             print_json(asdict(group))

@@ -1,5 +1,7 @@
 """Every setting: its type, its default and its line in docs/config.md."""
 
+import math
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -98,7 +100,13 @@ class ModelConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: Settings) -> Settings:
-        return CLASSIC | given if given.get("preset") == "classic" else given
+        defaults = dict(CLASSIC) if given.get("preset") == "classic" else {}
+        with suppress(KeyError, TypeError, ValueError, ArithmeticError):  # fields report their own
+            if "n_embd" not in given:  # whichever of the two is left out suits the other
+                defaults["n_embd"] = 128 + -128 % abs(int(given["n_head"]))
+            else:
+                defaults["n_head"] = math.gcd(int(given["n_embd"]), 4)
+        return defaults | given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -135,6 +143,7 @@ class OptimConfig(Section):
         Real, about("Peak learning rate; 0.002 by default for `adamw`. Other rates scale with it.")
     ] = DEFAULT_LR["muon"]
     weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
+    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = 0.6
     ngram_decay: Annotated[
         Share, about("The share that the n-gram table forgets in a step at the peak rate.")
     ] = 0.005

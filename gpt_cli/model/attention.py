@@ -28,7 +28,7 @@ class Attention(nn.Module):
             y = self.weight_dropout(self.weights(q, k, mask)) @ v
         else:
             dropout = self.weight_dropout.p if self.training else 0.0
-            causal = mask is None and cache is None
+            causal = mask is None and (cache is None or T > 1)  # a lone query sees all keys
             y = F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
         return self.dropout(self.out(y.transpose(1, 2).reshape(B, T, C)))
 

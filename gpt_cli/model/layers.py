@@ -71,4 +71,8 @@ class SparseLookup(torch.autograd.Function):
             mode="sum",
             per_sample_weights=weights.take(lookups),
         )
-        return torch.sparse_coo_tensor(listed[None], values, context.shape, check_invariants=False), None, None
+        return (
+            torch.sparse_coo_tensor(listed[None], values, context.shape, check_invariants=False),
+            None,
+            None,
+        )

@@ -81,7 +81,7 @@ class Loop:
         sound = all(map(math.isfinite, [*figures.values(), progress.val_loss or 0]))
         if not sound or ((evaluate or save) and not self.trainer.weights_are_finite()):
             raise GptError(
-                f"Training diverged: the loss or a gradient was not finite by step {progress.step}. "
+                f"Training diverged by step {progress.step}: a loss or gradient is not finite. "
                 "Earlier checkpoints are untouched.\nLower optim.lr or raise optim.warmup_steps; "
                 "with fp16, try train.precision=fp32."
             )

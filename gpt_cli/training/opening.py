@@ -30,8 +30,8 @@ def opening_lines(
     if train.time:
         yield (
             f"Chose for {train.time:g} s: n_layer {model.n_layer}, n_embd {model.n_embd}, "
-            f"block_size {model.block_size}, dropout {model.dropout:g}, about {train.steps:,} steps "
-            f"({epochs:.1f} passes over the text)"
+            f"block_size {model.block_size}, dropout {model.dropout:g}, "
+            f"about {train.steps:,} steps ({epochs:.1f} passes over the text)"
         )
     if ends_early:
         yield "This text is small, so the run will end early: more passes would only overfit."
@@ -40,7 +40,8 @@ def opening_lines(
     elif origin.base:
         new = vocabulary.characters[len(origin.vocabulary) :]
         added = f"{len(new)} new character{'s' * (len(new) > 1)}: {name_characters(new)}"
-        yield f"Fine-tuning at learning rate {config.optim.lr:g}, with {added if new else 'no new characters'}."
+        added = added if new else "no new characters"
+        yield f"Fine-tuning at learning rate {config.optim.lr:g}, with {added}."
     if config.data.format == "text" and looks_like_list(
         vocabulary.decode(corpus.train.ids[:20_000])
     ):

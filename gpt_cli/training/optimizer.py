@@ -14,7 +14,8 @@ from gpt_cli.config.schema import DEFAULT_LR, OptimConfig
 from gpt_cli.model.gpt import GPT
 
 # Rates for what Muon does not train, at the default optim.lr. They scale with it.
-EMBEDDING_LR, HEAD_LR, VECTOR_LR, TABLE_LR = 0.1, 0.006, 0.02, 0.3
+EMBEDDING_LR, VECTOR_LR = 0.1, 0.02
+HEAD_LR = 1.0  # over n_embd, so that the logits move alike at any width
 
 
 class AdamW:
@@ -118,14 +119,14 @@ class Optimizer:
             self.rules = [
                 Muon(matrices, config.lr, config.weight_decay, muon_dtype),
                 AdamW(embeddings, scale * EMBEDDING_LR),
-                AdamW([model.head.weight], scale * HEAD_LR, config.weight_decay),
+                AdamW([model.head.weight], scale * HEAD_LR / model.config.n_embd, config.weight_decay),
                 AdamW(vectors, scale * VECTOR_LR),
             ]
         else:
             decayed = [*embeddings, *matrices, model.head.weight]
             self.rules = [AdamW(decayed, config.lr, config.weight_decay), AdamW(vectors, config.lr)]
         if table is not None:
-            self.rules.append(RowAdagrad(table.weight, scale * TABLE_LR, config.ngram_decay))
+            self.rules.append(RowAdagrad(table.weight, scale * config.ngram_lr, config.ngram_decay))
 
     @property
     def state(self) -> dict[str, Tensor]:

@@ -105,7 +105,7 @@ class Recorder:
 
     def _show_model(self, step: int) -> None:
         model, text_format = self.trainer.model, self.config.data.format
-        longest = self.validation[self.validation.lengths.argmax(keepdims=True)]
+        longest = self.validation[self.validation.lengths.argmax(0, keepdims=True)]
         ids, _ = longest.tensors(model.device)
         self.dashboard.attention(step, attention_maps(model, ids[:, :MAP_LENGTH]))
         if length := self.config.train.sample_length:

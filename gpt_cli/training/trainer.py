@@ -1,6 +1,7 @@
 """One optimiser step: forward, backward, clip, update."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
@@ -13,6 +14,7 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.device import autocast, seed_generators
 from gpt_cli.errors import GptError
 from gpt_cli.model.gpt import GPT
+from gpt_cli.terminal import notify
 from gpt_cli.training.optimizer import Optimizer, dense_values, gradient
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.sizing import pass_size
@@ -38,10 +40,10 @@ class Trainer:
         if ranks.size > 1:
             self._wrapped = DistributedDataParallel(model, broadcast_buffers=False)
             self._no_sync = self._wrapped.no_sync  # type: ignore[assignment]
-        self._forward = torch.compile(self._wrapped) if compiled else self._wrapped
+        self._forward = self._compile() if compiled else self._wrapped
 
     def step(self, batch: Windows, step: int, factor: float) -> Tensor:
-        """Trains on a batch. Returns [loss, gradient norm] on the device, without waiting for it."""
+        """Trains on a batch. Returns [loss, gradient norm], without waiting for the device."""
         seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
         ours = batch[self.ranks.rank :: self.ranks.size]
         share = self.ranks.size / batch.characters  # the ranks' gradients will be averaged
@@ -71,6 +73,20 @@ class Trainer:
                 raise GptError("The last checkpoint has no optimiser state to resume from.")
         for name, tensor in self.state.items():
             tensor.copy_(saved.get(name, tensor))
+
+    def _compile(self) -> Callable[[Tensor], Tensor]:
+        compiled = torch.compile(self._wrapped)
+
+        def first_call(inputs: Tensor) -> Tensor:
+            """A missing compiler shows only now, and should cost speed, not the run."""
+            try:
+                logits, self._forward = compiled(inputs), compiled
+            except torch._dynamo.exc.TorchDynamoException as error:
+                notify(f"Could not compile, so going on without: {str(error).splitlines()[0]}")
+                logits, self._forward = self._wrapped(inputs), self._wrapped
+            return logits
+
+        return first_call
 
     def _backward(self, windows: Windows, share: float) -> Tensor:
         inputs, targets = windows.tensors(self.device)

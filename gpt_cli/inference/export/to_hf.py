@@ -60,7 +60,8 @@ def write(model: LanguageModel, folder: Path) -> None:
 
 
 def _weights(model: LanguageModel) -> dict[str, Tensor]:
-    config, weights = model.config.model, {}
+    config = model.config.model
+    weights: dict[str, Tensor] = {}
     for name, weight in model.module.state_dict().items():
         name = name.replace("head", "lm_head")
         name = (

@@ -1,0 +1,56 @@
+import pytest
+import torch
+
+import gpt_cli
+from tests.samples import TINY, invented_names, prose
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def text_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "prose.txt"
+    path.write_text(prose(), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def names_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("names") / "names.txt"
+    path.write_text("\n".join(invented_names()), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def train(text_file, tmp_path_factory):
+    """Trains a tiny model. Keys are dotted, with `__` for the dot."""
+
+    def train(source=text_file, resume=False, **changes):
+        settings = {key.replace("__", "."): value for key, value in changes.items()}
+        settings.setdefault("train.out_dir", tmp_path_factory.mktemp("run"))
+        return gpt_cli.train(source, TINY | settings, resume=resume)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def run(train):
+    return train(train__steps=120, train__eval_interval=40, train__sample_length=20)
+
+
+@pytest.fixture(scope="session")
+def classic_run(train):
+    return train(train__steps=120, model__preset="classic")
+
+
+@pytest.fixture(scope="session")
+def names_run(train, names_file):
+    return train(names_file, data__format="lines", train__steps=100, train__batch_size=32)

@@ -1,0 +1,107 @@
+"""Invented texts, and ways to drive the program."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from gpt_cli.config.schema import ModelConfig
+from gpt_cli.model.gpt import GPT
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+TINY = {
+    "model.n_layer": 2,
+    "model.n_head": 2,
+    "model.n_embd": 16,
+    "model.block_size": 16,
+    "model.ngram_rows": 512,
+    "train.steps": 12,
+    "train.batch_size": 8,
+    "train.sample_length": 0,
+    "train.device": "cpu",
+    "train.precision": "fp32",
+}
+GPT_COMMAND = [sys.executable, "-m", "gpt_cli"]
+
+
+def prose(sentences=600, seed=0):
+    choose = random.Random(seed).choice
+    subjects = ["The cat", "A naïve dog", "Our café", "That old bird", "My neighbour"]
+    verbs = ["watches", "follows", "forgets", "paints", "greets"]
+    objects = ["the river", "a quiet moon", "every stone", "six jars", "the zebra"]
+    ends = [". ", ". ", ".\n", "!\n\n"]
+    return "".join(
+        f"{choose(subjects)} {choose(verbs)} {choose(objects)}{choose(ends)}"
+        for _ in range(sentences)
+    )
+
+
+def invented_names(count=600, seed=0):
+    rng = random.Random(seed)
+    syllables = [consonant + vowel for consonant in "bdklmnrst" for vowel in "aeio"]
+    return ["".join(rng.choices(syllables, k=rng.randint(1, 4))) for _ in range(count)]
+
+
+def random_model(vocab_size=11, **settings):
+    """With no weight at zero, so that every path carries a signal."""
+    torch.manual_seed(0)
+    shape = {"n_layer": 2, "n_head": 2, "n_embd": 16, "block_size": 12, "ngram_rows": 97}
+    model = GPT(ModelConfig(**shape | settings), vocab_size)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return model.eval()
+
+
+def flags(settings=None):
+    return [f"--set={key}={value}" for key, value in (TINY | (settings or {})).items()]
+
+
+def gpt(*arguments, code=0, env=None, **options):
+    """Runs the real command, which must end with that exit code and no traceback."""
+    done = subprocess.run(
+        [*GPT_COMMAND, *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        env=os.environ | (env or {}),
+        timeout=120,
+        **options,
+    )
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    assert "Warning" not in done.stderr
+    return done
+
+
+def start(*arguments, command=GPT_COMMAND, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    return subprocess.Popen([*command, *map(str, arguments)], **pipes | options)
+
+
+def wait_for_step(process, run, step):
+    deadline, log = time.monotonic() + 60, Path(run, "metrics.jsonl")
+    while not (log.exists() and f'"step": {step},' in log.read_text()):
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def metrics(run):
+    return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+
+
+def events(run):
+    return EventAccumulator(str(run), size_guidance={"tensors": 0, "images": 0}).Reload()
+
+
+def assert_same_weights(one, other, tolerance=0.0):
+    tensors = [load_file(Path(run, "last.safetensors")) for run in (one, other)]
+    weights = [{k: v for k, v in each.items() if not k.startswith("state/")} for each in tensors]
+    torch.testing.assert_close(*weights, rtol=0, atol=tolerance)

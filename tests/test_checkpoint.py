@@ -1,0 +1,80 @@
+import dataclasses
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import gpt_cli
+from gpt_cli import GptError, checkpoint
+from gpt_cli.config.loading import validate
+from tests.samples import FIXTURES, metrics, prose
+
+
+@pytest.mark.parametrize("preset", ["modern", "classic"])
+def test_format_1_still_gives_its_logits_and_resumes(preset):
+    shutil.copytree(FIXTURES / "format-1" / preset, "run")
+    expected = json.loads(Path("run/expected.json").read_text())
+    model = gpt_cli.load("run", "cpu")
+    logits = model.module(torch.tensor([model.encode(expected["text"])]))[0]
+    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
+    gpt_cli.train("run/config.yaml", {"train.steps": 25}, resume=True)
+    assert [row["step"] for row in metrics("run")] == [10, 20, 25]
+
+
+def test_no_damage_goes_unnoticed(run):
+    good, rng = (run / "best.safetensors").read_bytes(), random.Random(0)
+    header = 8 + int.from_bytes(good[:8], "little")
+    damaged = [good[:size] for size in (0, 5, header - 1, len(good) - 1)]
+    for at in [*range(8), *rng.sample(range(header), 300), *rng.sample(range(len(good)), 30)]:
+        damaged.append(good[:at] + bytes([good[at] ^ 1 << rng.randrange(8)]) + good[at + 1 :])
+    for content in damaged:
+        Path("bad.safetensors").write_bytes(content)
+        with pytest.raises(GptError, match=r"bad\.safetensors"):
+            gpt_cli.load("bad.safetensors")
+
+
+def test_foreign_and_newer_files_are_refused(run, monkeypatch):
+    class Payload:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    torch.save(Payload(), "ckpt.pt")
+    safetensors.torch.save_file({"w": torch.zeros(1)}, "foreign.safetensors")
+    for name in ("ckpt.pt", "foreign.safetensors"):
+        with pytest.raises(GptError, match=f"{name} is .*not a gpt checkpoint"):
+            gpt_cli.load(name)
+    assert not Path("ran").exists()
+    saved = checkpoint.load(run / "best.safetensors")
+    with monkeypatch.context() as future:
+        future.setattr(checkpoint, "FORMAT", 2)
+        checkpoint.save(saved, Path("new.safetensors"))
+    with pytest.raises(GptError, match=r"new\.safetensors .*newer.*Upgrade"):
+        gpt_cli.load("new.safetensors")
+
+
+def test_sizes_in_the_header_are_checked_before_they_are_used(run, monkeypatch):
+    saved = checkpoint.load(run / "best.safetensors")
+    boast = validate(saved.config.settings() | {"model.ngram_rows": 2**26})
+    checkpoint.save(dataclasses.replace(saved, config=boast), Path("boast.safetensors"))
+    monkeypatch.setattr(checkpoint, "GPT", lambda *_: pytest.fail("a model was built"))
+    with pytest.raises(GptError, match="do not fit"):
+        gpt_cli.load("boast.safetensors")
+
+
+@pytest.mark.parametrize("name", ["best.safetensors", "last.safetensors"])
+def test_a_checkpoint_alone_samples_and_gives_nothing_away(run, text_file, name):
+    content = Path(shutil.copy(run / name, name)).read_bytes()
+    for private in (text_file.parent.name, run.name, prose()[:12]):
+        assert private.encode() not in content
+    assert Path(run / name).stat().st_mode == (run / "metrics.jsonl").stat().st_mode
+    assert len(gpt_cli.load(name).generate(length=5)[0]) == 5
+    with pytest.raises(GptError, match="Pass --data"):
+        gpt_cli.load(name).evaluate()
+    assert gpt_cli.load(name, data=text_file).evaluate().loss < 1
+    Path("changed.txt").write_text(prose() + "!", encoding="utf-8")
+    with pytest.raises(GptError, match="not the text"):
+        gpt_cli.load(name, data="changed.txt").evaluate()

@@ -1,0 +1,223 @@
+import codecs
+import hashlib
+import http.server
+import random
+import threading
+import unicodedata
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.config.schema import DataConfig
+from gpt_cli.data import text as reading
+from gpt_cli.data.batches import PADDING, Batches, Windows
+from gpt_cli.data.corpus import Split, load_corpus
+from gpt_cli.data.items import looks_like_list
+from gpt_cli.data.vocabulary import encode_growing
+from tests.samples import assert_same_weights, invented_names, prose
+
+TEXT = prose(60) + "한국어 \U0001f600\t two  spaces \xa0\x00\x1a\x85\n"
+SAVED = {
+    "bom": codecs.BOM_UTF8 + TEXT.encode(),
+    "utf-16le": codecs.BOM_UTF16_LE + TEXT.encode("utf-16-le"),
+    "utf-16be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": TEXT.replace("\n", "\r").encode(),
+    "mixed": TEXT.replace(".\n", ".\r\n").replace("!\n\n", "!\r\r\n").encode(),
+    "decomposed": unicodedata.normalize("NFD", TEXT).encode(),
+}
+
+
+def corpus_of(content, **data):
+    Path("t.txt").write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_corpus(DataConfig(path="t.txt", **data))
+
+
+def whole(corpus):
+    return corpus.vocabulary.decode(np.concatenate([corpus.train.ids, corpus.val.ids]))
+
+
+@pytest.mark.parametrize("chunk", [7, 64, 2**20])
+@pytest.mark.parametrize("kind", SAVED)
+def test_files_as_people_save_them(kind, chunk, monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    corpus = corpus_of(SAVED[kind])
+    assert whole(corpus) == TEXT
+    assert corpus.vocabulary.characters == "".join(sorted(set(TEXT)))
+    assert corpus.vocabulary.decode(corpus.val.ids) == TEXT[int(len(TEXT) * 0.9) :]
+
+
+def test_a_messy_file_gives_the_same_model(train):
+    Path("clean.txt").write_bytes(TEXT.encode())
+    messy = Path("мой текст 1.txt")
+    messy.write_bytes(unicodedata.normalize("NFD", TEXT).replace("\n", "\r\n").encode("utf-16"))
+    assert_same_weights(train("clean.txt"), train(messy))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("plain “café”", "cp1252"), ("plain café", "latin-1"), ("plain 孙子兵法", "gbk")],
+)
+def test_other_encodings_are_named_not_guessed(text, encoding, monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 16)
+    raw = ("x" * 40 + text + " more").encode(encoding)
+    offset = next(at for at, byte in enumerate(raw) if byte > 127)
+    with pytest.raises(GptError, match=rf"t\.txt .* offset {offset} .*--encoding"):
+        corpus_of(raw)
+    assert whole(corpus_of(raw, encoding=encoding)) == "x" * 40 + text + " more"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"%PDF-1.7\n1 0 obj", "a PDF"),
+        (b"PK\x03\x04abc", "a zip"),
+        (TEXT.encode("utf-16-le"), "UTF-16 without a BOM.*utf-16le"),
+        ("only ascii here".encode("utf-16-be"), "UTF-16 without a BOM.*utf-16be"),
+    ],
+)
+def test_what_is_not_text_is_refused_by_cause(content, cause):
+    with pytest.raises(GptError, match=cause):
+        corpus_of(content)
+
+
+def test_utf16_without_a_bom_can_be_named():
+    assert whole(corpus_of(TEXT.encode("utf-16-le"), encoding="utf-16le")) == TEXT
+
+
+def test_folders_and_lists_are_read_in_order_without_hidden_files_or_runs():
+    files = {"b": "2", "a": "1", "c/d": "3", ".x": "no", ".git/y": "no", "run/metrics.jsonl": "no"}
+    for name, content in files.items():
+        Path("texts", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("texts", name).write_text(content)
+    assert whole(load_corpus(DataConfig(path="texts"))) == "123"
+    assert whole(load_corpus(DataConfig(path=["texts/b", "texts/a"]))) == "12"
+
+
+@pytest.mark.parametrize("content", ["", "a", "abcdefghij"])
+def test_a_short_text_is_told_a_minimum_that_works(content, train):
+    Path("t.txt").write_text(content)
+    with pytest.raises(GptError, match=r"minimum is \d+") as refusal:
+        train("t.txt")
+    minimum = int(str(refusal.value).split("minimum is ")[1].split(".")[0])
+    Path("t.txt").write_text(prose()[:minimum])
+    assert gpt_cli.load(train("t.txt")).evaluate().characters >= 1
+
+
+def test_a_text_past_the_limit_is_refused_unread():
+    with Path("huge.txt").open("wb") as file:
+        file.truncate(reading.MAX_BYTES + 1)
+    with pytest.raises(GptError, match="limit is 4 GB"):
+        load_corpus(DataConfig(path="huge.txt"))
+
+
+def test_the_embedded_corpus_repeats_no_paragraph():
+    paragraphs = whole(load_corpus(DataConfig(path="builtin:python-docs"))).split("\n\n")
+    assert len(paragraphs) > 1000 and len(set(paragraphs)) > 0.99 * len(paragraphs)
+
+
+@pytest.mark.parametrize("size", [1, 255, 256, 257, 2**15, 2**15 + 1, 70_000])
+def test_property_the_vocabulary_round_trips(size):
+    rng = random.Random(size)
+    characters = [chr(point) for point in rng.sample(range(0x10000, 0x110000), size)]
+    text = "".join(characters + rng.choices(characters, k=500))
+    cuts = sorted(rng.choices(range(len(text)), k=5))
+    pieces = [text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+    vocabulary, ids = encode_growing(pieces, known="zy")
+    assert vocabulary.characters == "zy" + "".join(sorted(characters))
+    assert vocabulary.decode(ids) == text
+    assert np.array_equal(vocabulary.encode(text), ids)
+
+
+def test_more_than_65536_characters_train_and_sample(train):
+    text = "".join(map(chr, range(0x30000, 0x30000 + 66_000)))
+    Path("t.txt").write_text(text, encoding="utf-8")
+    model = gpt_cli.load(train("t.txt", train__steps=1, data__val_fraction=0.001))
+    assert model.encode(text[-1]) == [65_999]
+    assert len(model.generate(text[-1], length=3)[0]) == 4
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_property_batches_cover_each_epoch_once_and_have_no_state(seed):
+    rng = random.Random(seed)
+    block, batch = rng.randint(1, 20), rng.randint(1, 30)
+    split = Split(np.arange(rng.randint(block + 1, 400)))
+    batches = Batches(split, block, batch, seed)
+    count = len(batches.windows)
+    drawn = [
+        batches.at(step).tensors(torch.device("cpu")) for step in range(2 * count // batch + 1)
+    ]
+    inputs, targets = (torch.cat(part) for part in zip(*drawn, strict=True))
+    assert inputs.shape[1] == block and torch.equal(targets, inputs + 1)
+    for epoch in (targets[:count], targets[count : 2 * count]):
+        assert len(epoch.unique()) == epoch.numel() > len(split) - 2 * block
+    again = Batches(split, block, batch, seed).at(len(drawn) - 1).tensors(torch.device("cpu"))
+    assert torch.equal(again[0], drawn[-1][0])
+
+
+def test_epochs_and_seeds_differ_in_order_and_offset():
+    split = Split(np.arange(2000))
+    starts = [Batches(split, 50, 38, seed).at(step).starts for seed in (0, 1) for step in (0, 1)]
+    assert len({tuple(each // 50) for each in starts}) == 4
+    assert len({each[0] % 50 for each in starts}) > 1
+
+
+def items_of(corpus, split, mark="\n"):
+    return corpus.vocabulary.decode(split.ids).split(mark)[1:-1]
+
+
+def test_lists_drop_blanks_and_keep_equal_items_on_one_side():
+    names = invented_names()
+    corpus = corpus_of("\r\n\r\n".join(f" {name}\t" for name in names), format="lines")
+    train, val = items_of(corpus, corpus.train), items_of(corpus, corpus.val)
+    assert sorted(train + val) == sorted(names) and len(set(names)) < len(names)
+    assert not set(train) & set(val) and 0.08 < len(val) / len(names) < 0.13
+    assert corpus.hashes == corpus_of("\n".join(names), format="lines").hashes
+
+
+@pytest.mark.parametrize("chunk", [4, 2**20])
+def test_paragraphs_split_at_blank_lines(chunk, monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    corpus = corpus_of("\n\na\n b\n \t\nc\n\n\n\nd e\n" + "\nf\n" * 20, format="paragraphs")
+    found = [item for s in (corpus.train, corpus.val) for item in items_of(corpus, s, "\u2029")]
+    assert sorted(found) == ["a\n b", "c", "d e", *["f"] * 20]
+
+
+def test_items_never_see_a_neighbour_and_long_ones_are_learnt_whole():
+    ids = np.array([0, 1, 2, 0, 3, 4, 5, 6, 7, 8, 0, 9, 0])
+    inputs, targets = Windows.covering(Split(ids, mark=0), 4).tensors(torch.device("cpu"))
+    real = targets != PADDING
+    assert targets[real].tolist() == ids[1:].tolist()
+    rows = [row[keep].tolist() for row, keep in zip(inputs, real, strict=True)]
+    assert rows == [[0, 1, 2], [0, 3, 4, 5], [6, 7, 8], [0, 9]]
+
+
+def test_a_list_is_told_from_prose():
+    assert looks_like_list("\n".join(invented_names())) and not looks_like_list(prose())
+
+
+@pytest.fixture
+def url(text_file, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=text_file.parent)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/{text_file.name}"
+        server.shutdown()
+
+
+def test_a_missing_corpus_is_downloaded_once_and_checked(url, text_file, train):
+    with pytest.raises(GptError, match="SHA-256"):
+        train("data/t.txt", data__url=url, data__sha256="0" * 64)
+    with pytest.raises(GptError, match=r"(?s)Could not download.*put it at .*data.t\.txt"):
+        train("data/t.txt", data__url=url + ".gone")
+    assert not Path("data/t.txt").exists()
+    sha256 = hashlib.sha256(text_file.read_bytes()).hexdigest()
+    train("data/t.txt", data__url=url, data__sha256=sha256)
+    assert Path("data/t.txt").read_bytes() == text_file.read_bytes()
+    train("data/t.txt", data__url=url + ".gone")

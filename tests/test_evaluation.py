@@ -1,0 +1,124 @@
+import bz2
+import json
+import math
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.data.corpus import Split
+from gpt_cli.data.vocabulary import encode_growing
+from gpt_cli.inference import novelty
+from tests.samples import gpt, invented_names, prose
+
+
+def item_loss(model, item):
+    ids = torch.tensor(model.encode(f"\n{item}\n"))
+    return F.cross_entropy(model.module(ids[None, :-1])[0], ids[1:], reduction="sum").item()
+
+
+def test_eval_scores_a_file_beside_bzip2_and_names_what_it_skips(run):
+    text = prose(30, seed=7)
+    Path("t.txt").write_text("ß" + text + "ß€", encoding="cp1252")
+    done = gpt("eval", "--ckpt", run, "t.txt", "--encoding", "cp1252", "--json")
+    found = json.loads(done.stdout)
+    assert found["loss"] == pytest.approx(gpt_cli.load(run).evaluate(text).loss)
+    assert found["bits_per_char"] == pytest.approx(found["loss"] / math.log(2))
+    assert found["characters"] == len(text) - 1 and found["unknown"] == {"ß": 2, "€": 1}
+    assert found["bzip2_bits_per_char"] == 8 * len(bz2.compress(text[1:].encode())) / (
+        len(text) - 1
+    )
+    assert "skipped: 3" in done.stderr and "'€'" in done.stderr and "improving" in found["verdict"]
+    with pytest.raises(GptError, match="Nothing to score"):
+        gpt_cli.load(run).evaluate("ßß")
+
+
+def test_a_lists_loss_counts_each_character_and_the_end_mark(names_run):
+    model, items = gpt_cli.load(names_run, "cpu"), ["kato", "mi", "baledori"]
+    score = model.evaluate(" kato\n\nmi\r\nbaledori")
+    assert score.characters == 17
+    assert score.loss == pytest.approx(sum(item_loss(model, item) for item in items) / 17)
+
+
+@pytest.mark.parametrize("which", ["run", "names_run"])
+def test_per_line_scores_each_line_by_itself(which, request):
+    model = gpt_cli.load(run := request.getfixturevalue(which), "cpu")
+    Path("t.txt").write_text("tone\n\nmiß\n" + "s" * 40, encoding="utf-8")
+    printed = gpt("eval", "--ckpt", run, "t.txt", "--per-line", "--json").stdout
+    rows = [json.loads(line) for line in printed.splitlines()]
+    assert [(row["line"], row["characters"]) for row in rows] == [(1, 5), (3, 3), (4, 41)]
+    expected = [item_loss(model, "tone") / 5, item_loss(model, "mi") / 3]
+    assert [row["loss"] for row in rows[:2]] == pytest.approx(expected, abs=1e-5)
+    assert rows[1]["unknown"] == {"ß": 1}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
+    monkeypatch.setattr(novelty, "PIECE", 97)
+    rng = random.Random(seed)
+    source = "".join(rng.choices("abc", k=1000))
+
+    def part():
+        at = rng.randrange(1000)
+        return source[at : at + rng.randrange(5 + 9 * seed)] + "".join(rng.choices("abc", k=9))
+
+    texts = [part() + part(), "", part()]
+    spans = [
+        [(a, b) for a in range(len(t)) for b in range(a, len(t) + 1) if t[a:b] in source]
+        for t in texts
+    ]
+    copied = [len({at for a, b in each if b - a >= 30 for at in range(a, b)}) for each in spans]
+    longest = max(b - a for each in spans for a, b in each)
+    vocabulary, ids = encode_growing([source])
+    assert novelty.find_copies(texts, Split(ids), vocabulary) == (copied, longest)
+
+
+def test_novelty_tells_a_parrot_and_new_only_refuses_its_quotes(train):
+    Path("t.txt").write_text("a bird sings; the fox naps; we run home quickly.\n" * 60)
+    run = train("t.txt", train__steps=100)
+    found = json.loads(gpt("eval", "--ckpt", run, "--novelty", "--json").stdout)
+    assert found["copied_share"] > 0.8 and found["longest_copy"] > 100
+    assert found["val_copied_share"] == 1
+    model = gpt_cli.load(run)
+    with pytest.raises(GptError, match="Could not find enough new"):
+        model.generate(length=60, temperature=0.2, new_only=True)
+    for text in model.generate(length=60, temperature=2, num_samples=5, seed=0, new_only=True):
+        assert not any(text[at : at + 30] in Path("t.txt").read_text() for at in range(31))
+
+
+def test_novelty_of_a_list_counts_whole_items(names_run):
+    model = gpt_cli.load(names_run)
+    held_out = set(model.decode(model.corpus.val.ids).split())
+    samples, known = model.generate(num_samples=1000, seed=0), set(invented_names()) - held_out
+    found = model.novelty(seed=0)
+    assert found.samples.copied_share == sum(item in known for item in samples) / 1000 > 0
+    assert found.validation.copied_share == 0
+
+
+def test_info(run):
+    model = gpt_cli.load(run)
+    found = json.loads(gpt("info", "--ckpt", run, "--json").stdout)
+    assert found["parameters"] == sum(p.numel() for p in model.module.parameters())
+    assert found["vocabulary"] == "".join(sorted(set(prose()))) and found["step"] == 120
+
+
+def test_compare_groups_seeds_and_marks_other_texts(train):
+    runs = {
+        position: [train(model__norm_position=position, train__seed=seed) for seed in (1, 2)]
+        for position in ("pre", "post")
+    }
+    Path("other.txt").write_text(prose(seed=1), encoding="utf-8")
+    Path("empty").mkdir()
+    groups = gpt_cli.compare([*runs["pre"], *runs["post"], "empty"])
+    assert len(groups) == 2 and groups[0].best_loss <= groups[1].best_loss
+    for group in groups:
+        (position,) = group.settings.values()
+        a, b = (gpt_cli.load(run).progress.val_loss for run in runs[position])
+        assert (group.best_loss, group.spread) == pytest.approx(((a + b) / 2, abs(a - b) / 2**0.5))
+    table = gpt("compare", train("other.txt"), *runs["pre"], *runs["post"]).stdout.splitlines()
+    assert "model.norm_position" in table[0] and "train.seed" not in table[0]
+    assert ["not comparable" in line for line in table[1:4]] == [False, False, True]

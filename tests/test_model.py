@@ -1,0 +1,143 @@
+import json
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from gpt_cli.config.schema import ModelConfig
+from gpt_cli.inference.attention_maps import attention_maps
+from gpt_cli.inference.decoding_form import for_decoding
+from gpt_cli.model.block import Block
+from gpt_cli.model.cache import Cache
+from gpt_cli.model.layers import Dropout
+from tests.samples import FIXTURES, random_model
+
+OPTIONS = [
+    {},
+    {"norm_position": "post"},
+    {"positions": "learned"},
+    {"positions": "alibi"},
+    {"attention_scale": "head"},
+    {"attention_scale": "width"},
+    {"bias": True},
+    {"bias": False},
+    {"token_shift": True, "ngram_order": 1},
+    {"token_shift": False, "ngram_order": 3},
+    {"ff_ratio": 1, "ngram_order": 16},
+]
+every_model = pytest.mark.parametrize(
+    "settings", [{"preset": p} | o for p in ("modern", "classic") for o in OPTIONS], ids=str
+)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_classic_block_matches_the_reference(training):
+    reference = json.loads((FIXTURES / "classic_block.json").read_text())
+    given = {k: torch.tensor(v, dtype=torch.float64) for k, v in reference["weights"].items()}
+    parts = [f"{head}.{part}" for part in ("query", "key", "value") for head in range(3)]
+    weights = {
+        "attention.qkv.weight": torch.cat([given[f"sa_head.heads.{p}.weight"] for p in parts])
+    }
+    names = {"attention.out": "sa_head.proj", "feed_forward.up": "ffwd.net.0"}
+    names |= {"feed_forward.out": "ffwd.net.2", "norm1": "norm1", "norm2": "norm2"}
+    for ours, theirs in names.items():
+        weights |= {f"{ours}.{kind}": given[f"{theirs}.{kind}"] for kind in ("weight", "bias")}
+    block = Block(ModelConfig(preset="classic", n_embd=12, n_head=3)).double().train(training)
+    block.load_state_dict(weights)
+    assert sum(p.numel() for p in block.parameters()) == 12 * 12**2 + 10 * 12
+
+    x = torch.tensor(reference["input"], dtype=torch.float64, requires_grad=True)
+    y = block(x)
+    y.square().sum().backward()
+    for found, name in ((y, "output"), (x.grad, "input_gradient_of_sum_of_squared_output")):
+        expected = torch.tensor(reference[name], dtype=torch.float64)
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("position", ["pre", "post"])
+def test_block_matches_torchs_encoder_layer(position):
+    model = random_model(preset="classic", norm_position=position, attention_scale="head")
+    block = model.blocks[0].double()
+    layer = nn.TransformerEncoderLayer(
+        16, 2, 64, 0.0, batch_first=True, norm_first=position == "pre"
+    )
+    layer.double()
+    layer.norm1, layer.norm2 = block.norm1, block.norm2
+    layer.linear1, layer.linear2 = block.feed_forward.up, block.feed_forward.out
+    layer.self_attn.in_proj_weight = block.attention.qkv.weight
+    layer.self_attn.out_proj = block.attention.out
+    x = torch.randn(3, 9, 16, dtype=torch.float64)
+    mask = nn.Transformer.generate_square_subsequent_mask(9, dtype=torch.float64)
+    torch.testing.assert_close(block(x), layer(x, mask), rtol=0, atol=1e-10)
+
+
+@every_model
+@pytest.mark.parametrize("training", [False, True])
+def test_later_characters_change_no_earlier_logit(settings, training):
+    model = random_model(ngram_dropout=0, **settings).train(training)
+    ids = torch.randint(11, (2, 12))
+    for cut in (1, 5, 11):
+        changed = torch.cat([ids[:, :cut], (ids[:, cut:] + 1) % 11], 1)
+        before, after = model(ids), model(changed)
+        assert torch.equal(before[:, :cut], after[:, :cut])
+        assert not torch.allclose(before[:, cut], after[:, cut])
+
+
+@every_model
+def test_cached_decoding_gives_the_logits_of_the_full_pass(settings):
+    model, cache = random_model(**settings), Cache(12)
+    ids = torch.randint(11, (3, 12))
+    with torch.inference_mode():
+        decode = for_decoding(model)
+        for _ in range(2):  # the second time, over what the first left in the buffers
+            ids, cache.length = ids.flip(1), 0
+            parts = [decode(part, cache) for part in ids.split([3, 1, 1, 4, 1, 2], 1)]
+            torch.testing.assert_close(torch.cat(parts, 1), model(ids))
+
+
+@every_model
+def test_the_parameter_formula_counts_the_real_model(settings):
+    model = random_model(**settings)
+    assert model.config.parameters(11) == sum(p.numel() for p in model.parameters())
+
+
+def test_alibi_charges_each_head_its_slope_for_distance():
+    model = random_model(n_head=4, n_layer=1)
+    nn.init.zeros_(model.blocks[0].attention.qkv.weight)
+    (weights,) = attention_maps(model, torch.zeros(1, 5, dtype=torch.long))
+    for head, slope in enumerate([1 / 2, 1 / 4, 1 / 8, 1 / 16]):
+        expected = (-slope * torch.tensor([3.0, 2, 1, 0])).softmax(0)
+        torch.testing.assert_close(weights[head, 3], F.pad(expected, (0, 1)))
+
+
+def test_an_ngram_row_depends_on_exactly_its_n_characters():
+    table = random_model(ngram_rows=2**16).embedding.ngrams
+    ids = torch.tensor([[1, 2, 3, 4, 5, 6]])
+    for age in range(6):
+        changed = ids.clone()
+        changed[0, 5 - age] = 0
+        differs = table.rows(changed)[0, -1] != table.rows(ids)[0, -1]
+        assert differs.tolist() == [age < n for n in (2, 3, 4, 5)]
+
+
+def test_dropout_acts_at_its_three_places_and_only_in_training():
+    model = random_model(preset="classic", n_layer=1, dropout=0.5).train()
+    block, seen = model.blocks[0], {}
+    layers = [module for module in model.modules() if isinstance(module, Dropout)]
+    for module in [*layers, block.attention, block.feed_forward]:
+        module.register_forward_hook(
+            lambda m, inputs, output: seen.update({m: (inputs[0], output)})
+        )
+    ids = torch.randint(11, (40, 12))
+    model(ids)
+    assert len(layers) == 3
+    weights, _ = seen[block.attention.weight_dropout]
+    torch.testing.assert_close(weights.sum(-1), torch.ones(40, 2, 12))
+    assert seen[block.attention][1] is seen[block.attention.dropout][1]
+    assert seen[block.feed_forward][1] is seen[block.feed_forward.dropout][1]
+    for before, after in (seen[layer] for layer in layers):
+        assert (after[before != 0] == 0).float().mean() == pytest.approx(0.5, abs=0.03)
+
+    without = random_model(preset="classic", n_layer=1)
+    assert torch.equal(model.eval()(ids), without(ids))

@@ -1,0 +1,115 @@
+"""A text with no config: the recipe, the time budget and fine-tuning."""
+
+import itertools
+import math
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.config import recipe
+from gpt_cli.config.loading import validate
+from gpt_cli.training import schedule
+from tests.samples import TINY, assert_same_weights, events, metrics, prose
+
+TIMED = {"data.path": "x", "train.time": 60}
+
+
+def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
+    sizes = [20, 10**3, 10**4, 10**5, 10**6, 10**7, 10**9]
+    for vocab_size, items in itertools.product((2, 65, 5000), ((), (7.0, 16), (300.0, 2000))):
+        table = [
+            [
+                recipe.choose(TIMED, recipe.Text(size, size // 9, vocab_size, *items), work).model
+                for work in (1e9, 1e12, 1e13, 1e15, 1e18)
+            ]
+            for size in sizes
+        ]
+        for line in [*table, *zip(*table, strict=True)]:
+            widths = [model.n_layer * model.n_embd for model in line]
+            assert widths == sorted(widths)
+        assert table[-1][-1].n_embd > table[0][0].n_embd
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"model.n_embd": 50}, {"model.n_head": 7}, {"model.dropout": 0.123, "train.batch_size": 3}],
+)
+def test_keys_that_the_user_sets_win(keys):
+    chosen = recipe.choose(TIMED | keys, recipe.Text(10**6, 10**5, 65), 1e13).settings()
+    assert chosen | keys == chosen
+
+
+@pytest.mark.parametrize("slowdown_at", [None, 10, 45])
+@pytest.mark.parametrize("guess", [300, 9000])
+def test_the_pacer_ends_on_time_with_the_rate_decayed(monkeypatch, slowdown_at, guess):
+    config, now, step, steps, rates = validate(TIMED), 0.0, 0, guess, []
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
+    pacer = schedule.Pacer(60, 60, most=10**6, config=config, eval_cost=0)
+    while step < steps:
+        rates.append(schedule.rate_factor(step, steps, config.optim))
+        seconds = 0.04 if slowdown_at and now > slowdown_at else 0.02
+        now, step = now + seconds, step + 1
+        steps = pacer.revise(step, steps, seconds)
+    assert 57 < now < 63 and rates[-1] < 0.002
+    if slowdown_at is None:
+        assert rates == [schedule.rate_factor(step, steps, config.optim) for step in range(steps)]
+
+
+def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
+    Path("small.txt").write_text(prose(60), encoding="utf-8")
+    settings = {"train.time": "10m", "train.device": "cpu"}
+    run = gpt_cli.train("small.txt", settings)
+    said = capsys.readouterr().err
+    assert "Chose for 600 s" in said and "end early" in said
+    saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
+    assert saved["steps"] == metrics(run)[-1]["step"] and saved["time"] is None
+    rates = [event.value for event in events(run).Scalars("optim/learning_rate")]
+    assert rates[-1] < 0.05 * max(rates)
+    assert_same_weights(run, gpt_cli.train(run / "config.yaml", {"train.out_dir": "again"}))
+    assert gpt_cli.train("small.txt", settings, resume=True) == run
+    assert "finished" in capsys.readouterr().err
+
+
+def test_a_deadline_cuts_the_steps_and_the_config_says_how_many(text_file):
+    run = gpt_cli.train(text_file, TINY | {"train.steps": 10**7, "train.time": 2})
+    saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
+    assert saved["steps"] == metrics(run)[-1]["step"] < 10**7 and "val_loss" in metrics(run)[-1]
+
+
+def test_a_list_read_as_text_gets_a_hint(train, names_file, capsys):
+    train(names_file, train__steps=1)
+    assert "--format lines" in capsys.readouterr().err
+    train(names_file, train__steps=1, data__format="lines")
+    train(train__steps=1)
+    assert "--format lines" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("which", ["run", "classic_run"])
+def test_a_grown_model_gives_the_old_characters_the_same_logits(which, request, capsys):
+    base = gpt_cli.load(request.getfixturevalue(which), "cpu")
+    Path("new.txt").write_text("The 1st ßcat. " * 40, encoding="utf-8")
+    grown = gpt_cli.load(
+        gpt_cli.train("new.txt", {"train.init_from": base.path, "train.steps": 0}), "cpu"
+    )
+    assert "2 new characters: '1' (U+0031), 'ß' (U+00DF)" in capsys.readouterr().err
+    assert grown.vocabulary.characters == base.vocabulary.characters + "1ß"
+    ids = torch.tensor([base.encode("A naïve dog gr")])
+    torch.testing.assert_close(grown.module(ids)[..., :-2], base.module(ids))
+    assert grown.config.optim.lr < base.config.optim.lr
+
+
+def test_fine_tuning_starts_ahead_and_resumes_without_its_base(run, train):
+    Path("new.txt").write_text(prose(200, seed=3) + "ß", encoding="utf-8")
+    base = Path("base.safetensors")
+    base.write_bytes((run / "best.safetensors").read_bytes())
+    tuned = train("new.txt", train__init_from=base)
+    assert metrics(tuned)[-1]["val_loss"] < metrics(train("new.txt"))[-1]["val_loss"] - 0.5
+    with pytest.raises(GptError, match="n_layer is 3 here and 2"):
+        train("new.txt", train__init_from=base, model__n_layer=3)
+    base.unlink()
+    gpt_cli.train(tuned / "config.yaml", {"train.steps": 15}, resume=True)
+    assert metrics(tuned)[-1]["step"] == 15 and math.isfinite(gpt_cli.load(tuned).evaluate().loss)

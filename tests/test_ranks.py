@@ -1,0 +1,92 @@
+"""Several processes, over gloo on loopback."""
+
+import os
+import resource
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+import gpt_cli
+from tests.samples import assert_same_weights, flags, metrics, start, wait_for_step
+
+PLAIN = {"model.dropout": 0, "model.ngram_dropout": 0, "train.batch_size": 7}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "MASTER_ADDR": "127.0.0.1"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def two_ranks(*arguments, **options):
+    """As torchrun starts them, but without its habit of killing one when the other fails."""
+    shared = (
+        os.environ
+        | LOOPBACK
+        | {"MASTER_PORT": free_port(), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    )
+    return [
+        start("train", *arguments, env=shared | {"RANK": rank, "LOCAL_RANK": rank}, **options)
+        for rank in "01"
+    ]
+
+
+def finish(processes):
+    said = [process.communicate(timeout=90)[1] for process in processes]
+    assert "Traceback" not in "".join(said)
+    return [process.returncode for process in processes], said
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"train.micro_batch_size": 2},
+        {"model.preset": "classic", "optim.name": "adamw", "data.format": "lines"},
+    ],
+    ids=["modern", "classic list"],
+)
+def test_torchrun_matches_one_process(text_file, settings):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "gpt_cli"]
+    process = start(
+        "train", text_file, *flags(PLAIN | settings), command=torchrun, env=os.environ | LOOPBACK
+    )
+    printed, said = process.communicate(timeout=90)
+    assert process.returncode == 0, said
+    assert said.count("x 2 processes") == 1 and printed.count("Best validation loss") == 1
+    (run,) = Path("runs").iterdir()
+    alone = gpt_cli.train(run / "config.yaml", {"train.out_dir": "alone"})
+    assert_same_weights(run, alone, tolerance=2e-3)
+    for key in ("train_loss", "val_loss"):
+        assert metrics(run)[-1][key] == pytest.approx(metrics(alone)[-1][key], abs=1e-4)
+
+
+def test_a_signal_to_one_rank_stops_both_and_one_process_resumes(text_file):
+    ranks = two_ranks(text_file, "--out", "run", *flags({"train.steps": 10**6, "train.time": 600}))
+    wait_for_step(ranks[0], "run", 10)
+    ranks[1].send_signal(signal.SIGTERM)
+    codes, said = finish(ranks)
+    assert codes == [143, 143] and "--resume" in said[0]
+    step = gpt_cli.load("run/last.safetensors").progress.step
+    gpt_cli.train("run/config.yaml", {"train.steps": step + 3}, resume=True)
+    assert finish(two_ranks("run/config.yaml", "--resume", f"--set=train.steps={step + 6}"))[0] == [
+        0,
+        0,
+    ]
+    assert [row["step"] for row in metrics("run")][-1] == step + 6
+
+
+def test_divergence_stops_both(text_file):
+    codes, said = finish(two_ranks(text_file, *flags({"optim.lr": 1e30})))
+    assert codes == [1, 1] and all("diverged" in each for each in said)
+
+
+def test_a_failed_save_stops_both(text_file):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    codes, said = finish(two_ranks(text_file, *flags(), preexec_fn=small_disk))
+    assert codes == [1, 1] and all("Could not write" in each for each in said)

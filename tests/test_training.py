@@ -1,0 +1,159 @@
+import math
+import random
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from torch.nn import functional as F
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.config.schema import OptimConfig
+from gpt_cli.training.history import verdict
+from gpt_cli.training.schedule import rate_factor
+from tests.samples import assert_same_weights, events, metrics, prose
+
+
+@pytest.mark.parametrize("preset", ["modern", "classic"])
+@pytest.mark.parametrize("optimiser", ["muon", "adamw"])
+def test_it_learns(train, preset, optimiser):
+    run = train(model__preset=preset, optim__name=optimiser, optim__lr=0.02, train__steps=100)
+    assert metrics(run)[-1]["val_loss"] < 0.9  # letter frequencies alone give about 3
+
+
+def test_validation_loss_is_the_mean_over_all_non_overlapping_windows(run):
+    model, text = gpt_cli.load(run, "cpu"), prose()
+    held_out = text[int(len(text) * 0.9) :]
+    ids = torch.tensor(model.encode(held_out))
+    assert (len(ids) - 1) % 16  # so that the last window is short
+    total = sum(
+        F.cross_entropy(model.module(x[None])[0], y, reduction="sum").item()
+        for x, y in zip(ids[:-1].split(16), ids[1:].split(16), strict=True)
+    )
+    expected = pytest.approx(total / (len(ids) - 1), abs=1e-5)
+    assert min(row["val_loss"] for row in metrics(run) if "val_loss" in row) == expected
+    assert model.evaluate().loss == expected and model.evaluate(held_out).loss == expected
+    assert model.evaluate().characters == len(ids) - 1
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_the_loss_reported_in_16_bits_agrees_with_fp32(train, precision):
+    run = train(train__precision=precision, train__steps=60)
+    exact = gpt_cli.load(run).evaluate().loss
+    assert exact < 1.2 and metrics(run)[-1]["val_loss"] == pytest.approx(exact, abs=0.003)
+
+
+@pytest.mark.parametrize("text_format", ["text", "lines"])
+def test_nothing_is_learnt_about_independent_uniform_characters(train, text_format):
+    letters = "".join(random.Random(0).choices("abcdefgh", k=20_000))
+    lines = "\n".join(letters[at : at + 10] for at in range(0, len(letters), 10))
+    Path("noise.txt").write_text(letters if text_format == "text" else lines)
+    run = train(
+        "noise.txt", data__format=text_format, model__ngram_rows=2**15, train__steps=200,
+        train__batch_size=32, train__eval_interval=20,
+    )  # fmt: skip
+    floor = math.log(8) * (1 if text_format == "text" else 10 / 11)  # the end mark is predictable
+    assert min(row["val_loss"] for row in metrics(run) if "val_loss" in row) > floor - 0.01
+
+
+def test_the_rate_rises_holds_and_falls():
+    optim = OptimConfig(warmup_steps=2, cooldown=0.5)
+    assert [rate_factor(step, 8, optim) for step in range(8)] == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_how_often_a_run_looks_at_itself_does_not_change_it(train):
+    often = {"train__eval_interval": 1, "train__checkpoint_interval": 5, "train__sample_length": 9}
+    assert_same_weights(train(model__dropout=0.2), train(model__dropout=0.2, **often))
+    with pytest.raises(AssertionError):
+        assert_same_weights(train(), train(train__seed=1 + 2**32))
+
+
+def test_training_and_loading_leave_the_callers_generator_alone(train):
+    before = torch.get_rng_state()
+    gpt_cli.load(train()).generate(length=3)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_best_checkpoint_is_the_best_and_the_last_the_last(train):
+    Path("other.txt").write_text(prose(40)[::-1], encoding="utf-8")
+    run = train(data__val_path="other.txt", train__steps=65, train__eval_interval=5)
+    rows = metrics(run)
+    lowest = min(rows, key=lambda row: row["val_loss"])
+    assert gpt_cli.load(run).progress.step == lowest["step"] < 65
+    assert gpt_cli.load(run / "last.safetensors").progress.step == rows[-1]["step"] == 65
+    assert verdict(rows).startswith("Overfitting")
+    assert [row["seconds"] for row in rows] == sorted(row["seconds"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("losses", "start"),
+    [
+        ([(2.0, 2.1), (1.8, 1.9)], "Still improving when"),
+        ([(2.0, 2.1), (1.0, 1.9)], "Still improving, but"),
+        ([(2.0, 2.1), (1.9, 2.1)], "No longer improving"),
+        ([(2.0, 2.1), (1.0, 2.2)], "Overfitting"),
+    ],
+)
+def test_the_verdict(losses, start):
+    rows = [{"step": n, "train_loss": t, "val_loss": v} for n, (t, v) in enumerate(losses)]
+    assert verdict(rows).startswith(start)
+
+
+def test_the_saved_config_repeats_the_run(run):
+    saved = yaml.safe_load((run / "config.yaml").read_text())
+    assert saved["optim"]["lr"] == 0.02 and saved["model"]["positions"] == "alibi"
+    assert_same_weights(run, gpt_cli.train(run / "config.yaml", {"train.out_dir": "again"}))
+
+
+def test_tensorboard_gets_it_all(run):
+    logged = events(run)
+    assert {"optim/learning_rate", "optim/gradient_norm", "speed/characters_per_second"} < set(
+        logged.Tags()["scalars"]
+    )
+    for tag, key in (("loss/train", "train_loss"), ("loss/val", "val_loss")):
+        expected = {row["step"]: row[key] for row in metrics(run) if key in row}
+        assert {e.step: e.value for e in logged.Scalars(tag)} == pytest.approx(expected)
+    assert {40, 120} <= {event.step for event in logged.Tensors("sample/text_summary")}
+    assert b"n_layer: 2" in logged.Tensors("config/text_summary")[0].tensor_proto.string_val[0]
+    assert "_hparams_/session_start_info" in logged.PluginTagToContent("hparams")
+    assert len(logged.Tags()["images"]) == 4
+    labels = (run / "characters.tsv").read_text("utf-8").splitlines()
+    assert len(labels) == len(set(prose())) == (run / "embeddings.bytes").stat().st_size / 64
+    assert not [path for path in run.iterdir() if path.is_dir()]
+
+
+def test_generated_text_is_not_rendered_as_markdown(tmp_path):
+    from tensorboard.plugin_util import markdown_to_safe_html
+
+    from gpt_cli.training.dashboard import Dashboard
+
+    dashboard = Dashboard(tmp_path, 0)
+    dashboard.text(1, "sample", "\n```\n![x](a.png)\n\n# big\n<b>**x**</b>\n\n[a]: b\n- [a]")
+    dashboard.close()
+    source = events(tmp_path).Tensors("sample/text_summary")[0].tensor_proto.string_val[0]
+    html = markdown_to_safe_html(source)
+    assert html.count("<") == 4 and html.startswith("<pre><code>") and "![x](a.png)" in html
+
+
+def test_a_model_that_cannot_fit_is_refused_at_once(train, monkeypatch):
+    monkeypatch.setattr("gpt_cli.training.sizing.total_memory", lambda device: 2**30)
+    with pytest.raises(GptError, match=r"needs at least .* GB.*Lower"):
+        train(model__n_embd=4096, model__n_layer=8)
+
+
+def test_running_out_of_memory_gets_advice(train, monkeypatch):
+    monkeypatch.setattr("gpt_cli.training.trainer.Trainer.step", lambda *_: torch.empty(2**50))
+    with pytest.raises(GptError, match=r"Out of memory\. Lower train\.micro_batch_size"):
+        train()
+
+
+def test_without_a_compiler_training_goes_on(train, monkeypatch, capsys):
+    def no_compiler(*_):
+        raise RuntimeError("No working C++ compiler found")
+
+    real = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda model: real(model, backend=no_compiler))
+    run = train(train__compile=True, model__preset="classic")
+    assert "Could not compile" in capsys.readouterr().err
+    assert_same_weights(run, train(model__preset="classic"))
