@@ -53,7 +53,7 @@ def test_the_pacer_ends_on_time_with_the_rate_decayed(monkeypatch, slowdown_at, 
         rates.append(schedule.rate_factor(step, steps, config.optim))
         seconds = 0.04 if slowdown_at and now > slowdown_at else 0.02
         now, step = now + seconds, step + 1
-        steps = pacer.revise(step, steps, seconds)
+        steps = pacer.revise(step, steps, now)
     assert 57 < now < 63 and rates[-1] < 0.002
     if slowdown_at is None:
         assert rates == [schedule.rate_factor(step, steps, config.optim) for step in range(steps)]

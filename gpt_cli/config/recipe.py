@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import DEFAULT_LR, Config, ModelConfig, Settings
 
-MOST_EPOCHS, MOST_FINE_TUNING_EPOCHS = 14, 6
+MOST_EPOCHS, MOST_FINE_TUNING_EPOCHS = 12, 3
+K_DECAY, K_LR, K_WD, K_DO, K_ND = 7, 2.5, 0.18, 0.025, 0.15
 EVALUATION_SHARE = 0.05  # of the training time
 
 
@@ -63,9 +64,11 @@ def choose(given: Settings, text: Text, work: float | None) -> Config:
         settle(train={"steps": max(20, round(most / per_step))})  # the deadline may come first
     steps = config.train.steps if seen is None else min(config.train.steps, seen / per_step)
 
-    settle(**_regularisation(config, text, steps, text.characters / per_step))
+    settle(**_regularisation(config, steps, text.characters / per_step))
     if fine_tuning:
-        settle(optim={"lr": 0.3 * DEFAULT_LR[config.optim.name], "ngram_decay": 0.0})
+        settle(
+            optim={"lr": 0.15 * DEFAULT_LR[config.optim.name], "ngram_decay": 0.0, "ngram_lr": 0.1}
+        )
     interval = max(evaluation_cost(text.val_characters, per_step) / EVALUATION_SHARE, steps / 50)
     settle(train={"eval_interval": 10 * math.ceil(interval / 10)})
     return config
@@ -94,20 +97,19 @@ def _context(text: Text) -> Settings:
     return {"block_size": min(256, longest), "ngram_rows": min(max(rows, 2**10), 2**16)}
 
 
-def _regularisation(
-    config: Config, text: Text, steps: float, epoch_steps: float
-) -> dict[str, Settings]:
+def _regularisation(config: Config, steps: float, epoch_steps: float) -> dict[str, Settings]:
     """The more often the text is repeated, the more it takes to keep it from being memorised."""
-    epochs = steps / epoch_steps
-    repeats = math.log2(max(epochs, 1))
-    # Decay is set by how long a weight should remember: about an epoch.
-    memory = max(min(steps, epoch_steps), 10)
-    optim = {"ngram_decay": _rounded(min(3 / memory, 0.1))}
+    epochs = max(steps / epoch_steps, 1)
+    repeats = math.log2(epochs)
+    # The table must forget a window before it meets it again, or the blocks learn to trust it
+    # too much. So decay is counted per epoch.
+    epoch = max(min(steps, epoch_steps), 20)
+    optim = {"ngram_decay": _rounded(K_DECAY / epoch), "ngram_lr": _rounded(min(1, K_LR / epochs))}
     if config.optim.name == "muon":
-        optim["weight_decay"] = _rounded(min(0.3 * (1 + repeats) / memory / DEFAULT_LR["muon"], 2))
+        optim["weight_decay"] = _rounded(K_WD * (1 + repeats) / epoch / DEFAULT_LR["muon"])
     model = {
-        "dropout": round(min(max(0.05 * (repeats - 2), 0), 0.3), 2),
-        "ngram_dropout": round(min(0.15 * repeats, 0.6), 2),
+        "dropout": round(min(max(K_DO * (repeats - 2), 0), 0.2), 2),
+        "ngram_dropout": round(min(max(K_ND * (repeats - 1.5), 0), 0.5), 2),
     }
     return {"model": model, "optim": optim}
 

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
-from gpt_cli.model.layers import Dropout, Linear, eager_cpu
+from gpt_cli.model.layers import Dropout, Linear
 
 
 class Attention(nn.Module):
@@ -23,7 +23,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None, cache: Cache | None = None) -> Tensor:
         B, T, C = x.shape
         q, k, v = self.heads(x, cache)
-        if self.training and eager_cpu(x):
+        if self.training and not x.is_cuda:
             # On a CPU, the fused kernel's backward pass takes several times as long as these.
             y = self.weight_dropout(self.weights(q, k, mask)) @ v
         else:

@@ -35,21 +35,20 @@ class Loop:
         self.steps = self.config.train.steps
         self._unlogged: list[Tensor] = []  # [loss, gradient norm] of each step
         self._characters = 0
-        self._logged_at = self._saved_at = time.monotonic()
 
     def run(self, stop: StopRequest) -> int:
         """Trains to the end, or until a signal comes. Returns that signal's number, or 0."""
         train, progress = self.config.train, self.progress
+        self._logged_at = self._saved_at = time.monotonic()
         if not self.steps:
             self._record(evaluate=True, save=True)
         while progress.step < self.steps:
-            started = time.monotonic()
             batch = self.batches.at(progress.step)
             self._unlogged.append(self.trainer.step(batch, progress.step, self._rate_factor()))
             self._characters += batch.characters
             progress.step += 1
 
-            signal, save, self.steps = self._agree(stop, time.monotonic() - started)
+            signal, save, self.steps = self._agree(stop)
             final = progress.step == self.steps
             evaluate = final or (progress.step % train.eval_interval == 0 and not signal)
             save = save or final or bool(signal)
@@ -62,13 +61,14 @@ class Loop:
     def _rate_factor(self, back: int = 0) -> float:
         return rate_factor(self.progress.step - back, self.steps, self.config.optim)
 
-    def _agree(self, stop: StopRequest, seconds: float) -> tuple[int, bool, int]:
+    def _agree(self, stop: StopRequest) -> tuple[int, bool, int]:
         """Whether to stop, whether to save, and how many steps to take: alike on every rank."""
         step, steps = self.progress.step, self.steps
         interval = self.config.train.checkpoint_interval
         due = step % interval == 0 if interval else time.monotonic() > self._saved_at + SAVE_SECONDS
         if self.pacer and self.ranks.leads:
-            steps = self.pacer.revise(step, steps, seconds)
+            trained = self.progress.seconds + time.monotonic() - self._logged_at
+            steps = self.pacer.revise(step, steps, trained)
         signal, save, steps = self.ranks.highest(stop.signal_number, due, steps * self.ranks.leads)
         return signal, bool(save), steps
 

@@ -4,6 +4,7 @@ They are not torch.optim classes, because constructing the first of those import
 which takes a second.
 """
 
+import math
 from collections import defaultdict
 
 import torch
@@ -80,11 +81,12 @@ def orthogonalise(x: Tensor, iterations: int = 5) -> Tensor:
 class RowAdagrad:
     """Adagrad with one sum for each row. Rows that a step did not look up cost nothing."""
 
-    DECAY_INTERVAL = 16  # decay touches every row, so it is saved up
     EPSILON = 1e-10
 
     def __init__(self, table: Tensor, lr: float, decay: float) -> None:
         self.table, self.lr, self.decay = table, lr, decay
+        # Decay touches every row, so it is saved up until it comes to about a quarter.
+        self.interval = math.ceil(0.25 / max(decay, 0.25 / 16))
         self.squares = table.new_zeros(len(table), 1)
         self.state = [self.squares]
 
@@ -98,8 +100,8 @@ class RowAdagrad:
             self.table.index_add_(0, rows, values)
         else:
             self.table += values
-        if (step + 1) % self.DECAY_INTERVAL == 0:
-            self.table.mul_((1 - self.decay * factor) ** self.DECAY_INTERVAL)
+        if (step + 1) % self.interval == 0:
+            self.table.mul_((1 - self.decay * factor) ** self.interval)
 
 
 class Optimizer:
@@ -119,7 +121,9 @@ class Optimizer:
             self.rules = [
                 Muon(matrices, config.lr, config.weight_decay, muon_dtype),
                 AdamW(embeddings, scale * EMBEDDING_LR),
-                AdamW([model.head.weight], scale * HEAD_LR / model.config.n_embd, config.weight_decay),
+                AdamW(
+                    [model.head.weight], scale * HEAD_LR / model.config.n_embd, config.weight_decay
+                ),
                 AdamW(vectors, scale * VECTOR_LR),
             ]
         else:

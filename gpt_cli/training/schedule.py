@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 
 from gpt_cli.config.schema import Config, OptimConfig
 
@@ -21,7 +22,7 @@ class Pacer:
     In the cool-down it is only cut, and only if the machine slows down enough to make the run late.
     """
 
-    SETTLING_STEPS = 3  # the first are slow
+    HORIZON = 0.1  # the share of the budget over which speed is measured
     LATENESS = 0.04  # of the budget
     CLOSING_SECONDS = 0.6  # saving, the summary, and Python's exit
 
@@ -31,19 +32,21 @@ class Pacer:
         self.deadline, self.budget, self.most = deadline, budget, most
         self.cooldown, self.eval_interval = config.optim.cooldown, config.train.eval_interval
         self.eval_cost = eval_cost  # in steps
-        self.seen, self.step_seconds = 0, 0.0
+        self.marks: deque[tuple[int, float]] = deque()  # recent (step, seconds of training)
 
-    def revise(self, step: int, steps: int, seconds: float) -> int:
-        """The run's length, given that the latest of `step` steps took `seconds`."""
-        self.seen += 1
-        if self.seen <= self.SETTLING_STEPS and seconds < self.budget / 20:
+    def revise(self, step: int, steps: int, trained: float) -> int:
+        """The run's length, given that `step` steps have taken `trained` seconds."""
+        self.marks.append((step, trained))
+        while len(self.marks) > 2 and trained - self.marks[1][1] > self.HORIZON * self.budget:
+            self.marks.popleft()
+        first_step, then = self.marks[0]
+        if trained - then < self.HORIZON * self.budget / 4:  # too soon to tell
             return steps
-        weight = max(1 / max(self.seen - self.SETTLING_STEPS, 1), 15 * seconds / self.budget)
-        self.step_seconds += min(weight, 1) * (seconds - self.step_seconds)
+        step_seconds = (trained - then) / (step - first_step)
 
         left = self.deadline - time.monotonic() - self.CLOSING_SECONDS
-        left -= self.eval_cost * self.step_seconds  # for the last evaluation
-        pace = self.step_seconds * (1 + self.eval_cost / self.eval_interval)
+        left -= self.eval_cost * step_seconds  # for the last evaluation
+        pace = step_seconds * (1 + self.eval_cost / self.eval_interval)
         affordable = step + int(left / pace)
         if step <= (1 - self.cooldown) * steps:
             shortest = math.ceil(step / (1 - self.cooldown))  # whose cool-down has not started

@@ -38,7 +38,7 @@ class Trainer:
         self._wrapped: nn.Module = model
         self._no_sync = nullcontext
         if ranks.size > 1:
-            self._wrapped = DistributedDataParallel(model, broadcast_buffers=False)
+            self._wrapped = DistributedDataParallel(model)
             self._no_sync = self._wrapped.no_sync  # type: ignore[assignment]
         self._forward = self._compile() if compiled else self._wrapped
 

@@ -1,0 +1,109 @@
+"""`make bench-wide`: every operation, on small and large texts and vocabularies, both presets.
+
+The texts are invented words with a Zipf distribution, which nothing was tuned on.
+"""
+
+import argparse
+import itertools
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpt_cli
+from benchmarks import ours
+from benchmarks.process import machine, print_heading, print_row
+
+SIZES = {"20 KB": 2 * 10**4, "1 MB": 10**6, "100 MB": 10**8}
+PRESETS = ["modern", "classic"]
+STEPS = 20
+SCORED = 20_000  # bytes, whatever the size of the text
+
+
+def write_text(path: Path, size: int, vocab_size: int) -> None:
+    random = np.random.default_rng(size + vocab_size)
+    letters = [chr((0x61 if vocab_size < 100 else 0x4E00) + n) for n in range(vocab_size - 2)]
+    words = ["".join(random.choice(letters, random.integers(1, 7))) for _ in range(8000)]
+    spelt = np.array([word + end for word in words for end in "    \n"], object)
+    shares = np.repeat(1 / np.arange(1, len(words) + 1), 5)
+    with path.open("wb") as file:
+        file.write("".join(letters).encode()[: size // 2].decode(errors="ignore").encode())
+        while (missing := size - file.tell()) > 3:
+            text = "".join(random.choice(spelt, 200_000, p=shares / shares.sum()))
+            file.write(text.encode()[:missing].decode(errors="ignore").encode())
+
+
+def operations(text: Path, preset: str, scratch: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
+    run, listed, scored = scratch / "run", scratch / "list", scratch / "scored.txt"
+    with text.open("rb") as file:
+        scored.write_text(file.read(SCORED).decode(errors="ignore"), "utf-8")
+    brief = [f"--set=model.preset={preset}", f"--set=train.steps={STEPS}"]
+    brief.append("--set=data.val_fraction=" + ("0.002" if text.stat().st_size > 10**7 else "0.1"))
+
+    def command(*arguments: object) -> Callable[[], Any]:
+        return lambda: ours.gpt(*arguments)
+
+    yield "train, 20 steps", command("train", text, *brief, "--out", run)
+    yield (
+        "resume, 1 step",
+        command("train", run / "config.yaml", "--resume", "--set=train.steps=21"),
+    )
+    tuning = ["--init-from", run, "--set=train.steps=1", "--out", scratch / "tuned"]
+    yield "fine-tune, 1 step", command("train", scored, *tuning)
+    yield (
+        "train a list, 20 steps",
+        command("train", text, *brief, "--format=lines", "--out", listed),
+    )
+    yield "sample", command("sample", "--ckpt", run)
+    yield "sample 200 new items", command("sample", "--ckpt", listed, "-n", 200, "--new-only")
+    yield "eval", command("eval", "--ckpt", run)
+    yield "eval 20 KB, per line", command("eval", "--ckpt", run, scored, "--per-line")
+    yield "info", command("info", "--ckpt", run)
+    yield "compare", command("compare", run, listed)
+    to = "hf" if preset == "classic" else "onnx"
+    yield "export (onnx, hf)", command("export", "--ckpt", run, "--to", to, "--out", scratch / to)
+
+    yield "API load", lambda: gpt_cli.load(run)
+    model = gpt_cli.load(run)
+    yield "API read the text", lambda: model.corpus
+    yield "API generate 500", model.generate
+    yield "API evaluate 20 KB", lambda: model.evaluate_file(scored)
+    yield "API novelty", model.novelty
+    yield (
+        "API train, 1 step",
+        lambda: gpt_cli.train(
+            run / "config.yaml", {"train.steps": 1, "train.out_dir": scratch / "again"}
+        ),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    options = parser.parse_args()
+    print(machine())
+    cases = list(itertools.product(options.sizes, (30, 4000)))
+    seconds = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        text, scratch = Path(folder, "text.txt"), Path(folder, "scratch")
+        for case in cases:
+            write_text(text, SIZES[case[0]], case[1])
+            for preset in PRESETS:
+                scratch.mkdir()
+                for name, operation in operations(text, preset, scratch):
+                    started = time.perf_counter()
+                    operation()
+                    seconds[name, case].append(f"{time.perf_counter() - started:.1f}")
+                shutil.rmtree(scratch)
+    print_heading("Seconds, modern / classic", *(f"{size}, {vocab:,}" for size, vocab in cases))
+    for name in dict.fromkeys(name for name, _ in seconds):
+        print_row([name, *(" / ".join(seconds[name, case]) for case in cases)])
+
+
+if __name__ == "__main__":
+    main()

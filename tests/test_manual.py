@@ -1,0 +1,124 @@
+"""What the docs, the shipped configs and the package promise."""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import typer
+
+import gpt_cli
+from gpt_cli.cli.app import app
+from gpt_cli.config.loading import load_settings
+from tests.samples import GPT_COMMAND, ROOT, TINY, flags, gpt, invented_names, metrics, prose
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"))
+
+
+@pytest.fixture
+def readers_files():
+    Path("my.txt").write_text(prose(), encoding="utf-8")
+    Path("small.txt").write_text(prose(100, seed=1), encoding="utf-8")
+    Path("names.txt").write_text("\n".join(invented_names()))
+
+
+@pytest.mark.usefixtures("readers_files")
+@pytest.mark.parametrize("pages", [["README.md"], ["docs/walkthroughs.md", "docs/export.md"]])
+def test_the_documented_commands_run_at_small_size(pages):
+    program, small = shlex.join(GPT_COMMAND), shlex.join(flags())
+    script = f"""set -e
+    gpt() {{ if [ "$1" = train ]; then {program} "$@" {small}; else {program} "$@"; fi; }}
+    tensorboard() {{ test -d "$2"; }}
+    """
+    commands = "".join(block for page in pages for block in blocks(page, "sh"))
+    assert commands.count("gpt ") >= 3
+    done = subprocess.run(["bash", "-c", script + commands], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.usefixtures("readers_files")
+def test_the_documented_python_runs(capsys, monkeypatch):
+    train = gpt_cli.train
+    monkeypatch.setattr(gpt_cli, "train", lambda source, overrides: train(source, overrides | TINY))
+    (code,) = blocks("docs/python.md", "python")
+    exec(code, {})
+    assert capsys.readouterr().out.startswith("The ")
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+def test_every_shipped_config_trains(config, text_file):
+    assert load_settings(config)["data.path"]
+    brief = {"train.steps": 2, "train.batch_size": 2, "train.sample_length": 0}
+    run = gpt_cli.train(config, brief | {"data.path": text_file, "train.device": "cpu"})
+    assert metrics(run)[-1]["step"] == 2
+    assert f"`{config.stem}`" in (ROOT / "docs" / "commands.md").read_text()
+
+
+def test_the_config_reference_is_current():
+    reference = runpy.run_path(ROOT / "docs" / "write_config_reference.py")["reference"]
+    assert (ROOT / "docs" / "config.md").read_text("utf-8") == reference(), "run `make docs`"
+
+
+def test_every_option_has_help_and_is_in_the_docs():
+    documented = (ROOT / "docs" / "commands.md").read_text()
+    for command in typer.main.get_command(app).commands.values():
+        assert command.help
+        for parameter in command.params:
+            assert parameter.help
+            assert all(flag in documented for flag in parameter.opts if flag.startswith("-"))
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+            assert (target := page.parent / name).exists(), name
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_shell_completion():
+    asking = {"_GPT_COMPLETE": "complete_bash", "COMP_WORDS": "gpt sample --te", "COMP_CWORD": "2"}
+    assert gpt(env=asking).stdout.split() == ["--temperature"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train absent.yaml", "no config absent.yaml"),
+        ("train absent.txt", "no file or folder"),
+        ("train a.txt --set steps", "KEY=VALUE"),
+        ("train a.txt --time soon", "such as 90s"),
+        ("sample --ckpt absent", "no checkpoint or run folder absent"),
+        ("sample --ckpt . --top-p 5", "--top-p"),
+        ("init nothing", "Choose from: names"),
+    ],
+)
+def test_a_mistake_gets_one_line(arguments, message):
+    done = gpt(*arguments.split(), code=1)
+    assert message in done.stderr and done.stderr.count("\n") == 1 and not done.stdout
+
+
+def test_a_built_wheel_works_outside_the_checkout():
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
+        wheel.extractall("site")
+    Path("site/gpt_cli/shipped_configs/quickstart.yaml").open("a").write("# from the wheel\n")
+    installed = {"PYTHONPATH": os.fspath(Path("site").resolve())}
+    gpt("init", env=installed)
+    assert Path("config.yaml").read_text().endswith("# from the wheel\n")
+    assert "already exists" in gpt("init", env=installed, code=1).stderr
+    summary = gpt("train", "config.yaml", *flags(), env=installed).stdout
+    (command,) = re.findall(r"(?m)^  gpt (.*)", summary)
+    assert len(gpt(*command.split(), env=installed).stdout) == 501
