@@ -18,8 +18,8 @@ the text and the length of the run ([how](performance.md#the-recipe)). Those mar
 only under a time budget. What you set always wins, and the run's `config.yaml` records the result.
 """
 BY_TEXT = {"block_size", "dropout", "ngram_order", "ngram_rows", "ngram_dropout", "weight_decay"}
-BY_TEXT |= {"ngram_lr", "ngram_decay", "batch_size", "window", "eval_interval"}
-BY_TIME = {"n_layer", "n_head", "n_embd", "steps"}
+BY_TEXT |= {"ngram_lr", "ngram_decay", "batch_size", "window", "steps", "eval_interval"}
+BY_TIME = {"n_layer", "n_head", "n_embd"}
 
 
 def spelt(value: object) -> str:

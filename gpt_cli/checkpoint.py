@@ -30,6 +30,7 @@ class Progress(BaseModel):
 
     step: int = 0
     seconds: float = 0.0  # spent in training steps
+    epochs: float = 0.0  # passes over the training split
     val_loss: float | None = None  # of these weights, if they were evaluated
     val_characters: int = 0  # that evaluations during the run use
     bzip2_bits_per_char: float = 0.0  # on those characters

@@ -23,7 +23,9 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
     for vocab_size, items in itertools.product((2, 65, 5000), ((), (7.0, 16), (300.0, 2000))):
         table = [
             [
-                recipe.choose(TIMED, recipe.Text(size, size // 9, vocab_size, *items), work).model
+                recipe.choose(
+                    TIMED, recipe.Text(size, size // 9, vocab_size, 4.5, *items), work
+                ).model
                 for work in (1e9, 1e12, 1e13, 1e15, 1e18)
             ]
             for size in sizes
@@ -39,7 +41,7 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
     [{"model.n_embd": 50}, {"model.n_head": 7}, {"model.dropout": 0.123, "train.batch_size": 3}],
 )
 def test_keys_that_the_user_sets_win(keys):
-    chosen = recipe.choose(TIMED | keys, recipe.Text(10**6, 10**5, 65), 1e13).settings()
+    chosen = recipe.choose(TIMED | keys, recipe.Text(10**6, 10**5, 65, 4.5), 1e13).settings()
     assert chosen | keys == chosen
 
 

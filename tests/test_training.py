@@ -96,7 +96,10 @@ def test_the_best_checkpoint_is_the_best_and_the_last_the_last(train):
     ],
 )
 def test_the_verdict(losses, start):
-    rows = [{"step": n, "train_loss": t, "val_loss": v} for n, (t, v) in enumerate(losses)]
+    rows = [
+        {"step": n, "epochs": 3 * n, "train_loss": t, "val_loss": v}
+        for n, (t, v) in enumerate(losses)
+    ]
     assert verdict(rows).startswith(start)
 
 

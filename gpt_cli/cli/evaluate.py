@@ -32,7 +32,7 @@ def evaluate(
     device: Device = "auto",
     data: Data = None,
 ) -> None:
-    """Score a model on a text, beside a compressor; or check it for quoting."""
+    """Score a model on a text, or check it for quoting."""
     if per_line and (file is None or novelty):
         raise GptError("--per-line needs a FILE to score, and does not go with --novelty.")
     model = api.load(ckpt, device, data=data, encoding=None if file else encoding)

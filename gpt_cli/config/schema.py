@@ -95,7 +95,7 @@ class ModelConfig(Section):
         Count, about("Embed the last 2, 3, ... this many characters. 1 is off.", le=16)
     ] = 5
     ngram_rows: Annotated[Count, about("Rows of the hashed n-gram table.", le=2**26)] = 65536
-    ngram_dropout: Annotated[Share, about("The chance of dropping each n-gram lookup.")] = 0.3
+    ngram_dropout: Annotated[Share, about("The chance of dropping each n-gram lookup.")] = 0.0
 
     @model_validator(mode="before")
     @classmethod
@@ -143,10 +143,10 @@ class OptimConfig(Section):
         Real, about("Peak learning rate; 0.002 by default for `adamw`. Other rates scale with it.")
     ] = DEFAULT_LR["muon"]
     weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
-    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = 0.6
+    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = 1.0
     ngram_decay: Annotated[
         Share, about("The share that the n-gram table forgets in a step at the peak rate.")
-    ] = 0.005
+    ] = 0.02
     warmup_steps: Annotated[Whole, about("Steps over which the rate rises to its peak.")] = 10
     cooldown: Annotated[
         Real, about("The last share of the run, over which the rate falls to zero.", le=1)
@@ -160,7 +160,7 @@ class OptimConfig(Section):
 
 
 class TrainConfig(Section):
-    steps: Annotated[Whole, about("Optimiser steps. With `time`, the most to take.")] = 1000
+    steps: Annotated[Whole, about("Optimiser steps. With `time`, the most to take.")] = 650
     time: Annotated[
         Duration | None, about("A budget for the whole process, such as `90s` or `10m`.")
     ] = None

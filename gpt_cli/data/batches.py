@@ -80,7 +80,7 @@ class Batches:
     """
 
     def __init__(self, split: Split, block_size: int, batch_size: int, seed: int) -> None:
-        self.batch_size, self.seed = batch_size, seed
+        self.batch_size, self.seed, self.split_size = batch_size, seed, len(split)
         windows = Windows.covering(split, block_size)
         self.slack = 0  # how far the windows can slide
         if split.mark is None:

@@ -55,7 +55,7 @@ class Dashboard:
             zoom = max(1, IMAGE_SIZE // heads.size(-1))
             pixels = (255 * (heads / heads.amax(-1, keepdim=True)).sqrt()).byte().cpu().numpy()
             for head, image in enumerate(pixels.repeat(zoom, 1).repeat(zoom, 2), 1):
-                tag = f"attention/layer {layer} head {head}"
+                tag = f"model attention/layer {layer} head {head}"
                 self._write(step, summary=summary.image(tag, image, dataformats="HW"))
 
     def embeddings(self, characters: str, vectors: Tensor) -> None:

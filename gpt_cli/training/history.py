@@ -5,9 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpt_cli.config.recipe import MOST_EPOCHS
+
 METRICS = "metrics.jsonl"
 NOISE = 0.01  # nats
-WIDE_GAP = 0.25  # of the validation loss
+WIDE_GAP = 0.2  # of the validation loss
 
 Row = dict[str, Any]
 
@@ -34,9 +36,10 @@ def verdict(rows: list[Row]) -> str | None:
         )
     if len(evaluated) > 1 and final["val_loss"] > evaluated[-2]["val_loss"] - NOISE / 10:
         return "No longer improving: validation loss had levelled off."
-    if final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]:
+    wide_gap = final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
+    if final["epochs"] > (2 if wide_gap else MOST_EPOCHS - 1):
         return (
-            "Still improving, but close to overfitting: training loss is far below validation "
-            "loss. More text would help most."
+            f"Still improving, but close to overfitting after {final['epochs']:.0f} passes: "
+            "more text would help more than more time."
         )
     return "Still improving when it ended: a longer run should do better."

@@ -47,6 +47,7 @@ class Loop:
             self._unlogged.append(self.trainer.step(batch, progress.step, self._rate_factor()))
             self._characters += batch.characters
             progress.step += 1
+            progress.epochs += batch.characters / self.batches.split_size
 
             signal, save, self.steps = self._agree(stop)
             final = progress.step == self.steps

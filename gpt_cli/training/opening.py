@@ -31,10 +31,10 @@ def opening_lines(
         yield (
             f"Chose for {train.time:g} s: n_layer {model.n_layer}, n_embd {model.n_embd}, "
             f"block_size {model.block_size}, dropout {model.dropout:g}, "
-            f"about {train.steps:,} steps ({epochs:.1f} passes over the text)"
+            f"about {train.steps:,} steps ({epochs:.1f} passes)"
         )
     if ends_early:
-        yield "This text is small, so the run will end early: more passes would only overfit."
+        yield "The run will end early: more passes over a text of this size would only overfit."
     if origin.own:
         yield f"Resuming from step {origin.own.progress.step:,}."
     elif origin.base:

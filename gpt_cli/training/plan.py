@@ -62,11 +62,11 @@ def find_origin(given: Settings, folder: Path) -> Origin:
     fixed = _shape(own.config) | {"optim.name": own.config.optim.name}
     _check_same(given, fixed, f"Cannot resume {shown(folder)} with other settings")
     settings = {key: value for key, value in own.config.settings().items() if key not in NOT_SAVED}
-    if "train.time" in given and "train.steps" not in given:
-        if given["train.time"] == own.progress.time_budget:  # the same command, run again
-            given = {key: value for key, value in given.items() if key != "train.time"}
-        else:
-            del settings["train.steps"]
+    if "train.time" in given and given["train.time"] == own.progress.time_budget:
+        # The same command, run again: the budget has been turned into steps already.
+        given = {k: v for k, v in given.items() if k not in ("train.time", "train.steps")}
+    elif "train.time" in given:
+        del settings["train.steps"]
     best_loss = saved[BEST].progress.val_loss if BEST in saved else None
     return Origin(settings | given, own, best_loss=float("inf") if best_loss is None else best_loss)
 
@@ -76,8 +76,13 @@ def validation_windows(corpus: Corpus, block_size: int) -> Windows:
 
 
 def describe_text(corpus: Corpus) -> recipe.Text:
-    sizes = len(corpus.train), min(len(corpus.val), VALIDATION_CHARACTERS), len(corpus.vocabulary)
-    if corpus.train.mark is None or not len(corpus.train):
+    sample = corpus.train.ids[:: len(corpus.train.ids) // 2**20 + 1]
+    counts = np.bincount(sample)
+    shares = counts[counts > 0] / len(sample)
+    entropy = float(-shares @ np.log2(shares))
+    val_characters = min(len(corpus.val), VALIDATION_CHARACTERS)
+    sizes = len(corpus.train), val_characters, len(corpus.vocabulary), entropy
+    if corpus.train.mark is None:
         return recipe.Text(*sizes)
     lengths = np.diff(corpus.train.bounds)
     longest = max(lengths.max(), np.diff(corpus.val.bounds).max(initial=0))

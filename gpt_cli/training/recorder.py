@@ -61,7 +61,7 @@ class Recorder:
     def log(self, progress: Progress, steps: int, figures: dict[str, float]) -> None:
         """`figures` are by TensorBoard tag."""
         row: Row = {"step": progress.step, "seconds": round(progress.seconds, 3)}
-        row["train_loss"] = figures.get("loss/train")
+        row |= {"epochs": round(progress.epochs, 3), "train_loss": figures.get("loss/train")}
         if progress.val_loss is not None:
             row["val_loss"] = progress.val_loss
             figures = figures | {"loss/val": progress.val_loss}

@@ -101,7 +101,7 @@ def _assemble(
         config = config.with_steps(ranks.on_leader(lambda: min(most, affordable)))
         cost = recipe.evaluation_cost(validation.characters, batches.characters_per_step)
         pacer = Pacer(deadline, budget, most, config, cost)
-        ends_early = most < 0.8 * affordable and "train.steps" not in given
+        ends_early = most < 0.9 * affordable and "train.steps" not in given
 
     model = plan.first_model(config, len(corpus.vocabulary), origin).to(device)
     trainer = Trainer(model, config, precision, ranks, _compiles(config, device, step_cost))
