@@ -1,4 +1,4 @@
-# Tiny Shakespeare to a validation loss of 1.47, which takes nanoGPT three minutes on an A100.
+# Tiny Shakespeare to a validation loss below 1.47, which takes nanoGPT three minutes on an A100.
 data:
   path: ../data/tinyshakespeare.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
@@ -9,6 +9,7 @@ model:
   n_head: 4
   n_embd: 128
   block_size: 256
+  ngram_rows: 16384  # more rows learn faster; these keep the checkpoint under 10 MB
 train:
-  steps: 600
+  steps: 620
   batch_size: 24

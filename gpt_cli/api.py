@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpt_cli.config.loading import load_settings
+from gpt_cli.config.loading import is_config, load_settings
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
     from gpt_cli.training.compare import Group
+
+DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
 
 
 def train(
@@ -19,11 +21,12 @@ def train(
     started = time.monotonic()
     settings = load_settings(source, overrides)
     path = Path(source).resolve()
+    default_time = None if is_config(source) else DEFAULT_SECONDS
     name = path.stem.removeprefix("builtin:") or "text"
 
     from gpt_cli.training import run
 
-    return run.train(settings, name, resume, started)
+    return run.train(settings, name, resume, started, default_time)
 
 
 def load(

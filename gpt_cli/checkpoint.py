@@ -34,7 +34,7 @@ class Progress(BaseModel):
     val_loss: float | None = None  # of these weights, if they were evaluated
     val_characters: int = 0  # that evaluations during the run use
     bzip2_bits_per_char: float = 0.0  # on those characters
-    time_budget: float | None = None  # the train.time that train.steps was fitted to
+    budget: tuple[float, int | None] | None = None  # the train.time and train.steps asked for
 
 
 class Header(BaseModel):

@@ -4,8 +4,7 @@ import ctypes
 import math
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -17,7 +16,9 @@ CGROUP = Path("/sys/fs/cgroup")  # a container's limits, which the usual calls d
 
 
 def present_devices() -> list[str]:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    # The count alone includes GPUs whose driver is too old for this torch.
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [f"cuda:{index}" for index in range(count)]
     return gpus + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
 
 
@@ -25,6 +26,8 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     """Resolves a device setting. Under torchrun, each process takes the GPU of its rank."""
     present = present_devices()
     gpus = [device for device in present if device.startswith("cuda")]
+    if local_rank is not None and name not in ("auto", "cuda", "cpu"):
+        raise GptError(f"Several processes cannot share {name}. Use --device cuda, or cpu.")
     if name in ("auto", "cuda") and gpus and local_rank is not None:
         name = f"cuda:{local_rank}"
     elif name in ("auto", "cuda") and gpus:
@@ -93,18 +96,6 @@ def prepare(device: torch.device) -> None:
         trim_threshold, mmap_threshold = -1, -3
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_threshold, 2**25)
-
-
-@contextmanager
-def explain_out_of_memory(advice: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # Only CUDA has an error class for this; the CPU and MPS say it in words.
-        said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
-        if said or isinstance(error, MemoryError | torch.OutOfMemoryError):
-            raise GptError(f"Out of memory. {advice}") from error
-        raise
 
 
 def _free_memory(gpu: str) -> int:

@@ -1,5 +1,9 @@
 """The errors that a user can mend, and the interruption that a user asks for."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GptError(Exception):
     """A mistake in the input. The message says what, where, and how to mend it."""
@@ -11,3 +15,16 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+@contextmanager
+def explain_out_of_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # What CUDA and MPS say, and what the CPU says on Unix and on Windows.
+        if isinstance(error, MemoryError) or re.search(
+            "out of memory|can't allocate memory|not enough memory", str(error)
+        ):
+            raise GptError(f"Out of memory. {advice}") from error
+        raise

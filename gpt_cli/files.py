@@ -1,6 +1,8 @@
 """Writing a file so that it is either whole or absent, whenever the process dies."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from gpt_cli.errors import GptError
@@ -14,8 +16,9 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
-        if os.name == "posix":  # the rename is only durable once the folder is
+        _replace(partial, path)
+        # The rename is only durable once the folder is. Windows and some mounts cannot do this.
+        with suppress(OSError):
             folder = os.open(path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)
@@ -26,4 +29,14 @@ def write_atomically(path: Path, content: bytes) -> None:
             f"Could not write {path}: {error.strerror}. Earlier files there are whole."
         ) from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _replace(source: Path, target: Path) -> None:
+    for _ in range(50 if os.name == "nt" else 0):  # Windows refuses while a reader has it open
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.1)
+    source.replace(target)

@@ -53,4 +53,10 @@ def classic_run(train):
 
 @pytest.fixture(scope="session")
 def names_run(train, names_file):
-    return train(names_file, data__format="lines", train__steps=100, train__batch_size=32)
+    return train(
+        names_file,
+        data__format="lines",
+        train__steps=150,
+        train__batch_size=32,
+        optim__weight_decay=0,
+    )

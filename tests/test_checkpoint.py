@@ -78,3 +78,24 @@ def test_a_checkpoint_alone_samples_and_gives_nothing_away(run, text_file, name)
     Path("changed.txt").write_text(prose() + "!", encoding="utf-8")
     with pytest.raises(GptError, match="not the text"):
         gpt_cli.load(name, data="changed.txt").evaluate()
+
+
+def test_a_strangers_config_beside_a_checkpoint_is_not_taken_for_its_own(names_run, names_file):
+    shutil.copy(names_run / "best.safetensors", ".")
+    Path("config.yaml").write_text("data: {path: builtin:python-docs}")
+    expected = gpt_cli.load(names_run).evaluate()
+    assert gpt_cli.load("best.safetensors", data=names_file).evaluate() == expected
+
+
+def test_a_moved_text_serves_the_copy_check_without_its_validation_file(train, text_file):
+    Path("val.txt").write_text(prose(20, seed=2), encoding="utf-8")
+    run = train(data__val_path="val.txt")
+    Path("val.txt").unlink()
+    assert gpt_cli.load(run, data=text_file).novelty().validation is None
+
+
+def test_a_damaged_best_does_not_keep_a_run_from_resuming(train):
+    run = train()
+    (run / "best.safetensors").write_bytes(b"broken")
+    train(resume=True, train__out_dir=run, train__steps=14)
+    assert gpt_cli.load(run).progress.step == 14

@@ -52,6 +52,8 @@ def test_configs_as_people_save_them(content):
         (CLEAN.replace("  lr", "\xa0\xa0lr"), "line 4: .*no-break"),
         (CLEAN.replace("a.txt", r'"C:\new\table.txt"'), "line 2: .*backslash"),
         (CLEAN.replace("a.txt", r'"C:\Users\me.txt"'), "line 2: .*backslash"),
+        (CLEAN.replace("a.txt", r'"C:\Projects\Novel.txt"'), "line 2: .*backslash"),
+        (CLEAN + "model: {n_head: 20000}\n", "model.n_embd"),
         (f"```yaml\n{CLEAN}```\n", "line 1: .*code fence"),
         (CLEAN + "  setps: 3\n", "line 7: train.setps .* mean train.steps"),
         (CLEAN + "  n_layer: 3\n", "mean model.n_layer"),
@@ -116,8 +118,7 @@ def test_an_override_replaces_its_alternative():
     assert load(named, {"data.path": "mine.txt"}).data.url is None
     load(CLEAN)
     assert "train.steps" not in load_settings("c.yaml", {"train.time": "1m"})
-    assert load_settings("a.txt")["train.time"] == 60
-    assert "train.time" not in load_settings("a.txt", {"train": {"steps": 5}})
+    assert load_settings("c.yaml", {"train": {"steps": 5}})["train.steps"] == 5
 
 
 @pytest.mark.parametrize(

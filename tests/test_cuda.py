@@ -28,7 +28,7 @@ def test_auto_takes_a_gpu():
 @pytest.mark.parametrize("precision", ["auto", "fp32", "bf16", "fp16"])
 def test_each_precision_learns_and_its_checkpoint_scores_alike_on_the_cpu(train, preset, precision):
     run = train(
-        train__device="cuda", model__preset=preset, train__precision=precision, train__steps=100
+        train__device="cuda", model__preset=preset, train__precision=precision, train__steps=250
     )
     assert final_loss(run) < 0.9
     assert gpt_cli.load(run, "cpu").evaluate().loss == pytest.approx(final_loss(run), abs=0.005)

@@ -10,12 +10,13 @@ from gpt_cli.training import run
 
 @pytest.fixture
 def hardware(monkeypatch):
-    def hardware(free=(), mps=False):
+    def hardware(free=(), mps=False, driver=True):
         def memory(name):
             if (amount := free[torch.device(name).index]) is None:
                 raise RuntimeError("CUDA error: out of memory")
             return amount, 100
 
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(free) and driver)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(free))
         monkeypatch.setattr(torch.cuda, "mem_get_info", memory)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
@@ -82,3 +83,14 @@ def test_auto_compiles_only_long_runs_on_cuda(monkeypatch):
     cases = [("cpu", 1e18), ("mps", 1e18), ("cuda", 1e9), ("cuda", 1e18)]
     found = [run._compiles(config, torch.device(name), cost) for name, cost in cases]
     assert found == [False, False, False, True]
+
+
+def test_a_gpu_with_too_old_a_driver_is_passed_over(hardware):
+    hardware(free=(5,), driver=False)
+    assert device.choose_device("auto").type == "cpu"
+
+
+def test_processes_cannot_share_one_gpu(hardware):
+    hardware(free=(5, 5))
+    with pytest.raises(GptError, match="cannot share cuda:0"):
+        device.choose_device("cuda:0", local_rank=1)

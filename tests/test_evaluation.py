@@ -79,7 +79,7 @@ def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
 
 def test_novelty_tells_a_parrot_and_new_only_refuses_its_quotes(train):
     Path("t.txt").write_text("a bird sings; the fox naps; we run home quickly.\n" * 60)
-    run = train("t.txt", train__steps=100)
+    run = train("t.txt", train__steps=200, optim__weight_decay=0, optim__ngram_decay=0)
     found = json.loads(gpt("eval", "--ckpt", run, "--novelty", "--json").stdout)
     assert found["copied_share"] > 0.8 and found["longest_copy"] > 100
     assert found["val_copied_share"] == 1

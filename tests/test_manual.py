@@ -81,7 +81,8 @@ def test_every_option_has_help_and_is_in_the_docs():
 def test_links_lead_somewhere():
     for page in PAGES:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-            assert (target := page.parent / name).exists(), name
+            target = page.parent / name
+            assert target.exists(), name
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
                 assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
@@ -114,7 +115,8 @@ def test_a_built_wheel_works_outside_the_checkout():
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(Path().glob("*.whl"))) as wheel:
         wheel.extractall("site")
-    Path("site/gpt_cli/shipped_configs/quickstart.yaml").open("a").write("# from the wheel\n")
+    with Path("site/gpt_cli/shipped_configs/quickstart.yaml").open("a") as file:
+        file.write("# from the wheel\n")
     installed = {"PYTHONPATH": os.fspath(Path("site").resolve())}
     gpt("init", env=installed)
     assert Path("config.yaml").read_text().endswith("# from the wheel\n")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from gpt_cli import GptError
 from gpt_cli.config import recipe
 from gpt_cli.config.loading import validate
 from gpt_cli.training import schedule
+from gpt_cli.training.origin import find_origin
 from tests.samples import TINY, assert_same_weights, events, metrics, prose
 
 TIMED = {"data.path": "x", "train.time": 60}
@@ -115,3 +117,24 @@ def test_fine_tuning_starts_ahead_and_resumes_without_its_base(run, train):
     base.unlink()
     gpt_cli.train(tuned / "config.yaml", {"train.steps": 15}, resume=True)
     assert metrics(tuned)[-1]["step"] == 15 and math.isfinite(gpt_cli.load(tuned).evaluate().loss)
+
+
+def test_a_bare_text_gets_a_minute_but_resuming_it_keeps_the_plan(run):
+    shutil.copytree(run, "run")
+    assert find_origin({}, Path("new"), 60).settings["train.time"] == 60
+    assert "train.time" not in find_origin({"train.steps": 5}, Path("new"), 60).settings
+    resumed = find_origin({}, Path("run"), 60).settings
+    assert resumed["train.steps"] == 120 and "train.time" not in resumed
+    with pytest.raises(GptError, match="budget of the whole run"):
+        find_origin({"train.time": 1e-6}, Path("run"), 60)
+
+
+def test_raising_the_ceiling_under_the_same_budget_extends_the_run(train):
+    run = train(train__time=600)
+    train(resume=True, train__out_dir=run, train__time=600, train__steps=15)
+    assert metrics(run)[-1]["step"] == 15
+
+
+def test_fine_tuning_keeps_a_lists_format(names_run, names_file):
+    run = gpt_cli.train(names_file, {"train.init_from": names_run, "train.steps": 1})
+    assert gpt_cli.load(run).config.data.format == "lines"

@@ -129,6 +129,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints(train, limit):
 
 
 def test_a_new_run_never_overwrites(train):
+    Path("runs/prose-2023").mkdir(parents=True)  # another text's
     runs = [train(train__out_dir=None, train__steps=steps) for steps in (1, 2, 3)]
     assert [run.relative_to(Path.cwd()).name for run in runs] == ["prose", "prose-2", "prose-3"]
     assert train(resume=True, train__out_dir=None, train__steps=4) == runs[2]

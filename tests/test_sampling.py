@@ -135,7 +135,7 @@ def test_new_only_items_are_distinct_and_not_in_the_data(names_run):
 
 def test_paragraph_items_span_lines(train):
     Path("t.txt").write_text("\n\n".join(f"X:{n}\nabc\ncba" for n in range(200)))
-    run = train("t.txt", data__format="paragraphs", train__steps=80)
+    run = train("t.txt", data__format="paragraphs", train__steps=200, optim__weight_decay=0)
     items = gpt("sample", "--ckpt", run, "-n", 5, "--top-k", 3, "--seed", 0).stdout.split("\n\n")
     assert len(items) == 5 and all(item.startswith("X:") and "\nabc\n" in item for item in items)
 

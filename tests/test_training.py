@@ -18,7 +18,7 @@ from tests.samples import assert_same_weights, events, metrics, prose
 @pytest.mark.parametrize("preset", ["modern", "classic"])
 @pytest.mark.parametrize("optimiser", ["muon", "adamw"])
 def test_it_learns(train, preset, optimiser):
-    run = train(model__preset=preset, optim__name=optimiser, optim__lr=0.02, train__steps=100)
+    run = train(model__preset=preset, optim__name=optimiser, optim__lr=0.02, train__steps=250)
     assert metrics(run)[-1]["val_loss"] < 0.9  # letter frequencies alone give about 3
 
 
@@ -90,6 +90,7 @@ def test_the_best_checkpoint_is_the_best_and_the_last_the_last(train):
     ("losses", "start"),
     [
         ([(2.0, 2.1), (1.8, 1.9)], "Still improving when"),
+        ([(2.0, 2.1)] * 8 + [(1.8, 1.9)] * 2, "Still improving"),
         ([(2.0, 2.1), (1.0, 1.9)], "Still improving, but"),
         ([(2.0, 2.1), (1.9, 2.1)], "No longer improving"),
         ([(2.0, 2.1), (1.0, 2.2)], "Overfitting"),

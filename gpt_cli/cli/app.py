@@ -8,7 +8,7 @@ import sys
 import typer
 
 from gpt_cli.cli import compare, evaluate, export, info, init, sample, train
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, explain_out_of_memory
 from gpt_cli.terminal import notify
 
 app = typer.Typer(
@@ -41,7 +41,8 @@ def main() -> None:
     # way out, takes a third off every start.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="gpt", windows_expand_args=False)
+        with explain_out_of_memory("Try --device cpu, or lower -n or --length."):
+            app(prog_name="gpt", windows_expand_args=False)
     except GptError as error:
         notify(f"Error: {error}")
         sys.exit(1)

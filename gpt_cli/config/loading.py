@@ -17,8 +17,7 @@ from gpt_cli.config.yaml_file import read_yaml
 from gpt_cli.errors import GptError
 
 PATH_KEYS = ("data.path", "data.val_path", "train.out_dir", "train.init_from")
-CONFIG = "config.yaml"  # in a run folder
-DEFAULT_SECONDS = 60.0  # for a text that comes without a config
+CONFIG, METRICS = "config.yaml", "metrics.jsonl"  # in a run folder
 
 # An override of the first key makes the file's value for the others meaningless.
 REPLACES = {
@@ -34,7 +33,7 @@ def load_settings(source: str | Path, overrides: Mapping[str, Any] | None = None
     source = Path(source).expanduser()
     settings: Settings = {}
     places: dict[str, str] = {}
-    if source.suffix.lower() in (".yaml", ".yml"):
+    if is_config(source):
         if not source.is_file():
             raise GptError(f"There is no config {source}. `gpt init` writes one.")
         for key, value, place in read_yaml(source):
@@ -43,7 +42,6 @@ def load_settings(source: str | Path, overrides: Mapping[str, Any] | None = None
             settings[key], places[key] = _anchored(key, value, source.parent), place
     else:
         settings = {"data.path": _anchored("data.path", source, Path())}
-        settings["train.time"] = DEFAULT_SECONDS
 
     changes = {key: _anchored(key, value, Path()) for key, value in flatten(overrides or {})}
     for key, value in changes.items():
@@ -54,6 +52,10 @@ def load_settings(source: str | Path, overrides: Mapping[str, Any] | None = None
     settings |= changes
     checked = validate(settings, places).settings()
     return {key: checked[key] for key, value in settings.items() if value is not None}
+
+
+def is_config(source: str | Path) -> bool:
+    return Path(source).suffix.lower() in (".yaml", ".yml")
 
 
 def validate(settings: Settings, places: Mapping[str, str] | None = None) -> Config:
@@ -76,7 +78,7 @@ def validate(settings: Settings, places: Mapping[str, str] | None = None) -> Con
             message = found["msg"].removeprefix("Value error, ").removeprefix("Input ")
             if found["type"] == "missing":
                 message = "is missing: name the text to train on"
-            elif key in KEYS:
+            elif key in settings:
                 message = f"{message.split(', unable')[0]}, not {settings[key]!r:.60}"
             problems.setdefault(key, message)
     if problems:

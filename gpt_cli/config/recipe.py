@@ -12,6 +12,7 @@ from gpt_cli.config.schema import DEFAULT_LR, Config, ModelConfig, Settings
 MOST_EPOCHS, MOST_FINE_TUNING_EPOCHS = 8, 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
 USUAL_WORK = 1.2e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
+SHORTEST_WINDOW = 8
 EVALUATION_SHARE = 0.05  # of the training time
 
 
@@ -47,10 +48,11 @@ def choose(given: Settings, text: Text, work: float | None) -> Config:
 
     fine_tuning = config.train.init_from is not None
     most = (MOST_FINE_TUNING_EPOCHS if fine_tuning else MOST_EPOCHS) * text.characters
+    most += 0 if fine_tuning else min(most, 60_000)  # from scratch, even a page takes some steps
     seen = min(most, work / cost(config.model, text.vocab_size) if work else USUAL_CHARACTERS)
     per_window = min(text.mean_item or math.inf, config.window)
     step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.5 if seen < USUAL_CHARACTERS else 0.35)
-    settle({"train.batch_size": max(8, round(step_size / per_window))})
+    settle({"train.batch_size": max(4, round(step_size / per_window))})
     step_size = config.train.batch_size * per_window
     # Under a budget this is a ceiling, and the deadline may come first.
     settle({"train.steps": max(40, round((most if work else seen) / step_size))})
@@ -94,7 +96,9 @@ def _shape(given: Settings, text: Text, work: float) -> Settings:
 def _context(text: Text) -> Settings:
     rows = 2 ** round(math.log2(text.characters / 4))
     return {
-        "model.block_size": min(256, text.longest_item or max(8, text.characters // 16)),
+        "model.block_size": min(
+            256, text.longest_item or max(SHORTEST_WINDOW, text.characters // 16)
+        ),
         "model.ngram_rows": min(max(rows, 2**10), 2**16),
     }
 
@@ -108,7 +112,7 @@ def _regularisation(config: Config, steps: float, epoch_steps: float) -> Setting
     epoch = max(min(steps, epoch_steps), 20)
     settings = {
         "optim.ngram_decay": min(4 * epochs, 7) / epoch,
-        "optim.ngram_lr": min(5 / epochs, 1),
+        "optim.ngram_lr": min(5 / epochs, 0.7),
         "model.ngram_dropout": min(max(0.15 * (doublings - 1.5), 0), 0.5),
         "model.dropout": min(0.02 * doublings, 0.2) if epochs > 6 else 0,
     }

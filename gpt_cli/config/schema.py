@@ -143,7 +143,7 @@ class OptimConfig(Section):
         Real, about("Peak learning rate; 0.002 by default for `adamw`. Other rates scale with it.")
     ] = DEFAULT_LR["muon"]
     weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
-    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = 1.0
+    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = 0.7
     ngram_decay: Annotated[
         Share, about("The share that the n-gram table forgets in a step at the peak rate.")
     ] = 0.02

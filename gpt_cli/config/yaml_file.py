@@ -1,5 +1,6 @@
 """Reading a YAML config into dotted keys and their text, with the line that each came from."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -91,6 +92,6 @@ def _value(node: yaml.Node, place: str) -> Value:
 def _scalar(node: yaml.Node, place: str) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise GptError(f"{place}: {NESTING}.")
-    if node.style == '"' and any(character < " " for character in node.value):
+    if node.style == '"' and re.search("[\0-\x1f\x85\xa0\u2028\u2029]", node.value):
         raise GptError(f"{place}: {BACKSLASH}.")
     return node.value

@@ -112,7 +112,7 @@ def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
             minimum = max(
                 math.ceil(minimum / (1 - data.val_fraction)), int(1 / data.val_fraction) + 1
             )
-        advice = " Add text, or lower model.block_size." if size > 20 else ""
+        advice = " Add text, or lower train.window or model.block_size." if size > 20 else ""
         raise GptError(
             f"{data.path} is too short: it has {size:,} characters, and the minimum is "
             f"{minimum:,}.{advice}"

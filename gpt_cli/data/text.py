@@ -9,6 +9,7 @@ from pathlib import Path
 
 import webencodings
 
+from gpt_cli.config.loading import METRICS
 from gpt_cli.config.schema import BUILTIN
 from gpt_cli.config.values import find_encoding
 from gpt_cli.errors import GptError
@@ -42,7 +43,8 @@ def find_files(paths: str | Sequence[str]) -> list[Path]:
         if path.is_dir():
             files += (found := list(_walk(path)))
             if not found:
-                raise GptError(f"The folder {path} holds no files to read.")
+                hint = " To continue that run, train on its config.yaml with --resume."
+                raise GptError(f"{path} holds no text." + hint * (path / METRICS).exists())
         elif path.exists() or str(path) == PYTHON_DOCS:
             files.append(path)
         elif str(path).startswith(BUILTIN):
@@ -83,7 +85,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        if "metrics.jsonl" not in names:  # a run's own folder is not part of its text
+        if METRICS not in names:  # a run's own folder is not part of its text
             yield from (Path(parent, name) for name in names if not name.startswith("."))
 
 
@@ -115,8 +117,6 @@ def _decode(path: Path, label: str) -> Iterator[str]:
 
 
 def _refuse_other_kinds(path: Path, head: bytes, encoding: str) -> None:
-    if encoding.startswith("utf-32"):
-        return
     for signature, kind in NOT_TEXT.items():
         if head.startswith(signature):
             raise GptError(f"{path} is {kind}. Save its text as a plain UTF-8 file.")

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from gpt_cli import checkpoint
-from gpt_cli.config.loading import CONFIG, load_settings, validate
+from gpt_cli.config.loading import CONFIG, METRICS, load_settings, validate
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus, Split, as_seen, load_corpus, read_pieces
@@ -76,6 +76,8 @@ class LanguageModel:
     def samples(self, prompt: str = "", **options: Any) -> Iterable[Iterable[str]]:
         """Like `generate`, but lazy: each sample is an iterable of pieces."""
         sampling = Sampling.checked(options)
+        if sampling.stop:
+            sampling = sampling.model_copy(update={"stop": normalise(sampling.stop)})
         # Rounding could break a near tie, and greedy text should be the same on every machine.
         module = for_decoding(self.module, exact=sampling.temperature == 0)
         corpus = self.corpus if sampling.new_only else None
@@ -115,10 +117,14 @@ class LanguageModel:
     @cached_property
     def corpus(self) -> Corpus:
         """The text of the run, which checkpoints do not hold, checked against their hashes."""
-        data = self.config.data.model_dump()
-        if (config := self.path.with_name(CONFIG)).is_file() and self.path.name in checkpoint.NAMES:
-            data = validate(load_settings(config)).data.model_dump()
-        data |= {"path": str(self._data)} if self._data else {}
+        data: dict[str, Any] = {"path": ""}
+        if self.path.name in checkpoint.NAMES and self.path.with_name(METRICS).exists():
+            saved = validate(load_settings(self.path.with_name(CONFIG))).data
+            data = saved.model_dump(include={"path", "val_path", "encoding"})
+        if self._data:
+            data["path"] = str(self._data)
+            if isinstance(val_path := data.get("val_path"), str) and not Path(val_path).exists():
+                data["val_path"] = ""  # it has moved too; only the training split can be had
         data |= {"encoding": self._encoding} if self._encoding else {}
         if not data["path"]:
             raise GptError(f"This needs the text that {self.path} was trained on. Pass --data.")

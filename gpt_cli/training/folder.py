@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,12 @@ import filelock
 import yaml
 
 from gpt_cli.checkpoint import BEST, LAST
-from gpt_cli.config.loading import CONFIG
+from gpt_cli.config.loading import CONFIG, METRICS
 from gpt_cli.config.schema import Config
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.terminal import shown
-from gpt_cli.training.history import METRICS, read_metrics
+from gpt_cli.training.history import read_metrics
 
 LOCK = ".lock"
 HEADING = """\
@@ -88,22 +89,16 @@ class RunFolder:
 
 def _numbered(first: Path, resume: bool) -> Path:
     """runs/name, then runs/name-2 and so on: the first that is free or, to resume, the newest."""
-    runs, name = first.parent, first.name
-    taken = {1: first} if first.exists() else {}
-    for path in runs.glob("*-*"):
-        stem, _, number = path.name.rpartition("-")
-        if stem == name and number.isdecimal():
-            taken[int(number)] = path
-    if resume and taken:
-        return taken[max(taken)]
-    runs.mkdir(exist_ok=True)
-    for count in itertools.count(max(taken) + 1 if 1 in taken else 1):
-        path = runs / (name if count == 1 else f"{name}-{count}")
-        try:
+    first.parent.mkdir(exist_ok=True)
+    newest = None
+    for count in itertools.count(1):
+        path = first.with_name(f"{first.name}-{count}") if count > 1 else first
+        if resume and newest and not path.exists():
+            return newest
+        with suppress(FileExistsError):
             path.mkdir()  # atomic, so two runs that start together get different folders
-        except FileExistsError:
-            continue
-        break
+            break
+        newest = path
     return path
 
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpt_cli.config.loading import METRICS
 from gpt_cli.config.recipe import MOST_EPOCHS
 
-METRICS = "metrics.jsonl"
 NOISE = 0.01  # nats
 WIDE_GAP = 0.2  # of the validation loss
 
@@ -34,7 +34,9 @@ def verdict(rows: list[Row]) -> str | None:
             f"Overfitting: validation loss rose after step {best['step']:,}, whose weights are "
             "the ones kept. More text would help; more steps would not."
         )
-    if len(evaluated) > 1 and final["val_loss"] > evaluated[-2]["val_loss"] - NOISE / 10:
+    # The last steps have almost no learning rate, so they say nothing by themselves.
+    earlier = [row["val_loss"] for row in evaluated if row["step"] <= 0.8 * final["step"]]
+    if earlier and final["val_loss"] > earlier[-1] - NOISE / 10:
         return "No longer improving: validation loss had levelled off."
     wide_gap = final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
     if final["epochs"] > (2 if wide_gap else MOST_EPOCHS - 1):

@@ -51,7 +51,7 @@ class Loop:
 
             signal, save, self.steps = self._agree(stop)
             final = progress.step == self.steps
-            evaluate = final or (progress.step % train.eval_interval == 0 and not signal)
+            evaluate = final or progress.step % train.eval_interval == 0
             save = save or final or bool(signal)
             if evaluate or save or progress.step % LOG_INTERVAL == 0:
                 self._record(evaluate, save)

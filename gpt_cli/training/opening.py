@@ -7,7 +7,7 @@ from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import looks_like_list
 from gpt_cli.data.vocabulary import name_characters
 from gpt_cli.device import describe
-from gpt_cli.training.plan import Origin
+from gpt_cli.training.origin import Origin
 from gpt_cli.training.trainer import Trainer
 
 
@@ -22,7 +22,7 @@ def opening_lines(
     processes = f" x {trainer.ranks.size} processes" if trainer.ranks.size > 1 else ""
     yield (
         f"{size}, vocabulary {len(vocabulary):,} | {model.preset} model, "
-        f"{model.parameters(len(vocabulary)) / 1e6:.2f}M parameters | "
+        f"{model.parameters(len(vocabulary)):,} parameters | "
         f"{describe(trainer.device)}{processes}, {trainer.precision}"
     )
 

@@ -1,74 +1,23 @@
-"""From what the user asked for to all that a run starts from: config, text and first weights."""
+"""What a run starts with: its completed config, its validation windows and its first weights."""
 
 import time
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from gpt_cli import checkpoint
-from gpt_cli.checkpoint import BEST, LAST, Checkpoint
 from gpt_cli.config import recipe
-from gpt_cli.config.loading import PATH_KEYS, validate
-from gpt_cli.config.schema import Config, Settings
+from gpt_cli.config.loading import validate
+from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus, check_size
 from gpt_cli.device import seed_generators, synchronize
 from gpt_cli.errors import GptError
 from gpt_cli.model.gpt import GPT
-from gpt_cli.terminal import shown
+from gpt_cli.training.origin import Origin
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.trainer import Trainer, derive_seed
 
 VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
-NOT_SHAPE = ("model.dropout", "model.ngram_dropout")
-# Settings that belong to a machine or a command, and so are not taken from a saved run.
-NOT_SAVED = (*PATH_KEYS, "train.time", "train.device", "train.compile")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a run comes from: nothing, its own checkpoints, or a model to fine-tune."""
-
-    settings: Settings  # the user's, over the saved ones
-    own: Checkpoint | None = None  # the run's newest checkpoint
-    base: Checkpoint | None = None
-    best_loss: float = float("inf")
-
-    @property
-    def vocabulary(self) -> str:
-        source = self.own or self.base
-        return source.vocabulary if source else ""
-
-
-def find_origin(given: Settings, folder: Path) -> Origin:
-    saved = {
-        name: checkpoint.load(folder / name) for name in (LAST, BEST) if (folder / name).exists()
-    }
-    if not saved:
-        if "train.init_from" not in given:
-            return Origin(given)
-        base = checkpoint.load(checkpoint.locate(given["train.init_from"]))
-        _check_same(given, _shape(base.config), "Cannot fine-tune a model of another shape")
-        return Origin(_shape(base.config) | given, base=base)
-
-    if LAST not in saved:
-        raise GptError(
-            f"{shown(folder)} has no {LAST} to resume from. "
-            f"To go on from its best weights, start a new run with --init-from {shown(folder)}."
-        )
-    own = saved[LAST]
-    fixed = _shape(own.config) | {"optim.name": own.config.optim.name}
-    _check_same(given, fixed, f"Cannot resume {shown(folder)} with other settings")
-    settings = {key: value for key, value in own.config.settings().items() if key not in NOT_SAVED}
-    if "train.time" in given and given["train.time"] == own.progress.time_budget:
-        # The same command, run again: the budget has been turned into steps already.
-        given = {k: v for k, v in given.items() if k not in ("train.time", "train.steps")}
-    elif "train.time" in given:
-        del settings["train.steps"]
-    best_loss = saved[BEST].progress.val_loss if BEST in saved else None
-    return Origin(settings | given, own, best_loss=float("inf") if best_loss is None else best_loss)
 
 
 def validation_windows(corpus: Corpus, block_size: int) -> Windows:
@@ -99,7 +48,10 @@ def complete_config(origin: Origin, corpus: Corpus, work: float | None) -> Confi
             f"Cannot resume with other data: the {split} text is not the one that the run began "
             "with. Check data.path and data.val_fraction, or fine-tune with --init-from."
         )
-    check_size(corpus, validate(origin.settings).data, origin.settings.get("model.block_size", 8))
+    asked = validate(origin.settings)
+    # Unless it is set, a window shrinks to suit the text.
+    window = asked.window if "model.block_size" in origin.settings else recipe.SHORTEST_WINDOW
+    check_size(corpus, asked.data, window)
     return recipe.choose(origin.settings, describe_text(corpus), work)
 
 
@@ -132,20 +84,3 @@ def measure_speed(device: torch.device, precision: str) -> float:
         synchronize(device)
         seconds.append(time.perf_counter() - started)
     return batch.characters * recipe.cost(config.model, 64) / min(seconds)
-
-
-def _shape(config: Config) -> Settings:
-    settings = config.settings().items()
-    return {
-        key: value for key, value in settings if key.startswith("model.") and key not in NOT_SHAPE
-    }
-
-
-def _check_same(given: Settings, saved: Settings, refusal: str) -> None:
-    differences = [
-        f"{key} is {given[key]} here and {value} in the checkpoint"
-        for key, value in saved.items()
-        if given.get(key, value) != value
-    ]
-    if differences:
-        raise GptError(f"{refusal}: {'; '.join(differences)}.")

@@ -7,21 +7,21 @@ from pathlib import Path
 
 import torch
 
-from gpt_cli.checkpoint import Progress
 from gpt_cli.config import recipe
 from gpt_cli.config.loading import CONFIG, validate
 from gpt_cli.config.schema import Config, DataConfig, Settings
 from gpt_cli.data.batches import Batches
 from gpt_cli.data.corpus import load_corpus
 from gpt_cli.data.download import download
-from gpt_cli.device import choose_device, choose_precision, explain_out_of_memory, prepare
-from gpt_cli.errors import GptError, Interrupted
+from gpt_cli.device import choose_device, choose_precision, prepare
+from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
 from gpt_cli.inference.evaluation import bzip2_bits_per_char
 from gpt_cli.terminal import command, notify, shown
 from gpt_cli.training import plan
 from gpt_cli.training.folder import RunFolder
 from gpt_cli.training.loop import Loop
 from gpt_cli.training.opening import opening_lines
+from gpt_cli.training.origin import Origin, find_origin
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.recorder import Recorder
 from gpt_cli.training.schedule import Pacer
@@ -32,20 +32,24 @@ from gpt_cli.training.trainer import Trainer
 COMPILE_FROM = 2e15  # in the recipe's cost: minutes on a fast GPU, which repay the compiler's one
 
 
-def train(given: Settings, name: str, resume: bool, started: float) -> Path:
+def train(
+    given: Settings, name: str, resume: bool, started: float, default_time: float | None
+) -> Path:
     """Runs or resumes. `started` is the time.monotonic() from which a time budget counts."""
     ranks, asked = Ranks.from_environment(), validate(given)
     device = choose_device(asked.train.device, ranks.local_rank)
     with ExitStack() as stack:
         stack.enter_context(explain_out_of_memory(LOWER))
-        stack.enter_context(torch.random.fork_rng(devices=[]))  # the caller's stays as it is
+        gpus = [device] if device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus))  # the caller's generators stay as they are
         stack.enter_context(ranks.connected(device))
         folder = RunFolder(asked.train.out_dir, name)
         stack.callback(folder.release)
         folder.path = ranks.on_leader(lambda: folder.claim(resume))
         ranks.on_leader(lambda: _fetch(asked.data))
 
-        loop = _assemble(given, folder, device, ranks, started)
+        origin = ranks.on_each(lambda: find_origin(given, folder.path, default_time))
+        loop = _assemble(origin, folder, device, ranks, started)
         if loop.progress.step >= loop.steps and loop.progress.step:
             ranks.on_leader(
                 lambda: notify("This run is finished. To extend it, raise train.steps.")
@@ -70,23 +74,22 @@ def train(given: Settings, name: str, resume: bool, started: float) -> Path:
 
 
 def _assemble(
-    given: Settings, folder: RunFolder, device: torch.device, ranks: Ranks, started: float
+    origin: Origin, folder: RunFolder, device: torch.device, ranks: Ranks, started: float
 ) -> Loop:
-    origin = ranks.on_each(lambda: plan.find_origin(given, folder.path))
     asked = validate(origin.settings)
     corpus = ranks.on_each(lambda: load_corpus(asked.data, origin.vocabulary))
-    progress = origin.own.progress if origin.own else Progress()
+    progress = origin.progress
     precision = choose_precision(asked.train.precision, device)
     prepare(device)
 
     work = deadline = None
     if budget := asked.train.time:
-        progress.time_budget, deadline = budget, started + budget - progress.seconds
+        deadline = started + budget - progress.seconds
         speed = ranks.size * plan.measure_speed(device, precision)
         work = speed * max(deadline - time.monotonic() - Pacer.CLOSING_SECONDS, 0.1)
     config = ranks.on_leader(lambda: plan.complete_config(origin, corpus, work))
     if config.train.batch_size < ranks.size:
-        raise GptError(f"train.batch_size should be at least the {ranks.size} processes.")
+        raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
     ranks.on_each(lambda: check_memory(config, len(corpus.vocabulary), device))
 
     batches = Batches(corpus.train, config.window, config.train.batch_size, config.train.seed)
@@ -101,7 +104,7 @@ def _assemble(
         config = config.with_steps(ranks.on_leader(lambda: min(most, affordable)))
         cost = recipe.evaluation_cost(validation.characters, batches.characters_per_step)
         pacer = Pacer(deadline, budget, most, config, cost)
-        ends_early = most < 0.9 * affordable and "train.steps" not in given
+        ends_early = most < 0.9 * affordable and "train.steps" not in origin.settings
 
     model = plan.first_model(config, len(corpus.vocabulary), origin).to(device)
     trainer = Trainer(model, config, precision, ranks, _compiles(config, device, step_cost))

@@ -1,0 +1,17 @@
+# New first names. Then: gpt sample --ckpt runs/names -n 20 --new-only
+data:
+  path: ../data/names.txt  # downloaded when it is missing
+  url: https://raw.githubusercontent.com/karpathy/makemore/master/names.txt
+  sha256: 0a30b5557f192f32ab962680889aac5f6fda0f4cecf40a6d0b5694f58ea8cc4d
+  format: lines  # each line is an item, and never sees its neighbours
+model:
+  n_layer: 2
+  n_head: 4
+  n_embd: 192
+  ngram_dropout: 0.1
+optim:
+  ngram_lr: 1.0
+  ngram_decay: 0.1
+train:
+  steps: 970  # eight passes
+  batch_size: 256

@@ -1,0 +1,14 @@
+# Tiny Shakespeare below 1.47 on a GPU. There a small model's step costs the same at any batch
+# size, so this takes few, large steps, and ends before compiling would pay.
+data:
+  path: ../data/tinyshakespeare.txt  # downloaded when it is missing
+  url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
+  sha256: 86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed
+model:
+  n_layer: 2
+  n_head: 4
+  n_embd: 128
+  block_size: 256
+train:
+  steps: 245  # three passes over the text
+  batch_size: 96
