@@ -14,4 +14,5 @@ optim:
   ngram_decay: 0.1
 train:
   steps: 970  # eight passes
+  time: 55s  # on a slower machine, fewer
   batch_size: 256

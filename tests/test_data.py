@@ -150,13 +150,16 @@ def test_property_batches_cover_each_epoch_once_and_have_no_state(seed):
     batches = Batches(split, block, batch, seed)
     count = len(batches.windows)
     drawn = [
-        batches.at(step).tensors(torch.device("cpu")) for step in range(2 * count // batch + 1)
+        batches.at(step).tensors(torch.device("cpu"), block)
+        for step in range(2 * count // batch + 1)
     ]
     inputs, targets = (torch.cat(part) for part in zip(*drawn, strict=True))
     assert inputs.shape[1] == block and torch.equal(targets, inputs + 1)
     for epoch in (targets[:count], targets[count : 2 * count]):
         assert len(epoch.unique()) == epoch.numel() > len(split) - 2 * block
-    again = Batches(split, block, batch, seed).at(len(drawn) - 1).tensors(torch.device("cpu"))
+    again = (
+        Batches(split, block, batch, seed).at(len(drawn) - 1).tensors(torch.device("cpu"), block)
+    )
     assert torch.equal(again[0], drawn[-1][0])
 
 
@@ -190,7 +193,7 @@ def test_paragraphs_split_at_blank_lines(chunk, monkeypatch):
 
 def test_items_never_see_a_neighbour_and_long_ones_are_learnt_whole():
     ids = np.array([0, 1, 2, 0, 3, 4, 5, 6, 7, 8, 0, 9, 0])
-    inputs, targets = Windows.covering(Split(ids, mark=0), 4).tensors(torch.device("cpu"))
+    inputs, targets = Windows.covering(Split(ids, mark=0), 4).tensors(torch.device("cpu"), 4)
     real = targets != PADDING
     assert targets[real].tolist() == ids[1:].tolist()
     rows = [row[keep].tolist() for row, keep in zip(inputs, real, strict=True)]

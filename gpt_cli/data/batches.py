@@ -55,16 +55,24 @@ class Windows:
         """Indices for passes of about that size. Like lengths go together, so little is padding."""
         order = np.argsort(-self.lengths, kind="stable")
         while len(order):
-            passes = -(-len(order) // max(1, characters // self.lengths[order[0]]))
+            longest, shortest = self.lengths[order[[0, -1]]].tolist()
+            passes = -(-len(order) // max(1, characters // longest))
             rows = -(-len(order) // passes)
+            rows = rows if longest == shortest else _round_up(rows)
             yield order[:rows]
             order = order[rows:]
 
-    def tensors(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Inputs and targets, each [windows, longest]. Short windows are padded on the right."""
-        steps = np.arange(self.lengths.max() + 1)
-        inside = np.minimum(steps, self.lengths[:, None])
-        ids = self.ids[self.starts[:, None] + inside].astype(np.int64)
+    def tensors(self, device: torch.device, block_size: int) -> tuple[Tensor, Tensor]:
+        """Inputs and targets, each [B, T]. Short windows are padded on the right."""
+        starts, lengths, size = self.starts, self.lengths, int(self.lengths.max())
+        if lengths.min() < block_size:
+            # Kernels are generated for each new shape, so ragged passes are padded to a few.
+            size = min(_round_up(size), block_size)
+            empty = np.zeros(_round_up(len(self)) - len(self), int)
+            starts, lengths = np.append(starts, empty), np.append(lengths, empty)
+        steps = np.arange(size + 1)
+        inside = np.minimum(steps, lengths[:, None])
+        ids = self.ids[starts[:, None] + inside].astype(np.int64)
         targets = np.where(steps[1:] > inside[:, 1:], PADDING, ids[:, 1:])
         pair = torch.from_numpy(np.stack([ids[:, :-1], targets]))
         if device.type == "cuda":  # from pinned memory the copy is queued, and the host goes on
@@ -110,3 +118,9 @@ class Batches:
         order = np.arange(len(self.windows), dtype=np.uint32)
         random.shuffle(order)
         return order, int(random.integers(self.slack + 1))
+
+
+def _round_up(count: int) -> int:
+    """To three significant bits: 8, 10, 12, 14, 16, 20, 24..."""
+    unit = 2 ** max(count.bit_length() - 3, 0)
+    return -(-count // unit) * unit

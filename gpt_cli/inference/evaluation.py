@@ -42,10 +42,10 @@ def window_losses(
     size = min(size, size // CPU_PASS * MAX_LOGITS // model.vocab_size)
     totals = np.zeros(len(windows))
     for group in windows.groups(size):
-        inputs, targets = windows[group].tensors(model.device)
+        inputs, targets = windows[group].tensors(model.device, model.config.block_size)
         logits = model(inputs).flatten(0, 1).float()
         losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
-        totals[group] = losses.view_as(targets).sum(1).cpu().numpy()
+        totals[group] = losses.view_as(targets)[: len(group)].sum(1).cpu().numpy()
         advance(windows[group].characters)
     return totals
 

@@ -106,7 +106,7 @@ class Recorder:
     def _show_model(self, step: int) -> None:
         model, text_format = self.trainer.model, self.config.data.format
         longest = self.validation[self.validation.lengths.argmax(0, keepdims=True)]
-        ids, _ = longest.tensors(model.device)
+        ids, _ = longest.tensors(model.device, longest.characters)
         self.dashboard.attention(step, attention_maps(model, ids[:, :MAP_LENGTH]))
         if length := self.config.train.sample_length:
             sample = preview(model, self.corpus.vocabulary, text_format, length)

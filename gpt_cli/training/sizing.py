@@ -9,7 +9,7 @@ from gpt_cli.errors import GptError
 LOWER = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
 CPU_STREAM = 2**19  # numbers in the residual stream of a pass that stays in a CPU's cache
 CPU_LOGITS = 2**22
-CPU_LIST_PASS = 1024  # characters. Small passes of like items have little padding.
+CPU_LIST_PASS = 1536  # characters. Small passes of like items have little padding.
 
 
 def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:

@@ -89,7 +89,7 @@ class Trainer:
         return first_call
 
     def _backward(self, windows: Windows, share: float) -> Tensor:
-        inputs, targets = windows.tensors(self.device)
+        inputs, targets = windows.tensors(self.device, self.config.window)
         with autocast(self.device, self.precision):
             logits = self._forward(inputs)
         total = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="sum")
