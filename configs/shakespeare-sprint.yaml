@@ -17,6 +17,6 @@ optim:
   warmup_steps: 2
   cooldown: 0.4
 train:
-  steps: 48
+  steps: 40
   batch_size: 32
   window: 64

@@ -11,5 +11,5 @@ model:
   block_size: 256
   ngram_rows: 16384  # more rows learn faster; these keep the checkpoint under 10 MB
 train:
-  steps: 620
+  steps: 600
   batch_size: 24

@@ -76,8 +76,8 @@ def cost(model: ModelConfig, vocab_size: int) -> float:
 
 
 def evaluation_cost(val_characters: int, step_size: float) -> float:
-    """In steps. A forward pass is a third of a step, and saving and sampling add a little."""
-    return (val_characters / 3 + 8000) / step_size
+    """In steps. Scoring costs under half of training, and saving and sampling add a little."""
+    return (0.45 * val_characters + 8000) / step_size
 
 
 def _shape(given: Settings, text: Text, work: float) -> Settings:

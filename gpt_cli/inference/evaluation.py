@@ -16,7 +16,7 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.model.gpt import GPT
 
-CPU_PASS, GPU_PASS = 2**11, 2**15  # characters in one forward pass
+CPU_PASS, GPU_PASS = 2**12, 2**15  # characters in one forward pass
 LINES_AT_ONCE = 4096
 MAX_LOGITS = 2**22  # of one pass on a CPU; large vocabularies get smaller passes
 

@@ -23,8 +23,8 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None, cache: Cache | None = None) -> Tensor:
         B, T, C = x.shape
         q, k, v = self.heads(x, cache)
-        if self.training and not x.is_cuda:
-            # On a CPU, the fused kernel's backward pass takes several times as long as these.
+        if not x.is_cuda and (self.training or torch.is_autocast_enabled("cpu")):
+            # On a CPU these beat the fused kernel in 16 bits, and by far in the backward pass.
             y = self.weight_dropout(self.weights(q, k, mask)) @ v
         else:
             dropout = self.weight_dropout.p if self.training else 0.0

@@ -23,7 +23,7 @@ class Pacer:
     """
 
     HORIZON = 0.1  # the share of the budget over which speed is measured
-    LATENESS = 0.04  # of the budget
+    MARGIN, LATENESS = 0.02, 0.04  # shares of the budget: kept in hand, and put up with
     CLOSING_SECONDS = 0.6  # saving, the summary, and Python's exit
 
     def __init__(
@@ -44,7 +44,7 @@ class Pacer:
             return steps
         step_seconds = (trained - then) / (step - first_step)
 
-        left = self.deadline - time.monotonic() - self.CLOSING_SECONDS
+        left = self.deadline - time.monotonic() - self.CLOSING_SECONDS - self.MARGIN * self.budget
         left -= self.eval_cost * step_seconds  # for the last evaluation
         pace = step_seconds * (1 + self.eval_cost / self.eval_interval)
         affordable = step + int(left / pace)
