@@ -54,6 +54,7 @@ def test_configs_as_people_save_them(content):
         (CLEAN.replace("a.txt", r'"C:\Users\me.txt"'), "line 2: .*backslash"),
         (CLEAN.replace("a.txt", r'"C:\Projects\Novel.txt"'), "line 2: .*backslash"),
         (CLEAN + "model: {n_head: 20000}\n", "model.n_embd"),
+        (CLEAN.replace("path: a.txt", "path:\xa0a.txt\n  format: text"), "line 2: .*no-break"),
         (f"```yaml\n{CLEAN}```\n", "line 1: .*code fence"),
         (CLEAN + "  setps: 3\n", "line 7: train.setps .* mean train.steps"),
         (CLEAN + "  n_layer: 3\n", "mean model.n_layer"),

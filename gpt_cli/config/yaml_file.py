@@ -52,6 +52,8 @@ def _parse(text: str, name: str) -> yaml.Node | None:
         cause = f"{error.problem}. Write 'key: value', indented under its section"
         if fences := [n for n, line in enumerate(lines) if line.lstrip().startswith("```")]:
             at, cause = fences[0], "a code fence is not YAML: delete the ``` lines"
+        elif odd := [n for n, line in enumerate(lines[: at + 1]) if "\xa0" in line]:
+            at, cause = odd[-1], "YAML does not take a no-break space for a space: retype it"
         elif "\t" in lines[at]:
             cause = "YAML does not allow a tab here: use spaces"
         elif "\\" in lines[at] and '"' in lines[at]:
