@@ -91,7 +91,7 @@ class Bench:
         sample = ["sample", "--ckpt", run.folder, "--device", device, "--length"]
         first = statistics.median(ours.gpt(*sample, 1).lines[0][0] for _ in range(5))
         print_row(["First character", f"{first:.2f} s; import torch {_import_seconds():.2f} s"])
-        for length in (1000, 200_000):
+        for length in (1000, 10**6):
             print_row([f"Peak memory, {length:,}", f"{ours.gpt(*sample, length).megabytes:.0f} MB"])
 
     def start(self) -> None:

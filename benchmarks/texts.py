@@ -4,8 +4,10 @@ import argparse
 import random
 import statistics
 import tempfile
+import timeit
 from pathlib import Path
 
+import gpt_cli
 from benchmarks import ours
 from benchmarks.nanogpt import CPU_RECIPE, NanoGPT
 from benchmarks.process import machine, print_heading, print_row
@@ -44,6 +46,9 @@ def names(path: Path, scratch: Path) -> None:
         losses.append(run.loss)
         print_row([f"Split {split + 1}", f"{run.loss:.4f}", f"{run.process.seconds:.1f}"])
     print_row(["Mean", f"{statistics.mean(losses):.4f}", ""])
+    model = gpt_cli.load(run.folder)
+    seconds = timeit.timeit(lambda: model.generate(num_samples=10_000), number=1)
+    print_row(["Drawing 10,000 names", "", f"{seconds:.1f}"])
 
 
 def main() -> None:

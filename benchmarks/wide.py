@@ -4,6 +4,7 @@ The texts are invented words with a Zipf distribution, which nothing was tuned o
 """
 
 import argparse
+import importlib
 import itertools
 import shutil
 import tempfile
@@ -88,6 +89,7 @@ def main() -> None:
     options = parser.parse_args()
     print(machine())
     cases = list(itertools.product(options.sizes, (30, 4000)))
+    importlib.import_module("gpt_cli.training.run")  # so that no API call pays for the import
     seconds = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         text, scratch = Path(folder, "text.txt"), Path(folder, "scratch")

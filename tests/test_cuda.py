@@ -65,6 +65,7 @@ def test_a_step_never_waits_for_the_gpu(run, preset, precision):
     model = random_model(len(corpus.vocabulary), preset=preset, dropout=0.1).cuda().train()
     trainer = Trainer(model, validate(TINY | {"data.path": "x"}), precision, Ranks())
     batches = Batches(corpus.train, 12, 8, seed=0)
+    batches.keep_on(trainer.device)
     trainer.step(batches.at(0), 0, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:

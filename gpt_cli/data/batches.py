@@ -1,7 +1,7 @@
 """Cutting a split into windows, and windows into batches."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -18,7 +18,7 @@ PADDING = -100  # the target that cross_entropy ignores
 class Windows:
     """Stretches of `ids`. A window of length n has n inputs, and as targets the n that follow."""
 
-    ids: Ids
+    ids: Ids | Tensor
     starts: Ids
     lengths: Ids
 
@@ -70,15 +70,14 @@ class Windows:
             size = min(_round_up(size), block_size)
             empty = np.zeros(_round_up(len(self)) - len(self), int)
             starts, lengths = np.append(starts, empty), np.append(lengths, empty)
-        steps = np.arange(size + 1)
-        inside = np.minimum(steps, lengths[:, None])
-        ids = self.ids[starts[:, None] + inside].astype(np.int64)
-        targets = np.where(steps[1:] > inside[:, 1:], PADDING, ids[:, 1:])
-        pair = torch.from_numpy(np.stack([ids[:, :-1], targets]))
-        if device.type == "cuda":  # from pinned memory the copy is queued, and the host goes on
-            pair = pair.pin_memory().to(device, non_blocking=True)
-        pair = pair.to(device)
-        return pair[0], pair[1]
+        text = torch.as_tensor(self.ids)
+        spans = torch.from_numpy(np.stack([starts, lengths])[..., None])
+        if text.is_cuda:  # from pinned memory the copy is queued, and the host goes on
+            spans = spans.pin_memory().to(text.device, non_blocking=True)
+        steps = torch.arange(size + 1, device=text.device)
+        ids = text[spans[0] + torch.minimum(steps, spans[1])].long()
+        targets = ids[:, 1:].masked_fill(steps[1:] > spans[1], PADDING)
+        return ids[:, :-1].contiguous().to(device), targets.to(device)
 
 
 class Batches:
@@ -100,6 +99,11 @@ class Batches:
     @property
     def characters_per_step(self) -> float:
         return self.batch_size * self.windows.characters / len(self.windows)
+
+    def keep_on(self, device: torch.device) -> None:
+        """Moves the text to a GPU, so that a step sends it only where its windows start."""
+        if device.type == "cuda":
+            self.windows = replace(self.windows, ids=torch.as_tensor(self.windows.ids).to(device))
 
     def at(self, step: int) -> Windows:
         starts, lengths = [], []

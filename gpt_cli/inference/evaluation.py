@@ -58,8 +58,9 @@ def bzip2_bits_per_char(windows: Windows, vocabulary: Vocabulary) -> float:
 
 
 def targets_of(windows: Windows, vocabulary: Vocabulary) -> Iterator[str]:
+    ids = np.asarray(windows.ids)
     for start, length in zip(windows.starts.tolist(), windows.lengths.tolist(), strict=True):
-        yield vocabulary.decode(windows.ids[start + 1 : start + 1 + length])
+        yield vocabulary.decode(ids[start + 1 : start + 1 + length])
 
 
 def line_scores(

@@ -1,6 +1,7 @@
 """From a prompt to finished samples: stop texts, whole items, and only new ones on request."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import MARKS, is_item
 from gpt_cli.data.vocabulary import Ids, Vocabulary
+from gpt_cli.device import one_thread
 from gpt_cli.errors import GptError
 from gpt_cli.inference.decoding_form import for_decoding
 from gpt_cli.inference.novelty import find_copies, items_in
@@ -17,6 +19,7 @@ from gpt_cli.model.gpt import GPT
 TEXT_LENGTH = 500
 LONGEST_ITEM = 10_000
 MAX_STREAMS, BATCH_BYTES = 1024, 2**28
+THREADED_FROM = 10**7  # products in a pass; with fewer, threads cost more than they share
 ATTEMPTS_PER_SAMPLE, SPARE_ATTEMPTS = 20, 100
 
 
@@ -77,11 +80,11 @@ class Generation:
     def _accepted(self) -> Iterator[str]:
         wanted = missing = self.options.num_samples
         greedy = self.options.temperature == 0 or self.options.top_k == 1
-        attempts, seen = 0, set[str]()
+        attempts, allowed = 0, ATTEMPTS_PER_SAMPLE * wanted + SPARE_ATTEMPTS
+        seen = set[str]()
         while missing:
-            if attempts > (
-                0 if greedy and missing == wanted else ATTEMPTS_PER_SAMPLE * wanted + SPARE_ATTEMPTS
-            ):
+            # Greedy decoding would only draw the same refused text again.
+            if attempts > allowed or (greedy and attempts and missing == wanted):
                 kind = "new " * self.options.new_only + ("whole items" if self.mark else "samples")
                 raise GptError(
                     f"Could not find enough {kind}: {wanted - missing:,} of {wanted:,} in "
@@ -98,8 +101,12 @@ class Generation:
             attempts, missing = attempts + streams, max(missing - len(texts), 0)
 
     def _batch(self, streams: int) -> list[str]:
+        config = self.model.config
+        work = streams * (config.parameters(len(self.vocabulary)) - config.table_parameters)
+        with one_thread() if work < THREADED_FROM else nullcontext():
+            drawn = self.draw(streams)
         stop, texts = self.options.stop, []
-        for text in self.draw(streams):
+        for text in drawn:
             if stop and text.endswith(stop):
                 texts.append(self.prompt + text.removesuffix(stop))
             elif text.endswith(self.mark):  # any running text; an item only if it ended

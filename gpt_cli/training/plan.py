@@ -41,9 +41,8 @@ def describe_text(corpus: Corpus) -> recipe.Text:
 def complete_config(origin: Origin, corpus: Corpus, work: float | None) -> Config:
     """The run's config, once it is certain that the text can serve it."""
     if origin.own and origin.own.hashes != corpus.hashes:
-        split = (
-            "training" if origin.own.hashes.get("train") != corpus.hashes["train"] else "validation"
-        )
+        same_training = origin.own.hashes.get("train") == corpus.hashes["train"]
+        split = "validation" if same_training else "training"
         raise GptError(
             f"Cannot resume with other data: the {split} text is not the one that the run began "
             "with. Check data.path and data.val_fraction, or fine-tune with --init-from."
@@ -59,13 +58,11 @@ def first_model(config: Config, vocab_size: int, origin: Origin) -> GPT:
     seed_generators(torch.device("cpu"), derive_seed(config.train.seed))
     model = GPT(config.model, vocab_size)
     if source := origin.own or origin.base:
-        grown = {}
-        for name, weight in source.build_model().state_dict().items():
+        grown = source.build_model().state_dict()
+        for name, weight in grown.items():
             # Only the rows of new characters are missing. They start as the average character.
-            missing = len(model.get_parameter(name)) - len(weight)
-            grown[name] = (
-                torch.cat([weight, weight.mean(0).expand(missing, -1)]) if missing else weight
-            )
+            if missing := len(model.get_parameter(name)) - len(weight):
+                grown[name] = torch.cat([weight, weight.mean(0).expand(missing, -1)])
         model.load_state_dict(grown)
     return model
 

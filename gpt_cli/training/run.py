@@ -51,9 +51,8 @@ def train(
         origin = ranks.on_each(lambda: find_origin(given, folder.path, default_time))
         loop = _assemble(origin, folder, device, ranks, started)
         if loop.progress.step >= loop.steps and loop.progress.step:
-            ranks.on_leader(
-                lambda: notify("This run is finished. To extend it, raise train.steps.")
-            )
+            if ranks.leads:
+                notify("This run is finished. To extend it, raise train.steps.")
             return folder.path
         stop = stack.enter_context(StopRequest())
         stack.callback(loop.recorder.close)
@@ -93,6 +92,7 @@ def _assemble(
     ranks.on_each(lambda: check_memory(config, len(corpus.vocabulary), device))
 
     batches = Batches(corpus.train, config.window, config.train.batch_size, config.train.seed)
+    batches.keep_on(device)
     validation = plan.validation_windows(corpus, config.model.block_size)
     progress.val_characters = validation.characters
     progress.bzip2_bits_per_char = bzip2_bits_per_char(validation, corpus.vocabulary)

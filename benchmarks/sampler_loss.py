@@ -1,0 +1,34 @@
+"""The loss of a run's validation text through the sampler's moving window, beside `gpt eval`."""
+
+import argparse
+
+import numpy as np
+import torch
+
+import gpt_cli
+from benchmarks.process import print_heading, print_row
+from gpt_cli.inference.decoding_form import for_decoding
+from gpt_cli.inference.sampler import Decoder
+
+STREAMS = 32  # consecutive parts of the text, each many windows long
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", help="runs on running text")
+    print_heading("Run", "gpt eval", "Through the sampler")
+    for run in parser.parse_args().runs:
+        model = gpt_cli.load(run)
+        ids = model.corpus.val.ids
+        columns = ids[: len(ids) // STREAMS * STREAMS].reshape(STREAMS, -1).T.astype(np.int64)
+        start = model.vocabulary.encode(model.vocabulary.line_break)
+        decoder, total = Decoder(for_decoding(model.module), start, STREAMS, len(columns)), 0.0
+        for column in columns:
+            logits, targets = torch.from_numpy(decoder.logits()), torch.from_numpy(column)
+            total += torch.nn.functional.cross_entropy(logits, targets).item()
+            decoder.append(column)
+        print_row([run, f"{model.evaluate().loss:.4f}", f"{total / len(columns):.4f}"])
+
+
+if __name__ == "__main__":
+    main()
