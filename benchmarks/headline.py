@@ -10,7 +10,7 @@ from benchmarks import ours
 from benchmarks.nanogpt import CPU_RECIPE, SHAPES, TUNED_RECIPE, NanoGPT
 from benchmarks.process import machine, print_heading, print_row, python
 
-PARTS = ["loss", "best", "step", "sampling", "start"]
+PARTS = ["loss", "best", "step", "sampling", "stream", "start"]
 SAMPLE_LENGTH = 500
 TO_TUNED_LOSS = {"train.steps": 170}  # makes the sprint config pass the tuned recipe's loss
 
@@ -73,20 +73,31 @@ class Bench:
 
     def sampling(self) -> None:
         print_heading("Sampling, characters/s", "nanoGPT", "gpt", "Ratio")
-        device, speeds = self.options.device, {}
-        for name, (shape, _) in SHAPES.items():
-            speeds[name] = self.peer and self.peer.sampling_speed(shape, SAMPLE_LENGTH)
-            run = self._classic(name, "auto", {"train.steps": 40, "train.batch_size": 2})
-            for streams in (1, 10):
-                speed = ours.sampling_speed(run.folder, streams, SAMPLE_LENGTH, device)
-                self._compare(
-                    f"{streams} x {SAMPLE_LENGTH}, {name}", speeds[name], speed, more=True
+        device = self.options.device
+        brief = {"train.steps": 40, "train.batch_size": 2}
+        small, baby = (self._classic(name, "auto", brief) for name in SHAPES)
+        modern = self.train("shakespeare", "auto", {"train.steps": 100})
+        for name, rounds, cases in [
+            ("small", 3, [("", small, 1), ("", small, 10), (", against shakespeare", modern, 1)]),
+            ("baby", 1, [("", baby, 1), ("", baby, 10)]),
+        ]:
+            theirs, mine = [], []
+            for _ in range(rounds):  # in turn, because a shared machine's speed drifts
+                if self.peer:
+                    theirs.append(self.peer.sampling_speed(SHAPES[name][0], SAMPLE_LENGTH))
+                mine.append(
+                    [
+                        ours.sampling_speed(run.folder, n, SAMPLE_LENGTH, device)
+                        for _, run, n in cases
+                    ]
                 )
-        run = self.train("shakespeare", "auto", {"train.steps": 100})
-        speed = ours.sampling_speed(run.folder, 1, SAMPLE_LENGTH, device)
-        label = f"1 x {SAMPLE_LENGTH}, shakespeare.yaml, against small"
-        self._compare(label, speeds["small"], speed, more=True)
+            for (note, _, streams), speeds in zip(cases, zip(*mine, strict=True), strict=True):
+                peer = statistics.median(theirs) if theirs else None
+                label = f"{streams} x {SAMPLE_LENGTH}, {name}{note}"
+                self._compare(label, peer, statistics.median(speeds), more=True)
 
+    def stream(self) -> None:
+        run, device = self.train("shakespeare", "auto", {"train.steps": 100}), self.options.device
         print_heading("gpt sample, shakespeare.yaml", "")
         sample = ["sample", "--ckpt", run.folder, "--device", device, "--length"]
         first = statistics.median(ours.gpt(*sample, 1).lines[0][0] for _ in range(5))
