@@ -12,7 +12,6 @@ ABLATIONS = {
     "Nothing": {},
     "N-gram table": {"model.ngram_order": 1},
     "Its decay": {"optim.ngram_decay": 0},
-    "Three quarters of its rows": {"model.ngram_rows": 2**14},
     "Token shift": {"model.token_shift": False},
     "ALiBi (learned positions, block 128)": {"model.positions": "learned", "model.block_size": 128},
     "Short training windows (256, not 128)": {"train.window": 256, "train.batch_size": 12},

@@ -1,5 +1,6 @@
 """Characters and their ids."""
 
+import mmap
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -65,7 +66,7 @@ def encode_growing(pieces: Iterable[str], known: str = "") -> tuple[Vocabulary, 
             new = np.unique(code_points(piece)[part == UNKNOWN])
             met = Vocabulary(met.characters + "".join(map(chr, new)))
             part = met.look_up(piece)
-        parts.append(part.astype(met.dtype))
+        parts.append(_releasable(part.astype(met.dtype)))
 
     vocabulary = Vocabulary(known + "".join(sorted(met.characters[len(known) :])))
     renumbered = vocabulary.look_up(met.characters).astype(vocabulary.dtype)
@@ -75,6 +76,15 @@ def encode_growing(pieces: Iterable[str], known: str = "") -> tuple[Vocabulary, 
         ids[end - len(part) : end] = renumbered.take(part)
         end -= len(part)
     return vocabulary, ids
+
+
+def _releasable(part: Ids) -> Ids:
+    """A large part in pages of its own. Unlike the heap's, they return to the system when freed."""
+    if len(part) < 2**17:
+        return part
+    mapped = np.frombuffer(mmap.mmap(-1, part.nbytes), part.dtype)
+    mapped[:] = part
+    return mapped
 
 
 def code_points(text: str) -> NDArray[np.uint32]:
