@@ -37,6 +37,7 @@ def two_ranks(*arguments, **options):
 def finish(processes):
     said = [process.communicate(timeout=90)[1] for process in processes]
     assert "Traceback" not in "".join(said)
+    assert all(process.returncode >= 0 for process in processes), said
     return [process.returncode for process in processes], said
 
 

@@ -1,6 +1,7 @@
 """The processes of one run: those that torchrun started, or this one alone."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -41,6 +42,9 @@ class Ranks:
         try:
             yield
         finally:
+            # gloo's threads need the GIL to drop the last exchange's tensors, and abort the
+            # process if Python has begun to exit by then.
+            time.sleep(0.25)
             distributed.destroy_process_group()
 
     def sum(self, *values: float) -> list[float]:
