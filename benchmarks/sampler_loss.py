@@ -7,8 +7,7 @@ import torch
 
 import gpt_cli
 from benchmarks.process import print_heading, print_row
-from gpt_cli.inference.decoding_form import for_decoding
-from gpt_cli.inference.sampler import Decoder
+from gpt_cli.inference.sampler import Decoder, DecodingModel
 
 STREAMS = 32  # consecutive parts of the text, each many windows long
 
@@ -22,7 +21,7 @@ def main() -> None:
         ids = model.corpus.val.ids
         columns = ids[: len(ids) // STREAMS * STREAMS].reshape(STREAMS, -1).T.astype(np.int64)
         start = model.vocabulary.encode(model.vocabulary.line_break)
-        decoder, total = Decoder(for_decoding(model.module), start, STREAMS, len(columns)), 0.0
+        decoder, total = Decoder(DecodingModel.of(model.module), start, STREAMS, len(columns)), 0.0
         for column in columns:
             logits, targets = torch.from_numpy(decoder.logits()), torch.from_numpy(column)
             total += torch.nn.functional.cross_entropy(logits, targets).item()

@@ -1,56 +1,71 @@
 """The Python API. Each function imports torch only once its arguments have been checked."""
 
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpt_cli.config.loading import is_config, load_settings
+from gpt_cli.arguments import PathName, as_path, as_paths, checked
+from gpt_cli.clock import Clock
+from gpt_cli.errors import GptError, explain_file_errors
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
-    from gpt_cli.training.compare import Group
-
-DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
+    from gpt_cli.reporting.compare import Group
+    from gpt_cli.reporting.summary import Outcome
 
 
 def train(
-    source: str | Path, overrides: Mapping[str, Any] | None = None, *, resume: bool = False
+    source: PathName, overrides: Mapping[str, Any] | None = None, *, resume: bool = False
 ) -> Path:
     """Trains on a YAML config, or on a text file or folder. Returns the run folder."""
-    started = time.monotonic()
-    settings = load_settings(source, overrides)
-    path = Path(source).resolve()
-    default_time = None if is_config(source) else DEFAULT_SECONDS
-    name = path.stem.removeprefix("builtin:") or "text"
-
-    from gpt_cli.training import run
-
-    return run.train(settings, name, resume, started, default_time)
+    return run_training(source, overrides, resume).folder
 
 
+@explain_file_errors()
+def run_training(source: PathName, overrides: Mapping[str, Any] | None, resume: bool) -> "Outcome":
+    """`train`, keeping what the command line's summary needs."""
+    if not isinstance(overrides, Mapping | None):
+        raise GptError(f"overrides should be a dictionary of settings, not {overrides!r:.60}.")
+    with Clock() as clock:
+        from gpt_cli.config.loading import read_request
+
+        request = read_request(as_path(source, "source"), overrides or {})
+
+        from gpt_cli.training import run
+
+        return run.train(request, resume, clock)
+
+
+@explain_file_errors()
 def load(
-    checkpoint: str | Path,
+    checkpoint: PathName,
     device: str = "auto",
     *,
-    data: str | Path | None = None,
+    data: PathName | Iterable[PathName] | None = None,
     encoding: str | None = None,
 ) -> "LanguageModel":
     """Loads a checkpoint, or a run's best. `data` says where its text is, if that has moved."""
+    path, texts = as_path(checkpoint, "checkpoint"), as_paths(data, "data") if data else []
+    checked(encoding or "", str, "encoding")
+
     from gpt_cli.inference.language_model import LanguageModel
 
-    return LanguageModel(checkpoint, device, data, encoding)
+    return LanguageModel(path, str(device), texts, encoding)
 
 
-def compare(runs: Iterable[str | Path]) -> list["Group"]:
+@explain_file_errors()
+def compare(runs: PathName | Iterable[PathName]) -> list["Group"]:
     """One row for each group of runs that differ only in seed, best first."""
-    from gpt_cli.training import compare
+    paths = as_paths(runs, "Each run")
 
-    return compare.compare(runs)
+    from gpt_cli.reporting import compare
+
+    return compare.compare(paths)
 
 
-def export(checkpoint: str | Path, to: str, out: str | Path) -> Path:
+@explain_file_errors()
+def export(checkpoint: PathName, to: str, out: PathName) -> Path:
     """Writes a model as `onnx` or `hf` into the folder `out`, and returns that."""
     from gpt_cli.inference.export import folder
 
-    return folder.export(load(checkpoint, "cpu"), to, Path(out))
+    return folder.export(load(checkpoint, "cpu"), checked(to, str, "to"), as_path(out, "out"))

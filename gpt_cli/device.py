@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from gpt_cli.errors import GptError
+from gpt_cli.torch_internals import onednn_uses_bf16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 CGROUP = Path("/sys/fs/cgroup")  # a container's limits, which the usual calls do not report
@@ -38,6 +39,10 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     if name not in present:
         raise GptError(f"There is no device {name} here. Present: {', '.join(present)}.")
     return torch.device(name)
+
+
+def device_of(model: torch.nn.Module) -> torch.device:
+    return next(model.parameters()).device
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -86,7 +91,7 @@ def total_memory(device: torch.device) -> float:
 
 
 def prepare(device: torch.device) -> None:
-    """Process-wide settings that make many steps or many passes faster."""
+    """Settings that make many passes faster. They hold for the whole process."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
     with suppress(OSError, ValueError):  # threads beyond the quota only wait for each other
@@ -118,8 +123,5 @@ def _free_memory(gpu: str) -> int:
 
 def _cpu_has_bf16() -> bool:
     capabilities = torch.cpu.get_capabilities()
-    # The second test is oneDNN's own, which does the products and may be told to use less.
-    return (
-        bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    has_instructions = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return bool(has_instructions) and onednn_uses_bf16()

@@ -18,6 +18,14 @@ class Interrupted(KeyboardInterrupt):
 
 
 @contextmanager
+def explain_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GptError(f"{error.filename or 'output'}: {error.strerror or error}.") from error
+
+
+@contextmanager
 def explain_out_of_memory(advice: str) -> Iterator[None]:
     try:
         yield

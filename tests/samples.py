@@ -12,8 +12,9 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gpt_cli.config.schema import ModelConfig
+from gpt_cli.config.schema import DataConfig, ModelConfig
 from gpt_cli.model.gpt import GPT
+from gpt_cli.runs.text import TextFiles
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -58,6 +59,10 @@ def random_model(vocab_size=11, **settings):
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     return model.eval()
+
+
+def corpus_from(**data):
+    return TextFiles(DataConfig(**data)).read()
 
 
 def flags(settings=None):

@@ -1,7 +1,6 @@
-import dataclasses
-import json
 import random
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,20 +8,9 @@ import safetensors.torch
 import torch
 
 import gpt_cli
-from gpt_cli import GptError, checkpoint
-from gpt_cli.config.loading import validate
-from tests.samples import FIXTURES, metrics, prose
-
-
-@pytest.mark.parametrize("preset", ["modern", "classic"])
-def test_format_1_still_gives_its_logits_and_resumes(preset):
-    shutil.copytree(FIXTURES / "format-1" / preset, "run")
-    expected = json.loads(Path("run/expected.json").read_text())
-    model = gpt_cli.load("run", "cpu")
-    logits = model.module(torch.tensor([model.encode(expected["text"])]))[0]
-    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
-    gpt_cli.train("run/config.yaml", {"train.steps": 25}, resume=True)
-    assert [row["step"] for row in metrics("run")] == [10, 20, 25]
+from gpt_cli import GptError
+from gpt_cli.runs import checkpoint, tensor_file, weights
+from tests.samples import prose
 
 
 def test_no_damage_goes_unnoticed(run):
@@ -50,7 +38,7 @@ def test_foreign_and_newer_files_are_refused(run, monkeypatch):
     assert not Path("ran").exists()
     saved = checkpoint.load(run / "best.safetensors")
     with monkeypatch.context() as future:
-        future.setattr(checkpoint, "FORMAT", 2)
+        future.setattr(tensor_file, "FORMAT", 3)
         checkpoint.save(saved, Path("new.safetensors"))
     with pytest.raises(GptError, match=r"new\.safetensors .*newer.*Upgrade"):
         gpt_cli.load("new.safetensors")
@@ -58,10 +46,15 @@ def test_foreign_and_newer_files_are_refused(run, monkeypatch):
 
 def test_sizes_in_the_header_are_checked_before_they_are_used(run, monkeypatch):
     saved = checkpoint.load(run / "best.safetensors")
-    boast = validate(saved.config.settings() | {"model.ngram_rows": 2**26})
-    checkpoint.save(dataclasses.replace(saved, config=boast), Path("boast.safetensors"))
-    monkeypatch.setattr(checkpoint, "GPT", lambda *_: pytest.fail("a model was built"))
-    with pytest.raises(GptError, match="do not fit"):
+    saved.header.settings["model.ngram_rows"] = 2**26
+    checkpoint.save(saved, Path("boast.safetensors"))
+
+    def build(*arguments, real=weights.GPT):
+        assert torch.empty(0).is_meta
+        return real(*arguments)
+
+    monkeypatch.setattr(weights, "GPT", build)
+    with pytest.raises(GptError, match=r"(?s)does not fit.*ngrams\.table\.weight"):
         gpt_cli.load("boast.safetensors")
 
 
@@ -99,3 +92,24 @@ def test_a_damaged_best_does_not_keep_a_run_from_resuming(train):
     (run / "best.safetensors").write_bytes(b"broken")
     train(resume=True, train__out_dir=run, train__steps=14)
     assert gpt_cli.load(run).progress.step == 14
+
+
+def test_a_checkpoint_loads_while_training_replaces_it(train):
+    versions = [(train(model__n_embd=n) / "last.safetensors").read_bytes() for n in (16, 32)]
+    path, done = Path("last.safetensors").resolve(), threading.Event()
+    path.write_bytes(versions[0])
+
+    def keep_replacing():
+        while not done.is_set():
+            versions.reverse()
+            path.with_name("new").write_bytes(versions[0])
+            path.with_name("new").replace(path)
+
+    writer = threading.Thread(target=keep_replacing)
+    writer.start()
+    try:
+        widths = {checkpoint.load(path).header.config.model.n_embd for _ in range(150)}
+    finally:
+        done.set()
+        writer.join()
+    assert widths == {16, 32}

@@ -8,10 +8,16 @@ import pytest
 import yaml
 
 from gpt_cli import GptError
-from gpt_cli.config.loading import load_settings, validate
+from gpt_cli.config.choices import Choices, present
+from gpt_cli.config.loading import read_request, validate
 from gpt_cli.config.yaml_file import read_value
 
 CLEAN = "data:\n  path: a.txt\noptim:\n  lr: 0.001\ntrain:\n  steps: 10000\n"
+
+
+def load_settings(name, overrides):
+    request = read_request(Path(name), overrides or {})
+    return Choices(present(request.file)).changed(request.flags).values
 
 
 def load(content, overrides=None, name="c.yaml"):
@@ -66,7 +72,7 @@ def test_configs_as_people_save_them(content):
         (CLEAN + "  device: gpu\n", "should be auto, cpu"),
         (CLEAN + "model: big\n", "model is a section"),
         (CLEAN + "model: {n_embd: 30, n_head: 4}\n", "multiple of n_head"),
-        (CLEAN + "model: {n_embd: 16384, n_layer: 99}\n", "limit is 2,000,000,000: lower"),
+        (CLEAN + "model: {n_embd: 12, n_head: 4, positions: rope}\n", "should be even"),
         (CLEAN + "  window: 8\nmodel: {preset: classic}\n", "learned positions"),
         ("", "data.path is missing"),
         ("some prose", "should hold sections"),
@@ -82,7 +88,7 @@ def test_mistakes_are_named(content, message):
 
 
 def test_all_problems_come_together():
-    with pytest.raises(GptError, match=r"(?s)3 problems.*modle.n_head.*optim\.lr.*train\.seed"):
+    with pytest.raises(GptError, match=r"(?s)3 problems.*modle.n_head.*train\.seed.*optim\.lr"):
         load(CLEAN + "  seed: x\nmodle:\n  n_head: 2\n", {"optim.lr": "-1"})
 
 

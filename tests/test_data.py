@@ -2,6 +2,7 @@ import codecs
 import hashlib
 import http.server
 import random
+import shutil
 import threading
 import unicodedata
 from functools import partial
@@ -13,13 +14,21 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.config.schema import DataConfig
 from gpt_cli.data import text as reading
 from gpt_cli.data.batches import PADDING, Batches, Windows
-from gpt_cli.data.corpus import Split, load_corpus
 from gpt_cli.data.items import looks_like_list
+from gpt_cli.data.sources import MAX_BYTES
+from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import encode_growing
-from tests.samples import assert_same_weights, invented_names, prose
+from tests.samples import (
+    FIXTURES,
+    assert_same_weights,
+    corpus_from,
+    flags,
+    gpt,
+    invented_names,
+    prose,
+)
 
 TEXT = prose(60) + "한국어 \U0001f600\t two  spaces \xa0\x00\x1a\x85\n"
 SAVED = {
@@ -35,7 +44,7 @@ SAVED = {
 
 def corpus_of(content, **data):
     Path("t.txt").write_bytes(content.encode() if isinstance(content, str) else content)
-    return load_corpus(DataConfig(path="t.txt", **data))
+    return corpus_from(path="t.txt", split="tail", **data)
 
 
 def whole(corpus):
@@ -67,7 +76,7 @@ def test_other_encodings_are_named_not_guessed(text, encoding, monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_BYTES", 16)
     raw = ("x" * 40 + text + " more").encode(encoding)
     offset = next(at for at, byte in enumerate(raw) if byte > 127)
-    with pytest.raises(GptError, match=rf"t\.txt .* offset {offset} .*--encoding"):
+    with pytest.raises(GptError, match=rf"(?s)t\.txt .* offset {offset} .*--encoding"):
         corpus_of(raw)
     assert whole(corpus_of(raw, encoding=encoding)) == "x" * 40 + text + " more"
 
@@ -90,13 +99,48 @@ def test_utf16_without_a_bom_can_be_named():
     assert whole(corpus_of(TEXT.encode("utf-16-le"), encoding="utf-16le")) == TEXT
 
 
-def test_folders_and_lists_are_read_in_order_without_hidden_files_or_runs():
-    files = {"b": "2", "a": "1", "c/d": "3", ".x": "no", ".git/y": "no", "run/metrics.jsonl": "no"}
+def write_files(files):
     for name, content in files.items():
-        Path("texts", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("texts", name).write_text(content)
-    assert whole(load_corpus(DataConfig(path="texts"))) == "123"
-    assert whole(load_corpus(DataConfig(path=["texts/b", "texts/a"]))) == "12"
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+
+
+def test_a_folder_is_read_in_natural_order_with_each_file_on_a_new_line():
+    write_files({f"book/ch{n}.txt": f"<{n}>" for n in range(1, 13)})
+    write_files(
+        {"book/Ch13.txt": "<13>\n", "book/d/e": "<14>", "book/.x": "no", "book/.git/y": "no"}
+    )
+    assert whole(corpus_from(path="book")) == "\n".join(f"<{n}>" for n in range(1, 15))
+    assert whole(corpus_from(path=["book/ch2.txt", "book/ch1.txt"])) == "<2>\n<1>"
+
+
+def test_links_and_strangers_metrics_are_text_and_only_our_runs_are_not(run):
+    write_files({"texts/a/metrics.jsonl": "1", "texts/a/notes": "2", "elsewhere/b": "3"})
+    Path("texts/linked").symlink_to(Path("elsewhere").resolve())
+    Path("elsewhere/circle").symlink_to(Path("texts").resolve())
+    shutil.copytree(run, "texts/run")
+    shutil.copytree(FIXTURES / "format-1" / "modern", "texts/old run")
+    assert whole(corpus_from(path="texts")) == "1\n2\n3"
+    with pytest.raises(GptError, match=r"is a run, not a text.*--resume"):
+        corpus_from(path="texts/run")
+
+
+def test_every_repeated_data_flag_counts(text_file):
+    write_files({"b.txt": "b" * 150 + "\n", "a.txt": "a" * 150})
+    gpt("train", text_file, "--data", "b.txt", "--data", "a.txt", "--out", "run", *flags())
+    assert [Path(path).name for path in gpt_cli.load("run").corpus.files] == ["b.txt", "a.txt"]
+
+
+@pytest.mark.parametrize("chunk", [16, 2**20])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_stray_byte_is_shown_in_its_line_and_can_be_dropped(chunk, line_end, monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    before, after = "un café\n" * 40 + "l'été", " arrive\nfin\n"
+    raw = b"\x92".join(part.replace("\n", line_end).encode() for part in (before, after))
+    message = r"(?s)line 41:\n  l'été\ufffd arrive\n.*--errors ignore.*whole file.*--encoding"
+    with pytest.raises(GptError, match=message):
+        corpus_of(raw)
+    assert whole(corpus_of(raw, errors="ignore")) == before + after
 
 
 @pytest.mark.parametrize("content", ["", "a", "abcdefghij"])
@@ -111,13 +155,13 @@ def test_a_short_text_is_told_a_minimum_that_works(content, train):
 
 def test_a_text_past_the_limit_is_refused_unread():
     with Path("huge.txt").open("wb") as file:
-        file.truncate(reading.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(GptError, match="limit is 4 GB"):
-        load_corpus(DataConfig(path="huge.txt"))
+        corpus_from(path="huge.txt")
 
 
 def test_the_embedded_corpus_repeats_no_paragraph():
-    paragraphs = whole(load_corpus(DataConfig(path="builtin:python-docs"))).split("\n\n")
+    paragraphs = whole(corpus_from(path="builtin:python-docs", split="tail")).split("\n\n")
     assert len(paragraphs) > 1000 and len(set(paragraphs)) > 0.99 * len(paragraphs)
 
 
@@ -184,11 +228,11 @@ def test_lists_drop_blanks_and_keep_equal_items_on_one_side():
 
 
 @pytest.mark.parametrize("chunk", [4, 2**20])
-def test_paragraphs_split_at_blank_lines(chunk, monkeypatch):
+def test_paragraphs_split_at_blank_lines_and_keep_their_indentation(chunk, monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
-    corpus = corpus_of("\n\na\n b\n \t\nc\n\n\n\nd e\n" + "\nf\n" * 20, format="paragraphs")
+    corpus = corpus_of(" \n\n  a\n b\n \t\n\tc\n\n\n\nd e \n" + "\nf\n" * 20, format="paragraphs")
     found = [item for s in (corpus.train, corpus.val) for item in items_of(corpus, s, "\u2029")]
-    assert sorted(found) == ["a\n b", "c", "d e", *["f"] * 20]
+    assert sorted(found) == ["\tc", "  a\n b", "d e", *["f"] * 20]
 
 
 def test_items_never_see_a_neighbour_and_long_ones_are_learnt_whole():
@@ -201,6 +245,9 @@ def test_items_never_see_a_neighbour_and_long_ones_are_learnt_whole():
 
 
 def test_a_list_is_told_from_prose():
+    assert not looks_like_list("吾輩は猫である。名前はまだ無い。\n" * 30)
+    assert not looks_like_list("どこで生れたかとんと見当がつかぬ何でも薄暗い所で\n" * 30)
+    assert looks_like_list("山田太郎\nさくら\n" * 30)
     assert looks_like_list("\n".join(invented_names())) and not looks_like_list(prose())
 
 

@@ -5,7 +5,7 @@ import torch
 
 from gpt_cli import GptError, device
 from gpt_cli.config.loading import validate
-from gpt_cli.training import run
+from gpt_cli.training import decision
 
 
 @pytest.fixture
@@ -73,15 +73,15 @@ def test_gpu_precision(monkeypatch, capability, expected):
 )
 def test_cpu_precision(monkeypatch, has, allowed, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {has: True})
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: allowed)
+    monkeypatch.setattr(device, "onednn_uses_bf16", lambda: allowed)
     assert device.choose_precision("auto", torch.device("cpu")) == expected
 
 
 def test_auto_compiles_only_long_runs_on_cuda(monkeypatch):
-    monkeypatch.setattr(run.importlib.util, "find_spec", lambda name: name)
+    monkeypatch.setattr(decision.importlib.util, "find_spec", lambda name: name)
     config = validate({"data.path": "x"})
     cases = [("cpu", 1e18), ("mps", 1e18), ("cuda", 1e9), ("cuda", 1e18)]
-    found = [run._compiles(config, torch.device(name), cost) for name, cost in cases]
+    found = [decision.compiles(config, torch.device(name), cost) for name, cost in cases]
     assert found == [False, False, False, True]
 
 

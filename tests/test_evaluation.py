@@ -2,18 +2,22 @@ import bz2
 import json
 import math
 import random
+import shutil
 from pathlib import Path
 
+import pyppmd
 import pytest
 import torch
 from torch.nn import functional as F
 
 import gpt_cli
-from gpt_cli import GptError
-from gpt_cli.data.corpus import Split
+from gpt_cli import GptError, api
+from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import encode_growing
 from gpt_cli.inference import novelty
-from tests.samples import gpt, invented_names, prose
+from gpt_cli.reporting.summary import summary
+from gpt_cli.runs import checkpoint
+from tests.samples import TINY, gpt, invented_names, prose
 
 
 def item_loss(model, item):
@@ -32,7 +36,7 @@ def test_eval_scores_a_file_beside_bzip2_and_names_what_it_skips(run):
     assert found["bzip2_bits_per_char"] == 8 * len(bz2.compress(text[1:].encode())) / (
         len(text) - 1
     )
-    assert "skipped: 3" in done.stderr and "'€'" in done.stderr and "improving" in found["verdict"]
+    assert "skipped: 3" in done.stderr and "'€'" in done.stderr and "gpt " in found["verdict"]
     with pytest.raises(GptError, match="Nothing to score"):
         gpt_cli.load(run).evaluate("ßß")
 
@@ -47,13 +51,14 @@ def test_a_lists_loss_counts_each_character_and_the_end_mark(names_run):
 @pytest.mark.parametrize("which", ["run", "names_run"])
 def test_per_line_scores_each_line_by_itself(which, request):
     model = gpt_cli.load(run := request.getfixturevalue(which), "cpu")
-    Path("t.txt").write_text("tone\n\nmiß\n" + "s" * 40, encoding="utf-8")
+    Path("t.txt").write_text("tone\n\nmi\n" + "s" * 40 + "\nßß\ntoneß", encoding="utf-8")
     printed = gpt("eval", "--ckpt", run, "t.txt", "--per-line", "--json").stdout
     rows = [json.loads(line) for line in printed.splitlines()]
-    assert [(row["line"], row["characters"]) for row in rows] == [(1, 5), (3, 3), (4, 41)]
+    assert [(row["line"], row["characters"]) for row in rows[:3]] == [(1, 5), (3, 3), (4, 41)]
     expected = [item_loss(model, "tone") / 5, item_loss(model, "mi") / 3]
     assert [row["loss"] for row in rows[:2]] == pytest.approx(expected, abs=1e-5)
-    assert rows[1]["unknown"] == {"ß": 1}
+    assert [(row["loss"], row["unknown"]) for row in rows[3:]] == [(None, {"ß": n}) for n in (2, 1)]
+    assert [score.loss for score in model.evaluate_lines("ßß\ntoneß")] == [math.inf] * 2
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -74,12 +79,13 @@ def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
     copied = [len({at for a, b in each if b - a >= 30 for at in range(a, b)}) for each in spans]
     longest = max(b - a for each in spans for a, b in each)
     vocabulary, ids = encode_growing([source])
-    assert novelty.find_copies(texts, Split(ids), vocabulary) == (copied, longest)
+    assert novelty.find_copies(texts, [Split(ids)], vocabulary) == (copied, longest)
 
 
 def test_novelty_tells_a_parrot_and_new_only_refuses_its_quotes(train):
     Path("t.txt").write_text("a bird sings; the fox naps; we run home quickly.\n" * 60)
-    run = train("t.txt", train__steps=200, optim__weight_decay=0, optim__ngram_decay=0)
+    unchecked = {"optim__weight_decay": 0, "optim__ngram_decay": 0, "model__ngram_dropout": 0}
+    run = train("t.txt", data__split="tail", train__steps=200, **unchecked)
     found = json.loads(gpt("eval", "--ckpt", run, "--novelty", "--json").stdout)
     assert found["copied_share"] > 0.8 and found["longest_copy"] > 100
     assert found["val_copied_share"] == 1
@@ -96,7 +102,8 @@ def test_novelty_of_a_list_counts_whole_items(names_run):
     samples, known = model.generate(num_samples=1000, seed=0), set(invented_names()) - held_out
     found = model.novelty(seed=0)
     assert found.samples.copied_share == sum(item in known for item in samples) / 1000 > 0
-    assert found.validation.copied_share == 0
+    names = invented_names()
+    assert found.validation.copied_share == sum(names.count(name) > 1 for name in names) / 600 > 0
 
 
 def test_info(run):
@@ -122,3 +129,41 @@ def test_compare_groups_seeds_and_marks_other_texts(train):
     table = gpt("compare", train("other.txt"), *runs["pre"], *runs["post"]).stdout.splitlines()
     assert "model.norm_position" in table[0] and "train.seed" not in table[0]
     assert ["not comparable" in line for line in table[1:4]] == [False, False, True]
+
+
+def test_the_baseline_has_read_the_training_text(train, text_file):
+    run = train(data__split="tail")
+    cut = int(len(prose()) * 0.9)
+    primer, text = prose()[:cut].encode(), prose()[cut + 1 :]
+    sizes = [
+        len(pyppmd.compress(primer + text.encode(), max_order=order))
+        - len(pyppmd.compress(primer, max_order=order))
+        for order in (4, 8, 16)
+    ]
+    found = json.loads(gpt("eval", "--ckpt", run, "--json").stdout)
+    assert found["baseline_bits_per_char"] * len(text) / 8 == pytest.approx(min(sizes), abs=3)
+    assert found["baseline_bits_per_char"] < found["bzip2_bits_per_char"] / 2
+    alone = gpt_cli.load(shutil.copy(run / "best.safetensors", "alone.safetensors"))
+    assert alone.evaluate_file(text_file).baseline_bits_per_char is None
+
+
+def test_a_fine_tuned_model_does_not_pass_its_bases_items_off_as_new(train, names_run):
+    Path("few.txt").write_text("\n".join(invented_names(40, seed=5)))
+    base = shutil.copytree(names_run, "base")
+    tuned = train("few.txt", train__init_from=base, train__steps=1)
+    shutil.rmtree(base)
+    model = gpt_cli.load(train("few.txt", train__init_from=tuned, train__steps=1))
+    assert set(model.generate(num_samples=200, seed=0)) & set(invented_names())
+    assert not set(model.generate(num_samples=200, seed=0, new_only=True)) & set(invented_names())
+
+
+def test_the_table_is_counted_apart_and_the_summary_draws_no_second_sample(text_file, monkeypatch):
+    outcome = api.run_training(text_file, TINY | {"train.sample_length": 30}, False)
+    monkeypatch.setattr(checkpoint, "load", lambda _: pytest.fail("loaded again"))
+    said = "\n".join(summary(outcome))
+    assert all(line in said for line in outcome.samples[12].split("\n"))
+    monkeypatch.undo()
+    model = gpt_cli.load(outcome.folder)
+    table = model.module.embedding.ngrams.table.weight.numel()
+    assert f"{table:,} in the n-gram table" in str(model.header.size)
+    assert gpt_cli.compare(outcome.folder)[0].table_parameters == table

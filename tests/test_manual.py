@@ -14,7 +14,6 @@ import typer
 
 import gpt_cli
 from gpt_cli.cli.app import app
-from gpt_cli.config.loading import load_settings
 from tests.samples import GPT_COMMAND, ROOT, TINY, flags, gpt, invented_names, metrics, prose
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,17 +46,16 @@ def test_the_documented_commands_run_at_small_size(pages):
 
 
 @pytest.mark.usefixtures("readers_files")
-def test_the_documented_python_runs(capsys, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "tour.md"])
+def test_the_documented_python_runs(page, capsys, monkeypatch):
     train = gpt_cli.train
     monkeypatch.setattr(gpt_cli, "train", lambda source, overrides: train(source, overrides | TINY))
-    (code,) = blocks("docs/python.md", "python")
-    exec(code, {})
-    assert capsys.readouterr().out.startswith("The ")
+    exec("".join(blocks(f"docs/{page}", "python")), {})
+    assert re.search("(?m)^The ", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_shipped_config_trains(config, text_file):
-    assert load_settings(config)["data.path"]
     brief = {"train.steps": 2, "train.batch_size": 2, "train.sample_length": 0}
     run = gpt_cli.train(config, brief | {"data.path": text_file, "train.device": "cpu"})
     assert metrics(run)[-1]["step"] == 2

@@ -7,10 +7,10 @@ from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.inference.attention_maps import attention_maps
-from gpt_cli.inference.decoding_form import for_decoding
+from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.model.block import Block
 from gpt_cli.model.cache import Cache
-from gpt_cli.model.layers import Dropout
+from gpt_cli.model.gpt import GPT
 from tests.samples import FIXTURES, random_model
 
 OPTIONS = [
@@ -24,6 +24,10 @@ OPTIONS = [
     {"bias": False},
     {"token_shift": True, "ngram_order": 1},
     {"token_shift": False, "ngram_order": 3},
+    {"positions": "rope"},
+    {"activation": "gelu"},
+    {"activation": "swiglu"},
+    {"n_layer": 0},
     {"ff_ratio": 1, "ngram_order": 16},
 ]
 every_model = pytest.mark.parametrize(
@@ -85,21 +89,67 @@ def test_later_characters_change_no_earlier_logit(settings, training):
 
 
 @every_model
-def test_cached_decoding_gives_the_logits_of_the_full_pass(settings):
-    model, cache = random_model(**settings), Cache(12)
-    ids = torch.randint(11, (3, 12))
-    with torch.inference_mode():
-        decode = for_decoding(model)
-        for _ in range(2):  # the second time, over what the first left in the buffers
-            ids, cache.length = ids.flip(1), 0
+@pytest.mark.parametrize("route", ["plain", "training", "autocast", "kernels"])
+def test_cached_decoding_gives_the_logits_of_the_full_pass(settings, route):
+    model, cache = random_model(**settings).train(route == "training"), Cache(12)
+    ids, tolerance = torch.randint(11, (3, 12)), 0.15 if route == "autocast" else 2e-5
+    decode = fast_copy(model) if route == "kernels" else model
+    for _ in range(2):  # the second time, over what the first left in the buffers
+        ids, cache.length = ids.flip(1), 0
+        with torch.no_grad(), torch.autocast("cpu", enabled=route == "autocast"):
             parts = [decode(part, cache) for part in ids.split([3, 1, 1, 4, 1, 2], 1)]
-            torch.testing.assert_close(torch.cat(parts, 1), model(ids))
+        torch.testing.assert_close(torch.cat(parts, 1).float(), model(ids), atol=tolerance, rtol=0)
 
 
 @every_model
-def test_the_parameter_formula_counts_the_real_model(settings):
-    model = random_model(**settings)
-    assert model.config.parameters(11) == sum(p.numel() for p in model.parameters())
+def test_the_model_runs_by_itself_on_another_device(settings):
+    model = random_model(**settings).to("meta")
+    assert model(torch.zeros(2, 5, dtype=torch.long, device="meta")).shape == (2, 5, 11)
+
+
+def test_bias_does_not_change_the_first_weights():
+    for small, deviation in ((True, 0.05), (False, 1)):
+        for bias in (True, False):
+            model = GPT(ModelConfig(bias=bias, small_embeddings=small), 200)
+            assert model.embedding.characters.weight.std().item() == pytest.approx(deviation, 0.05)
+            assert model(torch.arange(9)[None]).abs().max() < 1e-9
+            x = torch.randn(2, 5, 128)
+            torch.testing.assert_close(model.blocks[0](x), x)
+
+
+def test_rope_turns_each_pair_like_a_complex_number():
+    rotary = random_model(positions="rope").blocks[0].attention.rotary
+    x = torch.randn(1, 2, 12, 8)
+    angles = torch.arange(12)[:, None] / 10_000 ** (torch.arange(4) / 4)
+    turned = torch.complex(x[..., :4], x[..., 4:]) * torch.polar(torch.ones(12, 4), angles)
+    torch.testing.assert_close(rotary(x), torch.cat([turned.real, turned.imag], -1))
+
+
+def test_with_rope_attention_depends_on_distance_alone():
+    model = random_model(positions="rope", n_layer=1, token_shift=False, preset="classic")
+    (weights,) = attention_maps(model, torch.zeros(1, 9, dtype=torch.long))
+    early, late = weights[:, 3, :4], weights[:, 8, 5:9]
+    torch.testing.assert_close(early, late / late.sum(-1, keepdim=True))
+    assert early.std() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("relu", lambda x: x * (x > 0)),
+        ("gelu", lambda x: x * (1 + torch.erf(x / 2**0.5)) / 2),
+        ("swiglu", lambda x: x[..., :32] * x[..., :32].sigmoid() * x[..., 32:]),
+    ],
+)
+def test_activations(name, formula):
+    layer, x = random_model(activation=name).blocks[0].feed_forward, torch.randn(2, 3, 16)
+    torch.testing.assert_close(layer(x), formula(x @ layer.up.weight.T) @ layer.out.weight.T)
+
+
+def test_token_shift_adds_a_share_of_the_previous_position():
+    shift, x = random_model().blocks[0].shift1, torch.randn(2, 5, 16)
+    torch.testing.assert_close(shift(x)[:, 0], x[:, 0])
+    torch.testing.assert_close(shift(x)[:, 1:], x[:, 1:] + shift.share * x[:, :-1])
 
 
 def test_alibi_charges_each_head_its_slope_for_distance():
@@ -124,7 +174,7 @@ def test_an_ngram_row_depends_on_exactly_its_n_characters():
 def test_dropout_acts_at_its_three_places_and_only_in_training():
     model = random_model(preset="classic", n_layer=1, dropout=0.5).train()
     block, seen = model.blocks[0], {}
-    layers = [module for module in model.modules() if isinstance(module, Dropout)]
+    layers = [module for module in model.modules() if isinstance(module, nn.Dropout)]
     for module in [*layers, block.attention, block.feed_forward]:
         module.register_forward_hook(
             lambda m, inputs, output: seen.update({m: (inputs[0], output)})
@@ -132,7 +182,7 @@ def test_dropout_acts_at_its_three_places_and_only_in_training():
     ids = torch.randint(11, (40, 12))
     model(ids)
     assert len(layers) == 3
-    weights, _ = seen[block.attention.weight_dropout]
+    weights, _ = seen[block.attention.core.dropout]
     torch.testing.assert_close(weights.sum(-1), torch.ones(40, 2, 12))
     assert seen[block.attention][1] is seen[block.attention.dropout][1]
     assert seen[block.feed_forward][1] is seen[block.feed_forward.dropout][1]

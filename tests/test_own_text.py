@@ -12,12 +12,17 @@ import yaml
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config import recipe
-from gpt_cli.config.loading import validate
+from gpt_cli.config.loading import read_request, validate
+from gpt_cli.runs.starting_point import find_starting_point
 from gpt_cli.training import schedule
-from gpt_cli.training.origin import find_origin
-from tests.samples import TINY, assert_same_weights, events, metrics, prose
+from gpt_cli.training.time_budget import TimeBudget
+from tests.samples import TINY, assert_same_weights, events, invented_names, metrics, prose
 
 TIMED = {"data.path": "x", "train.time": 60}
+
+
+def choose(settled, text, work):
+    return recipe.choose(settled, validate(settled), text, work)
 
 
 def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
@@ -25,9 +30,7 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
     for vocab_size, items in itertools.product((2, 65, 5000), ((), (7.0, 16), (300.0, 2000))):
         table = [
             [
-                recipe.choose(
-                    TIMED, recipe.Text(size, size // 9, vocab_size, 4.5, *items), work
-                ).model
+                choose(TIMED, recipe.Text(size, size // 9, vocab_size, 4.5, *items), work).model
                 for work in (1e9, 1e12, 1e13, 1e15, 1e18)
             ]
             for size in sizes
@@ -43,16 +46,16 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
     [{"model.n_embd": 50}, {"model.n_head": 7}, {"model.dropout": 0.123, "train.batch_size": 3}],
 )
 def test_keys_that_the_user_sets_win(keys):
-    chosen = recipe.choose(TIMED | keys, recipe.Text(10**6, 10**5, 65, 4.5), 1e13).settings()
+    chosen = choose(TIMED | keys, recipe.Text(10**6, 10**5, 65, 4.5), 1e13).settings()
     assert chosen | keys == chosen
 
 
 @pytest.mark.parametrize("slowdown_at", [None, 10, 45])
 @pytest.mark.parametrize("guess", [300, 9000])
-def test_the_pacer_ends_on_time_with_the_rate_decayed(monkeypatch, slowdown_at, guess):
+def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
     config, now, step, steps, rates = validate(TIMED), 0.0, 0, guess, []
-    monkeypatch.setattr(schedule.time, "monotonic", lambda: now)
-    pacer = schedule.Pacer(60, 60, most=10**6, config=config, eval_cost=0)
+    pacer = TimeBudget(60, 0, lambda: now)
+    pacer.plan(config.with_steps(10**6), guess, eval_cost=0)
     while step < steps:
         rates.append(schedule.rate_factor(step, steps, config.optim))
         seconds = 0.04 if slowdown_at and now > slowdown_at else 0.02
@@ -121,12 +124,15 @@ def test_fine_tuning_starts_ahead_and_resumes_without_its_base(run, train):
 
 def test_a_bare_text_gets_a_minute_but_resuming_it_keeps_the_plan(run):
     shutil.copytree(run, "run")
-    assert find_origin({}, Path("new"), 60).settings["train.time"] == 60
-    assert "train.time" not in find_origin({"train.steps": 5}, Path("new"), 60).settings
-    resumed = find_origin({}, Path("run"), 60).settings
-    assert resumed["train.steps"] == 120 and "train.time" not in resumed
+
+    def settled(flags, folder):
+        return find_starting_point(read_request(Path("my.txt"), flags), Path(folder)).choices.values
+
+    assert settled({}, "new")["train.time"] == 60
+    assert "train.time" not in settled({"train.steps": 5}, "new")
+    assert settled({}, "run")["train.steps"] == 120 and "train.time" not in settled({}, "run")
     with pytest.raises(GptError, match="budget of the whole run"):
-        find_origin({"train.time": 1e-6}, Path("run"), 60)
+        settled({"train.time": 1e-6}, "run")
 
 
 def test_raising_the_ceiling_under_the_same_budget_extends_the_run(train):
@@ -138,3 +144,12 @@ def test_raising_the_ceiling_under_the_same_budget_extends_the_run(train):
 def test_fine_tuning_keeps_a_lists_format(names_run, names_file):
     run = gpt_cli.train(names_file, {"train.init_from": names_run, "train.steps": 1})
     assert gpt_cli.load(run).config.data.format == "lines"
+
+
+def test_the_recipes_regularisation_keeps_a_small_text_from_being_memorised(train):
+    Path("t.txt").write_text(" ".join(invented_names(900)))
+    long = {"train__steps": 100, "train__batch_size": 64, "model__ngram_rows": 2**14}
+    none = {"optim__ngram_decay": 0, "optim__ngram_lr": 0.7, "optim__weight_decay": 0}
+    none |= {"model__ngram_dropout": 0, "model__dropout": 0}
+    chosen, without = (metrics(train("t.txt", **long, **o))[-1]["val_loss"] for o in ({}, none))
+    assert chosen < without - 0.2

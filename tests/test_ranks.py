@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gpt_cli
-from tests.samples import assert_same_weights, flags, metrics, start, wait_for_step
+from tests.samples import TINY, assert_same_weights, flags, metrics, start, wait_for_step
 
 PLAIN = {"model.dropout": 0, "model.ngram_dropout": 0, "train.batch_size": 7}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "MASTER_ADDR": "127.0.0.1"}
@@ -34,6 +34,12 @@ def two_ranks(*arguments, **options):
     ]
 
 
+def torchrun(*arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    command += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "gpt_cli"]
+    return start("train", *arguments, command=command, env=os.environ | LOOPBACK)
+
+
 def finish(processes):
     said = [process.communicate(timeout=90)[1] for process in processes]
     assert "Traceback" not in "".join(said)
@@ -50,11 +56,7 @@ def finish(processes):
     ids=["modern", "classic list"],
 )
 def test_torchrun_matches_one_process(text_file, settings):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "gpt_cli"]
-    process = start(
-        "train", text_file, *flags(PLAIN | settings), command=torchrun, env=os.environ | LOOPBACK
-    )
+    process = torchrun(text_file, *flags(PLAIN | settings))
     printed, said = process.communicate(timeout=90)
     assert process.returncode == 0, said
     assert said.count("x 2 processes") == 1 and printed.count("Best validation loss") == 1
@@ -91,3 +93,19 @@ def test_a_failed_save_stops_both(text_file):
 
     codes, said = finish(two_ranks(text_file, *flags(), preexec_fn=small_disk))
     assert codes == [1, 1] and all("Could not write" in each for each in said)
+
+
+def test_torchrun_prints_an_error_once():
+    _, said = torchrun("absent.txt").communicate(timeout=90)
+    assert said.count("Error: There is no file") == 1
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="lists threads as Linux does")
+def test_no_thread_of_gloo_outlives_training(text_file):
+    code = f"""
+import gpt_cli, pathlib
+gpt_cli.train({str(text_file)!r}, {TINY!r})
+names = [task.read_text() for task in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert not [name for name in names if "gloo" in name], names
+"""
+    assert finish(two_ranks(command=[sys.executable, "-c", code]))[0] == [0, 0]

@@ -13,7 +13,7 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError, Interrupted
-from gpt_cli.training.trainer import Trainer
+from gpt_cli.training.step import Trainer
 from tests.samples import (
     assert_same_weights,
     events,

@@ -13,8 +13,7 @@ import torch
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.sampling import Sampling
-from gpt_cli.inference.decoding_form import for_decoding
-from gpt_cli.inference.sampler import Decoder, choose
+from gpt_cli.inference.sampler import Decoder, DecodingModel, choose
 from tests.samples import GPT_COMMAND, gpt, invented_names, prose, start
 
 
@@ -84,7 +83,7 @@ def test_real_text_scores_no_worse_through_the_samplers_moving_window(which, req
     model = gpt_cli.load(request.getfixturevalue(which), "cpu")
     text = prose(50, seed=5)
     ids, losses = np.array(model.encode(text)), []
-    decoder = Decoder(for_decoding(model.module), ids[:1], 1, len(ids))
+    decoder = Decoder(DecodingModel.of(model.module), ids[:1], 1, len(ids))
     for id_ in ids[1:]:
         losses.append(-torch.from_numpy(decoder.logits()).log_softmax(-1)[0, id_].item())
         decoder.append(id_[None])

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.schema import OptimConfig
-from gpt_cli.training.history import verdict
+from gpt_cli.reporting.verdict import verdict
+from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.schedule import rate_factor
 from tests.samples import assert_same_weights, events, metrics, prose
 
@@ -22,7 +23,8 @@ def test_it_learns(train, preset, optimiser):
     assert metrics(run)[-1]["val_loss"] < 0.9  # letter frequencies alone give about 3
 
 
-def test_validation_loss_is_the_mean_over_all_non_overlapping_windows(run):
+def test_validation_loss_is_the_mean_over_all_non_overlapping_windows(train):
+    run = train(data__split="tail")
     model, text = gpt_cli.load(run, "cpu"), prose()
     held_out = text[int(len(text) * 0.9) :]
     ids = torch.tensor(model.encode(held_out))
@@ -82,26 +84,8 @@ def test_the_best_checkpoint_is_the_best_and_the_last_the_last(train):
     lowest = min(rows, key=lambda row: row["val_loss"])
     assert gpt_cli.load(run).progress.step == lowest["step"] < 65
     assert gpt_cli.load(run / "last.safetensors").progress.step == rows[-1]["step"] == 65
-    assert verdict(rows).startswith("Overfitting")
+    assert verdict(run).startswith(("Overfitting", "Learnt nothing"))
     assert [row["seconds"] for row in rows] == sorted(row["seconds"] for row in rows)
-
-
-@pytest.mark.parametrize(
-    ("losses", "start"),
-    [
-        ([(2.0, 2.1), (1.8, 1.9)], "Still improving when"),
-        ([(2.0, 2.1)] * 8 + [(1.8, 1.9)] * 2, "Still improving"),
-        ([(2.0, 2.1), (1.0, 1.9)], "Still improving, but"),
-        ([(2.0, 2.1), (1.9, 2.1)], "No longer improving"),
-        ([(2.0, 2.1), (1.0, 2.2)], "Overfitting"),
-    ],
-)
-def test_the_verdict(losses, start):
-    rows = [
-        {"step": n, "epochs": 3 * n, "train_loss": t, "val_loss": v}
-        for n, (t, v) in enumerate(losses)
-    ]
-    assert verdict(rows).startswith(start)
 
 
 def test_the_saved_config_repeats_the_run(run):
@@ -130,7 +114,7 @@ def test_tensorboard_gets_it_all(run):
 def test_generated_text_is_not_rendered_as_markdown(tmp_path):
     from tensorboard.plugin_util import markdown_to_safe_html
 
-    from gpt_cli.training.dashboard import Dashboard
+    from gpt_cli.reporting.dashboard import Dashboard
 
     dashboard = Dashboard(tmp_path, 0)
     dashboard.text(1, "sample", "\n```\n![x](a.png)\n\n# big\n<b>**x**</b>\n\n[a]: b\n- [a]")
@@ -141,13 +125,15 @@ def test_generated_text_is_not_rendered_as_markdown(tmp_path):
 
 
 def test_a_model_that_cannot_fit_is_refused_at_once(train, monkeypatch):
-    monkeypatch.setattr("gpt_cli.training.sizing.total_memory", lambda device: 2**30)
+    monkeypatch.setattr("gpt_cli.training.memory.total_memory", lambda device: 2**30)
     with pytest.raises(GptError, match=r"needs at least .* GB.*Lower"):
         train(model__n_embd=4096, model__n_layer=8)
+    with pytest.raises(GptError, match="limit is 2,000,000,000: lower"):
+        train(model__n_embd=16384, model__n_layer=99)
 
 
 def test_running_out_of_memory_gets_advice(train, monkeypatch):
-    monkeypatch.setattr("gpt_cli.training.trainer.Trainer.step", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr("gpt_cli.training.step.Trainer.step", lambda *_: torch.empty(2**50))
     with pytest.raises(GptError, match=r"Out of memory\. Lower train\.micro_batch_size"):
         train()
 
@@ -161,3 +147,24 @@ def test_without_a_compiler_training_goes_on(train, monkeypatch, capsys):
     run = train(train__compile=True, model__preset="classic")
     assert "Could not compile" in capsys.readouterr().err
     assert_same_weights(run, train(model__preset="classic"))
+
+
+def test_a_long_block_is_evaluated_in_little_memory(train, monkeypatch):
+    largest, softmax = [0], torch.Tensor.softmax
+
+    def watched(scores, *arguments):
+        largest.append(scores.numel())
+        return softmax(scores, *arguments)
+
+    monkeypatch.setattr(torch.Tensor, "softmax", watched)
+    Path("long.txt").write_text(prose(2000), encoding="utf-8")
+    long = {"model__block_size": 8192, "data__split": "tail", "data__val_fraction": 0.2}
+    train("long.txt", train__precision="bf16", train__steps=1, train__window=16, **long)
+    assert 0 < max(largest) < 8192**2 / 8
+
+
+def test_the_loop_follows_the_schedule(train, monkeypatch):
+    factors, update = [], Optimizer.update
+    monkeypatch.setattr(Optimizer, "update", lambda self, f: (factors.append(f), update(self, f)))
+    train(train__steps=8, optim__warmup_steps=2, optim__cooldown=0.5)
+    assert factors == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]

@@ -4,11 +4,13 @@ import gc
 import io
 import os
 import sys
+import zlib
+from pathlib import Path
 
 import typer
 
 from gpt_cli.cli import compare, evaluate, export, info, init, sample, train
-from gpt_cli.errors import GptError, explain_out_of_memory
+from gpt_cli.errors import GptError, explain_file_errors, explain_out_of_memory
 from gpt_cli.terminal import notify
 
 app = typer.Typer(
@@ -27,9 +29,7 @@ app.command("compare")(compare.compare)
 app.command("export")(export.export)
 
 
-def main() -> None:
-    if sys.getfilesystemencoding() == "ascii":  # a locale that would garble paths and prompts
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+def run() -> None:
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed: fill its place, or a run's file would take it
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
@@ -41,17 +41,28 @@ def main() -> None:
     # way out, takes a third off every start.
     gc.set_threshold(100_000)
     try:
-        with explain_out_of_memory("Try --device cpu, or lower -n or --length."):
+        with explain_file_errors(), explain_out_of_memory("Try --device cpu, or lower -n."):
             app(prog_name="gpt", windows_expand_args=False)
     except GptError as error:
-        notify(f"Error: {error}")
-        sys.exit(1)
-    except OSError as error:
-        notify(f"Error: {error.filename or 'output'}: {error.strerror or error}.")
+        if _first_to_report(str(error)):
+            notify(f"Error: {error}")
         sys.exit(1)
     finally:
         gc.freeze()
         _drop_unwritable_output()
+
+
+def _first_to_report(message: str) -> bool:
+    """Under torchrun, most errors strike every process. The first to leave a note prints it."""
+    if not (own_log := os.environ.get("TORCHELASTIC_ERROR_FILE")):
+        return True
+    try:  # in the folder that torchrun keeps for this attempt
+        (Path(own_log).parents[1] / f"gpt-{zlib.crc32(ascii(message).encode())}").touch(
+            exist_ok=False
+        )
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True
 
 
 def _drop_unwritable_output() -> None:

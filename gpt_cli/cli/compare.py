@@ -22,13 +22,14 @@ def compare(
         for group in groups:
             print_json(asdict(group))
         return
-    table = [[*groups[0].settings, "parameters", "seconds", "best loss", "runs"]]
+    table = [[*groups[0].settings, "parameters", "n-gram table", "seconds", "best loss", "runs"]]
     for group in groups:
         loss = f"{group.best_loss:.4f}" + ("" if group.spread is None else f" ± {group.spread:.4f}")
         loss += "" if group.comparable else " (not comparable)"
         names = ", ".join(Path(run).name for run in group.runs)
-        values = map(str, group.settings.values())
-        table.append([*values, f"{group.parameters:,}", f"{group.seconds:.1f}", loss, names])
+        values = ("-" if value is None else str(value) for value in group.settings.values())
+        sizes = f"{group.parameters - group.table_parameters:,}", f"{group.table_parameters:,}"
+        table.append([*values, *sizes, f"{group.seconds:.1f}", loss, names])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     print_lines(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
     if not all(group.comparable for group in groups):

@@ -1,6 +1,8 @@
 """gpt eval"""
 
 import itertools
+import math
+from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -8,14 +10,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from gpt_cli import api
-from gpt_cli.cli.options import Checkpoint, Data, Device, Json, print_json, print_lines
+from gpt_cli.cli.options import (
+    Checkpoint,
+    Data,
+    Device,
+    Errors,
+    Json,
+    load,
+    print_json,
+    print_lines,
+)
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import notify
 
 if TYPE_CHECKING:
     from gpt_cli.inference.evaluation import Score
-    from gpt_cli.inference.language_model import LanguageModel, Novelty
+    from gpt_cli.inference.language_model import LanguageModel
+    from gpt_cli.inference.novelty import Novelty
 
 
 def evaluate(
@@ -29,44 +40,57 @@ def evaluate(
     ] = False,
     as_json: Json = False,
     encoding: Annotated[str | None, Option(help="Of FILE, or else of the run's text.")] = None,
+    errors: Errors = None,
     device: Device = "auto",
     data: Data = None,
 ) -> None:
     """Score a model on a text, or check it for quoting."""
     if per_line and (file is None or novelty):
         raise GptError("--per-line needs a FILE to score, and does not go with --novelty.")
-    model = api.load(ckpt, device, data=data, encoding=None if file else encoding)
-    from gpt_cli.training.history import read_metrics, verdict
+    model = load(ckpt, device, data, None if file else encoding)
+    from gpt_cli.reporting.summary import beside_baseline
+    from gpt_cli.reporting.verdict import verdict
+    from gpt_cli.runs.checkpoint import NAMES
 
+    reading = encoding or "utf-8", errors or "strict"
     with suppress(BrokenPipeError):
         if file and per_line:
-            _print_line_scores(model, file, encoding or "utf-8", as_json)
+            _print_line_scores(model, file, reading, as_json)
             return
-        score = model.evaluate_file(file, encoding or "utf-8") if file else model.evaluate()
+        score = model.evaluate_file(file, *reading) if file else model.evaluate()
         _report_unknown(score.unknown)
-        trend = verdict(read_metrics(model.path.parent))
+        trend = verdict(model.path.parent) if model.path.name in NAMES else None
         copying = model.novelty() if novelty else None
+        baseline = score.baseline_bits_per_char
         if as_json:
-            print_json(_fields(score) | {"verdict": trend} | _novelty_fields(copying))
+            fields = _fields(score) | {"bzip2_bits_per_char": score.bzip2_bits_per_char}
+            fields |= {"baseline_bits_per_char": baseline, "verdict": trend}
+            print_json(fields | _novelty_fields(copying))
             return
+        skipped = sum(score.unknown.values())
         print_lines(
             f"Loss {score.loss:.4f} nats per character over {score.characters:,} characters: "
-            f"{score.bits_per_char:.3f} bits (bzip2 needs {score.bzip2_bits_per_char:.3f}).",
+            f"{score.bits_per_char:.3f} bits."
+            + (f" That leaves out {skipped:,} that it cannot write at all." if skipped else ""),
+            "No baseline without the training text: pass --data."
+            if baseline is None
+            else beside_baseline(baseline),
             *filter(None, [trend]),
             *(_novelty_lines(copying, model.config.data.format) if copying else []),
         )
 
 
-def _print_line_scores(model: "LanguageModel", file: Path, encoding: str, as_json: bool) -> None:
+def _print_line_scores(
+    model: "LanguageModel", path: Path, reading: tuple[str, str], as_json: bool
+) -> None:
     from gpt_cli.data.text import read_lines
 
-    numbered = ((n, line) for n, line in enumerate(read_lines(file, encoding), 1) if line.strip())
-    labels, lines = itertools.tee(numbered)
-    unknown: dict[str, int] = {}
-    for (number, line), score in zip(
-        labels, model.evaluate_lines(x for _, x in lines), strict=True
-    ):
-        unknown |= {key: unknown.get(key, 0) + count for key, count in score.unknown.items()}
+    every = (line for file in model.files_in(path) for line in read_lines(file, *reading))
+    labels, lines = itertools.tee((n, line) for n, line in enumerate(every, 1) if line.strip())
+    scores = model.evaluate_lines(line for _, line in lines)
+    unknown = Counter[str]()
+    for (number, line), score in zip(labels, scores, strict=True):
+        unknown.update(score.unknown)
         if as_json:
             print_json({"line": number, "text": line} | _fields(score))
         else:
@@ -75,8 +99,13 @@ def _print_line_scores(model: "LanguageModel", file: Path, encoding: str, as_jso
 
 
 def _fields(score: "Score") -> dict[str, Any]:
-    fields = {key: value for key, value in vars(score).items() if value is not None}
-    return fields | {"bits_per_char": score.bits_per_char}
+    scored = math.isfinite(score.loss)  # JSON has no infinity
+    return {
+        "loss": score.loss if scored else None,
+        "bits_per_char": score.bits_per_char if scored else None,
+        "characters": score.characters,
+        "unknown": score.unknown,
+    }
 
 
 def _report_unknown(unknown: dict[str, int]) -> None:
@@ -99,7 +128,10 @@ def _novelty_fields(novelty: "Novelty | None") -> dict[str, Any]:
 def _novelty_lines(novelty: "Novelty", text_format: str) -> list[str]:
     what = "characters in verbatim runs of 30 or more" if text_format == "text" else "whole items"
     lines = ["", f"Copied from the training text ({what}):", f"{'':16}copied_share  longest_copy"]
-    for name, found in (("samples", novelty.samples), ("validation", novelty.validation)):
+    real = "validation" if text_format == "text" else "real items"
+    for name, found in (("samples", novelty.samples), (real, novelty.validation)):
         if found:
             lines.append(f"  {name:14}{found.copied_share:>12.1%}{found.longest_copy:>14,}")
+    if text_format != "text":
+        lines.append("For real items, it is how often one occurs elsewhere in the data.")
     return lines

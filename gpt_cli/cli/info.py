@@ -8,16 +8,15 @@ def info(ckpt: Checkpoint, as_json: Json = False) -> None:
     """Show a checkpoint's size, loss, vocabulary and settings."""
     model = api.load(ckpt, "cpu")
     config, progress, vocabulary = model.config, model.progress, model.vocabulary
-    parameters = config.model.parameters(len(vocabulary))
+    size = model.header.size
     if as_json:
-        facts = {"checkpoint": str(model.path), "parameters": parameters} | progress.model_dump()
+        facts = {"checkpoint": str(model.path)} | size.model_dump() | progress.model_dump()
         facts |= {"vocab_size": len(vocabulary), "vocabulary": vocabulary.characters}
         print_json(facts | {"config": config.model_dump()})
         return
-    table = config.model.table_parameters
     rows = {
         "checkpoint": model.path,
-        "parameters": f"{parameters:,}" + (f" ({table:,} in the n-gram table)" if table else ""),
+        "size": size,
         "step": f"{progress.step:,}, after {progress.seconds:.1f} s of training",
         "validation loss": "not measured"
         if progress.val_loss is None

@@ -2,11 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from gpt_cli import api
 from gpt_cli.terminal import write_result
+
+if TYPE_CHECKING:
+    from gpt_cli.inference.language_model import LanguageModel
 
 Checkpoint = Annotated[
     Path, Option("--ckpt", help="A run folder (meaning its best checkpoint) or a checkpoint file.")
@@ -14,8 +18,22 @@ Checkpoint = Annotated[
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on each line.")]
 Data = Annotated[
-    Path | None, Option(help="The run's text, if it has moved or the checkpoint is alone.")
+    list[Path] | None, Option(help="The run's text, if it has moved or the checkpoint is alone.")
 ]
+Errors = Annotated[
+    str | None, Option(help="ignore drops bytes that do not fit the encoding; strict refuses them.")
+]
+
+
+def load(
+    ckpt: Path, device: str, data: list[Path] | None, encoding: str | None = None
+) -> "LanguageModel":
+    """This process is ours, so unlike `gpt_cli.load` this may tune it."""
+    model = api.load(ckpt, device, data=data, encoding=encoding)
+    from gpt_cli.device import device_of, prepare
+
+    prepare(device_of(model.module))
+    return model
 
 
 def print_lines(*lines: str) -> None:

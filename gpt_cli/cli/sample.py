@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gpt_cli import api
-from gpt_cli.cli.options import Checkpoint, Data, Device, Json, print_json
+from gpt_cli.cli.options import Checkpoint, Data, Device, Json, load, print_json
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import notify, write_result
@@ -51,7 +50,7 @@ def sample(
         "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only,
     }  # fmt: skip
     Sampling.checked(options)
-    model = api.load(ckpt, device, data=data)
+    model = load(ckpt, device, data)
     with suppress(BrokenPipeError):  # `gpt sample | head` has had all it wants
         if not interactive:
             _print_samples(model, prompt, options, as_json)

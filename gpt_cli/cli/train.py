@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from gpt_cli import api
-from gpt_cli.cli.options import print_lines
+from gpt_cli.cli.options import Errors, print_lines
 from gpt_cli.config.yaml_file import read_value
 from gpt_cli.errors import GptError, Interrupted
 from gpt_cli.terminal import notify
@@ -16,7 +16,9 @@ from gpt_cli.terminal import notify
 
 def train(
     source: Annotated[Path, Argument(help="A YAML config, or a text file or folder.")],
-    data: Annotated[Path | None, Option(help="Train on this text instead (data.path).")] = None,
+    data: Annotated[
+        list[Path] | None, Option(help="Train on this text instead (data.path). Repeatable.")
+    ] = None,
     out: Annotated[Path | None, Option(help="The run folder (train.out_dir).")] = None,
     assignments: Annotated[
         list[str] | None,
@@ -36,6 +38,7 @@ def train(
     encoding: Annotated[
         str | None, Option(help="Of the text, if not UTF-8: cp1252, gbk...")
     ] = None,
+    errors: Errors = None,
 ) -> None:
     """Train a model, from a config or straight from a text."""
     overrides: dict[str, Any] = {}
@@ -45,9 +48,10 @@ def train(
             raise GptError(f"--set takes KEY=VALUE, such as train.steps=500, not {assignment!r}.")
         overrides[key.strip()] = read_value(value.strip(), f"--set {key}")
     flags = {
-        "data.path": data,
+        "data.path": data[0] if data and len(data) == 1 else data or None,
         "data.format": text_format,
         "data.encoding": encoding,
+        "data.errors": errors,
         "train.out_dir": out,
         "train.device": device,
         "train.time": time,
@@ -56,14 +60,14 @@ def train(
     overrides |= {key: value for key, value in flags.items() if value is not None}
     leads = os.environ.get("RANK", "0") == "0"  # under torchrun, one process reports
     try:
-        run = api.train(source, overrides, resume=resume)
+        outcome = api.run_training(source, overrides, resume)
     except Interrupted as stopped:
         if leads:
             notify(str(stopped))
         raise Exit(128 + stopped.signal_number) from None
     if leads:
-        from gpt_cli.cli.summary import summary
+        from gpt_cli.reporting.summary import summary
 
-        lines = summary(run)
+        lines = summary(outcome)
         with suppress(OSError):  # the run is saved, whether or not anyone reads of it
             print_lines(*lines)

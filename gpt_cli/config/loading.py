@@ -1,94 +1,142 @@
-"""The one path from a file, flags and overrides to a validated Config.
+"""The one path from a file, flags and overrides to checked settings.
 
 Settings travel as a flat dictionary of dotted keys that holds only what someone asked for, so
-that layers (chosen values, a saved run, the user) merge with `|`.
+that layers (a saved run, a file, flags) merge with `|`. The value None unsets a key.
 """
 
 import difflib
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import ValidationError
 
-from gpt_cli.config.schema import BUILTIN, KEYS, SECTIONS, Config, Settings
+from gpt_cli.config.schema import BUILTIN, KEYS, PATH_KEYS, SECTIONS, Config, Settings
 from gpt_cli.config.yaml_file import read_yaml
 from gpt_cli.errors import GptError
 
-PATH_KEYS = ("data.path", "data.val_path", "train.out_dir", "train.init_from")
-CONFIG, METRICS = "config.yaml", "metrics.jsonl"  # in a run folder
-
-# An override of the first key makes the file's value for the others meaningless.
-REPLACES = {
-    "data.path": ("data.url", "data.sha256"),
-    "data.val_fraction": ("data.val_path",),
-    "train.steps": ("train.time",),
-    "train.time": ("train.steps",),
-}
+NO_PATH = "data.path is missing: name the text to train on"
 
 
-def load_settings(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """What a config file (or a bare text) and the overrides ask for, checked."""
-    source = Path(source).expanduser()
-    settings: Settings = {}
+@dataclass(frozen=True)
+class Request:
+    """What one command asks for."""
+
+    source: Path
+    file: Settings  # empty if the source is a text
+    flags: Settings
+
+    @property
+    def name(self) -> str:
+        return self.source.stem.removeprefix(BUILTIN) or "text"
+
+    def asked(self, key: str) -> Any:
+        return (self.file | self.flags).get(key)
+
+
+def read_request(source: Path, overrides: Mapping[str, Any]) -> Request:
+    """Checks each setting by itself, and reports every problem at once."""
+    source = source.expanduser()
+    flags = {key: _anchored(key, value, Path()) for key, value in flatten(overrides)}
+    file: Settings = {}
     places: dict[str, str] = {}
     if is_config(source):
-        if not source.is_file():
-            raise GptError(f"There is no config {source}. `gpt init` writes one.")
-        for key, value, place in read_yaml(source):
-            if key in places:
-                raise GptError(f"{place}: {key} is a duplicate of {places[key]}. Keep one.")
-            settings[key], places[key] = _anchored(key, value, source.parent), place
+        file, places = _read_file(source)
     else:
-        settings = {"data.path": _anchored("data.path", source, Path())}
+        flags = {"data.path": _anchored("data.path", source, Path())} | flags
+    file, problems = _typed(file, places)
+    flags, more = _typed(flags, {})
+    request = Request(source.resolve(), file, flags)
+    if request.asked("data.path") is None:
+        more.append(NO_PATH)
+    refuse(problems + more)
+    return request
 
-    changes = {key: _anchored(key, value, Path()) for key, value in flatten(overrides or {})}
-    for key, value in changes.items():
-        places.pop(key, None)
-        if value is not None and value != settings.get(key):
-            for replaced in REPLACES.get(key, ()):
-                settings.pop(replaced, None)
-    settings |= changes
-    checked = validate(settings, places).settings()
-    return {key: checked[key] for key, value in settings.items() if value is not None}
+
+def read_config(path: Path) -> Settings:
+    settings, problems = _typed(*_read_file(path))
+    refuse(problems)
+    return settings
+
+
+def as_yaml(settings: Settings) -> str:
+    return yaml.safe_dump(_by_section(settings), sort_keys=False, allow_unicode=True, width=2**20)
 
 
 def is_config(source: str | Path) -> bool:
     return Path(source).suffix.lower() in (".yaml", ".yml")
 
 
-def validate(settings: Settings, places: Mapping[str, str] | None = None) -> Config:
-    """Fills in the defaults, or reports every problem at once."""
+def validate(settings: Settings) -> Config:
+    """Fills in the defaults, and checks that the settings go together."""
+    config, problems = _parsed(settings, {})
+    refuse(problems or list(config.conflicts() if config else ()))
+    assert config
+    return config
+
+
+def refuse(problems: list[str]) -> None:
+    if problems:
+        heading = [f"The config has {len(problems)} problems:"] if len(problems) > 1 else []
+        raise GptError("\n  ".join(heading + problems))
+
+
+def _read_file(path: Path) -> tuple[Settings, dict[str, str]]:
+    """The settings, and the line that each stands on."""
+    if not path.is_file():
+        raise GptError(f"There is no config {path}. `gpt init` writes one.")
+    settings: Settings = {}
+    places: dict[str, str] = {}
+    for key, value, place in read_yaml(path):
+        if key in places:
+            raise GptError(f"{place}: {key} is a duplicate of {places[key]}. Keep one.")
+        settings[key], places[key] = _anchored(key, value, path.parent), place
+    return settings, places
+
+
+def _typed(settings: Settings, places: Mapping[str, str]) -> tuple[Settings, list[str]]:
+    """The same keys, with each value in its own type."""
+    config, problems = _parsed(settings | {"data.path": settings.get("data.path") or ""}, places)
+    typed = config.settings() if config and not problems else settings
+    known = (key for key in settings if key in KEYS)
+    return {key: None if settings[key] is None else typed[key] for key in known}, problems
+
+
+def _parsed(settings: Settings, places: Mapping[str, str]) -> tuple[Config | None, list[str]]:
     problems: dict[str, str] = {}
-    sections: dict[str, Settings] = {section: {} for section in SECTIONS}
     for key, value in settings.items():
-        if key in KEYS and value is not None:
-            section, name = key.split(".")
-            sections[section][name] = value
-        elif key in SECTIONS and value is not None:
+        if key in SECTIONS and value is not None:
             problems[key] = "is a section: put 'key: value' lines under it, indented"
         elif key not in KEYS and key not in SECTIONS:
             problems[key] = f"is not a setting. Did you mean {_nearest(key)}?"
+    config = None
     try:
-        config = Config.model_validate(sections)
+        present = {k: value for k, value in settings.items() if k in KEYS and value is not None}
+        config = Config.model_validate(_by_section(present))
     except ValidationError as error:
         for found in error.errors():
             key = ".".join(map(str, found["loc"][:2]))
             message = found["msg"].removeprefix("Value error, ").removeprefix("Input ")
             if found["type"] == "missing":
-                message = "is missing: name the text to train on"
+                message = NO_PATH.removeprefix(f"{key} ")
             elif key in settings:
                 message = f"{message.split(', unable')[0]}, not {settings[key]!r:.60}"
             problems.setdefault(key, message)
-    if problems:
-        lines = [
-            f"{places[key]}: {key} {message}" if places and key in places else f"{key} {message}"
-            for key, message in problems.items()
-        ]
-        heading = [f"The config has {len(lines)} problems:"] if len(lines) > 1 else []
-        raise GptError("\n  ".join(heading + lines))
-    return config
+    return config, [
+        f"{places[key]}: {key} {message}" if key in places else f"{key} {message}"
+        for key, message in problems.items()
+    ]
+
+
+def _by_section(settings: Settings) -> dict[str, Settings]:
+    sections: dict[str, Settings] = {section: {} for section in SECTIONS}
+    for key, value in settings.items():
+        section, name = key.split(".")
+        sections[section][name] = value
+    return sections
 
 
 def flatten(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -96,7 +144,7 @@ def flatten(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Mapping):
             yield from ((f"{key}.{name}", inner) for name, inner in value.items())
         else:
-            yield key, value
+            yield str(key), value
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from gpt_cli.config.loading import validate
-from gpt_cli.config.schema import DEFAULT_LR, Config, ModelConfig, Settings
+from gpt_cli.config.schema import MUON_LR, Config, Settings, default_lr
 
 MOST_EPOCHS, MOST_FINE_TUNING_EPOCHS = 8, 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
@@ -18,7 +18,7 @@ EVALUATION_SHARE = 0.05  # of the training time
 
 @dataclass(frozen=True)
 class Text:
-    characters: int  # in the training split
+    characters: int  # in the training split, long repeats counted once
     val_characters: int  # that one evaluation reads
     vocab_size: int
     entropy: float  # bits in a character, taken by itself
@@ -26,53 +26,56 @@ class Text:
     longest_item: int | None = None
 
 
-def choose(given: Settings, text: Text, work: float | None) -> Config:
-    """Completes the settings. `work` is the `cost` that the time budget allows, if there is one."""
-    chosen: Settings = {}
-    config = validate(given)
+def choose(settled: Settings, defaults: Config, text: Text, work: float | None) -> Config:
+    """Completes the `settled` settings, of which `defaults` is the validated form.
+
+    `work` is the `cost` that the time budget allows, if there is one.
+    """
+    s = defaults.settings()
 
     def settle(choices: Settings) -> None:
-        """What the user set always wins, and later choices build on it."""
-        nonlocal config
-        chosen.update(choices)
-        config = validate(chosen | given)
+        """What is settled always wins, and later choices build on it."""
+        s.update({key: value for key, value in choices.items() if key not in settled})
 
     if work is not None:
-        settle(_shape(given, text, work))
+        settle(_shape(settled, text, work))
     settle(_context(text))
-    if config.model.preset == "modern":  # n-grams of more than about 24 bits rarely come twice
+    if s["model.preset"] == "modern":  # n-grams of more than about 24 bits rarely come twice
         settle({"model.ngram_order": min(max(round(24 / max(text.entropy, 1)), 2), 5)})
-    if config.model.positions == "alibi" and text.mean_item is None:
+    if s["model.positions"] == "alibi" and text.mean_item is None:
         # Short windows train faster, and ALiBi carries what they teach to longer ones.
-        settle({"train.window": min(128, config.model.block_size)})
+        settle({"train.window": min(128, s["model.block_size"])})
 
-    fine_tuning = config.train.init_from is not None
+    fine_tuning = s["train.init_from"] is not None
     most = (MOST_FINE_TUNING_EPOCHS if fine_tuning else MOST_EPOCHS) * text.characters
     most += 0 if fine_tuning else min(most, 60_000)  # from scratch, even a page takes some steps
-    seen = min(most, work / cost(config.model, text.vocab_size) if work else USUAL_CHARACTERS)
-    per_window = min(text.mean_item or math.inf, config.window)
+    seen = min(most, work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS)
+    per_window = min(
+        text.mean_item or math.inf, s["train.window"] or math.inf, s["model.block_size"]
+    )
     step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.5 if seen < USUAL_CHARACTERS else 0.35)
     settle({"train.batch_size": max(4, round(step_size / per_window))})
-    step_size = config.train.batch_size * per_window
+    step_size = s["train.batch_size"] * per_window
     # Under a budget this is a ceiling, and the deadline may come first.
     settle({"train.steps": max(40, round((most if work else seen) / step_size))})
-    steps = min(config.train.steps, seen / step_size) if work else config.train.steps
+    steps = min(s["train.steps"], seen / step_size) if work else s["train.steps"]
 
-    settle(_regularisation(config, steps, epoch_steps=text.characters / step_size))
+    if fine_tuning:
+        settle({"optim.lr": 0.15 * default_lr(s["optim.name"])})
+    settle(_regularisation(s["optim.name"], steps, epoch_steps=text.characters / step_size))
     if fine_tuning:  # the table must keep what the new text does not mention
-        settle({"optim.lr": 0.15 * DEFAULT_LR[config.optim.name]})
         settle({"optim.ngram_lr": 0.1, "optim.ngram_decay": 0.0})
     interval = max(evaluation_cost(text.val_characters, step_size) / EVALUATION_SHARE, steps / 50)
     settle({"train.eval_interval": 10 * math.ceil(interval / 10)})
-    return config
+    return validate(s)
 
 
-def cost(model: ModelConfig, vocab_size: int) -> float:
+def cost(s: Settings, vocab_size: int) -> float:
     """The relative time that training takes for one character."""
-    width = model.n_embd
-    products = (4 + 2 * model.ff_ratio) * width**2
+    width = s["model.n_embd"]
+    products = (4 + 2 * s["model.ff_ratio"]) * width**2
     passes = 600 * width  # norms, sums and softmax are bound by memory
-    return model.n_layer * (products + passes) + (vocab_size + 200) * (width + 100)
+    return s["model.n_layer"] * (products + passes) + (vocab_size + 200) * (width + 100)
 
 
 def evaluation_cost(val_characters: int, step_size: float) -> float:
@@ -80,15 +83,15 @@ def evaluation_cost(val_characters: int, step_size: float) -> float:
     return (0.45 * val_characters + 8000) / step_size
 
 
-def _shape(given: Settings, text: Text, work: float) -> Settings:
+def _shape(settled: Settings, text: Text, work: float) -> Settings:
     """More work buys a larger model, as far as the text can fill one."""
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
     n_layer = min(max(round(2 * scale**0.2), 1), 12)
     n_embd = min(max(32 * round(4 * scale**0.15), 64), 1024)
-    n_embd = given.get("model.n_embd", n_embd)
+    n_embd = settled.get("model.n_embd", n_embd)
     # Heads of 32, in a number that keeps attention cheap.
     n_head = math.gcd(n_embd, max(4, n_embd // 32) if n_embd <= 256 else 8)
-    n_head = given.get("model.n_head", n_head)
+    n_head = settled.get("model.n_head", n_head)
     n_embd = n_head * math.ceil(n_embd / n_head)
     return {"model.n_layer": n_layer, "model.n_head": n_head, "model.n_embd": n_embd}
 
@@ -103,7 +106,7 @@ def _context(text: Text) -> Settings:
     }
 
 
-def _regularisation(config: Config, steps: float, epoch_steps: float) -> Settings:
+def _regularisation(optimiser: str, steps: float, epoch_steps: float) -> Settings:
     """The more often the text is repeated, the more it takes to keep it from being memorised."""
     epochs = max(steps / epoch_steps, 1)
     doublings = math.log2(epochs)
@@ -116,6 +119,6 @@ def _regularisation(config: Config, steps: float, epoch_steps: float) -> Setting
         "model.ngram_dropout": min(max(0.15 * (doublings - 1.5), 0), 0.5),
         "model.dropout": min(0.02 * doublings, 0.2) if epochs > 6 else 0,
     }
-    if config.optim.name == "muon":
-        settings["optim.weight_decay"] = 0.18 * (1 + doublings) / epoch / DEFAULT_LR["muon"]
+    if optimiser == "muon":
+        settings["optim.weight_decay"] = 0.18 * (1 + doublings) / epoch / MUON_LR
     return {key: float(f"{value:.2g}") for key, value in settings.items()}

@@ -1,6 +1,7 @@
 """Every setting: its type, its default and its line in docs/config.md."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
@@ -20,8 +21,7 @@ from gpt_cli.config.values import (
 Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
 
 BUILTIN = "builtin:"
-MAX_PARAMETERS = 2_000_000_000
-DEFAULT_LR = {"muon": 0.02, "adamw": 2e-3}
+MUON_LR, OTHER_LR = 0.02, 2e-3
 
 # How the textbook model differs from the defaults below, which are the modern preset's.
 CLASSIC = {
@@ -29,9 +29,14 @@ CLASSIC = {
     "attention_scale": "width",
     "bias": True,
     "ff_ratio": 4,
+    "small_embeddings": True,
     "token_shift": False,
     "ngram_order": 1,
 }
+
+
+def default_lr(optimiser: str) -> float:
+    return MUON_LR if optimiser == "muon" else OTHER_LR
 
 
 class Section(BaseModel):
@@ -52,6 +57,14 @@ class DataConfig(Section):
         about("Running text, an item on each line, or items split by blank lines."),
     ] = "text"
     encoding: Annotated[EncodingName, about("For files without a BOM. Never guessed.")] = "utf-8"
+    errors: Annotated[
+        Literal["strict", "ignore"],
+        about("Refuse bytes that do not fit the encoding, or drop them."),
+    ] = "strict"
+    split: Annotated[
+        Literal["spread", "tail"],
+        about("Hold out stretches from all over running text, or its end as benchmarks do."),
+    ] = "spread"
     val_fraction: Annotated[Share, about("The share held out for validation.", gt=0)] = 0.1
     val_path: Annotated[str | list[str] | None, about("Validate on this text instead.")] = None
     url: Annotated[
@@ -60,19 +73,19 @@ class DataConfig(Section):
     sha256: Annotated[
         str | None, about("What the download must hash to.", pattern=r"^[0-9a-fA-F]{64}$")
     ] = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.url and not isinstance(self.path, str):
-            raise ValueError("has a url, so its path should be one file, not a list")
-        return self
+    rules: Annotated[
+        Literal["current", "format-1"],
+        about("Runs of checkpoint format 1 join files and split lists as they did then."),
+    ] = "current"
 
 
 class ModelConfig(Section):
     preset: Annotated[
         Literal["modern", "classic"], about("Gives the defaults of the other keys here.")
     ] = "modern"
-    n_layer: Annotated[Count, about("Blocks.", le=256)] = 2
+    n_layer: Annotated[
+        Whole, about("Blocks. With 0, the classic model is a bigram model.", le=256)
+    ] = 2
     n_head: Annotated[Count, about("Attention heads in a block. Must divide `n_embd`.")] = 4
     n_embd: Annotated[Count, about("Width of the residual stream.", le=16384)] = 128
     block_size: Annotated[Count, about("Characters that the model sees at once.", le=8192)] = 256
@@ -81,13 +94,20 @@ class ModelConfig(Section):
         Literal["pre", "post"], about("Normalise each sublayer's input, or the sum after it.")
     ] = "pre"
     positions: Annotated[
-        Literal["alibi", "learned"], about("Attention that fades with distance, or embeddings.")
+        Literal["alibi", "learned", "rope"],
+        about("Attention that fades with distance, embeddings, or rotated queries and keys."),
     ] = "alibi"
     attention_scale: Annotated[
         Literal["head", "width"], about("Divide scores by the root of a head's size or `n_embd`.")
     ] = "head"
     bias: Annotated[bool, about("Biases in linear layers; gain and shift in norms.")] = False
     ff_ratio: Annotated[Count, about("Feed-forward width over `n_embd`.", le=16)] = 2
+    activation: Annotated[
+        Literal["relu", "gelu", "swiglu"], about("In the feed-forward layer.")
+    ] = "relu"
+    small_embeddings: Annotated[
+        bool, about("Embeddings start with a deviation of 0.05, not 1.")
+    ] = False
     token_shift: Annotated[bool, about("Mix the previous position into each sublayer's input.")] = (
         True
     )
@@ -108,40 +128,17 @@ class ModelConfig(Section):
                 defaults["n_head"] = math.gcd(int(given["n_embd"]), 4)
         return defaults | given
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.n_embd % self.n_head:
-            raise ValueError(
-                f"n_embd ({self.n_embd}) should be a multiple of n_head ({self.n_head})"
-            )
-        if (count := self.parameters(vocab_size=1)) > MAX_PARAMETERS:
-            raise ValueError(
-                f"would have {count:,} parameters and the limit is {MAX_PARAMETERS:,}: "
-                "lower n_embd, n_layer or ngram_rows"
-            )
-        return self
-
-    @property
-    def table_parameters(self) -> int:
-        return self.ngram_rows * self.n_embd * (self.ngram_order > 1)
-
-    def parameters(self, vocab_size: int) -> int:
-        """The model's size, without building it."""
-        width, ratio = self.n_embd, self.ff_ratio
-        block = (4 + 2 * ratio) * width + (6 + ratio) * self.bias + 2 * self.token_shift
-        positions = self.block_size * (self.positions == "learned")
-        final_norm = 2 * self.bias * (self.norm_position == "pre")
-        rows = self.n_layer * block + 2 * vocab_size + positions + final_norm
-        return rows * width + self.table_parameters
-
 
 class OptimConfig(Section):
     name: Annotated[
-        Literal["muon", "adamw"], about("Muon on block matrices and AdamW on the rest, or AdamW.")
+        str, about("`muon` (on block matrices; AdamW on the rest), `adamw`, `sgd`, or your own.")
     ] = "muon"
     lr: Annotated[
-        Real, about("Peak learning rate; 0.002 by default for `adamw`. Other rates scale with it.")
-    ] = DEFAULT_LR["muon"]
+        Real,
+        about(
+            "Peak learning rate; 0.002 by default for all but `muon`. Other rates scale with it."
+        ),
+    ] = MUON_LR
     weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
     ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = 0.7
     ngram_decay: Annotated[
@@ -156,7 +153,7 @@ class OptimConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _follow_optimiser(cls, given: Settings) -> Settings:
-        return {"lr": DEFAULT_LR["adamw"]} | given if given.get("name") == "adamw" else given
+        return {"lr": default_lr(given.get("name", "muon"))} | given
 
 
 class TrainConfig(Section):
@@ -169,7 +166,8 @@ class TrainConfig(Section):
         Count | None, about("Windows in one pass; gradients accumulate. Unset: what is fastest.")
     ] = None
     window: Annotated[
-        Count | None, about("Train on windows shorter than `block_size`. Needs ALiBi.")
+        Count | None,
+        about("Train on windows shorter than `block_size`. Not with learned positions."),
     ] = None
     eval_interval: Annotated[Count, about("Steps between evaluations.")] = 250
     checkpoint_interval: Annotated[
@@ -202,11 +200,17 @@ class Config(Section):
         """The length of a training window."""
         return min(self.train.window or self.model.block_size, self.model.block_size)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.model.positions == "learned" and self.window < self.model.block_size:
-            raise ValueError("train.window would leave learned positions untrained: remove it")
-        return self
+    def conflicts(self) -> Iterator[str]:
+        """Settings that are each valid, but not together."""
+        model = self.model
+        if self.data.url and not isinstance(self.data.path, str):
+            yield "data has a url, so its path should be one file, not a list"
+        if model.n_embd % model.n_head:
+            yield f"model.n_embd ({model.n_embd}) should be a multiple of n_head ({model.n_head})"
+        elif model.positions == "rope" and model.n_embd // model.n_head % 2:
+            yield "model.positions: rope turns pairs of channels, so n_embd / n_head should be even"
+        if model.positions == "learned" and self.window < model.block_size:
+            yield "train.window would leave learned positions untrained: remove it"
 
     def with_steps(self, steps: int) -> Self:
         return self.model_copy(update={"train": self.train.model_copy(update={"steps": steps})})
@@ -215,6 +219,12 @@ class Config(Section):
         sections = self.model_dump().items()
         return {f"{name}.{key}": value for name, keys in sections for key, value in keys.items()}
 
+    def shareable_settings(self) -> Settings:
+        """With nothing that locates the text or its owner. A URL may hold a token."""
+        settings = self.settings()
+        blanked = {key: "" for key in PATH_KEYS if settings[key] is not None}
+        return settings | blanked | {"data.url": None, "train.out_dir": None}
+
 
 SECTIONS: dict[str, type[Section]] = {
     "data": DataConfig,
@@ -222,6 +232,12 @@ SECTIONS: dict[str, type[Section]] = {
     "optim": OptimConfig,
     "train": TrainConfig,
 }
+PATH_KEYS = ("data.path", "data.val_path", "train.out_dir", "train.init_from")
+# These do not change what a run learns, or are compared through the hash of the text.
+INCIDENTAL = (
+    *PATH_KEYS, "data.url", "data.sha256", "data.encoding", "data.errors", "data.rules",
+    "train.time", "train.eval_interval", "train.checkpoint_interval", "train.sample_length",
+)  # fmt: skip
 KEYS = {
     f"{name}.{key}": field
     for name, section in SECTIONS.items()

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpt_cli.data.corpus import Split
-from gpt_cli.data.vocabulary import Ids
+from gpt_cli.data.split import Split
+from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 PADDING = -100  # the target that cross_entropy ignores
 
@@ -24,8 +24,9 @@ class Windows:
 
     @classmethod
     def covering(cls, split: Split, block_size: int) -> "Windows":
-        """Every character as a target once. No window crosses from one item into the next."""
-        return cls(split.ids, split.bounds[:-1], np.diff(split.bounds)).cut(block_size)
+        """Every character as a target once. No window crosses a cut, or the end of an item."""
+        starts, lengths = split.spans
+        return cls(split.ids, starts[lengths > 0], lengths[lengths > 0]).cut(block_size)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -48,8 +49,14 @@ class Windows:
 
     def thinned(self, characters: int) -> "Windows":
         """Windows spread evenly over these, with about that many characters at most."""
-        kept = max(1, len(self) * characters // max(self.characters, characters))
-        return self[np.arange(kept) * len(self) // kept]
+        kept = max(min(len(self), 1), len(self) * characters // max(self.characters, characters))
+        return self[np.arange(kept) * len(self) // max(kept, 1)]
+
+    def texts(self, vocabulary: Vocabulary) -> Iterator[str]:
+        """The targets of each window."""
+        ids = np.asarray(self.ids)
+        for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
+            yield vocabulary.decode(ids[start + 1 : start + 1 + length])
 
     def groups(self, characters: int) -> Iterator[Ids]:
         """Indices for passes of about that size. Like lengths go together, so little is padding."""
@@ -88,12 +95,18 @@ class Batches:
 
     def __init__(self, split: Split, block_size: int, batch_size: int, seed: int) -> None:
         self.batch_size, self.seed, self.split_size = batch_size, seed, len(split)
-        windows = Windows.covering(split, block_size)
-        self.slack = 0  # how far the windows can slide
-        if split.mark is None:
-            windows = windows[: max(1, len(split) // block_size - 1)]
-            self.slack = len(split) - windows.characters
-        self.windows = windows
+        if (
+            split.mark is None
+        ):  # each stretch leaves a window or so free, for the others to slide in
+            starts, lengths = (part[split.spans[1] > 0] for part in split.spans)
+            counts = np.maximum(lengths // block_size - 1, 1)
+            covered = np.minimum(counts * block_size, lengths)
+            self.windows = Windows(split.ids, starts, covered).cut(block_size)
+            self.slack = np.repeat(lengths - covered, counts)
+        else:
+            self.windows = Windows.covering(split, block_size)
+            self.slack = np.broadcast_to(0, len(self.windows))
+        self.most_slack = int(self.slack.max())
         self._epoch = lru_cache(maxsize=1)(self._shuffle)
 
     @property
@@ -111,9 +124,10 @@ class Batches:
         while position < end:  # a batch can span epochs
             epoch, first = divmod(position, len(self.windows))
             order, offset = self._epoch(epoch)
-            chosen = self.windows[order[first : first + end - position]]
-            starts.append(chosen.starts + offset)
-            lengths.append(chosen.lengths)
+            chosen = order[first : first + end - position]
+            slide = offset * self.slack[chosen] // max(self.most_slack, 1)
+            starts.append(self.windows.starts[chosen] + slide)
+            lengths.append(self.windows.lengths[chosen])
             position += len(chosen)
         return Windows(self.windows.ids, np.concatenate(starts), np.concatenate(lengths))
 
@@ -121,7 +135,7 @@ class Batches:
         random = np.random.default_rng([self.seed, epoch])
         order = np.arange(len(self.windows), dtype=np.uint32)
         random.shuffle(order)
-        return order, int(random.integers(self.slack + 1))
+        return order, int(random.integers(self.most_slack + 1))
 
 
 def _round_up(count: int) -> int:

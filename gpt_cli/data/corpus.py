@@ -3,41 +3,28 @@
 import hashlib
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.items import MARKS, split_items
-from gpt_cli.data.text import find_files, read_text
+from gpt_cli.data.items import MARKS, split_items, trim_paragraph
+from gpt_cli.data.split import Split, hold_out_items, hold_out_spread, hold_out_tail
+from gpt_cli.data.text import read_text
 from gpt_cli.data.vocabulary import Ids, Vocabulary, encode_growing
 from gpt_cli.errors import GptError
 
-PIECE = 2**20
-
 
 @dataclass(frozen=True)
-class Split:
-    """Running text, or items with a mark before, between and after them."""
+class Rules:
+    """How files become one text, and a list two splits."""
 
-    ids: Ids
-    mark: int | None = None
-
-    def __len__(self) -> int:
-        """The number of characters to predict: all but the first."""
-        return max(len(self.ids) - 1, 0)
-
-    @cached_property
-    def bounds(self) -> Ids:
-        """Where each independent stretch starts, which is where the one before it ends."""
-        if self.mark is None:
-            return np.array([0, len(self)])
-        return np.flatnonzero(self.ids == self.mark)
-
-    def pieces(self) -> Iterator[Ids]:
-        return (self.ids[at : at + PIECE] for at in range(0, len(self.ids), PIECE))
+    between_files: str = "\n"  # where a file does not end in it
+    trim_paragraph: Callable[[str], str] = trim_paragraph
+    common_share: float = 0.001  # an item that is more of its list than this is never held out
 
 
 @dataclass(frozen=True)
@@ -45,6 +32,7 @@ class Corpus:
     vocabulary: Vocabulary
     train: Split
     val: Split
+    files: dict[str, int] = field(default_factory=dict)  # a checksum of each one's text
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -57,17 +45,33 @@ class Corpus:
             hashes[name] = digest.hexdigest()
         return hashes
 
+    @cached_property
+    def frequencies(self) -> Ids:
+        """How often each character occurs in a sample of the training split."""
+        sample = self.train.ids[:: len(self.train.ids) // 2**20 + 1]
+        return np.bincount(sample, minlength=len(self.vocabulary))
 
-def load_corpus(data: DataConfig, known: str = "") -> Corpus:
-    """Reads the text that `data` names. Characters in `known` keep their ids."""
-    sizes = [0, 0]  # of data.path and data.val_path
+
+def load_corpus(
+    files: Sequence[Path], val_files: Sequence[Path], data: DataConfig, known: str, rules: Rules
+) -> Corpus:
+    """Reads and splits a text. Characters in `known` keep their ids."""
+    sizes = [0, 0]  # of the text and of the validation files
+    checksums: dict[str, int] = {}
     item_hashes: list[Ids] = []
     mark = MARKS[data.format]
 
+    def read(file: Path) -> Iterator[str]:
+        checksum = 0
+        for piece in read_text(file, data.encoding, data.errors):
+            checksum = zlib.crc32(piece.encode(), checksum)
+            yield piece
+        checksums[str(file)] = checksum
+
     def pieces() -> Iterator[str]:
-        for index, paths in enumerate(filter(None, (data.path, data.val_path))):
-            for piece in read_pieces(paths, data.encoding, data.format):
-                sizes[index] += len(piece)
+        for side, paths in enumerate([files, val_files] if val_files else [files]):
+            for piece in as_seen(map(read, paths), data.format, rules):
+                sizes[side] += len(piece)
                 if mark and data.val_path is None and piece != mark:
                     items = piece.encode().split(mark.encode())[:-1]
                     item_hashes.append(np.fromiter(map(zlib.crc32, items), np.uint32, len(items)))
@@ -75,29 +79,36 @@ def load_corpus(data: DataConfig, known: str = "") -> Corpus:
 
     vocabulary, ids = encode_growing(pieces(), known)
     mark_id = vocabulary.characters.index(mark) if mark else None
-    if mark and data.val_path is None:
-        train, val = _split_items(Split(ids, mark_id), item_hashes, data)
+    if data.val_path is not None:
+        splits = Split(ids[: sizes[0]], mark_id), Split(ids[sizes[0] :], mark_id)
+    elif mark:
+        hashes = np.concatenate([np.empty(0, np.uint32), *item_hashes])
+        if not len(hashes) or hashes.min() == hashes.max():
+            raise GptError(f"{data.path} is too short: the minimum is 2 different {data.format}.")
+        splits = hold_out_items(Split(ids, mark_id), hashes, data.val_fraction, rules.common_share)
+    elif data.split == "spread":
+        splits = hold_out_spread(ids, vocabulary, data.val_fraction)
     else:
-        cut = int(len(ids) * (1 - data.val_fraction)) if data.val_path is None else sizes[0]
-        train, val = ids[:cut], ids[cut:]
-    return Corpus(vocabulary, Split(train, mark_id), Split(val, mark_id))
+        splits = hold_out_tail(ids, data.val_fraction)
+    return Corpus(vocabulary, *splits, checksums)
 
 
-def read_pieces(paths: str | Sequence[str], encoding: str, text_format: str) -> Iterator[str]:
+def as_seen(files: Iterable[Iterable[str]], text_format: str, rules: Rules) -> Iterator[str]:
     """The text of some files as the model sees it: for a list, items between marks."""
-    return as_seen((read_text(file, encoding) for file in find_files(paths)), text_format)
-
-
-def as_seen(files: Iterable[Iterable[str]], text_format: str) -> Iterator[str]:
     mark = MARKS[text_format]
     yield mark
+    owed = ""  # before the next file's first character
     for pieces in files:
         if mark:
-            yield from (
-                mark.join(items) + mark for items in split_items(pieces, text_format) if items
-            )
-        else:
-            yield from pieces
+            for items in filter(None, split_items(pieces, text_format, rules.trim_paragraph)):
+                yield mark.join(items) + mark
+            continue
+        last = ""
+        for piece in filter(None, pieces):
+            yield piece if last else owed + piece
+            last = piece
+        if last:
+            owed = "" if last.endswith(rules.between_files) else rules.between_files
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
@@ -115,17 +126,5 @@ def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
         advice = " Add text, or lower train.window or model.block_size." if size > 20 else ""
         raise GptError(
             f"{data.path} is too short: it has {size:,} characters, and the minimum is "
-            f"{minimum:,}.{advice}"
+            f"{max(minimum, size + 1):,}.{advice}"
         )
-
-
-def _split_items(whole: Split, parts: list[Ids], data: DataConfig) -> tuple[Ids, Ids]:
-    """Holds out the items with the lowest hashes, so that equal items stay together."""
-    hashes = np.concatenate([np.empty(0, np.uint32), *parts])
-    if not len(hashes) or hashes.min() == hashes.max():
-        raise GptError(f"{data.path} is too short: the minimum is 2 different {data.format}.")
-    rank = max(round(len(hashes) * data.val_fraction) - 1, 0)
-    held_out = (hashes <= np.partition(hashes, rank)[rank]) & (hashes < hashes.max())
-    in_val = np.repeat(held_out, np.diff(whole.bounds))
-    mark, rest = whole.ids[:1], whole.ids[1:]
-    return np.concatenate([mark, rest[~in_val]]), np.concatenate([mark, rest[in_val]])

@@ -1,31 +1,49 @@
 """Lists: texts made of separate items, such as names or tunes."""
 
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 
 # One character marks both the start and the end of an item. Running text has none.
 MARKS = {"text": "", "lines": "\n", "paragraphs": "\N{PARAGRAPH SEPARATOR}"}
+# It ends at the last line break, so that the next line keeps its indentation.
 BLANK_LINE = re.compile(r"\n\s*\n|\N{PARAGRAPH SEPARATOR}")
+LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
+SENTENCE_MARKS = re.compile("[。、，．！？「」]")
 
 
-def split_items(pieces: Iterable[str], text_format: str) -> Iterator[list[str]]:
-    """The items of one file, a handful at a time, without blanks or surrounding spaces."""
+def trim_paragraph(item: str) -> str:
+    return LEADING_BLANK_LINES.sub("", item).rstrip()
+
+
+def split_items(
+    pieces: Iterable[str], text_format: str, trim: Callable[[str], str] = trim_paragraph
+) -> Iterator[list[str]]:
+    """The items of one file, a handful at a time, without blanks. `trim` is for paragraphs."""
+    trim = str.strip if text_format == "lines" else trim
     unfinished = ""
     for piece in pieces:
         text = unfinished + piece
         *items, unfinished = text.split("\n") if text_format == "lines" else BLANK_LINE.split(text)
-        yield list(filter(None, map(str.strip, items)))
-    yield [unfinished.strip()] if unfinished.strip() else []
+        yield list(filter(None, map(trim, items)))
+    yield list(filter(None, [trim(unfinished)]))
+
+
+def is_item(text: str, text_format: str) -> bool:
+    """Whether reading this text from a list would give it back as one item."""
+    if text_format == "lines":
+        return bool(text) and text == text.strip() and "\n" not in text
+    return bool(text) and text == trim_paragraph(text) and not BLANK_LINE.search(text)
 
 
 def looks_like_list(opening: str) -> bool:
     """Whether a text starts as many short lines of a word or two, with no blank ones between."""
     lines = opening.split("\n")[:-1]
-    entries = sum(0 < len(line) <= 120 and len(line.split()) <= 3 for line in lines)
-    return len(lines) >= 20 and entries >= 0.95 * len(lines)
+    return len(lines) >= 20 and sum(map(_is_entry, lines)) >= 0.95 * len(lines)
 
 
-def is_item(text: str, text_format: str) -> bool:
-    """Whether reading this text from a list would give it back as one item."""
-    divided = "\n" in text if text_format == "lines" else BLANK_LINE.search(text)
-    return bool(text) and text == text.strip() and not divided
+def _is_entry(line: str) -> bool:
+    if not 0 < len(line) <= 120 or len(line.split()) > 3 or SENTENCE_MARKS.search(line):
+        return False
+    # Scripts without capitals are also those that may have no spaces between words.
+    return line.isascii() or sum(unicodedata.category(c) == "Lo" for c in line) <= 16

@@ -2,22 +2,19 @@
 
 import codecs
 import io
-import os
+import itertools
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import webencodings
 
-from gpt_cli.config.loading import METRICS
-from gpt_cli.config.schema import BUILTIN
 from gpt_cli.config.values import find_encoding
-from gpt_cli.errors import GptError
+from gpt_cli.data.sources import PYTHON_DOCS
+from gpt_cli.errors import GptError, explain_file_errors
 
-MAX_BYTES = 4 * 2**30
 CHUNK_BYTES = 2**20
 HELD_BACK = 32  # Unicode's bound on the marks that follow one letter, and so on what NFC can move
-PYTHON_DOCS = f"{BUILTIN}python-docs"
 
 NOT_TEXT = {
     b"%PDF-": "a PDF",
@@ -36,64 +33,35 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def find_files(paths: str | Sequence[str]) -> list[Path]:
-    """The files that a path or a list of paths names, sorted."""
-    files: list[Path] = []
-    for path in map(Path, [paths] if isinstance(paths, str) else paths):
-        if path.is_dir():
-            files += (found := list(_walk(path)))
-            if not found:
-                hint = " To continue that run, train on its config.yaml with --resume."
-                raise GptError(f"{path} holds no text." + hint * (path / METRICS).exists())
-        elif path.exists() or str(path) == PYTHON_DOCS:
-            files.append(path)
-        elif str(path).startswith(BUILTIN):
-            raise GptError(f"There is no {path}. The embedded corpus is {PYTHON_DOCS}.")
-        else:
-            raise GptError(f"There is no file or folder {path}.")
-    if (size := sum(file.stat().st_size for file in files if file.exists())) > MAX_BYTES:
-        raise GptError(
-            f"The text is {size / 2**30:.1f} GB and the limit is {MAX_BYTES // 2**30} GB. "
-            "Use a part of it."
-        )
-    return sorted(files)
-
-
-def read_text(path: Path, encoding: str) -> Iterator[str]:
+def read_text(path: Path, encoding: str, errors: str) -> Iterator[str]:
     """The normalised text of one file, in pieces."""
     if str(path) == PYTHON_DOCS:
         yield normalise(_python_docs())
         return
     held = ""  # a piece may end inside a CRLF, or between a letter and its accent
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    for piece in _decode(path, encoding):
+    for piece in _decode(path, encoding, errors):
         text = normalise(held + newlines.decode(piece))
         text, held = text[:-HELD_BACK], text[-HELD_BACK:]
         yield text
     yield held + newlines.decode("", final=True)
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    for file in find_files(str(path)):
-        unfinished = ""
-        for piece in read_text(file, encoding):
-            *lines, unfinished = (unfinished + piece).split("\n")
-            yield from lines
-        yield from filter(None, [unfinished])
+def read_lines(path: Path, encoding: str, errors: str) -> Iterator[str]:
+    unfinished = ""
+    for piece in read_text(path, encoding, errors):
+        *lines, unfinished = (unfinished + piece).split("\n")
+        yield from lines
+    yield from filter(None, [unfinished])
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        if METRICS not in names:  # a run's own folder is not part of its text
-            yield from (Path(parent, name) for name in names if not name.startswith("."))
-
-
-def _decode(path: Path, label: str) -> Iterator[str]:
+def _decode(path: Path, label: str, errors: str) -> Iterator[str]:
     try:
         encoding = find_encoding(label)
     except ValueError as error:
         raise GptError(f"--encoding {error}, not {label!r}.") from None
+    if errors not in ("strict", "ignore"):
+        raise GptError(f"--errors should be strict or ignore, not {errors!r}.")
     offset = 0
 
     def chunks(file: io.BufferedReader) -> Iterable[bytes]:
@@ -104,16 +72,35 @@ def _decode(path: Path, label: str) -> Iterator[str]:
             offset += len(chunk)
             yield chunk
 
-    with path.open("rb") as file:
+    with explain_file_errors(), path.open("rb") as file:
         try:
-            yield from webencodings.iter_decode(chunks(file), encoding, errors="strict")[0]
+            yield from webencodings.iter_decode(chunks(file), encoding, errors)[0]
         except UnicodeDecodeError as error:
+            offset += error.start - len(error.object)
+            name = error.encoding if label == "utf-8" else label
             raise GptError(
-                f"{path} is not {error.encoding if label == 'utf-8' else label}: byte "
-                f"0x{error.object[error.start]:02X} at offset "
-                f"{offset - len(error.object) + error.start} does not fit. Name its encoding, "
-                "such as --encoding cp1252 (Western European) or --encoding gbk (Chinese)."
+                f"{path} is not {name}: byte 0x{error.object[error.start]:02X} at offset {offset} "
+                f"does not fit{_line_at(path, offset, encoding)}\n"
+                "If only that spot is damaged, and the file's other accents are right, pass "
+                "--errors ignore to drop such bytes.\nIf the whole file is in another encoding, "
+                "name it: --encoding cp1252 (Western European), --encoding gbk (Chinese)..."
             ) from None
+
+
+def _line_at(path: Path, offset: int, encoding: webencodings.Encoding) -> str:
+    """The number and the text of the line that holds a byte."""
+    if not path.is_file():  # a pipe cannot be read again
+        return "."
+    with path.open("rb") as file:
+        chunks = iter(lambda: file.read(min(CHUNK_BYTES, offset - file.tell())), b"")
+        pieces, found = webencodings.iter_decode(chunks, encoding, "replace")
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        number, before = 1, ""
+        for piece in itertools.chain(map(newlines.decode, pieces), [newlines.decode("", True)]):
+            number += piece.count("\n")
+            before = (before + piece)[-60:].rpartition("\n")[2]
+        after = normalise(found.codec_info.decode(file.read(40), "replace")[0]).partition("\n")[0]
+    return f", in line {number:,}:\n  {before}{after}"
 
 
 def _refuse_other_kinds(path: Path, head: bytes, encoding: str) -> None:

@@ -1,9 +1,10 @@
 """What each head attends to, for looking at."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gpt_cli.model.attention import Attention
+from gpt_cli.kernels.inference_copy import plain_copy
+from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.gpt import GPT
 
 
@@ -12,13 +13,12 @@ def attention_maps(model: GPT, ids: Tensor) -> list[Tensor]:
     """For one window of ids [1, T], each layer's attention weights [H, T, T]."""
     maps = []
 
-    def record(attention: Attention, arguments: tuple[Tensor, ...]) -> None:
-        x, mask, _ = arguments
-        q, k, _ = attention.heads(x)
-        maps.append(attention.weights(q, k, mask)[0])
+    def record(softmax: nn.Module, scores: object, weights: Tensor) -> None:
+        maps.append(weights[0])
 
-    layers = [module for module in model.modules() if isinstance(module, Attention)]
-    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
+    model = plain_copy(model)
+    cores = [module for module in model.modules() if isinstance(module, AttentionCore)]
+    hooks = [core.softmax.register_forward_hook(record) for core in cores]
     try:
         model(ids)
     finally:

@@ -1,11 +1,11 @@
-"""Loss, with the one meaning it has everywhere, and a compressor's to set beside it."""
+"""Loss, with the one meaning it has everywhere."""
 
-import bz2
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.vocabulary import Vocabulary
+from gpt_cli.device import device_of
 from gpt_cli.model.gpt import GPT
 
 CPU_PASS, GPU_PASS = 2**12, 2**15  # characters in one forward pass
@@ -27,10 +28,16 @@ class Score:
     characters: int  # that were scored
     unknown: dict[str, int]  # characters outside the vocabulary, which are skipped, with counts
     bzip2_bits_per_char: float | None = None
+    baseline: Callable[[], float | None] = field(default=lambda: None, repr=False, compare=False)
 
     @property
     def bits_per_char(self) -> float:
         return self.loss / math.log(2)
+
+    @cached_property
+    def baseline_bits_per_char(self) -> float | None:
+        """Worked out when first asked for, since it reads the training text. None without that."""
+        return self.baseline()
 
 
 @torch.inference_mode()
@@ -38,11 +45,12 @@ def window_losses(
     model: GPT, windows: Windows, advance: Callable[[int], object] = lambda characters: None
 ) -> NDArray[np.float64]:
     """The summed loss of each window, for a model in eval mode."""
-    size = CPU_PASS if model.device.type == "cpu" else GPU_PASS
+    device = device_of(model)
+    size = CPU_PASS if device.type == "cpu" else GPU_PASS
     size = min(size, size // CPU_PASS * MAX_LOGITS // model.vocab_size)
     totals = np.zeros(len(windows))
     for group in windows.groups(size):
-        inputs, targets = windows[group].tensors(model.device, model.config.block_size)
+        inputs, targets = windows[group].tensors(device, model.config.block_size)
         logits = model(inputs).flatten(0, 1).float()
         losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
         totals[group] = losses.view_as(targets)[: len(group)].sum(1).cpu().numpy()
@@ -50,42 +58,26 @@ def window_losses(
     return totals
 
 
-def bzip2_bits_per_char(windows: Windows, vocabulary: Vocabulary) -> float:
-    """What a standard compressor needs for the characters that these windows predict."""
-    compressor = bz2.BZ2Compressor()
-    size = sum(len(compressor.compress(text.encode())) for text in targets_of(windows, vocabulary))
-    return 8 * (size + len(compressor.flush())) / windows.characters
-
-
-def targets_of(windows: Windows, vocabulary: Vocabulary) -> Iterator[str]:
-    ids = np.asarray(windows.ids)
-    for start, length in zip(windows.starts.tolist(), windows.lengths.tolist(), strict=True):
-        yield vocabulary.decode(ids[start + 1 : start + 1 + length])
-
-
 def line_scores(
     model: GPT, vocabulary: Vocabulary, lines: Iterator[str], mark: str
 ) -> Iterator[Score]:
-    """Scores each line as it would stand between two marks: its characters, then its end."""
+    """Scores each line as it would stand between two marks: its characters, then its end.
+
+    The model could never write a line with a character that it does not know: its loss is infinite.
+    """
     start, end = (mark, mark) if mark in vocabulary.characters else (vocabulary.line_break, "")
     known = set(vocabulary.characters)
     while batch := list(itertools.islice(lines, LINES_AT_ONCE)):
-        texts, unknowns = [], []
-        for line in batch:
-            unknown = {} if known.issuperset(line) else Counter(c for c in line if c not in known)
-            unknowns.append(dict(unknown))
-            texts.append(
-                start
-                + (line.translate(dict.fromkeys(map(ord, unknown))) if unknown else line)
-                + end
-            )
+        unknowns = [
+            {} if known.issuperset(line) else dict(Counter(c for c in line if c not in known))
+            for line in batch
+        ]
+        texts = [start + ("" if u else line + end) for line, u in zip(batch, unknowns, strict=True)]
         sizes = np.array([len(text) for text in texts])
-        starts = sizes.cumsum() - sizes
-        windows = Windows(vocabulary.encode("".join(texts)), starts, sizes - 1)
-        windows = windows[np.flatnonzero(sizes > 1)].cut(model.config.block_size)
+        starts, counts = sizes.cumsum() - sizes, sizes - 1
+        windows = Windows(vocabulary.encode("".join(texts)), starts, counts)
+        windows = windows[np.flatnonzero(counts)].cut(model.config.block_size)
         owners = starts.searchsorted(windows.starts, side="right") - 1
         totals = np.bincount(owners, window_losses(model, windows), len(texts))
-        for total, count, unknown in zip(
-            totals.tolist(), (sizes - 1).tolist(), unknowns, strict=True
-        ):
-            yield Score(total / max(count, 1), count, unknown)
+        for total, count, unknown in zip(totals.tolist(), counts.tolist(), unknowns, strict=True):
+            yield Score(total / count if count else math.inf, count, unknown)

@@ -1,9 +1,9 @@
 """A trained model, loaded: what `gpt_cli.load` returns."""
 
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,57 +11,50 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from gpt_cli import checkpoint
-from gpt_cli.config.loading import CONFIG, METRICS, load_settings, validate
+from gpt_cli.arguments import PathName, as_path, checked
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.corpus import Corpus, Split, as_seen, load_corpus, read_pieces
+from gpt_cli.data.corpus import Corpus, as_seen
 from gpt_cli.data.items import MARKS
-from gpt_cli.data.text import normalise
+from gpt_cli.data.split import Split
+from gpt_cli.data.text import normalise, read_text
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
-from gpt_cli.device import choose_device, prepare
-from gpt_cli.errors import GptError
-from gpt_cli.inference.decoding_form import for_decoding
-from gpt_cli.inference.evaluation import (
-    Score,
-    bzip2_bits_per_char,
-    line_scores,
-    targets_of,
-    window_losses,
-)
+from gpt_cli.device import choose_device
+from gpt_cli.errors import GptError, explain_file_errors
+from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
+from gpt_cli.inference.evaluation import Score, line_scores, window_losses
 from gpt_cli.inference.generation import Generation
-from gpt_cli.inference.novelty import Copying, measure_copying
+from gpt_cli.inference.novelty import Novelty, measure_novelty
+from gpt_cli.inference.sampler import DecodingModel
+from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.runs import checkpoint, weights
+from gpt_cli.runs.text import TextFiles, read_again, rules_of, texts_behind
+from gpt_cli.terminal import notify
 
-NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_VALIDATION = 40, 1000, 2**17
-
-
-@dataclass(frozen=True)
-class Novelty:
-    samples: Copying
-    validation: Copying | None  # how much unseen real text "copies", for comparison
+NOVELTY_SAMPLES = {"text": 40, "paragraphs": 200, "lines": 1000}
 
 
 class LanguageModel:
-    def __init__(
-        self,
-        path: str | Path,
-        device: str = "auto",
-        data: str | Path | None = None,
-        encoding: str | None = None,
-    ) -> None:
+    def __init__(self, path: Path, device: str, data: list[Path], encoding: str | None) -> None:
         self.path = checkpoint.locate(path)
         saved = checkpoint.load(self.path)
-        self.config, self.progress = saved.config, saved.progress
-        self.vocabulary = Vocabulary(saved.vocabulary)
-        self.module = saved.build_model().to(choose_device(device)).eval()
-        prepare(self.module.device)
-        self._hashes, self._data, self._encoding = saved.hashes, data, encoding
+        self.header = saved.header
+        self.config, self.progress = saved.header.config, saved.header.progress
+        self.vocabulary = Vocabulary(saved.header.vocabulary)
+        self.module = weights.restore(saved).to(choose_device(device))
+        self._data, self._encoding = data, encoding
 
     def encode(self, text: str) -> list[int]:
-        return self.vocabulary.encode(normalise(text)).tolist()
+        return self.vocabulary.encode(normalise(checked(text, str, "text"))).tolist()
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self.vocabulary.decode([int(id_) for id_ in ids])
+        try:
+            numbers = [operator.index(id_) for id_ in ids]
+        except TypeError:
+            raise GptError(f"ids should be a list of whole numbers, not {ids!r:.60}.") from None
+        if wrong := [id_ for id_ in numbers if not 0 <= id_ < len(self.vocabulary)]:
+            raise GptError(f"Ids go from 0 to {len(self.vocabulary) - 1}, not to {wrong[0]}.")
+        return self.vocabulary.decode(np.array(numbers, int))
 
     def generate(self, prompt: str = "", **options: Any) -> list[str]:
         """Samples, each with its prompt. The options are those of `gpt sample`."""
@@ -75,72 +68,79 @@ class LanguageModel:
 
     def samples(self, prompt: str = "", **options: Any) -> Iterable[Iterable[str]]:
         """Like `generate`, but lazy: each sample is an iterable of pieces."""
-        sampling = Sampling.checked(options)
+        sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
         if sampling.stop:
             sampling = sampling.model_copy(update={"stop": normalise(sampling.stop)})
         # Rounding could break a near tie, and greedy text should be the same on every machine.
-        module = for_decoding(self.module, exact=sampling.temperature == 0)
-        corpus = self.corpus if sampling.new_only else None
+        model = DecodingModel.of(self.module, exact=sampling.temperature == 0)
+        avoided = self._corpora if sampling.new_only else []
         text_format = self.config.data.format
-        return Generation(module, self.vocabulary, text_format, normalise(prompt), sampling, corpus)
+        return Generation(model, self.vocabulary, text_format, prompt, sampling, avoided)
 
     def evaluate(self, text: str | None = None) -> Score:
         """The loss of a text; without one, of the run's whole validation split."""
         if text is not None:
-            return self._score(as_seen([[normalise(text)]], self.config.data.format))
+            return self._score([[normalise(checked(text, str, "text"))]])
         if not len(self.corpus.val):
             raise GptError("This run validated on a file of its own. Name that file to score it.")
         return self._score_split(self.corpus.val, {})
 
-    def evaluate_file(self, path: str | Path, encoding: str = "utf-8") -> Score:
-        return self._score(read_pieces(str(path), encoding, self.config.data.format))
+    def evaluate_file(
+        self, path: PathName, encoding: str = "utf-8", errors: str = "strict"
+    ) -> Score:
+        checked(encoding, str, "encoding")
+        return self._score(read_text(file, encoding, errors) for file in self.files_in(path))
 
-    def evaluate_lines(self, lines: Iterable[str]) -> Iterator[Score]:
-        """A score for each line, by itself."""
-        mark = MARKS[self.config.data.format]
-        cleaned = (normalise(line.strip() if mark else line.rstrip("\r\n")) for line in lines)
-        return line_scores(self.module, self.vocabulary, cleaned, mark or "\n")
+    def evaluate_lines(self, lines: Iterable[str] | str) -> Iterator[Score]:
+        """A score for each line, by itself. A lone string is divided at its line breaks."""
+        if isinstance(lines, str):
+            lines = normalise(lines).removesuffix("\n").split("\n")
+        if not isinstance(lines, Iterable):
+            raise GptError(f"lines should be a list of strings, not {lines!r:.60}.")
+        text_format, mark = self.config.data.format, MARKS[self.config.data.format]
+        trims = {"lines": str.strip, "paragraphs": rules_of(self.config.data).trim_paragraph}
+        trim = trims.get(text_format, lambda line: line.rstrip("\r\n"))
+        cleaned = (normalise(trim(checked(line, str, "Each line"))) for line in lines)
+        return line_scores(fast_copy(self.module), self.vocabulary, cleaned, mark or "\n")
 
     def novelty(self, seed: int = 0) -> Novelty:
-        """How much of the model's output is quoted from its training text."""
-        train, val = self.corpus.train, self.corpus.val
-        count = {"text": NOVELTY_TEXTS, "paragraphs": 5 * NOVELTY_TEXTS, "lines": NOVELTY_ITEMS}
-        texts = self.generate(num_samples=count[self.config.data.format], seed=seed)
-        sampled = measure_copying(texts, train, self.vocabulary)
-        if not len(val):
-            return Novelty(sampled, None)
-        real = Windows.covering(val, NOVELTY_VALIDATION).thinned(NOVELTY_VALIDATION)
-        mark = MARKS[self.config.data.format]
-        texts = [text.removesuffix(mark) for text in targets_of(real, self.vocabulary)]
-        return Novelty(sampled, measure_copying(texts, train, self.vocabulary))
+        """How much of the model's output is quoted from the texts that it was trained on."""
+        corpora, count = self._corpora, NOVELTY_SAMPLES[self.config.data.format]
+        return measure_novelty(self.generate(num_samples=count, seed=seed), corpora)
+
+    @explain_file_errors()
+    def files_in(self, path: PathName) -> list[Path]:
+        """The files that training would read from this path."""
+        named = {"path": str(as_path(path, "path")), "val_path": None}
+        return TextFiles(self.config.data.model_copy(update=named)).train
 
     @cached_property
     def corpus(self) -> Corpus:
         """The text of the run, which checkpoints do not hold, checked against their hashes."""
-        data: dict[str, Any] = {"path": ""}
-        if self.path.name in checkpoint.NAMES and self.path.with_name(METRICS).exists():
-            saved = validate(load_settings(self.path.with_name(CONFIG))).data
-            data = saved.model_dump(include={"path", "val_path", "encoding"})
-        if self._data:
-            data["path"] = str(self._data)
-            if isinstance(val_path := data.get("val_path"), str) and not Path(val_path).exists():
-                data["val_path"] = ""  # it has moved too; only the training split can be had
-        data |= {"encoding": self._encoding} if self._encoding else {}
-        if not data["path"]:
-            raise GptError(f"This needs the text that {self.path} was trained on. Pass --data.")
-        corpus = load_corpus(self.config.data.model_copy(update=data), self.vocabulary.characters)
-        for name in ("train", "val") if len(corpus.val) else ("train",):
-            if corpus.hashes[name] != self._hashes.get(name):
-                raise GptError(
-                    f"{data['path']} is not the text that this model was trained on, or it has "
-                    "changed since. Pass the original with --data."
-                )
-        return corpus
+        with explain_file_errors():
+            own = texts_behind(self.path, self.header)[0]
+            if not (self._data or own.settings["data.path"]):
+                raise GptError(f"This needs the text that {self.path} was trained on. Pass --data.")
+            return read_again(own, self.vocabulary.characters, self._data, self._encoding)
 
-    def _score(self, pieces: Iterable[str]) -> Score:
+    @cached_property
+    def _corpora(self) -> list[Corpus]:
+        """The run's text, and those of the models that it was fine-tuned from."""
+        corpora = [self.corpus]
+        for base in texts_behind(self.path, self.header)[1:]:
+            try:
+                if not base.settings.get("data.path"):
+                    raise GptError("Its checkpoint came without its run folder.")
+                with explain_file_errors():
+                    corpora.append(read_again(base, self.vocabulary.characters))
+            except GptError as error:
+                notify(f"Copies from the base model's text cannot be told from new text. {error}")
+        return corpora
+
+    def _score(self, files: Iterable[Iterable[str]]) -> Score:
         unknown = Counter[str]()
         parts: list[Ids] = []
-        for piece in pieces:
+        for piece in as_seen(files, self.config.data.format, rules_of(self.config.data)):
             ids = self.vocabulary.look_up(piece)
             unknown.update(piece[at] for at in np.flatnonzero(ids == UNKNOWN).tolist())
             parts.append(ids[ids != UNKNOWN].astype(self.vocabulary.dtype))
@@ -155,5 +155,15 @@ class LanguageModel:
         with tqdm(
             total=len(split), unit="char", unit_scale=True, delay=2, leave=False, disable=None
         ) as bar:
-            loss = float(window_losses(self.module, windows, bar.update).sum()) / len(split)
-        return Score(loss, len(split), unknown, bzip2_bits_per_char(windows, self.vocabulary))
+            total = float(window_losses(fast_copy(self.module), windows, bar.update).sum())
+
+        def baseline() -> float | None:
+            try:
+                return ppmd_bits_per_char(windows, self.corpus)
+            except GptError:
+                if self._data:  # it was named, so its absence is a mistake
+                    raise
+                return None
+
+        bzip2 = bzip2_bits_per_char(windows, self.vocabulary)
+        return Score(total / len(split), len(split), unknown, bzip2, baseline)

@@ -1,5 +1,6 @@
 """Is it only quoting? Finding the stretches of a text that the training text holds verbatim."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -7,12 +8,15 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.data.corpus import PIECE, Split
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.split import PIECE, Split
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 LONG_COPY = 30  # characters; shorter matches are the language, not the text
 BASE = 0x9E3779B97F4A7C15  # of a polynomial hash modulo 2**64; odd, so it has an inverse
 FILTER_BITS = 20
+REAL_TEXT, REAL_ITEMS = 2**17, 2**16  # the most that is looked at, for comparison
 
 
 @dataclass(frozen=True)
@@ -21,27 +25,54 @@ class Copying:
     longest_copy: int  # in characters
 
 
-def measure_copying(texts: Sequence[str], source: Split, vocabulary: Vocabulary) -> Copying:
-    if source.mark is not None:
-        found = items_in(texts, source, vocabulary)
-        share = sum(text in found for text in texts) / len(texts)
-        return Copying(share, max(map(len, found), default=0))
-    copied, longest = find_copies(texts, source, vocabulary)
+@dataclass(frozen=True)
+class Novelty:
+    samples: Copying
+    validation: Copying | None  # how much real text "copies", for comparison
+
+
+def measure_novelty(samples: Sequence[str], corpora: Sequence[Corpus]) -> Novelty:
+    """The first text is the run's own. All have one vocabulary."""
+    own, sources = corpora[0], [corpus.train for corpus in corpora]
+    vocabulary = own.vocabulary
+    if own.train.mark is None:
+        real = list(Windows.covering(own.val, REAL_TEXT).thinned(REAL_TEXT).texts(vocabulary))
+        validation = _in_text(real, sources, vocabulary) if real else None
+        return Novelty(_in_text(samples, sources, vocabulary), validation)
+
+    # Equal items share a side of the split, so held-out ones are never in the training split.
+    # What a sample can be held to is how often a real item has a twin anywhere in the data.
+    sides = [own.train, own.val] if len(own.val) else [own.train]
+    step = -(-sum(len(side.spans[0]) for side in sides) // REAL_ITEMS)
+    real = [item for side in sides for items in side.items(vocabulary) for item in items[::step]]
+    twins = count_items(real, [*sources, *sides[1:]], vocabulary) - Counter(set(real))
+    copies = count_items(samples, sources, vocabulary)
+    return Novelty(_in_list(samples, copies), _in_list(real, twins))
+
+
+def _in_text(texts: Sequence[str], sources: Sequence[Split], vocabulary: Vocabulary) -> Copying:
+    copied, longest = find_copies(texts, sources, vocabulary)
     return Copying(sum(copied) / max(1, sum(map(len, texts))), longest)
 
 
-def items_in(items: Iterable[str], source: Split, vocabulary: Vocabulary) -> set[str]:
-    """Those of the items that a list holds."""
-    wanted, found = set(items), set[str]()
-    bounds = [*source.bounds[:: PIECE // 16], source.bounds[-1]]
-    mark = vocabulary.decode(source.ids[:1])
-    for start, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
-        found |= wanted.intersection(vocabulary.decode(source.ids[start + 1 : end]).split(mark))
-    return found - {""}
+def _in_list(items: Sequence[str], found: Counter[str]) -> Copying:
+    share = sum(item in found for item in items) / len(items)
+    return Copying(share, max(map(len, found), default=0))
+
+
+def count_items(
+    items: Iterable[str], lists: Iterable[Split], vocabulary: Vocabulary
+) -> Counter[str]:
+    """How often the lists hold those of the items that they hold."""
+    wanted, found = set(items), Counter[str]()
+    for split in lists:
+        for held in split.items(vocabulary) if len(split) and split.mark is not None else ():
+            found.update(filter(wanted.__contains__, held))
+    return found
 
 
 def find_copies(
-    texts: Sequence[str], source: Split, vocabulary: Vocabulary
+    texts: Sequence[str], sources: Sequence[Split], vocabulary: Vocabulary
 ) -> tuple[list[int], int]:
     """For each text, its characters inside long copies; and the longest copy of any length.
 
@@ -51,13 +82,16 @@ def find_copies(
     gap = np.array([len(vocabulary)])  # between texts; matches nothing
     ids = np.concatenate([part for text in texts for part in (vocabulary.look_up(text), gap)])
     overlap = max(map(len, texts))
-    powers = _Powers(max(len(ids), min(len(source.ids), PIECE + overlap)))
+    powers = _Powers(max(len(ids), min(max(len(s.ids) for s in sources), PIECE + overlap)))
     ours = _Hashes(ids, powers)
     index = cache(lambda length: _HashSet(ours.all(length)))
 
     longest, copied_hashes = 0, [np.empty(0, np.uint64)]
-    for offset in range(0, len(source.ids), PIECE):
-        theirs = _Hashes(source.ids[offset : offset + PIECE + overlap], powers)
+    pieces = (
+        s.ids[at : at + PIECE + overlap] for s in sources for at in range(0, len(s.ids), PIECE)
+    )
+    for piece in pieces:
+        theirs = _Hashes(piece, powers)
         # Only a match that is long, or longer than any so far, is of interest.
         length = min(longest + 1, LONG_COPY)
         starts = index(length).find(theirs.all(length))

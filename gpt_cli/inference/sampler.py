@@ -1,6 +1,8 @@
 """Drawing text from a model, a character at a time, for a batch of streams."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -8,10 +10,45 @@ from numpy.typing import NDArray
 
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.vocabulary import Ids
+from gpt_cli.device import choose_precision, device_of
+from gpt_cli.inference.probes import cache_works
+from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.kernels.install import is_watched
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
+from gpt_cli.terminal import notify
 
 COLDEST, HOTTEST = 1e-30, 1e30  # keeps logits / temperature finite
+LARGE = 2_000_000  # parameters in the blocks, from which decoding is bound by reading them
+
+_told_of: WeakSet[GPT] = WeakSet()  # models whose cache fails, so that it is said once
+
+
+@dataclass(frozen=True)
+class DecodingModel:
+    """A model made ready for decoding, where a pass is a hundred tiny operations."""
+
+    module: GPT
+    cached: bool
+    products: int  # for one character, roughly
+
+    @classmethod
+    def of(cls, model: GPT, exact: bool = False) -> "DecodingModel":
+        """A large model gets bf16 unless `exact`."""
+        module = fast_copy(model)
+        cached = cache_works(module)
+        if not cached and model not in _told_of:
+            _told_of.add(model)
+            notify(
+                "A layer of this model looks at earlier positions without using the cache, so "
+                "sampling goes without one: the text is right, but comes more slowly."
+            )
+        products = sum(weight.numel() for weight in model.blocks.parameters())
+        halve = products >= LARGE and choose_precision("auto", device_of(model)) == "bf16"
+        if halve and not exact and not any(map(is_watched, model.modules())):
+            halved = fast_copy(model, torch.bfloat16)
+            module = halved if cache_works(halved) else module
+        return cls(module, cached, products + model.vocab_size * model.config.n_embd)
 
 
 class Decoder:
@@ -21,10 +58,11 @@ class Decoder:
     quarter: one batched pass, where sliding by one would recompute the window for each character.
     """
 
-    def __init__(self, model: GPT, prompt: Ids, streams: int, length: int) -> None:
-        self.model, self.device = model, model.device
-        prompt = prompt[-model.config.block_size :]
-        self.cache = Cache(min(model.config.block_size, len(prompt) + length))
+    def __init__(self, model: DecodingModel, prompt: Ids, streams: int, length: int) -> None:
+        self.model, self.cached, self.device = model.module, model.cached, device_of(model.module)
+        block_size = self.model.config.block_size
+        prompt = prompt[-block_size:]
+        self.cache = Cache(min(block_size, len(prompt) + length))
         self.window = np.empty((streams, self.cache.capacity), np.int64)
         self.window[:, : len(prompt)] = prompt
         self.size = len(prompt)
@@ -33,7 +71,7 @@ class Decoder:
         """[streams, vocabulary], for the next character."""
         unseen = torch.from_numpy(self.window[:, self.cache.length : self.size])
         with torch.inference_mode():
-            logits = self.model(unseen.to(self.device), self.cache, last=1)
+            logits = self.model(unseen.to(self.device), self.cache if self.cached else None, last=1)
         return logits.float().numpy(force=True)[:, 0]
 
     def append(self, ids: Ids) -> None:
@@ -72,32 +110,34 @@ def _draw(weights: NDArray[np.float64], random: np.random.Generator) -> Ids:
 
 
 def decode_streams(
-    model: GPT,
+    model: DecodingModel,
     prompt: Ids,
     streams: int,
     length: int,
     endings: list[Ids],
     options: Sampling,
     random: np.random.Generator,
-) -> Iterator[tuple[Ids, Ids]]:
-    """Yields, step by step, which streams go on and the id that each drew.
+) -> Iterator[tuple[Ids, Ids, Ids]]:
+    """Yields, step by step: which streams go on, the id that each drew, and what that ended.
 
-    A stream ends after `length` ids, or once it has drawn one of the `endings`.
+    A stream ends after `length` ids, or once it has drawn one of the `endings`. The third array
+    is then the length of that ending, and otherwise 0.
     """
     decoder = Decoder(model, prompt, streams, length)
-    rows = np.arange(streams)
-    alive = np.ones(streams, bool)
+    rows, alive, nothing = np.arange(streams), np.ones(streams, bool), np.zeros(streams, int)
     recent = np.full((streams, max(map(len, endings), default=0)), -1)
     for _ in range(length):
         ids = choose(decoder.logits(), options, random)
         decoder.append(ids)
         if not endings:
-            yield rows, ids
+            yield rows, ids, nothing
             continue
-        yield rows[alive], ids[alive]
         recent = np.column_stack([recent[:, 1:], ids])
-        for ending in endings:
-            alive &= (recent[:, -len(ending) :] != ending).any(-1)
+        ended = np.zeros(len(rows), int)
+        for ending in sorted(endings, key=len):
+            ended[(recent[:, -len(ending) :] == ending).all(-1)] = len(ending)
+        yield rows[alive], ids[alive], ended[alive]
+        alive &= ended == 0
         if not alive.any():
             return
         if alive.sum() <= 0.75 * len(alive):  # dropping rows copies the cache, so wait for many

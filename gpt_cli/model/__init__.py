@@ -1,1 +1,5 @@
-"""The network. Shapes use B for windows, T for positions, C for n_embd and H for n_head."""
+"""The network, in plain PyTorch.
+
+Read gpt.py, embedding.py, block.py, attention.py and feed_forward.py; modern/ can wait.
+Shapes: B windows, T positions, C channels (n_embd), H heads, D channels in a head, V characters.
+"""

@@ -1,75 +1,56 @@
-"""Causal self-attention."""
+"""Causal self-attention: each position takes a weighted sum of the positions up to itself."""
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
-from gpt_cli.model.layers import Dropout, Linear
+from gpt_cli.model.modern.positions import Alibi, Rotary
 
 
 class Attention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        width = config.n_embd
         self.n_head = config.n_head
-        self.scale = (width if config.attention_scale == "width" else width // self.n_head) ** -0.5
-        self.qkv = Linear(width, 3 * width, bias=False)  # all heads in one product
-        self.out = Linear(width, width, bias=config.bias)
-        self.weight_dropout = Dropout(config.dropout)
-        self.dropout = Dropout(config.dropout)
+        self.qkv = nn.Linear(config.n_embd, 3 * config.n_embd, bias=False)  # of all heads at once
+        self.rotary = Rotary(config) if config.positions == "rope" else None
+        self.core = AttentionCore(config)
+        self.out = nn.Linear(config.n_embd, config.n_embd, bias=config.bias)
+        self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, x: Tensor, mask: Tensor | None, cache: Cache | None = None) -> Tensor:
+    def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
+        """[B, T, C] -> [B, T, C]"""
         B, T, C = x.shape
-        q, k, v = self.heads(x, cache)
-        if not x.is_cuda and (self.training or torch.is_autocast_enabled("cpu")):
-            # On a CPU these beat the fused kernel in 16 bits, and by far in the backward pass.
-            y = self.weight_dropout(self.weights(q, k, mask)) @ v
-        else:
-            dropout = self.weight_dropout.p if self.training else 0.0
-            causal = mask is None and (cache is None or T > 1)  # a lone query sees all keys
-            y = F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
-        return self.dropout(self.out(y.transpose(1, 2).reshape(B, T, C)))
-
-    def heads(self, x: Tensor, cache: Cache | None = None) -> tuple[Tensor, ...]:
-        """Queries, keys and values, each [B, H, T, C / H]. Keys and values include the cache's."""
-        B, T, _ = x.shape
-        qkv = self.qkv(x).view(B, T, 3, self.n_head, -1)
-        if cache is None:
-            return tuple(part.transpose(1, 2) for part in qkv.unbind(2))
-        qkv = qkv.permute(0, 2, 3, 1, 4)
-        return qkv.select(1, 0), *cache.extend(self, qkv.narrow(1, 1, 2)).unbind(1)
-
-    def weights(self, q: Tensor, k: Tensor, mask: Tensor | None) -> Tensor:
-        """[B, H, T, T]: how much each position attends to each earlier one."""
-        scores = (q * self.scale) @ k.contiguous().mT
-        scores += scores.new_full(scores.shape[-2:], -torch.inf).triu(1) if mask is None else mask
-        return scores.softmax(-1)
+        # A query is what a position looks for, a key what it is, a value what it hands over.
+        q, k, v = self.qkv(x).view(B, T, 3, self.n_head, -1).unbind(2)
+        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)  # each [B, H, T, D]
+        if self.rotary is not None:
+            q, k = self.rotary(q, cache), self.rotary(k, cache)
+        if cache is not None:  # the keys and values of earlier positions are already known
+            k, v = cache.extend((self, "keys"), k), cache.extend((self, "values"), v)
+        y = self.core(q, k, v)  # [B, H, T, D]
+        y = y.transpose(1, 2).reshape(B, T, C)  # the heads side by side
+        return self.dropout(self.out(y))
 
 
-class Mask(nn.Module):
-    """What is added to attention scores: -inf for the future and, with ALiBi, a cost for distance.
-
-    None stands for the plain causal mask, which fused kernels apply fastest by themselves.
-    """
-
-    slopes: Tensor
-
+class AttentionCore(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.alibi = config.positions == "alibi"
-        # From a head that sees a few characters to one that sees a line or two.
-        slopes = 16 ** -(torch.arange(1, config.n_head + 1) / config.n_head) * self.alibi
-        self.register_buffer("slopes", slopes[None, :, None, None], persistent=False)
+        head_size = config.n_embd // config.n_head
+        self.scale = (config.n_embd if config.attention_scale == "width" else head_size) ** -0.5
+        self.alibi = Alibi(config) if config.positions == "alibi" else None
+        self.softmax = nn.Softmax(dim=-1)  # a module, so that a hook can read the weights
+        self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, x: Tensor, start: int) -> Tensor | None:
-        """For the positions of x, which follow `start` cached ones: [1, H, T, start + T]."""
-        T = x.size(1)
-        if not self.alibi and (start == 0 or T == 1):
-            return None
-        keys = torch.arange(start + T, device=x.device)
-        ahead = keys - keys[start:, None]
-        # Beyond this cost a weight is nothing anyway; further on it is denormal, which is slow.
-        cost = (self.slopes * ahead).clamp(min=-32).to(x.dtype)
-        return cost.masked_fill(ahead > 0, -torch.inf)
+    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """The T queries are the last of the S positions. Without a cache, S is T."""
+        T, S = q.size(2), k.size(2)
+        positions = torch.arange(S, device=q.device)
+        distance = positions[S - T :, None] - positions  # [T, S]: how far back each key lies
+
+        scores = q @ k.transpose(2, 3) * self.scale  # [B, H, T, S]
+        if self.alibi is not None:
+            scores = self.alibi(scores, distance)
+        scores = scores.masked_fill(distance < 0, -torch.inf)  # the future is hidden
+        weights = self.dropout(self.softmax(scores))  # [B, H, T, S], each row summing to 1
+        return weights @ v  # [B, H, T, D]

@@ -1,57 +1,64 @@
 """The training loop."""
 
 import math
-import time
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from gpt_cli.checkpoint import Progress
-from gpt_cli.data.batches import Batches, Windows
+from gpt_cli.clock import Clock
 from gpt_cli.device import autocast
 from gpt_cli.errors import GptError
 from gpt_cli.inference.evaluation import window_losses
-from gpt_cli.training.recorder import Recorder
-from gpt_cli.training.schedule import Pacer, rate_factor
+from gpt_cli.inference.probes import sees_the_future
+from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.reporting.reporter import Reporter
+from gpt_cli.runs.checkpoint import Progress
+from gpt_cli.runs.metrics import append_row
+from gpt_cli.runs.writer import RunWriter
+from gpt_cli.training.decision import Decision
+from gpt_cli.training.schedule import is_cooling, rate_factor
 from gpt_cli.training.signals import StopRequest
-from gpt_cli.training.trainer import Trainer
+from gpt_cli.training.step import Trainer
 
 LOG_INTERVAL = 10  # steps. Between logs, the host never waits for a GPU.
 SAVE_SECONDS = 45
+FIRST_PROBE = 20  # the step by which a leak from the future shows, and little time is lost yet
 
 
 @dataclass
 class Loop:
+    decision: Decision
     trainer: Trainer
-    batches: Batches
-    validation: Windows
-    recorder: Recorder
     progress: Progress
-    pacer: Pacer | None
+    writer: RunWriter
+    reporter: Reporter
+    clock: Clock
 
     def __post_init__(self) -> None:
-        self.config, self.ranks = self.trainer.config, self.trainer.ranks
-        self.steps = self.config.train.steps
+        self.config, self.ranks = self.decision.config, self.trainer.ranks
         self._unlogged: list[Tensor] = []  # [loss, gradient norm] of each step
         self._characters = 0
 
     def run(self, stop: StopRequest) -> int:
         """Trains to the end, or until a signal comes. Returns that signal's number, or 0."""
-        train, progress = self.config.train, self.progress
-        self._logged_at = self._saved_at = time.monotonic()
-        if not self.steps:
+        progress, batches = self.progress, self.decision.batches
+        self._logged_at = self._saved_at = self.clock.now()
+        if progress.step >= self.config.train.steps:
             self._record(evaluate=True, save=True)
-        while progress.step < self.steps:
-            batch = self.batches.at(progress.step)
-            self._unlogged.append(self.trainer.step(batch, progress.step, self._rate_factor()))
+        while progress.step < self.config.train.steps:
+            batch = batches.at(progress.step)
+            factor = rate_factor(progress.step, self.config.train.steps, self.config.optim)
+            self._unlogged.append(self.trainer.step(batch, progress.step, factor))
             self._characters += batch.characters
+            self._lr = factor * self.config.optim.lr
             progress.step += 1
-            progress.epochs += batch.characters / self.batches.split_size
+            progress.epochs += batch.characters / batches.split_size
 
-            signal, save, self.steps = self._agree(stop)
-            final = progress.step == self.steps
-            evaluate = final or progress.step % train.eval_interval == 0
+            signal, save = self._agree(stop)
+            self.reporter.stepped(progress.step, self.config.train.steps)
+            final = progress.step == self.config.train.steps
+            evaluate = final or progress.step % self.config.train.eval_interval == 0
             save = save or final or bool(signal)
             if evaluate or save or progress.step % LOG_INTERVAL == 0:
                 self._record(evaluate, save)
@@ -59,62 +66,96 @@ class Loop:
                 return signal
         return 0
 
-    def _rate_factor(self, back: int = 0) -> float:
-        return rate_factor(self.progress.step - back, self.steps, self.config.optim)
-
-    def _agree(self, stop: StopRequest) -> tuple[int, bool, int]:
+    def _agree(self, stop: StopRequest) -> tuple[int, bool]:
         """Whether to stop, whether to save, and how many steps to take: alike on every rank."""
-        step, steps = self.progress.step, self.steps
-        interval = self.config.train.checkpoint_interval
-        due = step % interval == 0 if interval else time.monotonic() > self._saved_at + SAVE_SECONDS
-        if self.pacer and self.ranks.leads:
-            trained = self.progress.seconds + time.monotonic() - self._logged_at
-            steps = self.pacer.revise(step, steps, trained)
-        signal, save, steps = self.ranks.highest(stop.signal_number, due, steps * self.ranks.leads)
-        return signal, bool(save), steps
+        step, planned = self.progress.step, self.config.train.steps
+        interval, now = self.config.train.checkpoint_interval, self.clock.now()
+        due = step % interval == 0 if interval else now > self._saved_at + SAVE_SECONDS
+        steps = planned if self.ranks.leads else 0
+        if self.decision.budget and self.ranks.leads:
+            trained = self.progress.seconds + now - self._logged_at
+            steps = self.decision.budget.revise(step, planned, trained)
+        signal, save, steps = self.ranks.highest(stop.signal_number, due, steps)
+        if steps != planned:
+            self.config = self.config.with_steps(steps)
+            if is_cooling(step, planned, self.config.optim):
+                change = f"at step {step:,}, cut from {planned:,} steps to end on time"
+                self.writer.provenance.changes.append(change)
+        return signal, bool(save)
 
     def _record(self, evaluate: bool, save: bool) -> None:
         progress = self.progress
         figures = self._figures() if self._unlogged else {}
-        self.trainer.model.eval()
-        progress.val_loss = self._validation_loss() if evaluate else None
         # Nothing is written until it is known to be sound, so the last good files stay.
-        sound = all(map(math.isfinite, [*figures.values(), progress.val_loss or 0]))
-        if not sound or ((evaluate or save) and not self.trainer.weights_are_finite()):
-            raise GptError(
-                f"Training diverged by step {progress.step}: a loss or gradient is not finite. "
-                "Earlier checkpoints are untouched.\nLower optim.lr or raise optim.warmup_steps; "
-                "with fp16, try train.precision=fp32."
-            )
-
-        def write() -> None:
-            self.recorder.log(progress, self.steps, figures)
-            if progress.val_loss is not None:
-                self.recorder.evaluated(progress, progress.val_loss, progress.step == self.steps)
-            if save:
-                self.recorder.save_last(progress)
-
-        self.ranks.on_leader(write)
-        self.trainer.model.train()
-        self._logged_at = time.monotonic()
+        self._check_finite(*figures.values(), weights=evaluate or save)
+        progress.val_loss = None
+        if evaluate or progress.step == FIRST_PROBE:
+            self._check_causal()
+        try:
+            if evaluate:
+                progress.val_loss = self._validation_loss()
+        except (RuntimeError, MemoryError):  # the steps are kept, and a resumed run evaluates
+            if self.ranks.leads:
+                self._write(figures, save=True)
+            raise
+        self._check_finite(progress.val_loss or 0, weights=False)
+        self.ranks.on_leader(lambda: self._write(figures, save))
+        if progress.val_loss is not None:
+            self.reporter.evaluated(self.config, progress, self.writer.best_loss)
+        self._logged_at = self.clock.now()
         self._saved_at = self._logged_at if save else self._saved_at
+
+    def _write(self, figures: dict[str, float], save: bool) -> None:
+        progress = self.progress
+        row = {"step": progress.step, "seconds": round(progress.seconds, 3)}
+        row |= {"epochs": round(progress.epochs, 3)}
+        losses = {"train_loss": figures.get("loss/train")}
+        if progress.val_loss is not None:
+            losses["val_loss"] = figures["loss/val"] = progress.val_loss
+        try:  # the figures go first, so that a kill cannot leave a saved step without them
+            append_row(self.writer.folder, row | losses)
+            self.reporter.logged(progress.step, figures, self.trainer.unused or [])
+        finally:
+            self.writer.save_if_best(self.config, progress)
+            if save:
+                self.writer.save_last(self.config, progress, self.trainer.state)
 
     def _figures(self) -> dict[str, float]:
         """Means over the steps since the last log, by TensorBoard tag."""
         means = self.ranks.sum(*torch.stack(self._unlogged).mean(0).tolist())
-        seconds = max(time.monotonic() - self._logged_at, 1e-6)
+        seconds = max(self.clock.now() - self._logged_at, 1e-6)
         self.progress.seconds += seconds
         figures = {
             "loss/train": means[0] / self.ranks.size,
             "optim/gradient_norm": means[1] / self.ranks.size,
-            "optim/learning_rate": self.config.optim.lr * self._rate_factor(back=1),
+            "optim/learning_rate": self._lr,
             "speed/characters_per_second": self._characters / seconds,
         }
         self._unlogged, self._characters = [], 0
         return figures
 
     def _validation_loss(self) -> float:
-        ours = self.validation[self.ranks.rank :: self.ranks.size]
+        validation = self.decision.validation
+        ours = validation[self.ranks.rank :: self.ranks.size]
         with autocast(self.trainer.device, self.trainer.precision):
-            losses = window_losses(self.trainer.model, ours)
-        return self.ranks.sum(float(losses.sum()))[0] / self.validation.characters
+            losses = window_losses(fast_copy(self.trainer.model), ours)
+        return self.ranks.sum(float(losses.sum()))[0] / validation.characters
+
+    def _check_finite(self, *figures: float, weights: bool) -> None:
+        if not all(map(math.isfinite, figures)) or (
+            weights and not self.trainer.weights_are_finite()
+        ):
+            raise GptError(
+                f"Training diverged by step {self.progress.step}: a loss or gradient is not "
+                "finite. Earlier checkpoints are untouched.\nLower optim.lr or raise "
+                "optim.warmup_steps; with fp16, try train.precision=fp32."
+            )
+
+    def _check_causal(self) -> None:
+        if sees_the_future(self.trainer.model):
+            raise GptError(
+                f"Stopped at step {self.progress.step}: the model can see the future. Changing "
+                "later characters changed its earlier predictions, so its loss would be false.\n"
+                "Look in gpt_cli/model for a layer that mixes positions without a causal mask, "
+                'such as a convolution with padding="same".'
+            )

@@ -1,161 +1,151 @@
-"""The update rules: AdamW, Muon for block matrices, and Adagrad for rows of the n-gram table.
+"""Which update rule trains which weights. To add an optimiser, add a function to OPTIMISERS."""
 
-They are not torch.optim classes, because constructing the first of those imports the compiler,
-which takes a second.
-"""
-
-import math
-from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
-from gpt_cli.config.schema import DEFAULT_LR, OptimConfig
+from gpt_cli.config.schema import Config, default_lr
+from gpt_cli.errors import GptError
 from gpt_cli.model.gpt import GPT
+from gpt_cli.training.update_rules import AdamW, Muon, RowAdagrad, Rule
+
+Rules = list[Rule | torch.optim.Optimizer]
 
 # Rates for what Muon does not train, at the default optim.lr. They scale with it.
 EMBEDDING_LR, VECTOR_LR = 0.1, 0.02
 HEAD_LR = 1.0  # over n_embd, so that the logits move alike at any width
 
 
-class AdamW:
-    BETAS, EPSILON = (0.85, 0.97), 1e-10
+@dataclass
+class Groups:
+    """Every trainable weight of a model, each in one list."""
 
-    def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float = 0.0) -> None:
-        self.parameters, self.lr, self.weight_decay = parameters, lr, weight_decay
-        self.means = [torch.zeros_like(p) for p in parameters]
-        self.squares = [torch.zeros_like(p) for p in parameters]
-        self.counts = [torch.zeros((), device=p.device) for p in parameters]
-        self.state = self.means + self.squares + self.counts
+    tables: list[Tensor] = field(default_factory=list)
+    head: list[Tensor] = field(default_factory=list)
+    embeddings: list[Tensor] = field(default_factory=list)
+    matrices: list[Tensor] = field(default_factory=list)
+    others: list[Tensor] = field(default_factory=list)  # gains, biases, gates: never decayed
 
-    def update(self, step: int, factor: float) -> None:
-        gradients = [gradient(p) for p in self.parameters]
-        adamw(
-            self.parameters, gradients, self.means, self.squares, [], self.counts,
-            fused=True, amsgrad=False, maximize=False, beta1=self.BETAS[0], beta2=self.BETAS[1],
-            lr=self.lr * factor, weight_decay=self.weight_decay, eps=self.EPSILON,
-        )  # fmt: skip
+    @classmethod
+    def of(cls, model: GPT) -> "Groups":
+        groups, in_head = cls(), set(model.head.parameters())
+        for name, weight in model.named_parameters():
+            if not weight.requires_grad:
+                continue
+            layer = model.get_submodule(name.rpartition(".")[0])
+            if isinstance(layer, nn.EmbeddingBag):
+                groups.tables.append(weight)
+            elif weight in in_head and weight.dim() == 2:
+                groups.head.append(weight)
+            elif isinstance(layer, nn.Embedding):
+                groups.embeddings.append(weight)
+            elif weight.squeeze().dim() > 1 or (isinstance(layer, nn.Linear) and weight.dim() == 2):
+                groups.matrices.append(weight)
+            else:
+                groups.others.append(weight)
+        return groups
 
-
-class Muon:
-    """Momentum, with each matrix's update made orthogonal, so that rare directions count too."""
-
-    MOMENTUM = 0.9
-
-    def __init__(
-        self, matrices: list[Tensor], lr: float, weight_decay: float, dtype: torch.dtype
-    ) -> None:
-        self.lr, self.weight_decay, self.dtype = lr, weight_decay, dtype
-        by_shape = defaultdict(list)  # matrices of one shape are orthogonalised as one batch
-        for matrix in matrices:
-            by_shape[matrix.shape].append(matrix)
-        self.groups = list(by_shape.values())
-        self.state = [group[0].new_zeros(len(group), *group[0].shape) for group in self.groups]
-
-    def update(self, step: int, factor: float) -> None:
-        lr = self.lr * factor
-        for matrices, momentum in zip(self.groups, self.state, strict=True):
-            gradients = torch.stack([gradient(matrix) for matrix in matrices])
-            momentum.lerp_(gradients, 1 - self.MOMENTUM)
-            ahead = gradients.lerp_(momentum, self.MOMENTUM)  # Nesterov
-            updates = orthogonalise(ahead.to(self.dtype)).to(ahead.dtype)
-            rows, columns = matrices[0].shape
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - lr * self.weight_decay)
-                matrix.sub_(update, alpha=lr * max(1, rows / columns) ** 0.5)
+    @property
+    def decayed(self) -> list[Tensor]:
+        return [*self.embeddings, *self.matrices, *self.head]
 
 
-def orthogonalise(x: Tensor, iterations: int = 5) -> Tensor:
-    """Moves every singular value of each matrix close to 1, by a Newton-Schulz iteration."""
-    if x.size(1) > x.size(2):  # the products are smaller for the wide form
-        return orthogonalise(x.mT.contiguous(), iterations).mT
-    a, b, c = 3.4445, -4.7750, 2.0315  # of Keller Jordan's quintic
-    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-9)
-    for _ in range(iterations):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+def muon(groups: Groups, config: Config, precision: str) -> Rules:
+    optim, scale = config.optim, config.optim.lr / default_lr("muon")
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    return [
+        Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),
+        AdamW(groups.embeddings, scale * EMBEDDING_LR),
+        AdamW(groups.head, scale * HEAD_LR / config.model.n_embd, optim.weight_decay),
+        AdamW(groups.others, scale * VECTOR_LR),
+        *table_rules(groups, config, scale),
+    ]
 
 
-class RowAdagrad:
-    """Adagrad with one sum for each row. Rows that a step did not look up cost nothing."""
+def adamw(groups: Groups, config: Config, precision: str) -> Rules:
+    optim = config.optim
+    return [
+        AdamW(groups.decayed, optim.lr, optim.weight_decay),
+        AdamW(groups.others, optim.lr),
+        *table_rules(groups, config, optim.lr / default_lr("adamw")),
+    ]
 
-    EPSILON = 1e-10
 
-    def __init__(self, table: Tensor, lr: float, decay: float) -> None:
-        self.table, self.lr, self.decay = table, lr, decay
-        # Decay touches every row, so it is saved up until it comes to about a quarter.
-        self.interval = math.ceil(0.25 / max(decay, 0.25 / 16))
-        self.squares = table.new_zeros(len(table), 1)
-        self.state = [self.squares]
+def sgd(groups: Groups, config: Config, precision: str) -> Rules:
+    """Any torch.optim class goes in like this one."""
+    weights = [
+        {"params": groups.decayed, "weight_decay": config.optim.weight_decay},
+        {"params": groups.others, "weight_decay": 0.0},
+    ]
+    return [torch.optim.SGD(weights, config.optim.lr, momentum=0.9), *table_rules(groups, config)]
 
-    def update(self, step: int, factor: float) -> None:
-        grad = gradient(self.table)
-        rows = grad.indices()[0] if grad.is_sparse else slice(None)
-        values = dense_values(grad)
-        self.squares[rows] += values.norm(dim=1, keepdim=True).square() / values.size(1)
-        values *= -self.lr * factor * (self.squares[rows] + self.EPSILON).rsqrt()
-        if isinstance(rows, Tensor):
-            self.table.index_add_(0, rows, values)
-        else:
-            self.table += values
-        if (step + 1) % self.interval == 0:
-            self.table.mul_((1 - self.decay * factor) ** self.interval)
+
+def table_rules(groups: Groups, config: Config, scale: float = 1.0) -> Rules:
+    optim = config.optim
+    return [RowAdagrad(table, scale * optim.ngram_lr, optim.ngram_decay) for table in groups.tables]
+
+
+OPTIMISERS: dict[str, Callable[[Groups, Config, str], Rules]] = {
+    "muon": muon,
+    "adamw": adamw,
+    "sgd": sgd,
+}
 
 
 class Optimizer:
-    """Gives each parameter of a model its rule."""
+    """The rules of one optimiser, under one schedule, with their state by the weights' names."""
 
-    def __init__(self, model: GPT, config: OptimConfig, muon_dtype: torch.dtype) -> None:
-        table = model.embedding.ngrams
-        embeddings: list[Tensor] = [
-            layer.weight for layer in model.embedding.children() if type(layer) is nn.Embedding
-        ]
-        matrices: list[Tensor] = [p for p in model.blocks.parameters() if p.dim() == 2]
-        vectors: list[Tensor] = [p for p in model.parameters() if p.dim() == 1]
-        scale = config.lr / DEFAULT_LR[config.name]
+    def __init__(self, model: GPT, config: Config, precision: str) -> None:
+        if config.optim.name not in OPTIMISERS:
+            known = ", ".join(OPTIMISERS)
+            raise GptError(f"optim.name should be one of {known}, not {config.optim.name!r}.")
+        self.names: dict[Tensor, str] = {
+            weight: name for name, weight in model.named_parameters() if weight.requires_grad
+        }
+        self.rules = OPTIMISERS[config.optim.name](Groups.of(model), config, precision)
+        self.peaks = [group["lr"] for group in self._groups()]
 
-        self.rules: list[AdamW | Muon | RowAdagrad]
-        if config.name == "muon":
-            self.rules = [
-                Muon(matrices, config.lr, config.weight_decay, muon_dtype),
-                AdamW(embeddings, scale * EMBEDDING_LR),
-                AdamW(
-                    [model.head.weight], scale * HEAD_LR / model.config.n_embd, config.weight_decay
-                ),
-                AdamW(vectors, scale * VECTOR_LR),
-            ]
-        else:
-            decayed = [*embeddings, *matrices, model.head.weight]
-            self.rules = [AdamW(decayed, config.lr, config.weight_decay), AdamW(vectors, config.lr)]
-        if table is not None:
-            self.rules.append(RowAdagrad(table.weight, scale * config.ngram_lr, config.ngram_decay))
+        trained = [self.names[weight] for group in self._groups() for weight in group["params"]]
+        if wrong := [name for name in self.names.values() if trained.count(name) != 1]:
+            raise GptError(f"{config.optim.name} should train each of these once: {wrong}.")
+
+    @torch.no_grad()
+    def update(self, factor: float) -> None:
+        for group, peak in zip(self._groups(), self.peaks, strict=True):
+            group["lr"] = peak * factor
+        for rule in self.rules:
+            rule.step()
 
     @property
     def state(self) -> dict[str, Tensor]:
         return {
-            f"{number}.{index}": tensor
-            for number, rule in enumerate(self.rules)
-            for index, tensor in enumerate(rule.state)
+            f"{self.names[weight]}/{key}": torch.as_tensor(value)
+            for rule in self.rules
+            for weight, values in rule.state.items()
+            for key, value in values.items()
+            if value is not None
         }
 
-    @torch.no_grad()
-    def update(self, step: int, factor: float) -> None:
-        """`factor` is the schedule's share of the peak learning rate."""
+    def load_state(self, saved: dict[str, Tensor]) -> None:
+        for name, tensor in self.state.items():
+            if name not in saved or saved[name].shape != tensor.shape:
+                raise GptError(f"The last checkpoint has no optimiser state {name} to resume from.")
+            tensor.copy_(saved[name])
         for rule in self.rules:
-            rule.update(step, factor)
+            if isinstance(rule, torch.optim.Optimizer):  # these make theirs only in the first step
+                weights = [weight for group in rule.param_groups for weight in group["params"]]
+                numbered = {n: _under(self.names[w], saved) for n, w in enumerate(weights)}
+                state = {number: values for number, values in numbered.items() if values}
+                groups = rule.state_dict()["param_groups"]
+                rule.load_state_dict({"state": state, "param_groups": groups})
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for rule in self.rules for group in rule.param_groups]
 
 
-def gradient(parameter: Tensor) -> Tensor:
-    """The parameter's gradient; if it is sparse, with each row listed once."""
-    assert parameter.grad is not None
-    if parameter.grad.is_sparse and not parameter.grad.is_coalesced():
-        # Autograd forgets that the rows were distinct, and merging them again would copy them all.
-        distinct = bool((parameter.grad._indices().diff() > 0).all())
-        parameter.grad = parameter.grad._coalesced_(distinct).coalesce()
-    return parameter.grad
-
-
-def dense_values(grad: Tensor) -> Tensor:
-    return grad.values() if grad.is_sparse else grad
+def _under(name: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+    prefix = f"{name}/"
+    return {k.removeprefix(prefix): value for k, value in saved.items() if k.startswith(prefix)}

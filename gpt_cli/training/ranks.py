@@ -1,7 +1,8 @@
 """The processes of one run: those that torchrun started, or this one alone."""
 
+import gc
+import importlib
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,18 +34,21 @@ class Ranks:
         return self.rank == 0
 
     @contextmanager
-    def connected(self, device: torch.device) -> Iterator[None]:
+    def connected(self) -> Iterator[None]:
         if self.size == 1 or distributed.is_initialized():
             yield
             return
+        # DDP imports this, and its default arguments would keep a group that existed by then.
+        importlib.import_module("torch.distributed.nn")
         # Gradients go by NCCL on GPUs. Decisions go by gloo, so they never wait for a GPU.
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        nccl = torch.cuda.is_available() and distributed.is_nccl_available()
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
         try:
             yield
         finally:
-            # gloo's threads need the GIL to drop the last exchange's tensors, and abort the
-            # process if Python has begun to exit by then.
-            time.sleep(0.25)
+            # gloo's threads abort the process if they outlive Python. They are joined when the
+            # group's last reference goes, so none may be left in a cycle.
+            gc.collect()
             distributed.destroy_process_group()
 
     def sum(self, *values: float) -> list[float]:

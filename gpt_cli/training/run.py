@@ -1,119 +1,93 @@
 """A training run from start to end: the folder, the text, the model, then the loop."""
 
-import importlib.util
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
-from gpt_cli.config import recipe
-from gpt_cli.config.loading import CONFIG, validate
-from gpt_cli.config.schema import Config, DataConfig, Settings
-from gpt_cli.data.batches import Batches
-from gpt_cli.data.corpus import load_corpus
+from gpt_cli.clock import Clock
+from gpt_cli.config.loading import Request, validate
+from gpt_cli.config.schema import Config, DataConfig
+from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.download import download
-from gpt_cli.device import choose_device, choose_precision, prepare
+from gpt_cli.device import choose_device, describe, prepare, seed_generators
 from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
-from gpt_cli.inference.evaluation import bzip2_bits_per_char
+from gpt_cli.inference.baselines import bzip2_bits_per_char, frequency_loss
+from gpt_cli.model.gpt import GPT
+from gpt_cli.reporting import announcement
+from gpt_cli.reporting.reporter import Reporter
+from gpt_cli.reporting.summary import Outcome
+from gpt_cli.runs import weights
+from gpt_cli.runs.folder import RunFolder
+from gpt_cli.runs.record import CONFIG
+from gpt_cli.runs.starting_point import StartingPoint, find_starting_point
+from gpt_cli.runs.text import TextFiles
+from gpt_cli.runs.writer import RunWriter
 from gpt_cli.terminal import command, notify, shown
-from gpt_cli.training import plan
-from gpt_cli.training.folder import RunFolder
+from gpt_cli.training.decision import Decision, decide
 from gpt_cli.training.loop import Loop
-from gpt_cli.training.opening import opening_lines
-from gpt_cli.training.origin import Origin, find_origin
+from gpt_cli.training.memory import LOWER, check_memory
 from gpt_cli.training.ranks import Ranks
-from gpt_cli.training.recorder import Recorder
-from gpt_cli.training.schedule import Pacer
 from gpt_cli.training.signals import StopRequest
-from gpt_cli.training.sizing import LOWER, check_memory
-from gpt_cli.training.trainer import Trainer
-
-COMPILE_FROM = 2e15  # in the recipe's cost: minutes on a fast GPU, which repay the compiler's one
+from gpt_cli.training.step import Trainer, derive_seed
 
 
-def train(
-    given: Settings, name: str, resume: bool, started: float, default_time: float | None
-) -> Path:
-    """Runs or resumes. `started` is the time.monotonic() from which a time budget counts."""
-    ranks, asked = Ranks.from_environment(), validate(given)
-    device = choose_device(asked.train.device, ranks.local_rank)
+def train(request: Request, resume: bool, clock: Clock) -> Outcome:
+    """Runs or resumes. A time budget counts from the clock's start."""
+    ranks = Ranks.from_environment()
     with ExitStack() as stack:
         stack.enter_context(explain_out_of_memory(LOWER))
+        stack.enter_context(ranks.connected())
+        folder = RunFolder(request, resume)
+        stack.callback(folder.release)
+        path = ranks.on_leader(folder.claim)
+        start = ranks.on_each(lambda: find_starting_point(request, path))
+        asked = validate(start.choices.values)
+        device = ranks.on_each(lambda: choose_device(asked.train.device, ranks.local_rank))
         gpus = [device] if device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))  # the caller's generators stay as they are
-        stack.enter_context(ranks.connected(device))
-        folder = RunFolder(asked.train.out_dir, name)
-        stack.callback(folder.release)
-        folder.path = ranks.on_leader(lambda: folder.claim(resume))
-        ranks.on_leader(lambda: _fetch(asked.data))
 
-        origin = ranks.on_each(lambda: find_origin(given, folder.path, default_time))
-        loop = _assemble(origin, folder, device, ranks, started)
-        if loop.progress.step >= loop.steps and loop.progress.step:
+        ranks.on_leader(lambda: _fetch(asked.data))
+        files = ranks.on_leader(lambda: TextFiles(asked.data, start.record.text.left_out))
+        corpus = ranks.on_each(lambda: files.read(start.vocabulary))
+        prepare(device)
+        decision = decide(start, asked, corpus, device, ranks, clock)
+        config, progress = decision.config, start.progress
+        outcome = Outcome(path, corpus, decision.validation)
+        if start.own and progress.step >= config.train.steps and progress.val_loss is not None:
             if ranks.leads:
                 notify("This run is finished. To extend it, raise train.steps.")
-            return folder.path
+            return outcome
+
+        model = ranks.on_each(lambda: _first_model(config, corpus, start, device))
+        decision.batches.keep_on(device)
+        trainer = Trainer(model, config, decision.precision, ranks, decision.compiled)
+        stack.callback(trainer.close)
+        if start.own:
+            trainer.load_state(start.own.state)
+        writer = _writer(path, model, start, decision, files, corpus)
+        reporter = Reporter(path, model, outcome, clock)
+        stack.callback(reporter.close)
+        if ranks.leads:
+            _announce(trainer, start, decision, files, corpus)
+
         stop = stack.enter_context(StopRequest())
-        stack.callback(loop.recorder.close)
         try:
-            ranks.on_leader(lambda: loop.recorder.start(loop.progress))
-            signal = loop.run(stop)
+            ranks.on_leader(lambda: writer.start(config, progress, trainer.state))
+            if ranks.leads:
+                reporter.start(config, progress.step)
+            signal = Loop(decision, trainer, progress, writer, reporter, clock).run(stop)
         except OSError as error:
             raise GptError(
-                f"Could not write to {shown(folder.path)}: {error.strerror}. "
+                f"Could not write to {shown(path)}: {error.strerror}. "
                 "Its earlier checkpoints are whole."
             ) from error
     if signal:
-        resuming = command("gpt", "train", folder.path / CONFIG, "--resume")
+        resuming = command("gpt", "train", path / CONFIG, "--resume")
         raise Interrupted(
-            f"Stopped and saved at step {loop.progress.step:,}. To go on:\n  {resuming}", signal
+            f"Stopped and saved at step {progress.step:,}. To go on:\n  {resuming}", signal
         )
-    return folder.path
-
-
-def _assemble(
-    origin: Origin, folder: RunFolder, device: torch.device, ranks: Ranks, started: float
-) -> Loop:
-    asked = validate(origin.settings)
-    corpus = ranks.on_each(lambda: load_corpus(asked.data, origin.vocabulary))
-    progress = origin.progress
-    precision = choose_precision(asked.train.precision, device)
-    prepare(device)
-
-    work = deadline = None
-    if budget := asked.train.time:
-        deadline = started + budget - progress.seconds
-        speed = ranks.size * plan.measure_speed(device, precision)
-        work = speed * max(deadline - time.monotonic() - Pacer.CLOSING_SECONDS, 0.1)
-    config = ranks.on_leader(lambda: plan.complete_config(origin, corpus, work))
-    if config.train.batch_size < ranks.size:
-        raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
-    ranks.on_each(lambda: check_memory(config, len(corpus.vocabulary), device))
-
-    batches = Batches(corpus.train, config.window, config.train.batch_size, config.train.seed)
-    batches.keep_on(device)
-    validation = plan.validation_windows(corpus, config.model.block_size)
-    progress.val_characters = validation.characters
-    progress.bzip2_bits_per_char = bzip2_bits_per_char(validation, corpus.vocabulary)
-    step_cost = batches.characters_per_step * recipe.cost(config.model, len(corpus.vocabulary))
-
-    pacer, ends_early = None, False
-    if budget and deadline and work:
-        most, affordable = config.train.steps, progress.step + max(int(work / step_cost), 10)
-        config = config.with_steps(ranks.on_leader(lambda: min(most, affordable)))
-        cost = recipe.evaluation_cost(validation.characters, batches.characters_per_step)
-        pacer = Pacer(deadline, budget, most, config, cost)
-        ends_early = most < 0.9 * affordable and "train.steps" not in origin.settings
-
-    model = plan.first_model(config, len(corpus.vocabulary), origin).to(device)
-    trainer = Trainer(model, config, precision, ranks, _compiles(config, device, step_cost))
-    if origin.own:
-        trainer.load_state(origin.own.state)
-    if ranks.leads:
-        notify("\n".join(opening_lines(trainer, corpus, batches, origin, ends_early)))
-    recorder = Recorder(folder, trainer, corpus, validation, origin.best_loss)
-    return Loop(trainer, batches, validation, recorder, progress, pacer)
+    return outcome
 
 
 def _fetch(data: DataConfig) -> None:
@@ -122,12 +96,45 @@ def _fetch(data: DataConfig) -> None:
         download(data.url, data.sha256, Path(data.path))
 
 
-def _compiles(config: Config, device: torch.device, step_cost: float) -> bool:
-    if config.train.compile != "auto":
-        return config.train.compile
-    return (
-        device.type == "cuda"
-        and config.data.format == "text"  # lists change shape from pass to pass
-        and config.train.steps * step_cost > COMPILE_FROM
-        and importlib.util.find_spec("triton") is not None
-    )
+def _first_model(config: Config, corpus: Corpus, start: StartingPoint, device: torch.device) -> GPT:
+    vocab_size = len(corpus.vocabulary)
+    if (outline := weights.outline(config.model, vocab_size)) is not None:
+        check_memory(config, weights.size_of(outline), vocab_size, device)
+    seed_generators(torch.device("cpu"), derive_seed(config.train.seed))
+    model = GPT(config.model, vocab_size)
+    check_memory(config, weights.size_of(model), vocab_size, device)
+    if source := start.own or start.base:
+        weights.load_grown(model, weights.restore(source))
+    return model.to(device)
+
+
+def _writer(
+    path: Path,
+    model: GPT,
+    start: StartingPoint,
+    decision: Decision,
+    files: TextFiles,
+    corpus: Corpus,
+) -> RunWriter:
+    """Brings what the run says of itself up to date."""
+    progress, record, provenance = start.progress, start.record, start.provenance
+    progress.val_characters = decision.validation.characters
+    progress.bzip2_bits_per_char = bzip2_bits_per_char(decision.validation, corpus.vocabulary)
+    progress.frequency_loss = frequency_loss(decision.validation, corpus)
+    record.given, record.text = sorted(decision.given), files.record(corpus)
+    provenance.code = weights.model_code()
+    if decision.changes:
+        provenance.changes.append(f"at step {progress.step:,}, {', '.join(decision.changes)}")
+    return RunWriter(path, model, corpus, record, provenance, start.best_loss)
+
+
+def _announce(
+    trainer: Trainer, start: StartingPoint, decision: Decision, files: TextFiles, corpus: Corpus
+) -> None:
+    config, processes = decision.config, trainer.ranks.size
+    where = describe(trainer.device) + (f" x {processes} processes" if processes > 1 else "")
+    lines = [announcement.headline(config, corpus, trainer.model, f"{where}, {trainer.precision}")]
+    lines += announcement.length(config, decision.batches, decision.ends_early)
+    lines += announcement.origin(config, corpus, start, decision.changes)
+    lines += announcement.remarks(config, corpus, files, trainer.model)
+    notify("\n".join(lines))

@@ -13,6 +13,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 
 REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
+EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it with --to onnx."
 POSITION_OFFSET = 2  # OPT leaves its first rows unused
 RENAMED = {
     "embedding.characters": "model.decoder.embed_tokens",
@@ -28,7 +29,10 @@ RENAMED = {
 
 def write(model: LanguageModel, folder: Path) -> None:
     config = model.config.model
-    if wrong := [key for key, value in REQUIRED.items() if getattr(config, key) != value]:
+    wrong = [key for key, value in REQUIRED.items() if getattr(config, key) != value]
+    if config.activation not in ("relu", "gelu"):
+        wrong.append("activation")
+    if wrong:
         settings = ", ".join(f"model.{key}: {getattr(config, key)}" for key in wrong)
         raise GptError(
             f"No stock Hugging Face architecture has {settings}. "
@@ -43,6 +47,7 @@ def write(model: LanguageModel, folder: Path) -> None:
             num_hidden_layers=config.n_layer,
             num_attention_heads=config.n_head,
             ffn_dim=config.ff_ratio * config.n_embd,
+            activation_function=config.activation,
             max_position_embeddings=config.block_size,
             do_layer_norm_before=config.norm_position == "pre",
             dropout=config.dropout,
@@ -53,10 +58,25 @@ def write(model: LanguageModel, folder: Path) -> None:
             eos_token_id=mark_id,
         )
     )
-    opt.load_state_dict(_weights(model))
+    _load(opt.eval(), model)
     transformers.logging.disable_progress_bar()
     opt.save_pretrained(folder)
     _tokenizer(model).save_pretrained(folder)
+
+
+@torch.no_grad()
+def _load(opt: "transformers.OPTForCausalLM", model: LanguageModel) -> None:
+    """The settings do not show an edit to the code, so the two models are compared."""
+    weights, places = _weights(model), opt.state_dict()
+    shapes = [{(name, weight.shape) for name, weight in each.items()} for each in (weights, places)]
+    if misfits := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
+        raise GptError(EDITED.format(f"it has other weights ({', '.join(misfits[:3])})"))
+    opt.load_state_dict(weights)
+    size = 2, min(model.config.model.block_size, 512)
+    ids = torch.randint(len(model.vocabulary), size, generator=torch.Generator().manual_seed(0))
+    ours, theirs = model.module(ids), opt(ids).logits
+    if (gap := (ours - theirs).abs().max()) > 1e-4 * (1 + ours.abs().max()):
+        raise GptError(EDITED.format(f"its logits would differ by up to {gap:.2g}"))
 
 
 def _weights(model: LanguageModel) -> dict[str, Tensor]:

@@ -7,8 +7,22 @@ from pathlib import Path
 
 import onnxscript  # noqa: F401  (torch imports it late, and its absence should show first)
 import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from gpt_cli.inference.language_model import LanguageModel
+from gpt_cli.kernels.inference_copy import plain_copy
+
+
+class _GatheringBag(nn.EmbeddingBag):
+    """As a gather and a sum. The exporter would make it a loop over the positions."""
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        if self.mode == "sum" and offsets is None and per_sample_weights is None:
+            return F.embedding(input, self.weight).sum(1)
+        return super().forward(input, offsets, per_sample_weights)
 
 
 def write(model: LanguageModel, folder: Path) -> None:
@@ -16,17 +30,23 @@ def write(model: LanguageModel, folder: Path) -> None:
     sizes = {0: torch.export.Dim("batch")}
     if block_size > 1:
         sizes[1] = torch.export.Dim("length", max=block_size)
+    module = plain_copy(model.module)
+    for layer in module.modules():
+        if type(layer) is nn.EmbeddingBag:
+            layer.__class__ = _GatheringBag
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # notes on torchvision's operators
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        torch.onnx.export(
-            model.module,
+        program = torch.onnx.export(
+            module,
             (torch.zeros(2, min(block_size, 3), dtype=torch.long),),
-            folder / "model.onnx",
             input_names=["input_ids"],
             output_names=["logits"],
             dynamic_shapes=[sizes],
-            external_data=False,
             verbose=False,
         )
+    assert program is not None
+    for node in program.model.graph.all_nodes():  # their stack traces name this machine's files
+        node.metadata_props.clear()
+    program.save(folder / "model.onnx", external_data=False)
     characters = json.dumps(list(model.vocabulary.characters))
     (folder / "vocab.json").write_text(characters, encoding="ascii")

@@ -5,7 +5,9 @@ import torch
 from gpt_cli.config.schema import Config
 from gpt_cli.device import total_memory
 from gpt_cli.errors import GptError
+from gpt_cli.runs.checkpoint import Size
 
+MAX_PARAMETERS = 2_000_000_000
 LOWER = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
 CPU_STREAM = 2**19  # numbers in the residual stream of a pass that stays in a CPU's cache
 CPU_LOGITS = 2**22
@@ -22,11 +24,16 @@ def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:
     return size if config.data.format == "text" else min(size, CPU_LIST_PASS)
 
 
-def check_memory(config: Config, vocab_size: int, device: torch.device) -> None:
-    model, train = config.model, config.train
+def check_memory(config: Config, size: Size, vocab_size: int, device: torch.device) -> None:
+    if size.parameters > MAX_PARAMETERS:
+        raise GptError(
+            f"The model would have {size.parameters:,} parameters and the limit is "
+            f"{MAX_PARAMETERS:,}: lower model.n_embd, model.n_layer or model.ngram_rows."
+        )
+    train = config.train
     # Weights, gradients and two moments; and for saving, two more copies of what is kept.
-    weights = 4 * model.parameters(vocab_size)
-    state = 3 * (weights - 4 * model.table_parameters)
+    weights = 4 * size.parameters
+    state = 3 * (weights - 4 * size.table_parameters)
     window = config.window
     characters = min(max(pass_size(config, vocab_size, device), window), train.batch_size * window)
     needed = (3 if device.type == "cpu" else 2) * (weights + state)

@@ -11,7 +11,6 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 from torch.utils.tensorboard import summary
 
-from gpt_cli.config.loading import PATH_KEYS
 from gpt_cli.config.schema import Config
 from gpt_cli.terminal import harmless
 
@@ -69,11 +68,8 @@ class Dashboard:
         (self.folder / "projector_config.pbtxt").write_text(index, encoding="utf-8")
 
     def hyperparameters(self, step: int, config: Config, losses: dict[str, float]) -> None:
-        settings = {
-            key: value
-            for key, value in config.settings().items()
-            if value is not None and key not in (*PATH_KEYS, "data.url", "data.sha256")
-        }
+        shareable = config.shareable_settings().items()
+        settings = {key: value for key, value in shareable if value not in (None, "")}
         for message in summary.hparams(settings, losses):
             self._write(step, summary=message)
         self.scalars(step, losses)

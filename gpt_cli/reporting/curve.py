@@ -1,39 +1,10 @@
-"""The closing summary of a run."""
-
-import math
-import textwrap
-from pathlib import Path
+"""A run's losses, drawn in characters."""
 
 import numpy as np
 
-from gpt_cli import api
-from gpt_cli.inference.generation import preview
-from gpt_cli.terminal import command, harmless
-from gpt_cli.training.history import Row, read_metrics, verdict
+from gpt_cli.runs.metrics import Row
 
 CURVE_WIDTH, CURVE_HEIGHT = 60, 8
-
-
-def summary(run: Path) -> list[str]:
-    model, rows = api.load(run, "cpu"), read_metrics(run)
-    config, best = model.config, model.progress
-    lines = ["", *curve(rows), ""]
-    if best.val_loss is not None:
-        lines.append(
-            f"Best validation loss {best.val_loss:.4f} nats per character, at step {best.step:,}: "
-            f"{best.val_loss / math.log(2):.3f} bits (bzip2 needs {best.bzip2_bits_per_char:.3f})."
-        )
-    lines += filter(None, [verdict(rows)])
-    if length := config.train.sample_length:
-        sample = preview(model.module, model.vocabulary, config.data.format, length)
-        lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
-    return [
-        *lines,
-        "",
-        "Next:",
-        f"  {command('gpt', 'sample', '--ckpt', run)}",
-        f"  {command('tensorboard', '--logdir', run)}",
-    ]
 
 
 def curve(rows: list[Row]) -> list[str]:

@@ -11,13 +11,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Windows
-from gpt_cli.device import autocast, seed_generators
-from gpt_cli.errors import GptError
+from gpt_cli.device import autocast, device_of, seed_generators
+from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
-from gpt_cli.training.optimizer import Optimizer, dense_values, gradient
+from gpt_cli.training.memory import pass_size
+from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.ranks import Ranks
-from gpt_cli.training.sizing import pass_size
+from gpt_cli.training.update_rules import dense_values, gradient
 
 
 class Trainer:
@@ -25,39 +26,48 @@ class Trainer:
         self, model: GPT, config: Config, precision: str, ranks: Ranks, compiled: bool = False
     ) -> None:
         self.model, self.config, self.precision, self.ranks = model, config, precision, ranks
-        self.device = model.device
-        self.parameters = list(model.parameters())
+        self.device = device_of(model)
         self.pass_size = pass_size(config, model.vocab_size, self.device)
-        muon_dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-        self.optimizer = Optimizer(model, config.optim, muon_dtype)
+        self.optimizer = Optimizer(model, config, precision)
+        self.parameters = list(self.optimizer.names)
         self.loss_scale = LossScale(self.device) if precision == "fp16" else None
-        if model.embedding.ngrams is not None:  # NCCL and the compiler want dense gradients
-            model.embedding.ngrams.sparse = self.device.type == "cpu" and not compiled
+        self.unused: list[str] | None = None  # parameters that the first step gave no gradient
+        install_kernels(model.train(), compiled)
 
         # Only `step` calls the wrapped model. Everything else sees the plain one.
         self._wrapped: nn.Module = model
-        self._no_sync = nullcontext
         if ranks.size > 1:
+            for layer in model.modules():  # DDP must be told which gradients will be sparse
+                if isinstance(layer, nn.EmbeddingBag):
+                    layer.sparse = self.device.type == "cpu" and not compiled
             self._wrapped = DistributedDataParallel(model)
-            self._no_sync = self._wrapped.no_sync  # type: ignore[assignment]
         self._forward = self._compile() if compiled else self._wrapped
 
     def step(self, batch: Windows, step: int, factor: float) -> Tensor:
-        """Trains on a batch. Returns [loss, gradient norm], without waiting for the device."""
+        """Trains on a batch. Returns [loss, gradient norm], without waiting for the device.
+
+        `factor` is the schedule's share of the peak learning rate.
+        """
         seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
         ours = batch[self.ranks.rank :: self.ranks.size]
         share = self.ranks.size / batch.characters  # the ranks' gradients will be averaged
 
         *earlier, final = ours.groups(self.pass_size)
-        with self._no_sync():
+        with getattr(self._wrapped, "no_sync", nullcontext)():
             losses = [self._backward(ours[group], share) for group in earlier]
         loss = sum(losses, self._backward(ours[final], share))
+        if self.unused is None:
+            self.unused = [name for p, name in self.optimizer.names.items() if p.grad is None]
 
         norm = self._clip()
-        self.optimizer.update(step, factor)
+        self.optimizer.update(factor)
         for parameter in self.parameters:
             parameter.grad = None
         return torch.stack([loss, norm])
+
+    def close(self) -> None:
+        """Lets go of the process group."""
+        self._forward = self._wrapped = self.model
 
     def weights_are_finite(self) -> bool:
         return bool(torch.stack([p.detach().sum() for p in self.parameters]).isfinite().all())
@@ -65,28 +75,13 @@ class Trainer:
     @property
     def state(self) -> dict[str, Tensor]:
         """All that resuming needs besides the weights."""
-        return self.optimizer.state | (self.loss_scale.state if self.loss_scale else {})
+        scale = {"loss_scale": self.loss_scale.scale} if self.loss_scale else {}
+        return self.optimizer.state | scale
 
     def load_state(self, saved: dict[str, Tensor]) -> None:
-        for name, tensor in self.optimizer.state.items():
-            if name not in saved or saved[name].shape != tensor.shape:
-                raise GptError("The last checkpoint has no optimiser state to resume from.")
-        for name, tensor in self.state.items():
-            tensor.copy_(saved.get(name, tensor))
-
-    def _compile(self) -> Callable[[Tensor], Tensor]:
-        compiled = torch.compile(self._wrapped)
-
-        def first_call(inputs: Tensor) -> Tensor:
-            """A missing compiler shows only now, and should cost speed, not the run."""
-            try:
-                logits, self._forward = compiled(inputs), compiled
-            except torch._dynamo.exc.TorchDynamoException as error:
-                notify(f"Could not compile, so going on without: {str(error).splitlines()[0]}")
-                logits, self._forward = self._wrapped(inputs), self._wrapped
-            return logits
-
-        return first_call
+        self.optimizer.load_state(saved)
+        if self.loss_scale and "loss_scale" in saved:
+            self.loss_scale.scale.copy_(saved["loss_scale"])
 
     def _backward(self, windows: Windows, share: float) -> Tensor:
         inputs, targets = windows.tensors(self.device, self.config.window)
@@ -101,11 +96,26 @@ class Trainer:
         gradients = [dense_values(gradient(parameter)) for parameter in self.parameters]
         if self.loss_scale:
             self.loss_scale.remove_from(gradients)
-        norm = nn.utils.get_total_norm(gradients, foreach=self.device.type != "mps")
+        foreach = self.device.type != "mps"
+        norm = nn.utils.get_total_norm(gradients, foreach=foreach)
         limit = self.config.optim.grad_clip
         if limit and (not norm.is_cpu or norm > limit):  # asking a GPU would mean waiting for it
-            torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
+            nn.utils.clip_grads_with_norm_(self.parameters, limit, norm, foreach=foreach)
         return norm
+
+    def _compile(self) -> Callable[[Tensor], Tensor]:
+        compiled = torch.compile(self._wrapped)
+
+        def first_call(inputs: Tensor) -> Tensor:
+            """A missing compiler shows only now, and should cost speed, not the run."""
+            try:
+                logits, self._forward = compiled(inputs), compiled
+            except RuntimeError as error:  # a fault of the model's own will be raised again
+                notify(f"Could not compile, so going on without: {str(error).splitlines()[0]}")
+                logits, self._forward = self._wrapped(inputs), self._wrapped
+            return logits
+
+        return first_call
 
 
 class LossScale:
@@ -115,11 +125,11 @@ class LossScale:
 
     def __init__(self, device: torch.device) -> None:
         self.scale = torch.tensor(2.0**16, device=device)
-        self.state = {"loss_scale": self.scale}
 
     def remove_from(self, gradients: list[Tensor]) -> None:
         """After an overflow, the gradients become zero and the scale halves."""
-        torch._foreach_mul_(gradients, 1 / self.scale)
+        for grad in gradients:
+            grad /= self.scale
         # Below a scale of 1, an overflow is the model's own, and is let through to stop the run.
         overflow = ~nn.utils.get_total_norm(gradients).isfinite() & (self.scale > 1)
         for grad in gradients:

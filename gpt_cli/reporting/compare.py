@@ -6,17 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt_cli import checkpoint
-from gpt_cli.config.schema import Settings
+from gpt_cli.config.schema import INCIDENTAL, Settings
 from gpt_cli.errors import GptError
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.checkpoint import Size
+from gpt_cli.runs.metrics import read_metrics
 from gpt_cli.terminal import notify, shown
-from gpt_cli.training.history import read_metrics
-
-# These do not change what a run learns, or are compared by the hash of the text.
-IGNORED = (
-    "train.seed", "train.out_dir", "train.time", "train.eval_interval", "train.sample_length",
-    "train.checkpoint_interval", "data.path", "data.val_path", "data.encoding", "data.sha256",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -24,6 +19,7 @@ class Group:
     runs: list[str]
     settings: Settings  # only those on which the groups differ
     parameters: int
+    table_parameters: int  # those of them that are in the n-gram table
     seconds: float  # mean training time
     best_loss: float  # mean
     spread: float | None  # the standard deviation of the best loss over the runs
@@ -35,15 +31,15 @@ class _Run:
     name: str
     settings: Settings
     validation: str
-    parameters: int
+    size: Size
     seconds: float
     best_loss: float
 
 
-def compare(paths: Iterable[str | Path]) -> list[Group]:
+def compare(paths: Iterable[Path]) -> list[Group]:
     """Best first. A folder that holds no finished evaluation is skipped, with a notice."""
     runs = []
-    for path in dict.fromkeys(map(Path, paths)):
+    for path in dict.fromkeys(paths):
         try:
             runs.append(_read(path))
         except GptError as error:
@@ -65,7 +61,8 @@ def compare(paths: Iterable[str | Path]) -> list[Group]:
             Group(
                 runs=[run.name for run in members],
                 settings={key: first.settings[key] for key in differing},
-                parameters=first.parameters,
+                parameters=first.size.parameters,
+                table_parameters=first.size.table_parameters,
                 seconds=statistics.mean(run.seconds for run in members),
                 best_loss=statistics.mean(losses),
                 spread=statistics.stdev(losses) if len(losses) > 1 else None,
@@ -76,20 +73,23 @@ def compare(paths: Iterable[str | Path]) -> list[Group]:
 
 
 def _read(path: Path) -> _Run:
-    best = checkpoint.load(file := checkpoint.locate(path))
+    best = checkpoint.load(file := checkpoint.locate(path)).header
     if best.progress.val_loss is None:
         raise GptError(f"{path} has not been evaluated yet.")
+    # A time budget or an extension can change a run after its best step.
     last = file.with_name(checkpoint.LAST)
-    # A time budget or an extension can change train.steps after the best step.
-    config = checkpoint.load(last).config if path.is_dir() and last.exists() else best.config
+    newest = checkpoint.read_header(last) if path.is_dir() and last.exists() else best
+    config, provenance = newest.config, newest.provenance
+    settings = {k: v for k, v in config.settings().items() if k not in (*INCIDENTAL, "train.seed")}
+    settings |= {
+        "data.text": best.hashes["train"][:8],
+        "train.init_from": provenance.base,
+        "model.code": provenance.code,
+        "changed": "; ".join(provenance.changes) or None,
+    }
     rows = read_metrics(path) if path.is_dir() else []
-    settings = {key: value for key, value in config.settings().items() if key not in IGNORED}
-    settings |= {"train.init_from": config.train.init_from is not None}
-    settings |= {"data.text": best.hashes["train"][:8]}
     if rows and rows[-1]["step"] < config.train.steps:
         settings["train.steps"] = f"{rows[-1]['step']} of {config.train.steps}"
     seconds = rows[-1]["seconds"] if rows else best.progress.seconds
-    parameters = config.model.parameters(len(best.vocabulary))
-    return _Run(
-        shown(path), settings, best.hashes["val"], parameters, seconds, best.progress.val_loss
-    )
+    loss = best.progress.val_loss
+    return _Run(shown(path), settings, best.hashes["val"], best.size, seconds, loss)

@@ -1,0 +1,29 @@
+"""Checking what Python callers pass, so that a mistake is a GptError and not a stray exception."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from gpt_cli.errors import GptError
+
+PathName = str | os.PathLike[str]
+Value = TypeVar("Value")
+
+
+def checked(value: object, kind: type[Value], name: str) -> Value:
+    if not isinstance(value, kind):
+        raise GptError(f"{name} should be of type {kind.__name__}, not {value!r:.60}.")
+    return value
+
+
+def as_path(value: object, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise GptError(f"{name} should be a path, not {value!r:.60}.")
+    return Path(value).expanduser()
+
+
+def as_paths(value: object, name: str) -> list[Path]:
+    """A lone path is a list of one."""
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return [as_path(each, name) for each in (value if several else [value])]  # type: ignore[attr-defined]

@@ -1,0 +1,66 @@
+"""Settings that remember which of them a person gave, and which were chosen for those."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from gpt_cli.config.schema import CLASSIC, Settings
+
+PRESET = tuple(f"model.{key}" for key in CLASSIC)
+SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
+FOR_LENGTH = (
+    "model.dropout", "model.ngram_dropout", "optim.weight_decay", "optim.ngram_lr",
+    "optim.ngram_decay", "train.eval_interval",
+)  # fmt: skip
+WINDOWS = ("model.block_size", "train.window", "train.batch_size")
+
+# A new value for the first key makes the others meaningless, whoever set them.
+REPLACES = {
+    "data.path": ("data.url", "data.sha256"),
+    "data.val_fraction": ("data.val_path",),
+    "train.steps": ("train.time",),
+    "train.time": ("train.steps",),
+}
+# What was chosen to suit the first key, and is chosen again when that changes.
+FOLLOWS = {
+    "data.format": (*WINDOWS, *FOR_LENGTH),
+    "model.preset": (*PRESET, *WINDOWS, *FOR_LENGTH),
+    "model.positions": (*WINDOWS, *FOR_LENGTH),
+    "model.block_size": (*WINDOWS, *FOR_LENGTH),
+    "model.n_embd": ("model.n_head",),
+    "optim.name": ("optim.lr", "optim.weight_decay"),
+    "train.steps": FOR_LENGTH,
+    "train.batch_size": FOR_LENGTH,
+    "train.window": FOR_LENGTH,
+    "train.time": (*SIZE, "train.batch_size", *FOR_LENGTH),
+}
+
+
+@dataclass(frozen=True)
+class Choices:
+    values: Settings = field(default_factory=dict)  # all that is settled; the recipe adds the rest
+    given: frozenset[str] = frozenset()
+
+    def changed(self, changes: Settings, keep: Collection[str] = ()) -> "Choices":
+        """With a person's changes on top. No key in `keep` is chosen again."""
+        dropped = set[str]()
+        for key, value in changes.items():
+            if value is None:
+                dropped |= {key} - set(keep)
+            elif value != self.values.get(key):
+                dropped |= set(REPLACES.get(key, ()))
+                dropped |= set(FOLLOWS.get(key, ())) - self.given - set(keep)
+        stated = {key: value for key, value in changes.items() if value is not None}
+        values = {key: value for key, value in self.values.items() if key not in dropped}
+        return Choices(values | stated, (self.given - dropped) | set(stated))
+
+    def over(self, inherited: Settings) -> "Choices":
+        return Choices(inherited | self.values, self.given)
+
+
+def differences(old: Settings, new: Settings) -> Settings:
+    """The changes that make `new` of `old`."""
+    return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
+
+
+def present(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if value is not None}

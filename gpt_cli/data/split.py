@@ -1,0 +1,133 @@
+"""One side of a text, and the ways to choose what is held out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt_cli.data.stretches import cut_by_content
+from gpt_cli.data.vocabulary import Ids, Vocabulary
+
+PIECE = 2**20
+STRETCH = 3072  # characters, on average
+FEWEST_STRETCHES = 3  # held out. A small text gets shorter ones.
+SHORTEST_SPREAD = 48  # characters held out. Fewer are not worth dividing.
+LEEWAY = 0.25  # how far the share held out may stray from the one asked for
+
+
+@dataclass(frozen=True)
+class Split:
+    """Running text, or items with a mark before, between and after them."""
+
+    ids: Ids
+    mark: int | None = None
+    cuts: tuple[int, ...] = ()  # where running text jumps to another place in its source
+    repeated: int = 0  # characters in stretches that the split holds already
+
+    def __len__(self) -> int:
+        """The number of characters to predict: all but the first of each stretch."""
+        return max(len(self.ids) - 1 - len(self.cuts), 0)
+
+    @cached_property
+    def spans(self) -> tuple[Ids, Ids]:
+        """Where each item or stretch starts, and how many characters to predict follow that."""
+        if self.mark is None:
+            edges = np.array([0, *self.cuts, len(self.ids)])
+            return edges[:-1], np.maximum(np.diff(edges) - 1, 0)
+        marks = np.flatnonzero(self.ids == self.mark)
+        return marks[:-1], np.diff(marks)
+
+    def pieces(self) -> Iterator[Ids]:
+        return (self.ids[at : at + PIECE] for at in range(0, len(self.ids), PIECE))
+
+    def items(self, vocabulary: Vocabulary) -> Iterator[list[str]]:
+        """Of a list, many at a time."""
+        edges = [*self.spans[0][:: PIECE // 16], len(self.ids) - 1]
+        mark = vocabulary.decode(self.ids[:1])
+        for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            yield vocabulary.decode(self.ids[start + 1 : end]).split(mark)
+
+
+def hold_out_tail(ids: Ids, share: float) -> tuple[Split, Split]:
+    cut = int(len(ids) * (1 - share))
+    return Split(ids[:cut]), Split(ids[cut:])
+
+
+def hold_out_spread(ids: Ids, vocabulary: Vocabulary, share: float) -> tuple[Split, Split]:
+    """Holds out the stretches with the lowest hashes. The training split reuses `ids`.
+
+    Both the cuts and the hashes come from the characters alone. So a passage falls on the same
+    side wherever it stands, however often, and whatever is added around it.
+    """
+    smaller = len(ids) * min(share, 1 - share)
+    if smaller < SHORTEST_SPREAD:
+        return hold_out_tail(ids, share)
+    size = min(STRETCH, int(smaller / FEWEST_STRETCHES))
+    edges, hashes = cut_by_content(ids, vocabulary, size)
+    lengths = np.diff(edges)
+    ranks, first, group = np.unique(hashes / 2**32, return_index=True, return_inverse=True)
+    sizes = np.bincount(group, lengths)  # equal stretches go together
+
+    # Chance decides the amount within the leeway: a fixed one would move old text as more is added.
+    wanted = len(ids) * share
+    amount = np.clip(
+        sizes[ranks < share].sum(), wanted - LEEWAY * smaller, wanted + LEEWAY * smaller
+    )
+    taken = np.clip((amount - (sizes.cumsum() - sizes)) / sizes, 0, 1)  # of each group
+    held = np.rint(lengths * taken[group]).astype(int)  # from the start of each stretch
+    held[held < 2] = 0
+    if not held.any():
+        return hold_out_tail(ids, share)
+
+    starts = edges[:-1]
+    val_parts, train_parts = _joined(starts, starts + held), _joined(starts + held, edges[1:])
+    val = np.concatenate([ids[start:end] for start, end in val_parts])
+    end_of_train = 0
+    for start, end in train_parts:  # moved down in place: the text may be most of the memory
+        ids[end_of_train : end_of_train + end - start] = ids[start:end]
+        end_of_train += end - start
+    repeated = end_of_train - int((lengths - held)[first].sum())
+    train = Split(ids[:end_of_train], cuts=_cuts(train_parts), repeated=repeated)
+    return train, Split(val, cuts=_cuts(val_parts))
+
+
+def hold_out_items(
+    whole: Split, hashes: NDArray[np.uint32], share: float, common: float
+) -> tuple[Split, Split]:
+    """Holds out the items with the lowest hashes, so that equal items stay together.
+
+    An item that is repeated, and is more than the share `common` of the list, always trains.
+    """
+    distinct, counts = np.unique(hashes, return_counts=True)
+    frequent = distinct[counts > max(1, common * len(hashes))]
+    if len(frequent) == len(distinct):
+        # Any further item would be one of these too, so their last copies stand for it.
+        held_out = np.arange(len(hashes)) >= min(len(hashes) * (1 - share), len(hashes) - 1)
+        held_out[np.unique(hashes, return_index=True)[1]] = False
+    else:
+        rare = ~np.isin(hashes, frequent)
+        wanted = round(len(hashes) * share)
+        if len(frequent):  # training needs rare items too
+            wanted = min(wanted, round(rare.sum() * max(share, 0.5)))
+        rank = max(wanted - 1, 0)
+        held_out = rare & (hashes <= np.partition(hashes[rare], rank)[rank])
+        if held_out.all():
+            held_out = hashes < hashes.max()
+    mark, rest = whole.ids[:1], whole.ids[1:]
+    in_train = np.repeat(~held_out, whole.spans[1])
+    train, val = np.concatenate([mark, rest[in_train]]), np.concatenate([mark, rest[~in_train]])
+    return Split(train, whole.mark), Split(val, whole.mark)
+
+
+def _joined(starts: Ids, ends: Ids) -> list[tuple[int, int]]:
+    """The ranges that are not empty, with those that touch made one."""
+    starts, ends = starts[ends > starts], ends[ends > starts]
+    apart = starts[1:] != ends[:-1]
+    firsts, lasts = starts[np.append(True, apart)], ends[np.append(apart, True)]
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
+
+
+def _cuts(parts: list[tuple[int, int]]) -> tuple[int, ...]:
+    return tuple(np.cumsum([end - start for start, end in parts])[:-1].tolist())

@@ -1,0 +1,65 @@
+"""Cutting a text at places that its own characters choose, so that equal passages are cut alike."""
+
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt_cli.data.vocabulary import Ids, Vocabulary
+
+PIECE = 2**18
+MIXER = np.uint64(0x9E3779B97F4A7C15)
+CONTEXT = 32  # characters that decide whether a place is a cut
+CANDIDATES = 48  # in a stretch, on average
+
+
+def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, NDArray[np.uint32]]:
+    """The edges of stretches of about `size` characters, both ends included, and a hash of each.
+
+    A cut is a place whose hash is the lowest within half that size on either side.
+    """
+    reach = size // 2
+    # A byte for each character, since ids change when the vocabulary grows.
+    codes = ((vocabulary.code_points.astype(np.uint64) * MIXER) >> np.uint64(56)).astype(np.uint8)
+    places, hashes = _candidates(ids, codes, min(CANDIDATES / size, 0.5))
+    cuts = _local_minima(places, hashes, reach)
+    edges = np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= len(ids) - reach)], [len(ids)]])
+    # Text that keeps repeating a short pattern has no lowest place.
+    for at in np.flatnonzero(np.diff(edges) > 3 * size)[::-1]:
+        edges = np.insert(edges, at + 1, np.arange(edges[at] + size, edges[at + 1] - reach, size))
+    # Of each stretch's start alone, which stays when text is added after it.
+    starts = (vocabulary.code_points.take(ids[at : at + reach]) for at in edges[:-1].tolist())
+    return edges, np.array([zlib.crc32(start.data) for start in starts], np.uint32)
+
+
+def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uint64]]:
+    """A cheap hash of 8 characters picks a share of all places. Only those get a full one."""
+    places, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
+    for offset in range(0, len(ids) - CONTEXT, PIECE):
+        piece = codes.take(ids[offset : offset + PIECE + CONTEXT])
+        # The eight bytes from each place on, read as one number.
+        words: NDArray[np.uint64] = np.ndarray(len(piece) - 7, "<u8", piece, strides=(1,))
+        picked = np.flatnonzero(words[: len(piece) - CONTEXT] * MIXER < np.uint64(share * 2**64))
+        full = np.zeros(len(picked), np.uint64)
+        for step in range(0, CONTEXT, 8):
+            full = (full ^ words[picked + step]) * MIXER
+            full ^= full >> np.uint64(29)
+        places.append(picked + offset)
+        hashes.append(full)
+    return np.concatenate(places), np.concatenate(hashes)
+
+
+def _local_minima(places: Ids, hashes: NDArray[np.uint64], reach: int) -> Ids:
+    """Of equal hashes, the first counts as the lowest."""
+    minima = np.arange(len(places))
+    step, unsettled = 0, True
+    while unsettled:  # against ever farther neighbours, which soon leaves very few
+        step += 1
+        left, right = np.maximum(minima - step, 0), np.minimum(minima + step, len(places) - 1)
+        near_left = (minima >= step) & (places[minima] - places[left] <= reach)
+        near_right = (minima + step < len(places)) & (places[right] - places[minima] <= reach)
+        beaten = near_left & (hashes[left] <= hashes[minima])
+        beaten |= near_right & (hashes[right] < hashes[minima])
+        minima = minima[~beaten]
+        unsettled = bool((near_left | near_right).any())
+    return places[minima]

@@ -1,0 +1,75 @@
+"""The attention core, by fused or chunked routes."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gpt_cli.model import attention
+from gpt_cli.model.modern.positions import Alibi
+from gpt_cli.source_code import fingerprint
+
+# Of the forward methods that this file stands in for. After any edit to them they run as written.
+# To have both the edit and the speed, make it here too, and take the new value from the test.
+KNOWN = "8eb87640"
+CHUNK = 256  # queries at once. Memory then grows with a window's length, not with its square.
+
+
+def is_unedited(core: attention.AttentionCore) -> bool:
+    return (
+        current_fingerprint(attention.AttentionCore.forward, Alibi.forward) == KNOWN
+        and isinstance(core.scale, float)
+        and type(core.softmax) is nn.Softmax
+        and core.softmax.dim == -1
+        and type(core.dropout) is nn.Dropout
+        and (core.alibi is None or type(core.alibi) is Alibi)
+        and not list(core.parameters())
+    )
+
+
+@cache
+def current_fingerprint(*methods: Callable[..., Any]) -> str | None:
+    try:
+        return fingerprint(*map(inspect.getsource, methods))
+    except (OSError, TypeError, SyntaxError):  # such as a replacement typed at a prompt
+        return None
+
+
+class AttentionCore(attention.AttentionCore):
+    _largest_mask: Tensor | None = None
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        T, S = q.shape[2], k.shape[2]
+        explicit = q.is_cpu and (self.training or torch.is_autocast_enabled("cpu"))
+        needs_mask = explicit or self.alibi is not None or 1 < T < S
+        if needs_mask and T > CHUNK:  # each chunk also skips the keys in its future
+            ends = range(S - T + CHUNK, S + CHUNK, CHUNK)
+            chunks = zip(q.split(CHUNK, 2), ends, strict=True)
+            return torch.cat([self.forward(c, k[:, :, :e], v[:, :, :e]) for c, e in chunks], 2)
+        if explicit:  # two products beat the CPU's fused kernel in 16 bits, and by far backwards
+            scores = (q * self.scale) @ k.contiguous().mT
+            scores += self._mask(T, S, scores)
+            return self.dropout(scores.softmax(-1)) @ v
+        mask = self._mask(T, S, q) if needs_mask else None
+        dropout = self.dropout.p if self.training else 0.0
+        causal = mask is None and T > 1  # a lone query sees all keys
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
+
+    def _mask(self, T: int, S: int, like: Tensor) -> Tensor:
+        """What is added to the scores. It depends on distance alone, so one serves all sizes."""
+        mask = None if torch.compiler.is_compiling() else self._largest_mask
+        if mask is None or mask.shape[2] < T or mask.shape[3] < S or mask.dtype != like.dtype:
+            positions = torch.arange(CHUNK * -(-S // CHUNK), device=like.device)
+            distance = positions[-T:, None] - positions
+            mask = like.new_zeros(1, 1, *distance.shape)
+            if self.alibi is not None:
+                mask = self.alibi(mask, distance)
+            mask = mask.masked_fill(distance < 0, -torch.inf)
+            if not torch.compiler.is_compiling():
+                self._largest_mask = mask
+        corner = mask[..., -T:, -S:]
+        return corner if corner.is_cpu else corner.clone()  # GPU kernels want aligned rows

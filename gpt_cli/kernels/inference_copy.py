@@ -1,0 +1,57 @@
+"""Copies of a model that share its weights, so that the model itself stays as its owner made it."""
+
+from functools import cache
+from typing import TypeVar, cast
+
+import torch
+from torch import nn
+
+from gpt_cli.kernels.install import PLAIN, install_kernels, is_watched
+from gpt_cli.torch_internals import layers_of, shallow_copy
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def plain_copy(model: Model) -> Model:
+    """In eval mode and without kernels. A hooked layer is not copied: its hook expects itself."""
+    if is_watched(model):
+        return model
+    twin = shallow_copy(model)
+    twin.__class__ = PLAIN.get(type(model), type(model))
+    twin.training = False
+    for name, layer in layers_of(model).items():
+        setattr(twin, name, plain_copy(layer))
+    return cast(Model, twin)
+
+
+def fast_copy(model: Model, dtype: torch.dtype | None = None) -> Model:
+    """In eval mode, with kernels, and without nn.Module's lookups and hook checks.
+
+    In decoding, those cost as much as a small layer's arithmetic.
+    """
+    twin = plain_copy(model)
+    install_kernels(twin)
+    _make_direct(twin, dtype)
+    return twin
+
+
+def _make_direct(module: nn.Module, dtype: torch.dtype | None) -> None:
+    if is_watched(module):
+        return
+    if type(module).__call__ is nn.Module.__call__:
+        kind: type = type(module)
+        module.__class__ = _calling_directly(kind, type(module).forward)
+    attributes = vars(module)  # found at once, where nn.Module would search three dictionaries
+    attributes.update(module.named_buffers(recurse=False))
+    for name, weight in module.named_parameters(recurse=False):
+        attributes[name] = weight.detach().to(dtype)
+    for name, layer in layers_of(module).items():
+        attributes[name] = layer
+        _make_direct(layer, dtype)
+    if isinstance(module, nn.Linear | nn.LayerNorm):  # a missing weight is searched for too
+        attributes.update(weight=module.weight, bias=module.bias)
+
+
+@cache
+def _calling_directly(kind: type, forward: object) -> type[nn.Module]:
+    return type(kind.__name__, (kind,), {"__call__": forward})

@@ -1,0 +1,89 @@
+"""torch.nn's usual layers, each by the route that is fastest on a CPU."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+MIN_CONVOLUTION_ROWS = 64
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        x = input
+        if x.numel() < MIN_CONVOLUTION_ROWS * self.in_features or x.dtype != torch.float32:
+            return F.linear(x, self.weight, self.bias)
+        # As a 1x1 convolution the product goes to oneDNN: twice MKL's speed on AMD's CPUs.
+        image = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        y = F.conv2d(image, self.weight[:, :, None, None], self.bias)
+        return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        x = input
+        if not (self.training and self.p):
+            return x
+        if self.p == 1 or self.inplace:
+            return super().forward(x)
+        # torch draws one number per element, serially; here one 64-bit draw serves four.
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = generator.random_raw(-(-x.numel() // 4)).view(np.int16)[: x.numel()]
+        # A clamp gives the 0 or 1 that a comparison would, and is vectorised.
+        highest_dropped = min(max(round(self.p * 2**16), 1), 2**16 - 1) - 2**15 - 1
+        kept = torch.from_numpy(draws).clamp_(highest_dropped, highest_dropped + 1)
+        mask = kept.sub_(highest_dropped).view(x.shape).to(x.dtype)
+        return x * mask.div_(1 - self.p)
+
+
+class Embedding(nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        return _narrowed(super().forward(input))
+
+
+class EmbeddingBag(nn.EmbeddingBag):
+    """In training, gives a gradient for only the rows looked up: a small part of a large table."""
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        weights = per_sample_weights
+        options = self.mode, self.max_norm, self.padding_idx, self.scale_grad_by_freq
+        usual = options == ("sum", None, None, False) and offsets is None
+        if self.training and usual and weights is not None and not weights.requires_grad:
+            return _narrowed(_SparseLookup.apply(self.weight, input, weights))
+        return _narrowed(super().forward(input, offsets, weights))
+
+
+def _narrowed(x: Tensor) -> Tensor:
+    """Under autocast the stream starts in 16 bits, which saves a cast in every layer."""
+    return x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x
+
+
+class _SparseLookup(torch.autograd.Function):
+    """Both directions are one embedding bag, which sums rows without copying them first."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(rows, weights)
+        context.shape = table.shape
+        return F.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        rows, weights = context.saved_tensors
+        listed, lookups = rows.flatten().sort(stable=True)
+        listed, counts = listed.unique_consecutive(return_counts=True)
+        values = F.embedding_bag(
+            lookups // rows.size(-1),  # the position that made each lookup
+            grads[0],
+            offsets=counts.cumsum(0) - counts,
+            mode="sum",
+            per_sample_weights=weights.take(lookups),
+        )
+        gradient = torch.sparse_coo_tensor(
+            listed[None], values, context.shape, check_invariants=False
+        )
+        return gradient, None, None

@@ -1,0 +1,61 @@
+"""What a run says before its first step."""
+
+from collections.abc import Iterator
+
+from gpt_cli.config.schema import Config
+from gpt_cli.data.batches import Batches
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.items import looks_like_list
+from gpt_cli.data.vocabulary import name_characters
+from gpt_cli.kernels.install import has_plain_attention
+from gpt_cli.model.gpt import GPT
+from gpt_cli.runs.starting_point import StartingPoint
+from gpt_cli.runs.text import TextFiles, name_files
+from gpt_cli.runs.weights import size_of
+
+
+def headline(config: Config, corpus: Corpus, model: GPT, device: str) -> str:
+    sides = corpus.train, corpus.val
+    size = f"{sum(len(side.ids) for side in sides):,} characters"
+    if corpus.train.mark is not None:
+        size = f"{sum(len(side.spans[0]) for side in sides):,} {config.data.format}"
+    text = f"{size}, vocabulary {len(corpus.vocabulary):,}"
+    return f"{text} | {config.model.preset} model, {size_of(model)} | {device}"
+
+
+def length(config: Config, batches: Batches, ends_early: bool) -> Iterator[str]:
+    model, train = config.model, config.train
+    epochs = train.steps * batches.characters_per_step / batches.split_size
+    if train.time:
+        yield (
+            f"Chose for {train.time:g} s: n_layer {model.n_layer}, n_embd {model.n_embd}, "
+            f"block_size {model.block_size}, dropout {model.dropout:g}, "
+            f"about {train.steps:,} steps ({epochs:.1f} passes)"
+        )
+    if ends_early:
+        yield "The run will end early: more passes over a text of this size would only overfit."
+
+
+def origin(
+    config: Config, corpus: Corpus, start: StartingPoint, changes: list[str]
+) -> Iterator[str]:
+    if start.own:
+        changing = f", changing {', '.join(changes)}" if changes else ""
+        yield f"Resuming from step {start.progress.step:,}{changing}."
+    elif start.base:
+        new = corpus.vocabulary.characters[len(start.vocabulary) :]
+        added = f"{len(new)} new character{'s' * (len(new) > 1)}: {name_characters(new)}"
+        added = added if new else "no new characters"
+        yield f"Fine-tuning at learning rate {config.optim.lr:g}, with {added}."
+
+
+def remarks(config: Config, corpus: Corpus, files: TextFiles, model: GPT) -> Iterator[str]:
+    if files.copies:
+        yield f"Left out, as copies of other files or data.val_path: {name_files(files.copies)}."
+    if files.left_out:
+        yield f"Left out, as logs or empty files: {name_files(sorted(files.left_out))}."
+    opening = corpus.vocabulary.decode(corpus.train.ids[:20_000])
+    if config.data.format == "text" and looks_like_list(opening):
+        yield "This looks like a list. To learn each line as a separate item, pass --format lines."
+    if has_plain_attention(model):
+        yield "The attention core is edited or hooked, so it runs as written, without its kernel."

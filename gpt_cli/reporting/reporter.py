@@ -1,0 +1,106 @@
+"""All that a run shows while it trains. None of it can cost a step."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpt_cli.clock import Clock
+from gpt_cli.config.loading import as_yaml
+from gpt_cli.config.schema import Config
+from gpt_cli.device import device_of
+from gpt_cli.inference.attention_maps import attention_maps
+from gpt_cli.inference.generation import preview
+from gpt_cli.model.gpt import GPT
+from gpt_cli.reporting.dashboard import Dashboard
+from gpt_cli.reporting.progress_bar import ProgressBar
+from gpt_cli.reporting.summary import Outcome
+from gpt_cli.runs.checkpoint import Progress
+from gpt_cli.terminal import notify
+
+PICTURE_SHARE = 0.01  # of the training time, for samples and attention maps
+MAP_LENGTH = 48
+
+
+class Reporter:
+    """Shows nothing until it is started, which only the leading rank does."""
+
+    def __init__(self, folder: Path, model: GPT, outcome: Outcome, clock: Clock) -> None:
+        self.folder, self.model, self.outcome, self.clock = folder, model, outcome, clock
+        self._bar: ProgressBar | None = None
+        self._dashboard: Dashboard | None = None
+        self._said = set[str]()
+        self._picture_seconds = 0.0
+
+    def start(self, config: Config, step: int) -> None:
+        with self._optional("TensorBoard"):
+            first = step + 1 if step else 0
+            self._dashboard = Dashboard(self.folder, first)
+            self._dashboard.text(first, "config", as_yaml(config.shareable_settings()))
+        with self._optional("The progress bar"):
+            self._bar = ProgressBar(step, config.train.steps, self.clock)
+
+    def close(self) -> None:
+        for part in (self._bar, self._dashboard):
+            if part:
+                with self._optional("Closing the display"):
+                    part.close()
+
+    def stepped(self, step: int, steps: int) -> None:
+        if self._bar:
+            with self._optional("The progress bar"):
+                self._bar.move_to(step, steps)
+
+    def logged(self, step: int, figures: dict[str, float], unused: list[str]) -> None:
+        """`figures` are by TensorBoard tag."""
+        if self._bar:
+            self._bar.show(figures)
+        if self._dashboard:
+            with self._optional("TensorBoard"):
+                self._dashboard.scalars(step, figures)
+        if unused:
+            self._say_once(f"The loss does not depend on {', '.join(unused)}. Is it ever used?")
+
+    def evaluated(self, config: Config, progress: Progress, best_loss: float) -> None:
+        if self._dashboard is None or progress.val_loss is None:
+            return
+        dashboard, step = self._dashboard, progress.step
+        final = step >= config.train.steps
+        # Always at the first and the last evaluation; between them, as often as is nearly free.
+        if final or self._picture_seconds <= PICTURE_SHARE * progress.seconds:
+            started = time.perf_counter()
+            self._show_model(dashboard, config, step)
+            self._picture_seconds += time.perf_counter() - started
+        if final:
+            with self._optional("TensorBoard"):
+                losses = {"final_val_loss": progress.val_loss, "best_val_loss": best_loss}
+                results = {f"result/{name}": loss for name, loss in losses.items()}
+                dashboard.hyperparameters(step, config, results)
+            with self._optional("The projector"):
+                characters = self.outcome.corpus.vocabulary.characters
+                dashboard.embeddings(characters, self.model.embedding.characters.weight)
+
+    def _show_model(self, dashboard: Dashboard, config: Config, step: int) -> None:
+        with self._optional("Drawing attention maps"):
+            validation = self.outcome.validation
+            longest = validation[validation.lengths.argmax(0, keepdims=True)]
+            ids, _ = longest.tensors(device_of(self.model), longest.characters)
+            dashboard.attention(step, attention_maps(self.model, ids[:, :MAP_LENGTH]))
+        if config.train.sample_length:
+            with self._optional("Sampling"):
+                self.outcome.samples[step] = ""  # if it fails, the summary need not try again
+                sample = preview(self.model, self.outcome.corpus.vocabulary, config)
+                self.outcome.samples[step] = sample
+                dashboard.text(step, "sample", sample)
+
+    @contextmanager
+    def _optional(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._say_once(f"{what} failed, and training goes on: {type(error).__name__}: {error}")
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            notify(message)

@@ -1,0 +1,71 @@
+"""The closing summary of a run."""
+
+import math
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.inference.baselines import ppmd_bits_per_char, ppmd_seconds
+from gpt_cli.inference.generation import preview
+from gpt_cli.reporting.curve import curve
+from gpt_cli.reporting.verdict import verdict
+from gpt_cli.runs import checkpoint, weights
+from gpt_cli.runs.metrics import read_metrics
+from gpt_cli.terminal import command, harmless, notify
+
+
+@dataclass
+class Outcome:
+    """What a run has in memory when it ends, so that its summary need not make it again."""
+
+    folder: Path
+    corpus: Corpus
+    validation: Windows
+    samples: dict[int, str] = field(default_factory=dict)  # by step
+
+
+def summary(outcome: Outcome) -> list[str]:
+    run, rows = outcome.folder, read_metrics(outcome.folder)
+    best = checkpoint.read_header(checkpoint.locate(run))
+    lines = ["", *curve(rows), ""]
+    if (loss := best.progress.val_loss) is not None:
+        seconds = max(best.config.train.time or 0, rows[-1]["seconds"] if rows else 0)
+        lines += [
+            f"Best validation loss {loss:.4f} nats per character, at step {best.progress.step:,}: "
+            f"{loss / math.log(2):.3f} bits.",
+            _baseline(outcome, seconds),
+        ]
+    lines += filter(None, [verdict(run)])
+    if best.config.train.sample_length and (sample := _sample(outcome, best.progress.step)):
+        lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
+    return [
+        *lines,
+        "",
+        "Next:",
+        f"  {command('gpt', 'sample', '--ckpt', run)}",
+        f"  {command('tensorboard', '--logdir', run)}",
+    ]
+
+
+def beside_baseline(bits: float) -> str:
+    return f"PPMd, a compressor that has read the training text, needs {bits:.3f} bits."
+
+
+def _baseline(outcome: Outcome, seconds: float) -> str:
+    if ppmd_seconds(outcome.corpus, within=seconds) is None:
+        return "`gpt eval` sets that beside a compressor that has read the training text."
+    return beside_baseline(ppmd_bits_per_char(outcome.validation, outcome.corpus))
+
+
+def _sample(outcome: Outcome, step: int) -> str:
+    """Of the best weights, which are usually the last and so have one already."""
+    if step in outcome.samples:
+        return outcome.samples[step]
+    try:
+        saved = checkpoint.load(checkpoint.locate(outcome.folder))
+        return preview(weights.restore(saved), outcome.corpus.vocabulary, saved.header.config)
+    except Exception as error:
+        notify(f"The run is saved, but sampling failed: {type(error).__name__}: {error}")
+        return ""

@@ -1,0 +1,80 @@
+"""What a run's losses say about it, and what to do next."""
+
+import statistics
+from pathlib import Path
+
+from gpt_cli.errors import GptError
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.checkpoint import LAST, Header
+from gpt_cli.runs.metrics import Row, read_metrics
+from gpt_cli.runs.record import CONFIG
+from gpt_cli.terminal import command
+
+NOISE = 0.01  # nats
+WIDE_GAP = 0.2  # between training and validation loss, as a share of the latter
+MANY_PASSES = 5
+FAIR_TRIAL = 50  # steps, by which any pattern in a text has begun to show
+
+
+def verdict(run: Path) -> str | None:
+    """None if there is no run folder to judge by."""
+    try:
+        last = checkpoint.read_header(run / LAST)
+    except (GptError, OSError):
+        return None
+    rows = [row for row in read_metrics(run) if row["train_loss"] is not None]
+    evaluated = [row for row in rows if "val_loss" in row]
+    if not evaluated:
+        return None
+    resume = command("gpt", "train", run / CONFIG, "--resume")
+    steps = last.config.train.steps
+    if last.progress.step < steps:
+        return f"Unfinished, at step {last.progress.step:,} of {steps:,}. To go on: {resume}"
+
+    best, final = min(evaluated, key=lambda row: row["val_loss"]), evaluated[-1]
+    guessing = last.progress.frequency_loss
+    learnt = guessing is None or best["val_loss"] < guessing - 2 * NOISE
+    if not learnt and steps >= FAIR_TRIAL:
+        return (
+            "Learnt nothing: it predicts unseen text no better than character frequencies do. "
+            "The text may be random, or optim.lr far off. To see its characters and settings: "
+            + command("gpt", "info", "--ckpt", run)
+        )
+    if final["val_loss"] > best["val_loss"] + 2 * NOISE:
+        return (
+            f"Overfitting: validation loss rose after step {best['step']:,}, whose weights are "
+            "the ones kept. More text would help; more steps would not. To check it for quoting: "
+            + command("gpt", "eval", "--ckpt", run, "--novelty")
+        )
+    use_it = command("gpt", "sample", "--ckpt", run)
+    # In the first pass all text is new to the model, so a gap then is not memory.
+    memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
+    if memorising or final["epochs"] > MANY_PASSES:
+        return (
+            f"About right for this text: after {final['epochs']:.0f} passes, more text would help "
+            f"more than more time. To try it: {use_it}"
+        )
+    if _levelled_off(rows, last):
+        return f"No longer improving: the loss had levelled off before the cool-down. Try: {use_it}"
+    return (
+        f"Still improving after {final['epochs']:.2g} passes over the text: a longer run should do "
+        f"better. To extend this one: {resume} --set train.steps={max(2 * steps, FAIR_TRIAL)}"
+    )
+
+
+def _levelled_off(rows: list[Row], last: Header) -> bool:
+    """The cool-down lowers any run's loss, so only the steps at the full rate are evidence.
+
+    A loss that seems flat there may only be noisy. It is level if the cool-down gained little too.
+    """
+    optim = last.config.optim
+    end = (1 - optim.cooldown) * last.config.train.steps
+    thirds = [
+        [row["train_loss"] for row in rows if start < row["step"] <= start + end / 3]
+        for start in (end / 3, 2 * end / 3)
+    ]
+    if min(map(len, thirds)) < 2:
+        return False
+    earlier, later = map(statistics.mean, thirds)
+    closing = statistics.mean(row["train_loss"] for row in rows[-len(thirds[1]) :])
+    return earlier - later < NOISE and later - closing < 5 * NOISE

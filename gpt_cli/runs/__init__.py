@@ -1,0 +1,1 @@
+"""What a run is on disk. docs/run-folder.md describes it."""

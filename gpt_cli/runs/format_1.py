@@ -1,0 +1,95 @@
+"""All that is known about format 1: turning its files into today's, and reading as it read."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpt_cli.config.schema import Config, Settings
+from gpt_cli.data.corpus import Rules
+from gpt_cli.data.sources import find_files
+from gpt_cli.source_code import fingerprint
+
+CONFIG_HEADING = b"# Every setting of this run."
+RULES = Rules(between_files="", trim_paragraph=str.strip, common_share=1.0)
+TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.ngrams.table.weight"
+# In the order of that model's parameters, by which the optimiser's state was numbered.
+BLOCK = (
+    "norm1.weight", "norm1.bias", "shift1.share", "attention.qkv.weight", "attention.out.weight",
+    "attention.out.bias", "norm2.weight", "norm2.bias", "shift2.share", "feed_forward.up.weight",
+    "feed_forward.up.bias", "feed_forward.out.weight", "feed_forward.out.bias",
+)  # fmt: skip
+
+
+def wrote(config_file: Path, settings: Settings) -> bool:
+    """Whether this is the config.yaml of a format 1 run, or a copy of one."""
+    with config_file.open("rb") as file:
+        return CONFIG_HEADING in file.readline() and "data.rules" not in settings
+
+
+def migrate_settings(settings: Settings) -> Settings:
+    implied = {"data.split": "tail", "data.rules": "format-1"}
+    return implied | {"model.small_embeddings": bool(settings.get("model.bias"))} | settings
+
+
+def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
+    size = {
+        "parameters": sum(map(math.prod, shapes.values())),
+        "table_parameters": math.prod(shapes.get(TABLE, [0])),
+    }
+    # Which model was fine-tuned was not saved, so no two such runs count as having the same.
+    tuned = header["settings"]["train.init_from"] is not None
+    base = f"unknown-{fingerprint(repr(header['progress']))}" if tuned else None
+    return header | {
+        "settings": migrate_settings(header["settings"]),
+        "size": size,
+        "provenance": {"code": "format 1", "base": base},
+    }
+
+
+def migrate_tensors(
+    config: Config, step: int, weights: dict[str, Tensor], state: dict[str, Tensor]
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    weights = {RENAMED_TABLE if name == TABLE else name: w for name, w in weights.items()}
+    if not state:
+        return weights, state
+    in_blocks = [f"blocks.{n}.{name}" for n in range(config.model.n_layer) for name in BLOCK]
+    inner = [name for name in [*in_blocks, "norm.weight", "norm.bias"] if name in weights]
+    embeddings = ["embedding.characters.weight", "embedding.positions.weight"]
+    embeddings = [name for name in embeddings if name in weights]
+    matrices = [name for name in inner if weights[name].dim() == 2]
+    vectors = [name for name in inner if weights[name].dim() == 1]
+
+    named = {key: tensor for key, tensor in state.items() if key == "loss_scale"}
+    adamw_rules = {0: [*embeddings, *matrices, "head.weight"], 1: vectors}
+    if config.optim.name == "muon":
+        adamw_rules = {1: embeddings, 2: ["head.weight"], 3: vectors}
+        by_shape = defaultdict(list)
+        for name in matrices:
+            by_shape[weights[name].shape].append(name)
+        for index, names in enumerate(by_shape.values()):
+            momenta = zip(names, state[f"0.{index}"], strict=True)
+            named |= {f"{name}/momentum": momentum for name, momentum in momenta}
+    for rule, names in adamw_rules.items():
+        keys = [f"{name}/{kind}" for kind in ("mean", "square", "step") for name in names]
+        named |= {key: state[f"{rule}.{index}"] for index, key in enumerate(keys)}
+    if RENAMED_TABLE in weights:
+        named[f"{RENAMED_TABLE}/square"] = state[f"{max(adamw_rules) + 1}.0"]
+        named[f"{RENAMED_TABLE}/step"] = torch.tensor(step)
+    return weights, named
+
+
+def text_files(paths: str | list[str]) -> list[Path]:
+    return sorted(find_files(paths, _walk))
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if "metrics.jsonl" not in names:
+            yield from (Path(parent, name) for name in names if not name.startswith("."))

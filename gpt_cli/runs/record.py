@@ -1,0 +1,124 @@
+"""A run's two files of settings: config.yaml for people, and run.json for the program.
+
+Both hold paths, which is why these things are not in the checkpoints.
+"""
+
+import json
+import textwrap
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from gpt_cli.config.choices import PRESET, WINDOWS, present
+from gpt_cli.config.loading import as_yaml, read_config
+from gpt_cli.config.schema import PATH_KEYS, Config, Settings, default_lr
+from gpt_cli.errors import GptError
+from gpt_cli.files import write_atomically
+from gpt_cli.runs import checkpoint, format_1
+from gpt_cli.runs.checkpoint import LAST, Provenance
+
+CONFIG, RECORD = "config.yaml", "run.json"
+PRIVATE_KEYS = (*PATH_KEYS, "data.url")
+
+
+class TextRecord(BaseModel):
+    """Enough to read a run's text again, and to say how it has changed."""
+
+    settings: Settings = {}  # the data section
+    hashes: dict[str, str] = {}
+    files: dict[str, int] = {}  # a checksum of each
+    left_out: list[str] = []  # logs in the text's folder
+
+
+class Record(BaseModel):
+    gpt_run: bool = True
+    started: float = 0.0
+    source: str = ""  # the config or text that the user last named, unless it was the run's own
+    source_settings: Settings = {}  # what that config said then
+    written: Settings = {}  # what config.yaml said when it was written
+    given: list[str] = []  # the keys that a person set
+    text: TextRecord = TextRecord()
+    base_texts: list[TextRecord] = []  # of the models that this one was fine-tuned from
+
+
+def is_run(folder: Path) -> bool:
+    """By what only this program writes. Other trainers have a metrics.jsonl too."""
+    if _record_fields(folder):
+        return True
+    for name in checkpoint.NAMES:
+        try:
+            checkpoint.read_header(folder / name)
+        except (GptError, OSError):
+            continue
+        return True
+    return False
+
+
+def read_record(folder: Path) -> Record:
+    """What is missing is made up from the checkpoint and config.yaml, as for format 1."""
+    if fields := _record_fields(folder):
+        return Record.model_validate(fields)
+    saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
+    header, listed = checkpoint.read_header(saved), read_own_config(folder)
+    written = header.settings | {key: listed.get(key) for key in PRIVATE_KEYS}
+    written |= {"train.time": None, "train.out_dir": None}
+    text = TextRecord(settings=section(written, "data"), hashes=header.hashes)
+    return Record(written=written, given=sorted(presumably_given(written)), text=text)
+
+
+def read_own_config(folder: Path) -> Settings:
+    path = folder / CONFIG
+    return migrated(path, read_config(path), is_own=True) if path.is_file() else {}
+
+
+def migrated(path: Path, settings: Settings, is_own: bool = False) -> Settings:
+    """What a config file's settings mean today."""
+    unrecorded = is_own and "data.rules" not in settings and not _record_fields(path.parent)
+    if unrecorded or format_1.wrote(path, settings):
+        return format_1.migrate_settings(settings) | {"train.out_dir": None}
+    return settings
+
+
+def presumably_given(settings: Settings) -> set[str]:
+    """Of a config with no record. One that spells out its whole preset was written by a run."""
+    given = set(present(settings))
+    if given.issuperset(PRESET):
+        given -= {*PRESET, *WINDOWS}
+        if settings.get("optim.lr") == default_lr(settings.get("optim.name", "muon")):
+            given -= {"optim.lr"}
+    return given
+
+
+def write_record(folder: Path, record: Record, config: Config, provenance: Provenance) -> None:
+    # A budget has been turned into steps, and the folder is wherever the file is.
+    record.written = config.settings() | {"train.time": None, "train.out_dir": None}
+    write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(record.written)).encode())
+    write_atomically(folder / RECORD, json.dumps(record.model_dump(), indent=1).encode())
+
+
+def section(settings: Settings, name: str) -> Settings:
+    return {key: value for key, value in settings.items() if key.startswith(f"{name}.")}
+
+
+def _record_fields(folder: Path) -> dict[str, object] | None:
+    try:
+        fields = json.loads((folder / RECORD).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return fields if isinstance(fields, dict) and fields.get("gpt_run") is True else None
+
+
+def _heading(provenance: Provenance) -> str:
+    repeat = "Repeat it: gpt train config.yaml --out OTHER"
+    if provenance.changes:
+        repeat = (
+            f"It was changed on the way ({'; '.join(provenance.changes)}). So training afresh "
+            "from this file gives a run with these settings throughout, not this run again."
+        )
+    lines = ["The settings of this run. Continue it: gpt train config.yaml --resume", repeat]
+    if provenance.base:
+        lines.append(
+            f"It is fine-tuned from the checkpoint {provenance.base}, and a repeat is the same run "
+            "only while train.init_from still holds that one."
+        )
+    return "".join(f"# {part}\n" for line in lines for part in textwrap.wrap(line, 98))

@@ -1,0 +1,181 @@
+"""Where a run starts: from nothing, from a model to fine-tune, or from its own last checkpoint."""
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt_cli.config.choices import WINDOWS, Choices, differences, present
+from gpt_cli.config.loading import Request, is_config
+from gpt_cli.config.schema import Config, Settings
+from gpt_cli.errors import GptError
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
+from gpt_cli.runs.folder import own_run
+from gpt_cli.runs.record import (
+    PRIVATE_KEYS,
+    Record,
+    migrated,
+    presumably_given,
+    read_own_config,
+    read_record,
+    section,
+)
+from gpt_cli.runs.text import texts_behind
+from gpt_cli.runs.weights import model_code
+from gpt_cli.terminal import notify, shown
+
+DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
+NOT_SHAPE = ("model.dropout", "model.ngram_dropout")
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    choices: Choices
+    record: Record
+    progress: Progress
+    provenance: Provenance
+    own: Checkpoint | None = None
+    base: Checkpoint | None = None
+    best_loss: float = math.inf
+
+    @property
+    def vocabulary(self) -> str:
+        source = self.own or self.base
+        return source.header.vocabulary if source else ""
+
+
+def find_starting_point(request: Request, folder: Path) -> StartingPoint:
+    if (folder / LAST).exists():
+        return _resumed(request, folder)
+    if (folder / BEST).exists():
+        raise GptError(
+            f"{shown(folder)} has no {LAST} to resume from. "
+            f"To go on from its best weights, start a new run with --init-from {shown(folder)}."
+        )
+    return _new(request)
+
+
+def _new(request: Request) -> StartingPoint:
+    record = Record(started=time.time(), source=str(request.source), source_settings=request.file)
+    if repeated := own_run(request):
+        earlier = read_record(repeated)
+        record.text.left_out = earlier.text.left_out
+        choices = Choices(present(earlier.written), frozenset(earlier.given))
+        choices = choices.changed(_edits_to_own_config(repeated, earlier))
+    elif is_config(request.source):
+        file = present(migrated(request.source, request.file))
+        choices = Choices(file, frozenset(presumably_given(file)))
+    else:
+        timed = request.flags.get("train.steps") is None
+        choices = Choices({"train.time": DEFAULT_SECONDS} if timed else {})
+    choices = choices.changed(request.flags)
+
+    asked = choices.values
+    budget = (asked["train.time"], asked.get("train.steps")) if "train.time" in asked else None
+    progress = Progress(budget=budget)
+    if "train.init_from" not in asked:
+        return StartingPoint(choices, record, progress, Provenance(code=model_code()))
+
+    path = checkpoint.locate(Path(asked["train.init_from"]))
+    base = checkpoint.load(path)
+    shape, data = _shape(base.header.config), base.header.config.data
+    _check_same(asked, shape, "Cannot fine-tune a model of another shape")
+    choices = choices.over(shape | {"data.format": data.format, "data.split": data.split})
+    record.base_texts = texts_behind(path, base.header)
+    name = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
+    provenance = Provenance(code=model_code(), base=name)
+    return StartingPoint(choices, record, progress, provenance, base=base)
+
+
+def _resumed(request: Request, folder: Path) -> StartingPoint:
+    """This command's flags come first, then what was edited in a file, then what was saved."""
+    own, record = checkpoint.load(folder / LAST), read_record(folder)
+    header = own.header
+    changes = _edits_to_own_config(folder, record)
+    if is_config(request.source) and own_run(request) != folder:
+        changes |= _edits_to_source(request, record)
+        record.source, record.source_settings = str(request.source), request.file
+    changes |= request.flags
+
+    private = {key: record.written.get(key) or request.asked(key) for key in PRIVATE_KEYS}
+    saved = present(header.config.settings() | private | {"train.time": None})
+    fixed = _shape(header.config) | {"optim.name": header.config.optim.name}
+    _check_same(changes, fixed, f"Cannot resume {shown(folder)} with other settings")
+    if changes.pop("train.init_from", None) and header.provenance.base is None:
+        raise GptError(f"{shown(folder)} was not fine-tuned, and --init-from needs a new folder.")
+
+    progress = header.progress.model_copy()
+    budget = _budget(request, changes, header)
+    cooling = progress.step > (1 - header.config.optim.cooldown) * header.config.train.steps
+    if budget:
+        changes.pop("train.time", None)
+        changes.pop("train.steps", None)
+    keep = {*fixed, *WINDOWS, "data.path"}
+    choices = Choices(saved, frozenset(record.given)).changed(changes, keep)
+    settled = cooling or progress.step == header.config.train.steps
+    if budget and not (budget == progress.budget and settled):
+        if budget[0] <= progress.seconds:
+            raise GptError(
+                f"{shown(folder)} has trained for {progress.seconds:.0f} s already, and --time is "
+                "the budget of the whole run. Raise it, or leave it out to finish as planned."
+            )
+        if budget == progress.budget:  # the same plan goes on, and only its length is open
+            keep = set(saved) - {"train.steps"}
+        choices = choices.changed({"train.time": budget[0], "train.steps": budget[1]}, keep)
+        progress.budget = budget
+    elif not budget and choices.values.get("train.steps") != header.config.train.steps:
+        progress.budget = None
+    provenance = header.provenance.model_copy(deep=True)
+    return StartingPoint(choices, record, progress, provenance, own, best_loss=_best_loss(folder))
+
+
+def _edits_to_own_config(folder: Path, record: Record) -> Settings:
+    listed = read_own_config(folder)
+    edits = differences(record.written, listed) if listed else {}
+    # A file from before a setting existed does not list it.
+    return {key: value for key, value in edits.items() if key in listed}
+
+
+def _edits_to_source(request: Request, record: Record) -> Settings:
+    edits = differences(record.source_settings, migrated(request.source, request.file))
+    same_file = Path(record.source).name == request.source.name
+    return edits if same_file else present(edits)  # what another file leaves out is no edit
+
+
+def _budget(request: Request, changes: Settings, saved: Header) -> tuple[float, int | None] | None:
+    """The time and the most steps of the whole run, if this command is under a budget."""
+    seconds, most_steps = saved.progress.budget or (None, None)
+    if changes.get("train.time") not in (None, seconds):
+        return changes["train.time"], changes.get("train.steps")
+    replaced = "train.steps" in changes and changes.get("train.time") is None
+    if seconds is None or replaced or request.asked("train.time") is None:
+        return None
+    return seconds, changes.get("train.steps", most_steps)
+
+
+def _best_loss(folder: Path) -> float:
+    if not (folder / BEST).exists():
+        return math.inf
+    try:
+        loss = checkpoint.load(folder / BEST).header.progress.val_loss
+    except GptError as error:
+        notify(f"{error} The next evaluation will replace it.")
+        return math.inf
+    return math.inf if loss is None else loss
+
+
+def _shape(config: Config) -> Settings:
+    settings = section(config.settings(), "model")
+    return {key: value for key, value in settings.items() if key not in NOT_SHAPE}
+
+
+def _check_same(asked: Settings, saved: Settings, refusal: str) -> None:
+    problems = [
+        f"{key} is {asked[key]} here and {value} in the checkpoint"
+        for key, value in saved.items()
+        if asked.get(key) not in (None, value)
+    ]
+    if problems:
+        raise GptError(f"{refusal}: {'; '.join(problems)}.")

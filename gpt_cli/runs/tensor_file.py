@@ -1,0 +1,82 @@
+"""A checkpoint's container: a safetensors file with a JSON header, under a checksum."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from gpt_cli.errors import GptError
+from gpt_cli.files import write_atomically
+
+FORMAT = 2
+LONGEST_INDEX = 10**8  # safetensors' own limit
+
+
+def write(path: Path, header: str, tensors: dict[str, Tensor]) -> None:
+    storages = set[int]()
+    stored = {}
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        shared = tensor.untyped_storage().data_ptr() in storages  # which safetensors refuses
+        stored[name] = tensor.clone() if shared else tensor
+        storages.add(tensor.untyped_storage().data_ptr())
+    metadata = {"gpt_format": str(FORMAT), "header": header, "sha256": _checksum(header, stored)}
+    write_atomically(path, safetensors.torch.save(stored, metadata))
+
+
+def read(path: Path) -> tuple[int, str, dict[str, Tensor]]:
+    """The format, the header and the tensors."""
+    # Opened once and not mapped, because training may put a new file in its place at any moment.
+    with path.open("rb") as file:
+        metadata, _ = _index(file, path)
+        file.seek(0)
+        try:
+            tensors = safetensors.torch.load(file.read())
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise _damaged(path) from error
+    if metadata.get("sha256") != _checksum(metadata["header"], tensors):
+        raise GptError(f"{path} is damaged: its checksum does not match.")
+    return int(metadata["gpt_format"]), metadata["header"], tensors
+
+
+def peek(path: Path) -> tuple[int, str, dict[str, list[int]]]:
+    """The format, the header and the tensors' shapes, without reading or checking the rest."""
+    with path.open("rb") as file:
+        metadata, shapes = _index(file, path)
+    return int(metadata["gpt_format"]), metadata["header"], shapes
+
+
+def _index(file: BinaryIO, path: Path) -> tuple[dict[str, Any], dict[str, list[int]]]:
+    size = int.from_bytes(file.read(8), "little")
+    try:
+        index = json.loads(file.read(size) if size <= LONGEST_INDEX else b"")
+        metadata = dict(index.pop("__metadata__", {}))
+        shapes = {name: list(entry["shape"]) for name, entry in index.items()}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise _damaged(path) from error
+    if (version := metadata.get("gpt_format")) is None:
+        raise GptError(f"{path} is not a gpt checkpoint: another program wrote it.")
+    if version not in [str(known) for known in range(1, FORMAT + 1)]:
+        raise GptError(
+            f"{path} has checkpoint format {version!r:.20}, newer than the format "
+            f"{FORMAT} that this gpt reads. Upgrade gpt."
+        )
+    if not isinstance(metadata.get("header"), str):
+        raise _damaged(path)
+    return metadata, shapes
+
+
+def _damaged(path: Path) -> GptError:
+    return GptError(f"{path} is truncated, damaged or not a gpt checkpoint.")
+
+
+def _checksum(header: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(header.encode(errors="replace"))
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, str(tensor.dtype), tensor.shape]).encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

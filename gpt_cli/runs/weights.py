@@ -1,0 +1,108 @@
+"""Building a model with the present code, and fitting saved weights to it."""
+
+import math
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import gpt_cli.model
+from gpt_cli.config.schema import ModelConfig
+from gpt_cli.device import device_of
+from gpt_cli.errors import GptError
+from gpt_cli.kernels.inference_copy import plain_copy
+from gpt_cli.model.gpt import GPT
+from gpt_cli.runs.checkpoint import Checkpoint, Size
+from gpt_cli.source_code import fingerprint
+from gpt_cli.terminal import notify
+
+COSTLY = 10**8  # parameters. The meta device takes a second to start, which is worth it from here.
+WITNESS_TOLERANCE = 0.02
+
+
+def outline(config: ModelConfig, vocab_size: int) -> GPT | None:
+    """For a model that may be costly to build: the same module without memory behind it."""
+    rows = 16 * config.ff_ratio * config.n_layer * config.n_embd + config.ngram_rows
+    if (rows + 2 * vocab_size + config.block_size) * config.n_embd < COSTLY:
+        return None
+    with torch.device("meta"):
+        return GPT(config, vocab_size)
+
+
+def size_of(model: nn.Module) -> Size:
+    tables = [layer.weight for layer in model.modules() if isinstance(layer, nn.EmbeddingBag)]
+    return Size(
+        parameters=sum(weight.numel() for weight in model.parameters()),
+        table_parameters=sum(table.numel() for table in tables),
+    )
+
+
+def restore(saved: Checkpoint) -> GPT:
+    """The checkpoint's model, in eval mode."""
+    header = saved.header
+    config, vocab_size = header.config.model, len(header.vocabulary)
+    with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
+        if (empty := outline(config, vocab_size)) is not None:  # the file must hold that much
+            _check_fit(empty, saved.weights)
+        model = GPT(config, vocab_size).eval()
+        _check_fit(model, saved.weights)
+        model.load_state_dict(saved.weights)
+        if (
+            header.witness is not None
+            and header.provenance.code != model_code()
+            and not math.isclose(witness(model), header.witness, abs_tol=WITNESS_TOLERANCE)
+        ):
+            notify(
+                "The code in gpt_cli/model computes something else than when this checkpoint was "
+                "saved, so its results will differ. Undo the edit, or train again."
+            )
+    return model
+
+
+def load_grown(model: GPT, smaller: GPT) -> None:
+    """Loads a model with fewer characters. A new character starts as the average one."""
+    shapes = {name: weight.shape for name, weight in model.state_dict().items()}
+    grown = smaller.state_dict()
+    for name, weight in grown.items():
+        if weight.shape != shapes[name]:
+            average = weight.mean(0) if weight.is_floating_point() else weight[0]
+            new = average.expand(shapes[name][0] - len(weight), *weight.shape[1:])
+            grown[name] = torch.cat([weight, new])
+    model.load_state_dict(grown)
+
+
+@torch.inference_mode()
+def witness(model: GPT) -> float:
+    ids = torch.arange(min(model.config.block_size, 16) + 1, device=device_of(model))
+    ids = (7 * ids) % model.vocab_size
+    return F.cross_entropy(plain_copy(model)(ids[None, :-1])[0], ids[1:]).item()
+
+
+@cache
+def model_code() -> str:
+    files = sorted(Path(gpt_cli.model.__file__).parent.rglob("*.py"), key=Path.as_posix)
+    return fingerprint(*(file.read_text("utf-8") for file in files))
+
+
+def _check_fit(model: GPT, weights: dict[str, Tensor]) -> None:
+    wanted = {name: list(weight.shape) for name, weight in model.state_dict().items()}
+    held = {name: list(weight.shape) for name, weight in weights.items()}
+    problems = {
+        "It lacks": [name for name in wanted if name not in held],
+        "The model has no place for": [name for name in held if name not in wanted],
+        "Of another shape": [
+            f"{name} ({held[name]} in the file, {shape} in the model)"
+            for name, shape in wanted.items()
+            if held.get(name, shape) != shape
+        ],
+    }
+    lines = [
+        f"  {kind}: {', '.join(names[:6])}" + (f" and {len(names) - 6} more" if names[6:] else "")
+        for kind, names in problems.items()
+        if names
+    ]
+    if lines:
+        heading = "The checkpoint does not fit the code in gpt_cli/model. Has that been edited?"
+        raise GptError("\n".join([heading, *lines]))

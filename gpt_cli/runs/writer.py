@@ -1,0 +1,55 @@
+"""Writing a run's checkpoints and settings as it goes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from gpt_cli.config.schema import Config
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.model.gpt import GPT
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
+from gpt_cli.runs.metrics import drop_rows_after
+from gpt_cli.runs.record import Record, write_record
+from gpt_cli.runs.weights import size_of, witness
+
+
+@dataclass
+class RunWriter:
+    folder: Path
+    model: GPT
+    corpus: Corpus
+    record: Record
+    provenance: Provenance
+    best_loss: float
+
+    def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
+        """The checkpoint comes first: it marks the folder as a run, and holds changed settings."""
+        self._save(LAST, config, progress, state)
+        write_record(self.folder, self.record, config, self.provenance)
+        drop_rows_after(self.folder, progress.step)  # those steps are about to be trained again
+
+    def save_if_best(self, config: Config, progress: Progress) -> None:
+        if progress.val_loss is not None and progress.val_loss < self.best_loss:
+            self._save(BEST, config, progress, {})
+            self.best_loss = progress.val_loss
+
+    def save_last(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
+        self._save(LAST, config, progress, state)
+        if config.train.steps != self.record.written["train.steps"]:  # a budget has revised them
+            write_record(self.folder, self.record, config, self.provenance)
+
+    def _save(
+        self, name: str, config: Config, progress: Progress, state: dict[str, Tensor]
+    ) -> None:
+        header = Header(
+            settings=config.shareable_settings(),
+            vocabulary=self.corpus.vocabulary.characters,
+            hashes=self.corpus.hashes,
+            size=size_of(self.model),
+            progress=progress,
+            provenance=self.provenance,
+            witness=witness(self.model),
+        )
+        checkpoint.save(Checkpoint(header, self.model.state_dict(), state), self.folder / name)

@@ -1,0 +1,41 @@
+"""Every use of torch's private names, for which it has no public ones. Each has a test."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as registry
+
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling this module runs a hook: its own, or one registered for all modules."""
+    return any(getattr(module, name) or getattr(registry, "_global" + name) for name in HOOKS)
+
+
+def shallow_copy(module: nn.Module) -> nn.Module:
+    """Shares the tensors and layers. Replacing one, or adding a hook, leaves the original alone."""
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module))
+    for name, value in vars(module).items():
+        if name in ("_modules", "_parameters") or "hooks" in name:
+            vars(twin)[name] = value.copy() if isinstance(value, dict) else value
+    return twin
+
+
+def layers_of(module: nn.Module) -> dict[str, nn.Module]:
+    """Unlike named_children, lists a layer under each name that it has."""
+    return {name: layer for name, layer in module._modules.items() if layer is not None}
+
+
+def coalesced(gradient: Tensor) -> Tensor:
+    """A sparse gradient with each row listed once, without copying it if that is so already."""
+    if gradient.is_coalesced():
+        return gradient
+    # Autograd forgets that the rows were distinct.
+    distinct = bool((gradient._indices().diff() > 0).all())
+    return gradient._coalesced_(distinct).coalesce()
+
+
+def onednn_uses_bf16() -> bool:
+    """oneDNN does the products, and may have been told to use less than the CPU has."""
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

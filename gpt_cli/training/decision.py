@@ -1,0 +1,133 @@
+"""Deciding a run, once: what was asked for, what was saved and what the recipe chooses."""
+
+import importlib.util
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from gpt_cli.clock import Clock
+from gpt_cli.config import recipe
+from gpt_cli.config.choices import differences
+from gpt_cli.config.schema import INCIDENTAL, Config
+from gpt_cli.data.batches import Batches, Windows
+from gpt_cli.data.corpus import Corpus, check_size
+from gpt_cli.device import choose_precision
+from gpt_cli.errors import GptError
+from gpt_cli.inference.baselines import ppmd_seconds
+from gpt_cli.runs.starting_point import StartingPoint
+from gpt_cli.runs.text import what_changed
+from gpt_cli.runs.weights import model_code
+from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.schedule import is_cooling
+from gpt_cli.training.time_budget import TimeBudget, measure_speed
+
+VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
+COMPILE_FROM = 2e15  # in the recipe's cost: minutes on a fast GPU, which repay the compiler's one
+
+
+@dataclass(frozen=True)
+class Decision:
+    config: Config
+    given: frozenset[str]  # the keys that a person set. The others were chosen.
+    changes: list[str]  # from the settings that the run has had so far
+    precision: str
+    compiled: bool
+    batches: Batches
+    validation: Windows
+    budget: TimeBudget | None
+    ends_early: bool  # than its budget, because more passes would overfit
+
+
+def decide(
+    start: StartingPoint,
+    asked: Config,
+    corpus: Corpus,
+    device: torch.device,
+    ranks: Ranks,
+    clock: Clock,
+) -> Decision:
+    """`asked` is the validated form of the starting point's choices."""
+    settled, progress = start.choices.values, start.progress
+    _check_text(start, asked, corpus)
+    precision = choose_precision(asked.train.precision, device)
+    budget = work = None
+    if seconds := asked.train.time:
+        closing = ppmd_seconds(corpus, within=seconds) or 0
+        budget = TimeBudget(seconds, progress.seconds + closing, clock.now)
+        work = budget.work(ranks.size * measure_speed(device, precision))
+        work = ranks.on_leader(lambda: work)
+    text = _describe(corpus)
+    config = recipe.choose(settled, asked, text, work)
+    if config.train.batch_size < ranks.size:
+        raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
+
+    batches = Batches(corpus.train, config.window, config.train.batch_size, config.train.seed)
+    validation = Windows.covering(corpus.val, config.model.block_size)
+    validation = validation.thinned(VALIDATION_CHARACTERS)
+    step_cost = batches.characters_per_step * recipe.cost(config.settings(), text.vocab_size)
+    ends_early = False
+    if budget and work:
+        affordable = progress.step + max(int(work / step_cost), 10)
+        ends_early = config.train.steps < 0.9 * affordable and "train.steps" not in settled
+        eval_cost = recipe.evaluation_cost(validation.characters, batches.characters_per_step)
+        config = budget.plan(config, affordable, eval_cost)
+    changes, compiled = _changes(start, config), compiles(config, device, step_cost)
+    given = start.choices.given
+    return Decision(
+        config, given, changes, precision, compiled, batches, validation, budget, ends_early
+    )
+
+
+def compiles(config: Config, device: torch.device, step_cost: float) -> bool:
+    if config.train.compile != "auto":
+        return config.train.compile
+    return (
+        device.type == "cuda"
+        and config.data.format == "text"  # lists change shape from pass to pass
+        and config.train.steps * step_cost > COMPILE_FROM
+        and importlib.util.find_spec("triton") is not None
+    )
+
+
+def _check_text(start: StartingPoint, asked: Config, corpus: Corpus) -> None:
+    if start.own and start.own.header.hashes != corpus.hashes:
+        same_training = start.own.header.hashes.get("train") == corpus.hashes["train"]
+        raise GptError(
+            f"Cannot resume with other data: the {'validation' if same_training else 'training'} "
+            f"text is not the one that the run began with.\n"
+            f"{what_changed(start.record.text, corpus)}\n"
+            "Put it back as it was, or train on from this model with --init-from."
+        )
+    # Unless it is set, a window shrinks to suit the text.
+    fixed = "model.block_size" in start.choices.values
+    check_size(corpus, asked.data, asked.window if fixed else recipe.SHORTEST_WINDOW)
+
+
+def _describe(corpus: Corpus) -> recipe.Text:
+    train, val = corpus.train, corpus.val
+    shares = corpus.frequencies[corpus.frequencies > 0] / corpus.frequencies.sum()
+    entropy = float(-shares @ np.log2(shares))
+    val_characters = min(len(val), VALIDATION_CHARACTERS)
+    sizes = len(train) - train.repeated, val_characters, len(corpus.vocabulary), entropy
+    if train.mark is None:
+        return recipe.Text(*sizes)
+    lengths = train.spans[1]
+    longest = max(lengths.max(), val.spans[1].max(initial=0))
+    return recipe.Text(*sizes, float(lengths.mean()), int(longest))
+
+
+def _changes(start: StartingPoint, config: Config) -> list[str]:
+    """What makes a resumed run differ from one that had these settings from the start."""
+    step = start.progress.step
+    if start.own is None or not step:
+        return []
+    before = start.own.header.config
+    old = before.shareable_settings()
+    changed = differences(old, config.shareable_settings())
+    if not is_cooling(step, min(before.train.steps, config.train.steps), before.optim):
+        changed.pop("train.steps", None)
+    changes = [f"{k} from {old[k]} to {new}" for k, new in changed.items() if k not in INCIDENTAL]
+    if start.provenance.code != model_code() and start.own.header.witness is not None:
+        changes.append("the model's code")
+    return changes

@@ -1,0 +1,84 @@
+"""Fitting a run to a deadline: first its size, from a few trial steps, then its length."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from gpt_cli.config import recipe
+from gpt_cli.config.loading import validate
+from gpt_cli.config.schema import Config
+from gpt_cli.data.batches import Windows
+from gpt_cli.device import synchronize
+from gpt_cli.model.gpt import GPT
+from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.schedule import is_cooling
+from gpt_cli.training.step import Trainer
+
+
+class TimeBudget:
+    """Chooses the number of steps that ends a run on time, from the speed seen so far.
+
+    Until the cool-down starts, the rate does not depend on that number. So it can be revised
+    freely, and the run is the very one that the final number gives when it is set from the start.
+    In the cool-down it is only cut, and only if the machine slows down enough to make the run late.
+    """
+
+    HORIZON = 0.1  # the share of the budget over which speed is measured
+    MARGIN, LATENESS = 0.02, 0.04  # shares of the budget: kept in hand, and put up with
+    CLOSING_SECONDS = 0.6  # saving, the summary, and Python's exit
+
+    def __init__(self, seconds: float, spent: float, now: Callable[[], float]) -> None:
+        """`spent` is what earlier processes took, and `now` tells what this one has."""
+        self.seconds, self.now = seconds, now
+        self.deadline = seconds - spent - self.CLOSING_SECONDS
+        self.marks: deque[tuple[int, float]] = deque()  # recent (step, seconds of training)
+
+    def work(self, speed: float) -> float:
+        """The recipe's cost that there is time left for."""
+        return speed * max(self.deadline - self.now(), 0.1)
+
+    def plan(self, config: Config, affordable: int, eval_cost: float) -> Config:
+        """The config's steps become a ceiling. `eval_cost` is in steps."""
+        self.config, self.eval_cost = config, eval_cost
+        return config.with_steps(min(config.train.steps, affordable))
+
+    def revise(self, step: int, steps: int, trained: float) -> int:
+        """The run's length, given that `step` steps have taken `trained` seconds."""
+        self.marks.append((step, trained))
+        while len(self.marks) > 2 and trained - self.marks[1][1] > self.HORIZON * self.seconds:
+            self.marks.popleft()
+        first_step, then = self.marks[0]
+        if trained - then < self.HORIZON * self.seconds / 4:  # too soon to tell
+            return steps
+        step_seconds = (trained - then) / (step - first_step)
+
+        left = self.deadline - self.now() - self.MARGIN * self.seconds
+        left -= self.eval_cost * step_seconds  # for the last evaluation
+        pace = step_seconds * (1 + self.eval_cost / self.config.train.eval_interval)
+        affordable = step + int(left / pace)
+        if not is_cooling(step, steps, self.config.optim):
+            shortest = math.ceil(step / (1 - self.config.optim.cooldown))  # that is not cooling yet
+            return min(max(affordable, shortest), self.config.train.steps)
+        if (steps - affordable) * pace > self.LATENESS * self.seconds:
+            return min(max(affordable, step + 1), steps)
+        return steps
+
+
+def measure_speed(device: torch.device, precision: str) -> float:
+    """The recipe's cost that this device gets through in a second."""
+    config = validate({"data.path": "", "model.ngram_rows": 1024, "model.block_size": 128})
+    count = 16 if device.type == "cpu" else 512
+    ids = np.random.default_rng(0).integers(64, size=count * 128 + 1)
+    batch = Windows(ids, np.arange(count) * 128, np.full(count, 128))
+    trainer = Trainer(GPT(config.model, 64).to(device), config, precision, Ranks())
+    seconds = []
+    for step in range(4):
+        started = time.perf_counter()
+        trainer.step(batch, step, 1.0)
+        synchronize(device)
+        seconds.append(time.perf_counter() - started)
+    return batch.characters * recipe.cost(config.settings(), 64) / min(seconds)

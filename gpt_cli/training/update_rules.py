@@ -1,0 +1,132 @@
+"""The update rules: AdamW, Muon for block matrices, and Adagrad for rows of the n-gram table.
+
+They have torch.optim's interface, but are not its classes, because constructing the first of
+those imports the compiler, which takes a second.
+"""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from gpt_cli.torch_internals import coalesced
+
+
+class Rule:
+    def __init__(self, parameters: list[Tensor], lr: float) -> None:
+        self.parameters = parameters
+        self.param_groups: list[dict[str, Any]] = [{"params": parameters, "lr": lr}]
+        self.state: dict[Tensor, dict[str, Tensor]] = {}
+
+    @property
+    def lr(self) -> float:
+        return self.param_groups[0]["lr"]
+
+    def step(self) -> None:
+        raise NotImplementedError
+
+
+class AdamW(Rule):
+    BETAS, EPSILON = (0.85, 0.97), 1e-10
+
+    def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float = 0.0) -> None:
+        super().__init__(parameters, lr)
+        self.weight_decay = weight_decay
+        for p in parameters:
+            zeros = torch.zeros_like(p)
+            self.state[p] = {"mean": zeros, "square": zeros.clone(), "step": p.new_zeros(())}
+
+    def step(self) -> None:
+        states = self.state.values()
+        means, squares, steps = ([s[key] for s in states] for key in ("mean", "square", "step"))
+        adamw(
+            self.parameters, [gradient(p).to_dense() for p in self.parameters], means, squares, [],
+            steps, fused=True, amsgrad=False, maximize=False, lr=self.lr, eps=self.EPSILON,
+            beta1=self.BETAS[0], beta2=self.BETAS[1], weight_decay=self.weight_decay,
+        )  # fmt: skip
+
+
+class Muon(Rule):
+    """Momentum, with each matrix's update made orthogonal, so that rare directions count too."""
+
+    MOMENTUM = 0.9
+
+    def __init__(
+        self, matrices: list[Tensor], lr: float, weight_decay: float, dtype: torch.dtype
+    ) -> None:
+        super().__init__(matrices, lr)
+        self.weight_decay, self.dtype = weight_decay, dtype
+        by_shape = defaultdict(list)  # matrices of one shape are orthogonalised as one batch
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        self.batches = [(m, m[0].new_zeros(len(m), *m[0].shape)) for m in by_shape.values()]
+        for alike, momenta in self.batches:
+            self.state |= {m: {"momentum": each} for m, each in zip(alike, momenta, strict=True)}
+
+    def step(self) -> None:
+        for matrices, momenta in self.batches:
+            gradients = torch.stack([gradient(matrix) for matrix in matrices])
+            momenta.lerp_(gradients, 1 - self.MOMENTUM)
+            ahead = gradients.lerp_(momenta, self.MOMENTUM).flatten(2)  # Nesterov
+            updates = orthogonalise(ahead.to(self.dtype)).to(ahead.dtype)
+            _, rows, columns = updates.shape
+            for matrix, update in zip(matrices, updates.reshape_as(momenta), strict=True):
+                matrix.mul_(1 - self.lr * self.weight_decay)
+                matrix.sub_(update, alpha=self.lr * max(1, rows / columns) ** 0.5)
+
+
+def orthogonalise(x: Tensor, iterations: int = 5) -> Tensor:
+    """Moves every singular value of each matrix close to 1, by a Newton-Schulz iteration."""
+    if x.size(1) > x.size(2):  # the products are smaller for the wide form
+        return orthogonalise(x.mT.contiguous(), iterations).mT
+    a, b, c = 3.4445, -4.7750, 2.0315  # of Keller Jordan's quintic
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-9)
+    for _ in range(iterations):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class RowAdagrad(Rule):
+    """Adagrad with one sum for each row. Rows that a step did not look up cost nothing."""
+
+    EPSILON = 1e-10
+
+    def __init__(self, table: Tensor, lr: float, decay: float) -> None:
+        """`decay` is the share that the table forgets in a step at this rate."""
+        super().__init__([table], lr)
+        self.table, self.decay_per_lr = table, decay / lr if lr else 0.0
+        # Decay touches every row, so it is saved up until it comes to about a quarter.
+        self.interval = math.ceil(0.25 / max(decay, 0.25 / 16))
+        self.squares, self.steps = table.new_zeros(len(table), 1), torch.zeros((), dtype=torch.long)
+        self.state[table] = {"square": self.squares, "step": self.steps}
+
+    def step(self) -> None:
+        grad = gradient(self.table)
+        rows = grad.indices()[0] if grad.is_sparse else slice(None)
+        values = dense_values(grad)
+        self.squares[rows] += values.norm(dim=1, keepdim=True).square() / values.size(1)
+        values *= -self.lr * (self.squares[rows] + self.EPSILON).rsqrt()
+        if isinstance(rows, Tensor):
+            self.table.index_add_(0, rows, values)
+        else:
+            self.table += values
+        self.steps += 1
+        if self.steps % self.interval == 0:
+            self.table.mul_((1 - self.decay_per_lr * self.lr) ** self.interval)
+
+
+def gradient(parameter: Tensor) -> Tensor:
+    """Zero if the step did not use the parameter. If it is sparse, with each row listed once."""
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    elif parameter.grad.is_sparse:
+        parameter.grad = coalesced(parameter.grad)
+    return parameter.grad
+
+
+def dense_values(grad: Tensor) -> Tensor:
+    return grad.values() if grad.is_sparse else grad

@@ -1,0 +1,64 @@
+"""Runs that the first release wrote. The fixtures are its own output: never regenerate them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import gpt_cli
+from gpt_cli.runs import checkpoint
+from tests.samples import FIXTURES, assert_same_weights, metrics
+
+KINDS = ["folder", "files", "lines", "paragraphs"]
+
+
+def unpack(name):
+    shutil.copytree(FIXTURES / "format-1" / name, "run")
+    return json.loads(Path("run/expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["modern", "classic", *KINDS])
+def test_it_gives_its_logits_and_resumes(name):
+    expected = unpack(name)
+    model = gpt_cli.load("run", "cpu")
+    logits = model.module(torch.tensor([model.encode(expected["text"])]))[0]
+    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
+    assert model.header.size.parameters == sum(p.numel() for p in model.module.parameters())
+    for steps in (25, 26):
+        gpt_cli.train("run/config.yaml", {"train.steps": steps}, resume=True)
+    assert [row["step"] for row in metrics("run")] == [10, 20, 25, 26]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_it_reads_its_text_and_goes_on_as_it_would_have(name):
+    expected = unpack(name)
+    score = gpt_cli.load("run", "cpu").evaluate()
+    assert score.characters == expected["val_characters"]
+    assert score.loss == pytest.approx(expected["val_loss"], abs=1e-5)
+    gpt_cli.train("run/config.yaml", {"train.steps": 25}, resume=True)
+    loss = gpt_cli.load("run/last.safetensors", "cpu").evaluate().loss
+    assert loss == pytest.approx(expected["val_loss_after_25_steps"], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("config", ["run/config.yaml", "run/copy.yaml"])
+def test_it_repeats_from_its_config(name, config):
+    unpack(name)
+    shutil.copy("run/config.yaml", "run/copy.yaml")
+    again = gpt_cli.train(config, {"train.out_dir": "again"})
+    old, new = (checkpoint.load(Path(run, "last.safetensors")) for run in ("run", again))
+    assert new.header.hashes == old.header.hashes
+    torch.testing.assert_close(new.weights, old.weights, atol=1e-3, rtol=0)
+    assert_same_weights(again, gpt_cli.train(again / "config.yaml", {"train.out_dir": "third"}))
+
+
+def test_an_edit_to_its_config_counts_and_its_preset_can_be_changed():
+    unpack("modern")
+    classic = gpt_cli.train("run/config.yaml", {"train.out_dir": "new", "model.preset": "classic"})
+    assert gpt_cli.load(classic).module.embedding.ngrams is None
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("  steps: 20", "  steps: 22"))
+    assert metrics(gpt_cli.train(config, resume=True))[-1]["step"] == 22
+    assert len(gpt_cli.compare(["run", FIXTURES / "format-1" / "classic"])) == 2

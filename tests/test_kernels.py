@@ -1,0 +1,189 @@
+"""Each fast route against the plain one, gradients included; and where none may be taken."""
+
+import copy
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from gpt_cli import torch_internals
+from gpt_cli.inference import sampler
+from gpt_cli.kernels import attention
+from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.kernels.install import has_plain_attention, install_kernels
+from gpt_cli.kernels.leaves import Dropout, EmbeddingBag, Linear
+from gpt_cli.model.attention import AttentionCore
+from gpt_cli.model.cache import Cache
+from gpt_cli.model.modern.positions import Alibi
+from tests.samples import random_model
+
+presets = pytest.mark.parametrize("preset", ["modern", "classic"])
+
+
+def with_kernels(model):
+    fast = copy.deepcopy(model)
+    install_kernels(fast)
+    assert not has_plain_attention(fast)
+    return fast
+
+
+def gradients(output, inputs):
+    weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+    return [g.to_dense() for g in torch.autograd.grad((output * weights).sum(), inputs)]
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_linear_as_a_convolution(bias):
+    layer, x = Linear(24, 40, bias), torch.randn(5, 30, 24, requires_grad=True)
+    fast, plain, inputs = layer(x), F.linear(x, layer.weight, layer.bias), [x, *layer.parameters()]
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(gradients(fast, inputs), gradients(plain, inputs), atol=1e-4, rtol=0)
+
+
+def test_sparse_lookup():
+    bag = EmbeddingBag(50, 8, mode="sum")
+    rows, weights = torch.randint(30, (21, 4)), F.dropout(torch.ones(21, 4))
+    fast = bag(rows, per_sample_weights=weights)
+    plain = (bag.weight[rows] * weights[..., None]).sum(1)
+    torch.testing.assert_close(fast, plain)
+    assert torch.autograd.grad(fast.sum(), bag.weight, retain_graph=True)[0].is_sparse
+    torch.testing.assert_close(gradients(fast, [bag.weight]), gradients(plain, [bag.weight]))
+
+
+def test_the_attention_kernel_stands_in_for_the_present_code():
+    found = attention.current_fingerprint(AttentionCore.forward, Alibi.forward)
+    assert found == attention.KNOWN, "bring kernels/attention.py in line, then update KNOWN"
+
+
+@pytest.mark.parametrize("positions", ["alibi", "learned", "rope"])
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("chunk", [5, 256])
+def test_the_model_with_kernels_against_the_plain_one(positions, training, chunk, monkeypatch):
+    monkeypatch.setattr(attention, "CHUNK", chunk)
+    plain = random_model(positions=positions, block_size=40).double().train(training)
+    fast = with_kernels(plain)
+    for length in (12, 1, 40, 7):  # in turn, since a mask is kept from pass to pass
+        ids = torch.randint(11, (4, length))
+        found, expected = fast(ids), plain(ids)
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(
+            gradients(found, list(fast.parameters())), gradients(expected, list(plain.parameters()))
+        )
+    with torch.no_grad():
+        ids, cache = torch.randint(11, (4, 40)), Cache(40)
+        parts = [fast(part, cache) for part in ids.split([7, 1, 19, 1, 12], 1)]
+        torch.testing.assert_close(torch.cat(parts, 1), plain(ids))
+
+
+def test_the_attention_kernel_drops_weights_in_training():
+    core = with_kernels(random_model(dropout=0.5).train()).blocks[0].attention.core
+    q, v = torch.zeros(4000, 2, 1, 8), torch.ones(4000, 2, 1, 8)
+    assert (core(q, q, v) == 0).float().mean() == pytest.approx(0.5, abs=0.03)
+
+
+@presets
+def test_bf16_against_fp32(preset):
+    model = random_model(preset=preset, activation="gelu").train()  # rounding can flip a ReLU
+    ids = torch.randint(11, (8, 12))
+    fast = with_kernels(model)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert fast.embedding(ids).dtype == torch.bfloat16
+        half = gradients(fast(ids), list(fast.parameters()))
+    for found, exact in zip(half, gradients(model(ids), list(model.parameters())), strict=True):
+        assert F.cosine_similarity(found.flatten(), exact.flatten(), 0) > 0.98
+
+
+@pytest.mark.parametrize("positions", ["alibi", "learned", "rope"])
+def test_a_large_model_decodes_in_bf16_and_stays_as_it_was(monkeypatch, positions):
+    monkeypatch.setattr(sampler, "LARGE", 0)
+    monkeypatch.setattr(sampler, "choose_precision", lambda *_: "bf16")
+    model, ids = random_model(positions=positions), torch.randint(11, (4, 12))
+    kinds = [type(layer) for layer in model.modules()]
+    half, exact = sampler.DecodingModel.of(model).module(ids), model(ids)
+    assert (half.dtype, exact.dtype) == (torch.bfloat16, torch.float32)
+    torch.testing.assert_close(half.float().softmax(-1), exact.softmax(-1), atol=0.04, rtol=0)
+    torch.testing.assert_close(sampler.DecodingModel.of(model, exact=True).module(ids), exact)
+    assert [type(layer) for layer in model.modules()] == kinds
+
+
+def test_no_kernel_replaces_what_someone_has_changed(monkeypatch):
+    class Doubling(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model, ids = random_model(n_layer=3), torch.randint(11, (8, 12))
+    first, second, third = model.blocks
+    first.feed_forward.up.__class__ = Doubling
+    first.feed_forward.out.forward = lambda x: x[..., :16]
+    first.attention.core.softmax.register_forward_hook(lambda _, __, weights: weights**2)
+    second.attention.core.softmax = nn.Sigmoid()
+    third.attention.core.scale = nn.Parameter(torch.tensor(3.0))
+    torch.testing.assert_close(fast_copy(model)(ids), model(ids))
+
+    model = random_model()
+    monkeypatch.setattr(Alibi, "forward", lambda self, scores, distance: scores * distance)
+    torch.testing.assert_close(fast_copy(model)(ids), model(ids))
+
+
+@pytest.mark.parametrize("p", [0.01, 0.2, 0.9])
+def test_dropout_rate_scale_gradient_and_independence(p):
+    torch.manual_seed(0)
+    x = torch.ones(999, 1001, requires_grad=True)
+    y, again = Dropout(p)(x), Dropout(p)(x)
+    y.sum().backward()
+    assert torch.equal(x.grad, y)
+    assert y.unique().tolist() == pytest.approx([0, 1 / (1 - p)])
+    dropped = (y == 0).flatten().numpy()
+    assert dropped.mean() == pytest.approx(p, abs=4 * (p * (1 - p) / 1e6) ** 0.5)
+    others = [np.roll(dropped, lag) for lag in (1, 2, 3, 4, 1001)] + [
+        (again == 0).flatten().numpy()
+    ]
+    assert max(abs(np.corrcoef(dropped, other)[0, 1]) for other in others) < 0.005
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        nn.Module.register_forward_hook,
+        nn.Module.register_forward_pre_hook,
+        nn.Module.register_full_backward_hook,
+        nn.Module.register_full_backward_pre_hook,
+        lambda _, hook: nn.modules.module.register_module_forward_hook(hook),
+    ],
+)
+def test_private_hooks_are_seen(register):
+    layer = nn.Linear(2, 2)
+    with register(layer, print):
+        assert torch_internals.has_hooks(layer)
+    assert not torch_internals.has_hooks(layer)
+
+
+def test_private_copies_share_weights_and_nothing_that_is_changed():
+    layer = nn.Linear(2, 2)
+    model = nn.Sequential(layer, layer)
+    twin = torch_internals.shallow_copy(model)
+    assert torch_internals.layers_of(twin) == {"0": layer, "1": layer}
+    twin[1] = nn.ReLU()
+    twin.register_forward_hook(print)
+    assert model[1] is layer is twin[0] and not torch_internals.has_hooks(model)
+
+
+@pytest.mark.parametrize("rows", [[0, 2], [2, 0, 2]])
+def test_private_coalescing(rows):
+    values = torch.ones(len(rows), 2)
+    gradient = torch.sparse_coo_tensor([rows], values, (3, 2), check_invariants=True)
+    found = torch_internals.coalesced(gradient)
+    assert found.indices().tolist() == [[0, 2]] and found.values()[1, 0] == rows.count(2)
+
+
+def test_private_question_to_onednn():
+    code = "from gpt_cli.torch_internals import onednn_uses_bf16 as ask; print(ask())"
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    answer = subprocess.check_output([sys.executable, "-c", code], env=capped, text=True)
+    assert answer == "False\n" or platform.machine() not in ("x86_64", "AMD64")

@@ -1,0 +1,57 @@
+"""The verdict, on runs whose truth is known."""
+
+import random
+import shlex
+from pathlib import Path
+
+import pytest
+
+import gpt_cli
+from gpt_cli.reporting.verdict import verdict
+from tests.samples import gpt, invented_names, metrics, prose
+
+UNCHECKED = {"optim__ngram_decay": 0, "model__ngram_dropout": 0, "optim__weight_decay": 0}
+
+
+@pytest.fixture
+def words():
+    def words(count):
+        chosen = random.Random(0).choices(invented_names(400), k=count)
+        Path("words.txt").write_text(" ".join(chosen))
+        return "words.txt"
+
+    return words
+
+
+def test_too_short_and_the_named_command_does_better(train, words):
+    run = train(words(20_000), train__steps=40)
+    said, before = verdict(run), metrics(run)[-1]["val_loss"]
+    assert said.startswith("Still improving")
+    gpt(*shlex.split(said.split(": gpt ")[1]))
+    assert metrics(run)[-1]["val_loss"] < before - 0.03
+
+
+def test_a_loss_that_falls_only_in_the_cool_down_has_levelled_off(train):
+    Path("big.txt").write_text(prose(20_000), encoding="utf-8")
+    run = train("big.txt", train__steps=600, train__batch_size=32, train__eval_interval=60)
+    losses = [row["val_loss"] for row in metrics(run) if "val_loss" in row]
+    assert losses[-1] < losses[-3] - 0.001  # though the model has long known all there is
+    assert verdict(run).startswith("No longer improving")
+
+
+def test_about_right(train, words):
+    run = train(words(3000), train__steps=120, train__batch_size=64, train__eval_interval=20)
+    assert verdict(run).startswith("About right") and "gpt sample" in verdict(run)
+
+
+def test_overfitted(train, words):
+    long = {"train__steps": 200, "train__batch_size": 64, "train__eval_interval": 10}
+    run = train(words(600), model__ngram_rows=2**14, **long, **UNCHECKED)
+    assert verdict(run).startswith("Overfitting")
+    assert f"step {gpt_cli.load(run).progress.step}," in verdict(run)
+
+
+@pytest.mark.parametrize("size", [3000, 200_000])
+def test_random_text(train, size):
+    Path("noise.txt").write_text("".join(random.Random(0).choices("abcdefgh", range(8), k=size)))
+    assert verdict(train("noise.txt", train__steps=100)).startswith("Learnt nothing")

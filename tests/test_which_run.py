@@ -1,0 +1,200 @@
+"""Resuming continues the run that the user means, with the settings that they left it with."""
+
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+import gpt_cli
+from gpt_cli import GptError, clock
+from gpt_cli.config.loading import as_yaml
+from gpt_cli.reporting.progress_bar import ProgressBar
+from tests.samples import (
+    GPT_COMMAND,
+    TINY,
+    assert_same_weights,
+    flags,
+    gpt,
+    metrics,
+    prose,
+    start,
+    wait_for_step,
+)
+
+
+def settings_of(run):
+    return gpt_cli.load(Path(run, "last.safetensors")).config.settings()
+
+
+def edit(file, old, new):
+    assert old in Path(file).read_text()
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+
+
+@pytest.fixture
+def config(text_file):
+    own = {"data.path": str(text_file), "optim.lr": 0.01, "optim.grad_clip": 2}
+    Path("mine.yaml").write_text(as_yaml(TINY | own))
+    return "mine.yaml"
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_another_programs_folder_is_left_alone(train, resume):
+    theirs = {"metrics.jsonl": '{"step": 5}\n', "config.yaml": "lr: 3\n", "run.json": "{}"}
+    Path("theirs").mkdir()
+    for name, content in theirs.items():
+        Path("theirs", name).write_text(content)
+    with pytest.raises(GptError, match="not a run's"):
+        train(train__out_dir="theirs", resume=resume)
+    assert {file.name: file.read_text() for file in Path("theirs").iterdir()} == theirs
+
+
+def test_a_run_is_not_scattered_among_a_users_files(config, run):
+    edit(config, "train:\n", "train:\n  out_dir: .\n")
+    with pytest.raises(GptError, match=r"mine\.yaml"):
+        gpt_cli.train(config)
+    assert [file.name for file in Path().iterdir()] == [config]
+    shutil.copy(run / "config.yaml", "copy.yaml")
+    assert gpt_cli.train("copy.yaml", {"train.steps": 1}) == Path("runs/copy").resolve()
+
+
+def test_without_out_the_newest_run_of_this_text_is_resumed(train):
+    for folder, seed in (("a", 1), ("b", 2), ("c", 3)):
+        Path(folder).mkdir()
+        Path(folder, "input.txt").write_text(prose(99, seed), encoding="utf-8")
+    runs = [train(f"{folder}/input.txt", train__out_dir=None) for folder in "aaab"]
+    shutil.rmtree(runs[1])
+    assert train("a/input.txt", resume=True, train__out_dir=None) == runs[2]
+    assert train("b/input.txt", resume=True, train__out_dir=None) == runs[3]
+    assert train("a/input.txt", train__out_dir=None) == runs[1]
+    assert train("a/input.txt", resume=True, train__out_dir=None) == runs[1]
+    with pytest.raises(GptError, match=r"no run of c/input\.txt"):
+        train("c/input.txt", resume=True, train__out_dir=None)
+
+
+def test_flags_then_edits_then_what_was_saved(config, run, capsys):
+    first = {"optim.lr": 0.03, "optim.grad_clip": 3, "train.seed": 5, "train.init_from": run}
+    folder = gpt_cli.train(config, first)
+    gpt_cli.train(config, {"train.steps": 13}, resume=True)
+    assert [settings_of(folder)[key] for key in first] == [0.03, 3, 5, ""]
+    assert yaml.safe_load((folder / "config.yaml").read_text())["train"]["init_from"] == str(run)
+
+    edit(config, "lr: 0.01", "lr: 0.04")
+    edit(config, "grad_clip: 2", "grad_clip: 4")
+    edit(folder / "config.yaml", "warmup_steps: 10", "warmup_steps: 7")
+    gpt_cli.train(config, {"train.steps": 14, "optim.grad_clip": 6}, resume=True)
+    assert "optim.lr from 0.03 to 0.04" in capsys.readouterr().err
+    gpt_cli.train(config, {"train.steps": 15}, resume=True)
+    found = settings_of(folder)
+    assert [found[f"optim.{key}"] for key in ("lr", "grad_clip", "warmup_steps")] == [0.04, 6, 7]
+
+
+@pytest.mark.parametrize("how", ["flag", "edit", "copy"])
+def test_another_preset_or_optimiser_on_a_runs_config_takes_effect(train, how):
+    source = train() / "config.yaml"
+    changes = {"model.preset": "classic", "optim.name": "adamw"}
+    if how == "edit":
+        edit(source, "preset: modern", "preset: classic")
+        edit(source, "name: muon", "name: adamw")
+    elif how == "copy":
+        source = shutil.copy(source, "copy.yaml")
+    run = gpt_cli.train(source, {"train.out_dir": "new"} | ({} if how == "edit" else changes))
+    found, direct = (gpt_cli.load(r) for r in (run, train(model__preset="classic")))
+    assert found.module.state_dict().keys() == direct.module.state_dict().keys()
+    assert found.config.model.attention_scale == "width" and found.config.optim.lr == 2e-3
+
+
+def test_extending_chooses_the_regularisation_again_and_says_what_the_run_is(train):
+    big = {"train__batch_size": 600, "optim__ngram_lr": 0.33}
+    short, long = train(train__steps=2, **big), train(train__steps=16, **big)
+    assert settings_of(short)["model.ngram_dropout"] == 0 < settings_of(long)["model.ngram_dropout"]
+    assert "Repeat it" in (short / "config.yaml").read_text()
+    gpt_cli.train(short / "config.yaml", {"train.steps": 16}, resume=True)
+    assert settings_of(short) == settings_of(long)
+    heading = (short / "config.yaml").read_text().replace("\n# ", " ")
+    assert "train.steps from 2 to 16" in heading and "Repeat it" not in heading
+    assert [list(group.settings) for group in gpt_cli.compare([short, long])] == [["changed"]] * 2
+
+
+def test_fine_tuned_runs_repeat_and_are_grouped_by_their_base(train, run):
+    bases = [run, run, train()]
+    runs = [train(train__init_from=base, train__seed=n) for n, base in enumerate(bases)]
+    assert sorted(len(group.runs) for group in gpt_cli.compare(runs)) == [1, 2]
+    assert "fine-tuned from" in (runs[0] / "config.yaml").read_text()
+    assert_same_weights(runs[0], gpt_cli.train(runs[0] / "config.yaml", {"train.out_dir": "again"}))
+
+
+@pytest.fixture
+def texts():
+    Path("texts").mkdir()
+    for seed, name in enumerate("abc"):
+        Path("texts", f"{name}.txt").write_text(prose(50, seed), encoding="utf-8")
+    return "texts"
+
+
+def test_a_log_in_the_texts_folder_is_not_text(texts, train):
+    clean = gpt_cli.load(train(texts)).corpus.hashes
+    Path("texts/tee.txt").touch()
+    with Path("texts/log.txt").open("w") as log:
+        print("Starting", file=log, flush=True)
+        command = [*GPT_COMMAND, "train", texts, "--out", "run", *flags()]
+        subprocess.run(command, stdout=log, stderr=log, check=True)
+    shutil.copy("texts/log.txt", "texts/tee.txt")
+    assert gpt_cli.load("run").corpus.hashes == clean
+    assert metrics(gpt_cli.train("run/config.yaml", {"train.steps": 13}, resume=True))
+
+
+def test_changed_files_are_named(texts, train):
+    run = train(texts)
+    edit("texts/a.txt", "cat", "Cat")
+    Path("texts/b.txt").unlink()
+    Path("texts/d.txt").write_text("More.")
+    named = r"Changed: texts/a\.txt\. New: texts/d\.txt\. Missing: texts/b\.txt\."
+    with pytest.raises(GptError, match=named):
+        gpt_cli.train(run / "config.yaml", resume=True)
+    with pytest.raises(GptError, match=named):
+        gpt_cli.load(run).evaluate()
+
+
+def test_the_clock_leaves_out_a_pause(monkeypatch):
+    times = iter([0, 0.2, 0.2, 500, 500.3])
+    monkeypatch.setattr(clock.time, "monotonic", lambda: next(times))
+    watch = clock.Clock()
+    assert [watch.now() for _ in range(4)] == pytest.approx([0.2, 0.2, 0.45, 0.75])
+
+
+def test_a_paused_run_keeps_its_budget_and_its_cool_down(text_file):
+    process = start("train", text_file, "--out", "run", *flags({"train.steps": 300}), "--time=600")
+    wait_for_step(process, "run", 10)
+    began = time.monotonic()
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(2.5)
+    process.send_signal(signal.SIGCONT)
+    process.communicate(timeout=90)
+    rows = metrics("run")
+    assert rows[-1]["seconds"] - rows[0]["seconds"] < time.monotonic() - began - 2
+
+
+def test_the_bar_is_drawn_again_without_a_step(monkeypatch):
+    drawn = []
+    monkeypatch.setattr("tqdm.tqdm.refresh", lambda *_, **__: drawn.append(1))
+    with clock.Clock() as watch:
+        bar = ProgressBar(0, 10, watch)
+        deadline = time.monotonic() + 30
+        while len(drawn) < 3 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        bar.close()
+    assert len(drawn) >= 3 and clock.TICK < 1
+
+
+@pytest.mark.parametrize("module", ["typer", "torch"])
+def test_ctrl_c_during_start_up_is_quiet(module, text_file):
+    Path(f"{module}.py").write_text(
+        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\n"
+        "except BaseException:\n    raise ImportError('half imported')\n"
+    )
+    assert gpt("train", text_file, code=130).stderr == ""
