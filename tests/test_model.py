@@ -191,3 +191,10 @@ def test_dropout_acts_at_its_three_places_and_only_in_training():
 
     without = random_model(preset="classic", n_layer=1)
     assert torch.equal(model.eval()(ids), without(ids))
+
+
+def test_table_dropout_drops_whole_lookups_in_training():
+    table = random_model(ngram_order=2, ngram_dropout=0.25).embedding.ngrams
+    ids = torch.randint(11, (400, 12))
+    assert table(ids).ne(0).all()
+    assert table.train()(ids).eq(0).all(-1).float().mean() == pytest.approx(0.25, abs=0.03)

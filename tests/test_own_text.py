@@ -153,3 +153,31 @@ def test_the_recipes_regularisation_keeps_a_small_text_from_being_memorised(trai
     none |= {"model__ngram_dropout": 0, "model__dropout": 0}
     chosen, without = (metrics(train("t.txt", **long, **o))[-1]["val_loss"] for o in ({}, none))
     assert chosen < without - 0.2
+
+
+@pytest.mark.parametrize("passes", [2, 4, 8])
+def test_by_the_next_pass_the_table_has_forgotten_a_window_and_the_weights_have_shrunk(passes):
+    sizes = {"train.batch_size": 10, "model.block_size": 100, "train.steps": 1000 * passes}
+    optim = choose({"data.path": "x"} | sizes, recipe.Text(10**6, 10**5, 65, 4.5), None).optim
+    assert (1 - optim.ngram_decay) ** 1000 < 0.01
+    assert 0.3 < (1 - optim.lr * optim.weight_decay) ** 1000 < 0.8
+
+
+def test_no_budget_buys_passes_without_end():
+    config = choose(TIMED, recipe.Text(10**6, 10**5, 65, 4.5), 1e18)
+    assert 4 < config.train.steps * config.train.batch_size * config.window / 10**6 < 13
+
+
+def test_a_text_twice_over_is_regularised_like_the_text_once(train):
+    text = " ".join(invented_names(20_000))
+    configs = []
+    for copies in (1, 2):
+        Path("t.txt").write_text(text * copies)
+        configs.append(gpt_cli.load(train("t.txt", train__steps=2, train__batch_size=9000)).config)
+    once, twice = (config.optim.weight_decay for config in configs)
+    assert twice == pytest.approx(once, rel=0.1)
+
+
+def test_a_restart_gets_what_is_left_of_the_budget():
+    whole, rest = (TimeBudget(100, spent, now=lambda: 5.0).work(speed=2) for spent in (0, 70))
+    assert whole - rest == 140 and 180 < whole < 190

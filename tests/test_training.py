@@ -168,3 +168,17 @@ def test_the_loop_follows_the_schedule(train, monkeypatch):
     monkeypatch.setattr(Optimizer, "update", lambda self, f: (factors.append(f), update(self, f)))
     train(train__steps=8, optim__warmup_steps=2, optim__cooldown=0.5)
     assert factors == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_the_seed_decides_both_the_first_weights_and_the_batches(train, run):
+    plain = {"model__dropout": 0, "model__ngram_dropout": 0}
+    for settings in ({"train__steps": 0}, {"train__steps": 1, "train__init_from": run} | plain):
+        with pytest.raises(AssertionError):
+            assert_same_weights(*(train(train__seed=seed, **settings) for seed in (1, 2)), 1e-5)
+
+
+def test_resuming_never_replaces_the_best_by_a_worse_one(train):
+    run = train(train__steps=40)
+    train(resume=True, train__out_dir=run, train__steps=42, optim__lr=3, optim__cooldown=0)
+    assert metrics(run)[-1]["val_loss"] > metrics(run)[-2]["val_loss"]
+    assert gpt_cli.load(run).progress.step == 40

@@ -126,3 +126,16 @@ def test_an_optimiser_that_misses_a_weight_is_refused(monkeypatch):
         Optimizer(random_model(), validate({"data.path": "x", "optim.name": "mine"}), "fp32")
     with pytest.raises(GptError, match="one of muon, adamw"):
         Optimizer(random_model(), validate({"data.path": "x", "optim.name": "adma"}), "fp32")
+
+
+def test_dropout_differs_by_seed_step_and_rank_and_by_nothing_else():
+    batch = Windows(np.arange(13) % 11, np.zeros(2, int), np.full(2, 12))
+
+    def loss(seed=1, step=0, rank=0):
+        config = validate({"data.path": "x", "model.block_size": 12, "train.seed": seed})
+        trainer = Trainer(random_model(dropout=0.5), config, "fp32", Ranks())
+        trainer.ranks = Ranks(rank, size=2)
+        torch.seed()
+        return trainer.step(batch, step, 1.0)[0].item()
+
+    assert len({loss(), loss(), loss(seed=2), loss(step=1), loss(rank=1)}) == 4

@@ -70,7 +70,7 @@ class Generation:
         held = ""
         for _, ids, ending in self._decode(streams=1):
             held += self.vocabulary.characters[ids[0]]
-            held = held[: len(held) - ending[0]]
+            held = held[: len(held) - ending.item()]
             if len(held) > delay:
                 yield held[0]
                 held = held[1:]

@@ -9,13 +9,14 @@ from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 
 LENGTH = 32
+CACHE_LENGTH = 12  # shorter, because every request for samples waits for it
 TOLERANCE = 1e-4  # of the largest logit; rounding in fp32 stays well below it
 
 
 @torch.inference_mode()
 def sees_the_future(model: GPT) -> bool:
     """Whether changing the end of a window changes any logit before it."""
-    ids = _window(model)
+    ids = _window(model, LENGTH)
     length = ids.size(1)
     positions = torch.arange(length, device=ids.device)
     cuts = torch.tensor([length, 1, length // 2 | 1, length - 1], device=ids.device)
@@ -27,25 +28,32 @@ def sees_the_future(model: GPT) -> bool:
 @torch.inference_mode()
 def cache_works(model: GPT) -> bool:
     """Whether a position decoded by itself gets the logits of the full pass. In eval mode."""
-    ids = _window(model)
-    full, cache = model(ids)[:, -2:], Cache(ids.size(1))
-    *prompt, second_last, last = ids.tensor_split([-2, -1], dim=1)
+    ids = _window(model, CACHE_LENGTH)
+    cache = Cache(ids.size(1))
     try:
-        cached = [
-            model(part, cache, last=1) for part in (*prompt, second_last, last) if part.numel()
-        ]
+        if ids.size(1) > 1:
+            model(ids[:, :-1], cache, last=1)
+        return _agree(model(ids[:, -1:], cache), model(ids, last=1))
     except (RuntimeError, ValueError, IndexError, TypeError):  # a layer that needs whole windows
         return False
-    return _agree(torch.cat(cached[-2:], dim=1), full)
 
 
-def _window(model: GPT) -> Tensor:
-    size = 1, min(LENGTH, model.config.block_size)
+@torch.inference_mode()
+def runs_at_all(model: GPT) -> bool:
+    """A layer may hold on to its own precision, and fail in another."""
+    try:
+        model(_window(model, 1))
+    except RuntimeError:
+        return False
+    return True
+
+
+def _window(model: GPT, length: int) -> Tensor:
+    size = 1, min(length, model.config.block_size)
     ids = torch.randint(model.vocab_size, size, generator=torch.Generator().manual_seed(0))
     ids[:, size[1] // 2 :] = ids[:, : size[1] - size[1] // 2].clone()  # real text repeats itself
     return ids.to(device_of(model))
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:
-    rounding = max(TOLERANCE, 8 * torch.finfo(expected.dtype).eps)
-    return not (found - expected).abs().max() > rounding * expected.abs().max()
+    return not (found - expected).abs().max() > TOLERANCE * expected.abs().max()

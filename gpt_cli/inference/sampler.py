@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import choose_precision, device_of
-from gpt_cli.inference.probes import cache_works
+from gpt_cli.inference.probes import cache_works, runs_at_all
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.kernels.install import is_watched
 from gpt_cli.model.cache import Cache
@@ -47,7 +47,7 @@ class DecodingModel:
         halve = products >= LARGE and choose_precision("auto", device_of(model)) == "bf16"
         if halve and not exact and not any(map(is_watched, model.modules())):
             halved = fast_copy(model, torch.bfloat16)
-            module = halved if cache_works(halved) else module
+            module = halved if runs_at_all(halved) else module
         return cls(module, cached, products + model.vocab_size * model.config.n_embd)
 
 

@@ -44,8 +44,10 @@ class AttentionCore(attention.AttentionCore):
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         T, S = q.shape[2], k.shape[2]
+        if T == 1 and self.alibi is None and not self.training:  # a lone query sees all keys
+            return F.scaled_dot_product_attention(q, k, v, scale=self.scale)
         explicit = q.is_cpu and (self.training or torch.is_autocast_enabled("cpu"))
-        needs_mask = explicit or self.alibi is not None or 1 < T < S
+        needs_mask = explicit or self.alibi is not None or T < S
         if needs_mask and T > CHUNK:  # each chunk also skips the keys in its future
             ends = range(S - T + CHUNK, S + CHUNK, CHUNK)
             chunks = zip(q.split(CHUNK, 2), ends, strict=True)
@@ -56,7 +58,7 @@ class AttentionCore(attention.AttentionCore):
             return self.dropout(scores.softmax(-1)) @ v
         mask = self._mask(T, S, q) if needs_mask else None
         dropout = self.dropout.p if self.training else 0.0
-        causal = mask is None and T > 1  # a lone query sees all keys
+        causal = mask is None
         return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
 
     def _mask(self, T: int, S: int, like: Tensor) -> Tensor:

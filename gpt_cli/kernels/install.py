@@ -10,6 +10,7 @@ from gpt_cli.torch_internals import has_hooks
 CPU_LEAVES: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: leaves.Linear,
     nn.Dropout: leaves.Dropout,
+    nn.LayerNorm: leaves.LayerNorm,
     nn.Embedding: leaves.Embedding,
     nn.EmbeddingBag: leaves.EmbeddingBag,
 }

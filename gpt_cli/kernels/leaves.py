@@ -38,6 +38,12 @@ class Dropout(nn.Dropout):
         return x * mask.div_(1 - self.p)
 
 
+class LayerNorm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        # For one position, F.layer_norm's Python costs as much as the arithmetic.
+        return torch.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
 class Embedding(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         return _narrowed(super().forward(input))

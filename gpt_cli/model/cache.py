@@ -24,7 +24,7 @@ class Cache:
         start = zeros + self.length
         end = start + x.shape[-2]
         buffer[..., start:end, :] = x
-        return buffer[..., :end, :]
+        return buffer.narrow(-2, 0, end)
 
     def select(self, rows: Tensor) -> None:
         """Keeps only these windows."""
