@@ -12,7 +12,7 @@ from benchmarks.process import machine, print_heading, print_row, python
 
 PARTS = ["loss", "best", "step", "sampling", "stream", "start"]
 SAMPLE_LENGTH = 500
-TO_TUNED_LOSS = {"train.steps": 170}  # makes the sprint config pass the tuned recipe's loss
+LOSS_COLUMNS = "Whole process", "Loss", "At context 256", "Seconds", "Of T", "best.safetensors"
 
 
 class Bench:
@@ -32,7 +32,7 @@ class Bench:
         return ours.train(ours.CONFIGS / f"{name}.yaml", self.scratch, common | settings)
 
     def loss(self) -> None:
-        print_heading("Whole process", "Loss", "Seconds", "Of T", "best.safetensors")
+        print_heading(*LOSS_COLUMNS)
         recipes = {"CPU recipe (T)": CPU_RECIPE, "tuned recipe": TUNED_RECIPE}
         for name, recipe in (recipes if self.on_cpu else {"to its best loss (T)": {}}).items():
             if self.peer:
@@ -40,17 +40,16 @@ class Bench:
                 seconds = run.process.seconds if self.on_cpu else run.seconds_to_best
                 self.recipe_seconds = self.recipe_seconds or seconds
                 self.curves[f"nanoGPT, {name.removesuffix(' (T)')}"] = run.curve[1:]
-                print_row([f"nanoGPT, {name}", f"{run.loss:.3f}", *self._time(seconds), ""])
+                print_row([f"nanoGPT, {name}", f"{run.loss:.3f}", "", *self._time(seconds), ""])
         if not self.on_cpu:
             self._time_to_loss("shakespeare-gpu")
             return
         self._time_to_loss("shakespeare-sprint")
-        self._time_to_loss("shakespeare-sprint", TO_TUNED_LOSS)
         self._time_to_loss("shakespeare")
 
     def best(self) -> None:
         if "loss" not in self.options.parts:
-            print_heading("Whole process", "Loss", "Seconds", "Of T", "best.safetensors")
+            print_heading(*LOSS_COLUMNS)
         self._time_to_loss("shakespeare-classic", seeds=1)
         self._time_to_loss("shakespeare-best", seeds=self.options.best_seeds)
 
@@ -125,19 +124,19 @@ class Bench:
         brief = {"train.batch_size": batch_size, "data.val_fraction": 0.005}
         return self.train("shakespeare-classic", precision, model | brief | settings)
 
-    def _time_to_loss(
-        self, name: str, changes: dict[str, Any] | None = None, seeds: int = 0
-    ) -> None:
+    def _time_to_loss(self, name: str, seeds: int = 0) -> None:
         for precision in self.precisions:
             runs = [
-                self.train(name, precision, {"train.seed": seed + 1} | (changes or {}))
+                self.train(name, precision, {"train.seed": seed + 1})
                 for seed in range(seeds or self.options.seeds)
             ]
             loss = statistics.median(run.loss for run in runs)
             seconds = statistics.median(run.process.seconds for run in runs)
-            size = (runs[0].folder / "best.safetensors").stat().st_size / 1e6
-            label = ", ".join([name, *(f"{k}={v}" for k, v in (changes or {}).items()), precision])
-            print_row([label, f"{loss:.4f}", *self._time(seconds), f"{size:.1f} MB"])
+            losses = [f"{loss:.4f}", ""]
+            if "classic" not in name:  # the context of nanoGPT's best model
+                losses[1] = f"{statistics.median(run.loss_at(256) for run in runs):.4f}"
+            size = f"{runs[0].megabytes:.1f} MB"
+            print_row([f"{name}, {precision}", *losses, *self._time(seconds), size])
             if precision == self.precisions[0] and "classic" not in name:
                 self.curves["gpt"].append((seconds, loss))
 

@@ -22,6 +22,14 @@ class Run:
     def loss(self) -> float:
         return min(row["val_loss"] for row in self.metrics if "val_loss" in row)
 
+    def loss_at(self, context: int) -> float:
+        score = f"gpt_cli.load({str(self.folder)!r}).evaluate(context={context})"
+        return float(python("-c", f"import gpt_cli; print({score}.loss)").lines[-1][1])
+
+    @property
+    def megabytes(self) -> float:
+        return (self.folder / "best.safetensors").stat().st_size / 1e6
+
     @property
     def step_seconds(self) -> float:
         pairs = zip(self.metrics, self.metrics[1:], strict=False)

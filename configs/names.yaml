@@ -8,10 +8,13 @@ model:
   n_layer: 2
   n_head: 4
   n_embd: 192
+  ngram_words: 2
   ngram_dropout: 0.1
+  tally: false  # names have no brackets
 optim:
   ngram_lr: 1.0
   ngram_decay: 0.1
+  ngram_refill: false
 train:
   steps: 970  # eight passes
   time: 55s  # on a slower machine, fewer

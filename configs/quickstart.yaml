@@ -5,7 +5,7 @@ data:
 model:
   preset: modern  # or classic, the textbook Transformer
   n_layer: 2
-  n_head: 4
+  n_head: 2
   n_embd: 128
 train:
   time: 30s  # or a fixed length, such as steps: 1000

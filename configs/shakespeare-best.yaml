@@ -1,19 +1,13 @@
-# Tiny Shakespeare to the lowest loss that a few minutes on two cores can buy.
+# Tiny Shakespeare to the lowest loss that two minutes on two cores can buy.
 data:
   path: ../data/tinyshakespeare.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
   sha256: 86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed
   split: tail  # the last tenth, as nanoGPT validates
 model:
-  n_layer: 4
-  n_head: 6
-  n_embd: 192
-  block_size: 256
-  dropout: 0.06
-  ngram_rows: 131072
-optim:
-  ngram_lr: 0.5
-  ngram_decay: 0.03
+  n_layer: 3
+  n_head: 2
+  n_embd: 160
 train:
-  steps: 1600  # eight passes over the text
-  batch_size: 39
+  steps: 1950  # six passes over the text
+  batch_size: 12

@@ -1,5 +1,4 @@
-# Tiny Shakespeare below 1.47 on a GPU. There a small model's step costs the same at any batch
-# size, so this takes few, large steps, and ends before compiling would pay.
+# Tiny Shakespeare in few, large steps, which should suit a GPU. It has never been run on one.
 data:
   path: ../data/tinyshakespeare.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
@@ -7,9 +6,8 @@ data:
   split: tail  # the last tenth, as nanoGPT validates
 model:
   n_layer: 2
-  n_head: 4
+  n_head: 2
   n_embd: 128
-  block_size: 256
 train:
   steps: 245  # three passes over the text
-  batch_size: 96
+  batch_size: 48

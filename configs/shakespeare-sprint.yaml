@@ -1,4 +1,4 @@
-# Tiny Shakespeare to 1.88, the loss of nanoGPT's CPU recipe, as soon as can be.
+# Tiny Shakespeare to 1.47, which takes nanoGPT three minutes on an A100, as soon as can be.
 data:
   path: ../data/tinyshakespeare.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
@@ -7,17 +7,12 @@ data:
 model:
   n_layer: 1
   n_head: 2
-  n_embd: 64
-  block_size: 128
-  ngram_order: 4
-  ngram_rows: 16384
+  n_embd: 96
+  ngram_longer: 0
+  ngram_rows: 131072
 optim:
-  lr: 0.04
-  ngram_lr: 0.2
-  ngram_decay: 0  # it never sees a window twice
-  warmup_steps: 2
-  cooldown: 0.4
+  lr: 0.03
+  warmup_steps: 4
 train:
-  steps: 40
-  batch_size: 32
-  window: 64
+  steps: 200
+  batch_size: 8

@@ -36,10 +36,10 @@ if edit == "tied head":
 real_step = Trainer.step
 
 
-def interrupted_step(self, batch, step, factor):
+def interrupted_step(self, batch, step, *rates):
     if step == 25:
         signal.raise_signal(signal.SIGINT)
-    return real_step(self, batch, step, factor)
+    return real_step(self, batch, step, *rates)
 
 
 Trainer.step = interrupted_step

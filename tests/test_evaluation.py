@@ -164,6 +164,29 @@ def test_the_table_is_counted_apart_and_the_summary_draws_no_second_sample(text_
     assert all(line in said for line in outcome.samples[12].split("\n"))
     monkeypatch.undo()
     model = gpt_cli.load(outcome.folder)
-    table = model.module.embedding.ngrams.table.weight.numel()
+    table = model.module.embedding.lookups.ngrams.table.weight.numel()
     assert f"{table:,} in the n-gram table" in str(model.header.size)
     assert gpt_cli.compare(outcome.folder)[0].table_parameters == table
+
+
+@pytest.mark.parametrize(("context", "stride"), [(5, None), (None, 1), (12, 5)])
+def test_context_and_stride(run, context, stride):
+    model, text = gpt_cli.load(run, "cpu"), prose(3, seed=4)
+    ids, size = torch.tensor(model.encode(text)), context or 16
+    step, losses = stride or size, []
+    for at in range(len(ids) - 1):
+        start = max(at - at % step - (size - step), 0)
+        losses.append(F.cross_entropy(model.module(ids[None, start : at + 1])[0, -1], ids[at + 1]))
+    score = model.evaluate(text, context=context, stride=stride)
+    assert score.loss == pytest.approx(torch.stack(losses).mean().item(), abs=1e-5)
+    assert score.characters == len(ids) - 1
+
+
+def test_context_and_stride_on_the_command_line(run):
+    found = json.loads(gpt("eval", "--ckpt", run, "--context", 8, "--stride", 2, "--json").stdout)
+    model = gpt_cli.load(run)
+    assert found["loss"] == pytest.approx(model.evaluate(context=8, stride=2).loss)
+    assert found["characters"] == model.evaluate().characters
+    for wrong in ({"context": 17}, {"context": 0}, {"context": 4, "stride": 5}):
+        with pytest.raises(GptError, match="should be from 1"):
+            model.evaluate(**wrong)

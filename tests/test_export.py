@@ -29,7 +29,17 @@ def run_documented(library):
     exec(code, {})
 
 
-@pytest.mark.parametrize("which", ["run", "classic_run"])
+@pytest.fixture
+def ablated_run(train):
+    return train(model__positions="rope", model__activation="swiglu", model__tally=True)
+
+
+@pytest.fixture
+def bigram_run(train):
+    return train(model__preset="classic", model__n_layer=0)
+
+
+@pytest.mark.parametrize("which", ["run", "ablated_run", "bigram_run"])
 def test_onnx_gives_our_logits_without_us(which, request, capsys):
     model = gpt_cli.load(run := request.getfixturevalue(which), "cpu")
     gpt_cli.export(run, "onnx", "out")
@@ -37,6 +47,7 @@ def test_onnx_gives_our_logits_without_us(which, request, capsys):
     batches = [
         torch.randint(len(model.vocabulary), shape) for shape in [(1, 1), (3, 2), (1, 7), (5, 16)]
     ]
+    batches.append(torch.tensor([model.encode("cat. cat. cat. c")]))
     inputs = json.dumps([ids.tolist() for ids in batches])
     printed = subprocess.check_output([sys.executable, "-c", RUN_ONNX], input=inputs, text=True)
     for ids, logits in zip(batches, json.loads(printed), strict=True):
@@ -52,7 +63,7 @@ def test_onnx_gives_our_logits_without_us(which, request, capsys):
     [
         {},
         {"model__norm_position": "post"},
-        {"model__attention_scale": "head", "model__ff_ratio": 2},
+        {"model__attention_scale": "head", "model__ff_ratio": 2, "model__activation": "gelu"},
     ],
 )
 def test_hf_gives_our_ids_logits_and_greedy_text(train, settings, capsys):

@@ -57,7 +57,7 @@ def test_it_repeats_from_its_config(name, config):
 def test_an_edit_to_its_config_counts_and_its_preset_can_be_changed():
     unpack("modern")
     classic = gpt_cli.train("run/config.yaml", {"train.out_dir": "new", "model.preset": "classic"})
-    assert gpt_cli.load(classic).module.embedding.ngrams is None
+    assert gpt_cli.load(classic).module.embedding.lookups.ngrams is None
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("  steps: 20", "  steps: 22"))
     assert metrics(gpt_cli.train(config, resume=True))[-1]["step"] == 22

@@ -28,6 +28,7 @@ OPTIONS = [
     {"activation": "gelu"},
     {"activation": "swiglu"},
     {"n_layer": 0},
+    {"recall": True, "repeats": True, "ngram_words": 1, "tally": True, "ngram_width": 0},
     {"ff_ratio": 1, "ngram_order": 16},
 ]
 every_model = pytest.mark.parametrize(
@@ -110,7 +111,7 @@ def test_the_model_runs_by_itself_on_another_device(settings):
 def test_bias_does_not_change_the_first_weights():
     for small, deviation in ((True, 0.05), (False, 1)):
         for bias in (True, False):
-            model = GPT(ModelConfig(bias=bias, small_embeddings=small), 200)
+            model = GPT(ModelConfig(bias=bias, small_embeddings=small), "x" * 200)
             assert model.embedding.characters.weight.std().item() == pytest.approx(deviation, 0.05)
             assert model(torch.arange(9)[None]).abs().max() < 1e-9
             x = torch.randn(2, 5, 128)
@@ -137,6 +138,7 @@ def test_with_rope_attention_depends_on_distance_alone():
     ("name", "formula"),
     [
         ("relu", lambda x: x * (x > 0)),
+        ("relu2", lambda x: x**2 * (x > 0)),
         ("gelu", lambda x: x * (1 + torch.erf(x / 2**0.5)) / 2),
         ("swiglu", lambda x: x[..., :32] * x[..., :32].sigmoid() * x[..., 32:]),
     ],
@@ -153,22 +155,12 @@ def test_token_shift_adds_a_share_of_the_previous_position():
 
 
 def test_alibi_charges_each_head_its_slope_for_distance():
-    model = random_model(n_head=4, n_layer=1)
+    model = random_model(n_head=4, n_layer=1, recall=False)
     nn.init.zeros_(model.blocks[0].attention.qkv.weight)
     (weights,) = attention_maps(model, torch.zeros(1, 5, dtype=torch.long))
     for head, slope in enumerate([1 / 2, 1 / 4, 1 / 8, 1 / 16]):
         expected = (-slope * torch.tensor([3.0, 2, 1, 0])).softmax(0)
         torch.testing.assert_close(weights[head, 3], F.pad(expected, (0, 1)))
-
-
-def test_an_ngram_row_depends_on_exactly_its_n_characters():
-    table = random_model(ngram_rows=2**16).embedding.ngrams
-    ids = torch.tensor([[1, 2, 3, 4, 5, 6]])
-    for age in range(6):
-        changed = ids.clone()
-        changed[0, 5 - age] = 0
-        differs = table.rows(changed)[0, -1] != table.rows(ids)[0, -1]
-        assert differs.tolist() == [age < n for n in (2, 3, 4, 5)]
 
 
 def test_dropout_acts_at_its_three_places_and_only_in_training():
@@ -191,10 +183,3 @@ def test_dropout_acts_at_its_three_places_and_only_in_training():
 
     without = random_model(preset="classic", n_layer=1)
     assert torch.equal(model.eval()(ids), without(ids))
-
-
-def test_table_dropout_drops_whole_lookups_in_training():
-    table = random_model(ngram_order=2, ngram_dropout=0.25).embedding.ngrams
-    ids = torch.randint(11, (400, 12))
-    assert table(ids).ne(0).all()
-    assert table.train()(ids).eq(0).all(-1).float().mean() == pytest.approx(0.25, abs=0.03)

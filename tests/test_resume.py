@@ -35,10 +35,10 @@ def at_step(monkeypatch):
     def at_step(number, action):
         real, pending = Trainer.step, [action]
 
-        def step(self, batch, step, factor):
+        def step(self, batch, step, *rates):
             if step == number and pending:
                 pending.pop()(self)
-            return real(self, batch, step, factor)
+            return real(self, batch, step, *rates)
 
         monkeypatch.setattr(Trainer, "step", step)
 

@@ -51,7 +51,8 @@ def test_greedy_text_is_that_of_full_passes(model):
 
 def test_samples_follow_the_full_passs_distribution(model):
     drawn = Counter(
-        text[-1] for text in model.generate("The cat ", length=1, num_samples=5000, seed=0)
+        text[-1]
+        for text in model.generate("The cat ", length=1, num_samples=5000, temperature=1, seed=0)
     )
     expected = model.module(torch.tensor([model.encode("The cat ")]))[0, -1].softmax(0).tolist()
     assert [drawn[c] / 5000 for c in model.vocabulary.characters] == pytest.approx(
@@ -73,7 +74,10 @@ def test_samples_follow_the_full_passs_distribution(model):
 )
 def test_the_options_shape_the_distribution(options, weights):
     logits = np.tile(np.log(np.float32([1, 4, 2, 3])), (40_000, 1))
-    counts = np.bincount(choose(logits, Sampling(**options), np.random.default_rng(0)), minlength=4)
+    counts = np.bincount(
+        choose(logits, Sampling(**{"temperature": 1} | options), np.random.default_rng(0)),
+        minlength=4,
+    )
     assert counts / 40_000 == pytest.approx(np.array(weights) / sum(weights), abs=0.01)
     assert [count > 0 for count in counts] == [weight > 0 for weight in weights]
 

@@ -165,7 +165,7 @@ def test_a_long_block_is_evaluated_in_little_memory(train, monkeypatch):
 
 def test_the_loop_follows_the_schedule(train, monkeypatch):
     factors, update = [], Optimizer.update
-    monkeypatch.setattr(Optimizer, "update", lambda self, f: (factors.append(f), update(self, f)))
+    monkeypatch.setattr(Optimizer, "update", lambda *call: (factors.append(call[1]), update(*call)))
     train(train__steps=8, optim__warmup_steps=2, optim__cooldown=0.5)
     assert factors == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 

@@ -111,7 +111,7 @@ def test_another_preset_or_optimiser_on_a_runs_config_takes_effect(train, how):
 def test_extending_chooses_the_regularisation_again_and_says_what_the_run_is(train):
     big = {"train__batch_size": 600, "optim__ngram_lr": 0.33}
     short, long = train(train__steps=2, **big), train(train__steps=16, **big)
-    assert settings_of(short)["model.ngram_dropout"] == 0 < settings_of(long)["model.ngram_dropout"]
+    assert settings_of(short)["optim.weight_decay"] < settings_of(long)["optim.weight_decay"]
     assert "Repeat it" in (short / "config.yaml").read_text()
     gpt_cli.train(short / "config.yaml", {"train.steps": 16}, resume=True)
     assert settings_of(short) == settings_of(long)

@@ -38,6 +38,12 @@ def evaluate(
     novelty: Annotated[
         bool, Option("--novelty", help="Sample, and measure how much is copied from the text.")
     ] = False,
+    context: Annotated[
+        int | None, Option(help="Score with windows of this length, not the model's block_size.")
+    ] = None,
+    stride: Annotated[
+        int | None, Option(help="Start a window every N characters: more context, and slower.")
+    ] = None,
     as_json: Json = False,
     encoding: Annotated[str | None, Option(help="Of FILE, or else of the run's text.")] = None,
     errors: Errors = None,
@@ -45,8 +51,10 @@ def evaluate(
     data: Data = None,
 ) -> None:
     """Score a model on a text, or check it for quoting."""
-    if per_line and (file is None or novelty):
-        raise GptError("--per-line needs a FILE to score, and does not go with --novelty.")
+    if per_line and (file is None or novelty or context or stride):
+        raise GptError(
+            "--per-line needs a FILE, and goes with no --novelty, --context or --stride."
+        )
     model = load(ckpt, device, data, None if file else encoding)
     from gpt_cli.reporting.summary import beside_baseline
     from gpt_cli.reporting.verdict import verdict
@@ -57,7 +65,10 @@ def evaluate(
         if file and per_line:
             _print_line_scores(model, file, reading, as_json)
             return
-        score = model.evaluate_file(file, *reading) if file else model.evaluate()
+        if file:
+            score = model.evaluate_file(file, *reading, context=context, stride=stride)
+        else:
+            score = model.evaluate(context=context, stride=stride)
         _report_unknown(score.unknown)
         trend = verdict(model.path.parent) if model.path.name in NAMES else None
         copying = model.novelty() if novelty else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gpt_cli.cli.options import Checkpoint, Data, Device, Json, load, print_json
-from gpt_cli.config.sampling import Sampling
+from gpt_cli.config.sampling import TEMPERATURE, Sampling
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import notify, write_result
 
@@ -27,7 +27,7 @@ def sample(
     num_samples: Annotated[int, Option("--num-samples", "-n", help="How many to draw.")] = 1,
     temperature: Annotated[
         float, Option(help="Lower is safer, higher is wilder, 0 is greedy.")
-    ] = 1.0,
+    ] = TEMPERATURE,
     top_k: Annotated[int | None, Option(help="Draw from the K likeliest characters.")] = None,
     top_p: Annotated[
         float | None, Option(help="Draw from the likeliest that together hold this probability.")

@@ -8,7 +8,8 @@ from gpt_cli.config.schema import CLASSIC, Settings
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
 FOR_LENGTH = (
-    "model.dropout", "model.ngram_dropout", "optim.weight_decay", "optim.ngram_lr",
+    "optim.lr", "optim.ngram_lr",
+    "model.dropout", "model.ngram_dropout", "optim.weight_decay",
     "optim.ngram_decay", "train.eval_interval",
 )  # fmt: skip
 WINDOWS = ("model.block_size", "train.window", "train.batch_size")
@@ -22,12 +23,12 @@ REPLACES = {
 }
 # What was chosen to suit the first key, and is chosen again when that changes.
 FOLLOWS = {
-    "data.format": (*WINDOWS, *FOR_LENGTH),
-    "model.preset": (*PRESET, *WINDOWS, *FOR_LENGTH),
+    "data.format": ("model.repeats", "model.recall", "model.tally", *WINDOWS, *FOR_LENGTH),
+    "model.preset": (*PRESET, "model.tally", "optim.ngram_refill", *WINDOWS, *FOR_LENGTH),
     "model.positions": (*WINDOWS, *FOR_LENGTH),
     "model.block_size": (*WINDOWS, *FOR_LENGTH),
     "model.n_embd": ("model.n_head",),
-    "optim.name": ("optim.lr", "optim.weight_decay"),
+    "optim.name": ("optim.lr", "optim.ngram_lr", "optim.weight_decay"),
     "train.steps": FOR_LENGTH,
     "train.batch_size": FOR_LENGTH,
     "train.window": FOR_LENGTH,

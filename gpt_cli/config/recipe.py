@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import MUON_LR, Config, Settings, default_lr
 
-MOST_EPOCHS, MOST_FINE_TUNING_EPOCHS = 8, 3
+MOST_FINE_TUNING_EPOCHS = 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
 USUAL_WORK = 1.2e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
-SHORTEST_WINDOW = 8
+SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
+SMALLEST_STEP = 512  # characters
+SHORT_ITEM = 64  # characters, on average
 EVALUATION_SHARE = 0.05  # of the training time
 
 
@@ -24,6 +26,10 @@ class Text:
     entropy: float  # bits in a character, taken by itself
     mean_item: float | None = None  # lengths, for lists
     longest_item: int | None = None
+
+    @property
+    def has_short_items(self) -> bool:
+        return (self.mean_item or math.inf) < SHORT_ITEM
 
 
 def choose(settled: Settings, defaults: Config, text: Text, work: float | None) -> Config:
@@ -39,32 +45,34 @@ def choose(settled: Settings, defaults: Config, text: Text, work: float | None) 
 
     if work is not None:
         settle(_shape(settled, text, work))
-    settle(_context(text))
-    if s["model.preset"] == "modern":  # n-grams of more than about 24 bits rarely come twice
-        settle({"model.ngram_order": min(max(round(24 / max(text.entropy, 1)), 2), 5)})
-    if s["model.positions"] == "alibi" and text.mean_item is None:
-        # Short windows train faster, and ALiBi carries what they teach to longer ones.
-        settle({"train.window": min(128, s["model.block_size"])})
+    settle(_context(text, s["model.preset"] == "modern", s["model.positions"] == "alibi"))
 
     fine_tuning = s["train.init_from"] is not None
-    most = (MOST_FINE_TUNING_EPOCHS if fine_tuning else MOST_EPOCHS) * text.characters
-    most += 0 if fine_tuning else min(most, 60_000)  # from scratch, even a page takes some steps
+    most = (MOST_FINE_TUNING_EPOCHS if fine_tuning else _most_epochs(text)) * text.characters
     seen = min(most, work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS)
-    per_window = min(
-        text.mean_item or math.inf, s["train.window"] or math.inf, s["model.block_size"]
-    )
-    step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.5 if seen < USUAL_CHARACTERS else 0.35)
-    settle({"train.batch_size": max(4, round(step_size / per_window))})
+    # Room for most contexts to have a row to themselves. Only a long run gets over 10 MB of them.
+    rows = min(4 * min(text.characters, seen), 2**19 * max(1, seen / 1.5e7), 2**21)
+    rows = min(rows, 2**16) if text.has_short_items else rows
+    settle({"model.ngram_rows": 2 ** max(round(math.log2(rows)), 10)})
+
+    window = min(s["train.window"] or math.inf, s["model.block_size"])
+    per_window = min(text.mean_item or math.inf, window)
+    step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.75 if seen < USUAL_CHARACTERS else 0.3)
+    settle({"train.batch_size": max(2, round(max(step_size, SMALLEST_STEP) / per_window))})
     step_size = s["train.batch_size"] * per_window
     # Under a budget this is a ceiling, and the deadline may come first.
     settle({"train.steps": max(40, round((most if work else seen) / step_size))})
     steps = min(s["train.steps"], seen / step_size) if work else s["train.steps"]
 
-    if fine_tuning:
-        settle({"optim.lr": 0.15 * default_lr(s["optim.name"])})
-    settle(_regularisation(s["optim.name"], steps, epoch_steps=text.characters / step_size))
     if fine_tuning:  # the table must keep what the new text does not mention
-        settle({"optim.ngram_lr": 0.1, "optim.ngram_decay": 0.0})
+        settle({"optim.lr": 0.15 * default_lr(s["optim.name"])})
+        settle({"optim.ngram_lr": 0.1})
+    elif s["optim.name"] == "muon":  # a long run gets there in smaller steps; its table need not
+        slower = min(1200 / max(steps, 1), 1) ** 0.4
+        settle(_rounded({"optim.lr": MUON_LR * slower, "optim.ngram_lr": 0.7 / slower}))
+    settle({"optim.ngram_refill": s["model.ngram_order"] > 1 and not fine_tuning})
+    regularisation = _regularisation(s["optim.name"], steps, text.characters / step_size)
+    settle(regularisation | ({"optim.ngram_decay": 0.0} if fine_tuning else {}))
     interval = max(evaluation_cost(text.val_characters, step_size) / EVALUATION_SHARE, steps / 50)
     settle({"train.eval_interval": 10 * math.ceil(interval / 10)})
     return validate(s)
@@ -89,21 +97,33 @@ def _shape(settled: Settings, text: Text, work: float) -> Settings:
     n_layer = min(max(round(2 * scale**0.2), 1), 12)
     n_embd = min(max(32 * round(4 * scale**0.15), 64), 1024)
     n_embd = settled.get("model.n_embd", n_embd)
-    # Heads of 32, in a number that keeps attention cheap.
-    n_head = math.gcd(n_embd, max(4, n_embd // 32) if n_embd <= 256 else 8)
+    # Each head costs a softmax, so long windows get few: about 64 channels each.
+    n_head = math.gcd(n_embd, 8 if n_embd > 384 else 4 if n_embd > 160 or text.mean_item else 2)
     n_head = settled.get("model.n_head", n_head)
     n_embd = n_head * math.ceil(n_embd / n_head)
     return {"model.n_layer": n_layer, "model.n_head": n_head, "model.n_embd": n_embd}
 
 
-def _context(text: Text) -> Settings:
-    rows = 2 ** round(math.log2(text.characters / 4))
-    return {
-        "model.block_size": min(
-            256, text.longest_item or max(SHORTEST_WINDOW, text.characters // 16)
-        ),
-        "model.ngram_rows": min(max(rows, 2**10), 2**16),
-    }
+def _context(text: Text, modern: bool, alibi: bool) -> Settings:
+    """How far the model looks, and by what means."""
+    longest = text.longest_item or max(SHORTEST_WINDOW, text.characters // 16)
+    chosen: Settings = {"model.block_size": min(longest, BLOCK if alibi else WINDOW)}
+    if alibi:  # short windows train faster, and ALiBi carries what they teach to longer ones
+        chosen["train.window"] = WINDOW
+    if modern:  # n-grams of more than about 24 bits rarely come twice
+        chosen["model.ngram_order"] = min(max(round(24 / max(text.entropy, 1)), 2), 5)
+    # In a script so rich, a character is a word. In a short item, long contexts only memorise.
+    if modern and (chosen["model.ngram_order"] < 4 or text.has_short_items):
+        chosen |= {"model.ngram_longer": 0, "model.ngram_words": 0}
+    if modern and text.has_short_items:
+        # There is nothing to recall in a short item, but it may have brackets to close.
+        chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
+    return chosen
+
+
+def _most_epochs(text: Text) -> float:
+    """A large text bears more passes before it is known by heart. A page needs some steps."""
+    return min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
 
 
 def _regularisation(optimiser: str, steps: float, epoch_steps: float) -> Settings:
@@ -115,10 +135,13 @@ def _regularisation(optimiser: str, steps: float, epoch_steps: float) -> Setting
     epoch = max(min(steps, epoch_steps), 20)
     settings = {
         "optim.ngram_decay": min(4 * epochs, 7) / epoch,
-        "optim.ngram_lr": min(5 / epochs, 0.7),
-        "model.ngram_dropout": min(max(0.15 * (doublings - 1.5), 0), 0.5),
-        "model.dropout": min(0.02 * doublings, 0.2) if epochs > 6 else 0,
+        "model.ngram_dropout": min(max(0.15 * (doublings - 3.5), 0), 0.5),
+        "model.dropout": min(max(0.05 * (doublings - 3.5), 0), 0.2),
     }
     if optimiser == "muon":
         settings["optim.weight_decay"] = 0.18 * (1 + doublings) / epoch / MUON_LR
+    return _rounded(settings)
+
+
+def _rounded(settings: Settings) -> Settings:
     return {key: float(f"{value:.2g}") for key, value in settings.items()}

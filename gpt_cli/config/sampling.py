@@ -7,13 +7,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from gpt_cli.config.values import Count, Real, Whole
 from gpt_cli.errors import GptError
 
+TEMPERATURE = 0.8  # at 1, the model's many unlikely characters add up to misspelt words
+
 
 class Sampling(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     length: Whole | None = None
     num_samples: Count = 1
-    temperature: Real = 1.0
+    temperature: Real = TEMPERATURE
     top_k: Count | None = None
     top_p: Annotated[Real, Field(gt=0, le=1)] | None = None
     seed: Whole | None = None

@@ -31,7 +31,12 @@ CLASSIC = {
     "ff_ratio": 4,
     "small_embeddings": True,
     "token_shift": False,
+    "activation": "relu",
     "ngram_order": 1,
+    "ngram_longer": 0,
+    "ngram_words": 0,
+    "repeats": False,
+    "recall": False,
 }
 
 
@@ -103,8 +108,9 @@ class ModelConfig(Section):
     bias: Annotated[bool, about("Biases in linear layers; gain and shift in norms.")] = False
     ff_ratio: Annotated[Count, about("Feed-forward width over `n_embd`.", le=16)] = 2
     activation: Annotated[
-        Literal["relu", "gelu", "swiglu"], about("In the feed-forward layer.")
-    ] = "relu"
+        Literal["relu", "relu2", "gelu", "swiglu"],
+        about("In the feed-forward layer. `relu2` is its square."),
+    ] = "relu2"
     small_embeddings: Annotated[
         bool, about("Embeddings start with a deviation of 0.05, not 1.")
     ] = False
@@ -112,10 +118,24 @@ class ModelConfig(Section):
         True
     )
     ngram_order: Annotated[
-        Count, about("Embed the last 2, 3, ... this many characters. 1 is off.", le=16)
+        Count, about("Embed the last 2, 3, ... this many characters. 1 turns the table off.", le=16)
     ] = 5
+    ngram_longer: Annotated[
+        Whole, about("And this many longer n-grams, each 1.6 times the last: 8, 13, 20.", le=4)
+    ] = 2
+    ngram_words: Annotated[Whole, about("And the last 1, 2, ... this many words.", le=4)] = 2
+    ngram_width: Annotated[
+        Whole, about("Numbers in a row of the n-gram table. 0 is `n_embd`.", le=16384)
+    ] = 32
     ngram_rows: Annotated[Count, about("Rows of the hashed n-gram table.", le=2**26)] = 65536
     ngram_dropout: Annotated[Share, about("The chance of dropping each n-gram lookup.")] = 0.0
+    repeats: Annotated[
+        bool, about("Look up what followed the same n-grams and words earlier in the window.")
+    ] = True
+    recall: Annotated[
+        bool, about("One head of the last block attends to what followed similar contexts.")
+    ] = True
+    tally: Annotated[bool, about("Count each character of the window so far. For lists.")] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -144,6 +164,10 @@ class OptimConfig(Section):
     ngram_decay: Annotated[
         Share, about("The share that the n-gram table forgets in a step at the peak rate.")
     ] = 0.02
+    ngram_refill: Annotated[
+        bool,
+        about("In the cool-down, each whole pass starts from an empty table and forgets nothing."),
+    ] = True
     warmup_steps: Annotated[Whole, about("Steps over which the rate rises to its peak.")] = 10
     cooldown: Annotated[
         Real, about("The last share of the run, over which the rate falls to zero.", le=1)

@@ -118,9 +118,14 @@ class Batches:
         if device.type == "cuda":
             self.windows = replace(self.windows, ids=torch.as_tensor(self.windows.ids).to(device))
 
-    def at(self, step: int) -> Windows:
+    @property
+    def steps_per_pass(self) -> int:
+        return len(self.windows) // self.batch_size
+
+    def at(self, step: int, first_epoch: int = 0) -> Windows:
         starts, lengths = [], []
-        position, end = step * self.batch_size, (step + 1) * self.batch_size
+        position = first_epoch * len(self.windows) + step * self.batch_size
+        end = position + self.batch_size
         while position < end:  # a batch can span epochs
             epoch, first = divmod(position, len(self.windows))
             order, offset = self._epoch(epoch)

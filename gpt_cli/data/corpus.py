@@ -12,10 +12,12 @@ import numpy as np
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.items import MARKS, split_items, trim_paragraph
-from gpt_cli.data.split import Split, hold_out_items, hold_out_spread, hold_out_tail
+from gpt_cli.data.split import PIECE, Split, hold_out_items, hold_out_spread, hold_out_tail
 from gpt_cli.data.text import read_text
 from gpt_cli.data.vocabulary import Ids, Vocabulary, encode_growing
 from gpt_cli.errors import GptError
+
+BREAKS = ("\n\n", "\n", ". ", "。", " ")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Corpus:
                 digest.update(self.vocabulary.code_points.take(piece).data)
             hashes[name] = digest.hexdigest()
         return hashes
+
+    @cached_property
+    def opening(self) -> str:
+        """What comes before a fresh start in this text: the strongest break that is not rare."""
+        sample = self.vocabulary.decode(self.train.ids[:PIECE])
+        usual = (text for text in BREAKS if sample.count(text) > max(len(sample) / 20_000, 2))
+        return next(usual, self.vocabulary.characters[self.frequencies.argmax()])
 
     @cached_property
     def frequencies(self) -> Ids:

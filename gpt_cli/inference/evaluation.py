@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.vocabulary import Vocabulary
+from gpt_cli.data.split import Split
+from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.device import device_of
 from gpt_cli.model.gpt import GPT
 
@@ -42,9 +43,16 @@ class Score:
 
 @torch.inference_mode()
 def window_losses(
-    model: GPT, windows: Windows, advance: Callable[[int], object] = lambda characters: None
+    model: GPT,
+    windows: Windows,
+    advance: Callable[[int], object] = lambda characters: None,
+    lead_ins: Ids | None = None,
 ) -> NDArray[np.float64]:
-    """The summed loss of each window, for a model in eval mode."""
+    """The summed loss of each window, for a model in eval mode.
+
+    `lead_ins` says how many characters at the start of each are only read, and not scored.
+    """
+    lead_ins = np.zeros(len(windows), int) if lead_ins is None else lead_ins
     device = device_of(model)
     size = CPU_PASS if device.type == "cpu" else GPU_PASS
     size = min(size, size // CPU_PASS * MAX_LOGITS // model.vocab_size)
@@ -53,9 +61,21 @@ def window_losses(
         inputs, targets = windows[group].tensors(device, model.config.block_size)
         logits = model(inputs).flatten(0, 1).float()
         losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
-        totals[group] = losses.view_as(targets)[: len(group)].sum(1).cpu().numpy()
-        advance(windows[group].characters)
+        by_place = losses.view_as(targets)[: len(group)].cpu().numpy()
+        totals[group] = by_place.sum(1, where=np.arange(targets.size(1)) >= lead_ins[group, None])
+        advance(windows[group].characters - int(lead_ins[group].sum()))
     return totals
+
+
+def total_loss(
+    model: GPT, split: Split, context: int, stride: int, advance: Callable[[int], object]
+) -> float:
+    """Scores `stride` characters at a time, each lot at the end of a window of `context`."""
+    scored, (firsts, _) = Windows.covering(split, stride), split.spans
+    behind = scored.starts - firsts[firsts.searchsorted(scored.starts, side="right") - 1]
+    lead_ins = np.minimum(context - stride, behind)
+    windows = Windows(split.ids, scored.starts - lead_ins, scored.lengths + lead_ins)
+    return float(window_losses(model, windows, advance, lead_ins).sum())
 
 
 def line_scores(

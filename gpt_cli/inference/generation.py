@@ -31,6 +31,7 @@ class Generation:
         model: DecodingModel,
         vocabulary: Vocabulary,
         text_format: str,
+        opening: str,
         prompt: str,
         options: Sampling,
         avoided: Sequence[Corpus] = (),
@@ -41,7 +42,7 @@ class Generation:
         self.mark = MARKS[text_format]
         if self.mark and not is_item(prompt + "x", text_format):
             raise GptError("The prompt should be the start of one item, with no blank before it.")
-        self.context = vocabulary.encode(self.mark + prompt or vocabulary.line_break)
+        self.context = vocabulary.encode(self.mark + prompt or opening or vocabulary.line_break)
         default = LONGEST_ITEM if self.mark else TEXT_LENGTH
         self.length = (default if options.length is None else options.length) + len(self.mark)
         endings = [vocabulary.look_up(text) for text in (self.mark, options.stop) if text]
@@ -130,10 +131,12 @@ class Generation:
         return max(1, min(MAX_STREAMS, BATCH_BYTES // (4 * numbers)))
 
 
-def preview(model: GPT, vocabulary: Vocabulary, config: Config) -> str:
+def preview(model: GPT, corpus: Corpus, config: Config) -> str:
     """A short sample that any model can give, even one that cannot end an item yet."""
     text_format, length = config.data.format, config.train.sample_length
     streams = 8 if text_format == "lines" else 1
     options = Sampling(length=length // min(streams, 4), seed=0)
-    generation = Generation(DecodingModel.of(model), vocabulary, text_format, "", options)
+    generation = Generation(
+        DecodingModel.of(model), corpus.vocabulary, text_format, corpus.opening, "", options
+    )
     return "\n".join(text for text, _ in generation.draw(streams))

@@ -22,7 +22,7 @@ from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
 from gpt_cli.device import choose_device
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
-from gpt_cli.inference.evaluation import Score, line_scores, window_losses
+from gpt_cli.inference.evaluation import Score, line_scores, total_loss
 from gpt_cli.inference.generation import Generation
 from gpt_cli.inference.novelty import Novelty, measure_novelty
 from gpt_cli.inference.sampler import DecodingModel
@@ -74,22 +74,35 @@ class LanguageModel:
         # Rounding could break a near tie, and greedy text should be the same on every machine.
         model = DecodingModel.of(self.module, exact=sampling.temperature == 0)
         avoided = self._corpora if sampling.new_only else []
-        text_format = self.config.data.format
-        return Generation(model, self.vocabulary, text_format, prompt, sampling, avoided)
+        text_format, opening = self.config.data.format, self.header.opening
+        return Generation(model, self.vocabulary, text_format, opening, prompt, sampling, avoided)
 
-    def evaluate(self, text: str | None = None) -> Score:
-        """The loss of a text; without one, of the run's whole validation split."""
+    def evaluate(
+        self, text: str | None = None, *, context: int | None = None, stride: int | None = None
+    ) -> Score:
+        """The loss of a text; without one, of the run's whole validation split.
+
+        Windows hold `context` characters, and start every `stride`. Both default to the most.
+        """
+        sizes = self._window_sizes(context, stride)
         if text is not None:
-            return self._score([[normalise(checked(text, str, "text"))]])
+            return self._score([[normalise(checked(text, str, "text"))]], sizes)
         if not len(self.corpus.val):
             raise GptError("This run validated on a file of its own. Name that file to score it.")
-        return self._score_split(self.corpus.val, {})
+        return self._score_split(self.corpus.val, {}, sizes)
 
     def evaluate_file(
-        self, path: PathName, encoding: str = "utf-8", errors: str = "strict"
+        self,
+        path: PathName,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        *,
+        context: int | None = None,
+        stride: int | None = None,
     ) -> Score:
         checked(encoding, str, "encoding")
-        return self._score(read_text(file, encoding, errors) for file in self.files_in(path))
+        files = (read_text(file, encoding, errors) for file in self.files_in(path))
+        return self._score(files, self._window_sizes(context, stride))
 
     def evaluate_lines(self, lines: Iterable[str] | str) -> Iterator[Score]:
         """A score for each line, by itself. A lone string is divided at its line breaks."""
@@ -137,7 +150,17 @@ class LanguageModel:
                 notify(f"Copies from the base model's text cannot be told from new text. {error}")
         return corpora
 
-    def _score(self, files: Iterable[Iterable[str]]) -> Score:
+    def _window_sizes(self, context: int | None, stride: int | None) -> tuple[int, int]:
+        most = self.config.model.block_size
+        context = most if context is None else checked(context, int, "context")
+        stride = context if stride is None else checked(stride, int, "stride")
+        if not 1 <= context <= most:
+            raise GptError(f"--context should be from 1 to this model's block_size, {most}.")
+        if not 1 <= stride <= context:
+            raise GptError(f"--stride should be from 1 to the context, {context}.")
+        return context, stride
+
+    def _score(self, files: Iterable[Iterable[str]], sizes: tuple[int, int]) -> Score:
         unknown = Counter[str]()
         parts: list[Ids] = []
         for piece in as_seen(files, self.config.data.format, rules_of(self.config.data)):
@@ -148,14 +171,14 @@ class LanguageModel:
         split = Split(np.concatenate(parts), self.encode(mark)[0] if mark else None)
         if not len(split):
             raise GptError("Nothing to score: the minimum is 2 characters that the model knows.")
-        return self._score_split(split, dict(unknown.most_common()))
+        return self._score_split(split, dict(unknown.most_common()), sizes)
 
-    def _score_split(self, split: Split, unknown: dict[str, int]) -> Score:
+    def _score_split(self, split: Split, unknown: dict[str, int], sizes: tuple[int, int]) -> Score:
         windows = Windows.covering(split, self.config.model.block_size)
         with tqdm(
             total=len(split), unit="char", unit_scale=True, delay=2, leave=False, disable=None
         ) as bar:
-            total = float(window_losses(fast_copy(self.module), windows, bar.update).sum())
+            total = total_loss(fast_copy(self.module), split, *sizes, bar.update)
 
         def baseline() -> float | None:
             try:

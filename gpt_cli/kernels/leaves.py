@@ -56,10 +56,13 @@ class EmbeddingBag(nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         weights = per_sample_weights
-        options = self.mode, self.max_norm, self.padding_idx, self.scale_grad_by_freq
-        usual = options == ("sum", None, None, False) and offsets is None
-        if self.training and usual and weights is not None and not weights.requires_grad:
-            return _narrowed(_SparseLookup.apply(self.weight, input, weights))
+        options = offsets, self.max_norm, self.padding_idx
+        if self.training and all(o is None for o in options) and not self.scale_grad_by_freq:
+            if self.mode == "mean" and weights is None:
+                shares = self.weight.new_full(input.shape, 1 / input.size(1))
+                return _narrowed(_Lookup.apply(self.weight, input, shares, self.sparse))
+            if self.mode == "sum" and weights is not None and not weights.requires_grad:
+                return _narrowed(_Lookup.apply(self.weight, input, weights, True))
         return _narrowed(super().forward(input, offsets, weights))
 
 
@@ -68,19 +71,23 @@ def _narrowed(x: Tensor) -> Tensor:
     return x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x
 
 
-class _SparseLookup(torch.autograd.Function):
+class _Lookup(torch.autograd.Function):
     """Both directions are one embedding bag, which sums rows without copying them first."""
 
     @staticmethod
-    def forward(context: Any, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    def forward(context: Any, table: Tensor, rows: Tensor, weights: Tensor, sparse: bool) -> Tensor:
         context.save_for_backward(rows, weights)
-        context.shape = table.shape
+        context.shape, context.sparse = table.shape, sparse
         return F.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
 
     @staticmethod
-    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
         rows, weights = context.saved_tensors
-        listed, lookups = rows.flatten().sort(stable=True)
+        # numpy's sort is vectorised. Each number is a row, with the lookup that asked for it.
+        ordered = torch.from_numpy(
+            np.sort(rows.long().numpy().ravel() << 32 | np.arange(rows.numel()))
+        )
+        listed, lookups = ordered >> 32, ordered & (2**32 - 1)
         listed, counts = listed.unique_consecutive(return_counts=True)
         values = F.embedding_bag(
             lookups // rows.size(-1),  # the position that made each lookup
@@ -92,4 +99,4 @@ class _SparseLookup(torch.autograd.Function):
         gradient = torch.sparse_coo_tensor(
             listed[None], values, context.shape, check_invariants=False
         )
-        return gradient, None, None
+        return gradient if context.sparse else gradient.to_dense(), None, None, None

@@ -6,15 +6,17 @@ from torch import Tensor, nn
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.positions import Alibi, Rotary
+from gpt_cli.model.modern.recall import Recall
 
 
 class Attention(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, recall: bool = False) -> None:
         super().__init__()
         self.n_head = config.n_head
         self.qkv = nn.Linear(config.n_embd, 3 * config.n_embd, bias=False)  # of all heads at once
+        self.recall = Recall(self.qkv, self.n_head) if recall else None
         self.rotary = Rotary(config) if config.positions == "rope" else None
-        self.core = AttentionCore(config)
+        self.core = AttentionCore(config, recall)
         self.out = nn.Linear(config.n_embd, config.n_embd, bias=config.bias)
         self.dropout = nn.Dropout(config.dropout)
 
@@ -24,6 +26,8 @@ class Attention(nn.Module):
         # A query is what a position looks for, a key what it is, a value what it hands over.
         q, k, v = self.qkv(x).view(B, T, 3, self.n_head, -1).unbind(2)
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)  # each [B, H, T, D]
+        if self.recall is not None:
+            k = self.recall(k, cache)
         if self.rotary is not None:
             q, k = self.rotary(q, cache), self.rotary(k, cache)
         if cache is not None:  # the keys and values of earlier positions are already known
@@ -34,11 +38,11 @@ class Attention(nn.Module):
 
 
 class AttentionCore(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, recall: bool = False) -> None:
         super().__init__()
         head_size = config.n_embd // config.n_head
         self.scale = (config.n_embd if config.attention_scale == "width" else head_size) ** -0.5
-        self.alibi = Alibi(config) if config.positions == "alibi" else None
+        self.alibi = Alibi(config, recall) if config.positions == "alibi" else None
         self.softmax = nn.Softmax(dim=-1)  # a module, so that a hook can read the weights
         self.dropout = nn.Dropout(config.dropout)
 

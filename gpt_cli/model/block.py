@@ -10,11 +10,11 @@ from gpt_cli.model.modern.token_shift import TokenShift, unshifted
 
 
 class Block(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, number: int = 0) -> None:
         super().__init__()
         self.post_norm = config.norm_position == "post"
         self.norm1 = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
-        self.attention = Attention(config)
+        self.attention = Attention(config, recall=config.recall and number == config.n_layer - 1)
         self.norm2 = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
         self.feed_forward = FeedForward(config)
         # In the classic model these two do nothing.

@@ -5,16 +5,16 @@ from torch import Tensor, nn
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
-from gpt_cli.model.modern.ngrams import NgramTable
+from gpt_cli.model.modern.lookups import Lookups
 
 
 class Embedding(nn.Module):
-    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
+    def __init__(self, config: ModelConfig, characters: str) -> None:
         super().__init__()
         learned = config.positions == "learned"
-        self.characters = nn.Embedding(vocab_size, config.n_embd)
+        self.characters = nn.Embedding(len(characters), config.n_embd)
         self.positions = nn.Embedding(config.block_size, config.n_embd) if learned else None
-        self.ngrams = NgramTable(config) if config.ngram_order > 1 else None
+        self.lookups = Lookups(config, characters)  # the classic model has none
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, C]: a vector for the character, plus one for where it stands."""
@@ -22,6 +22,4 @@ class Embedding(nn.Module):
         if self.positions is not None:
             start = cache.length if cache else 0
             x = x + self.positions(torch.arange(start, start + ids.size(1), device=ids.device))
-        if self.ngrams is not None:
-            x = x + self.ngrams(ids, cache)
-        return x
+        return self.lookups(x, ids, cache)

@@ -23,6 +23,10 @@ class FeedForward(nn.Module):
         return self.dropout(self.out(self.activation(self.up(x))))
 
 
+def squared_relu(x: Tensor) -> Tensor:
+    return x.relu() * x
+
+
 def swiglu(x: Tensor) -> Tensor:
     """One half of the channels gates the other."""
     gate, value = x.chunk(2, dim=-1)
@@ -32,6 +36,7 @@ def swiglu(x: Tensor) -> Tensor:
 # Each with the number of channels that it takes to give one.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], int]] = {
     "relu": (torch.relu, 1),
+    "relu2": (squared_relu, 1),
     "gelu": (F.gelu, 1),
     "swiglu": (swiglu, 2),
 }

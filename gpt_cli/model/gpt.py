@@ -10,15 +10,15 @@ from gpt_cli.model.initialisation import initialise
 
 
 class GPT(nn.Module):
-    def __init__(self, config: ModelConfig, vocab_size: int) -> None:
+    def __init__(self, config: ModelConfig, characters: str) -> None:
         super().__init__()
-        self.config, self.vocab_size = config, vocab_size
-        self.embedding = Embedding(config, vocab_size)
-        self.blocks = nn.ModuleList(Block(config) for _ in range(config.n_layer))
+        self.config, self.vocab_size = config, len(characters)
+        self.embedding = Embedding(config, characters)
+        self.blocks = nn.ModuleList(Block(config, number) for number in range(config.n_layer))
         self.norm: nn.Module = nn.Identity()  # post-norm blocks end in a norm already
         if config.norm_position == "pre":
             self.norm = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
-        self.head = nn.Linear(config.n_embd, vocab_size, bias=False)
+        self.head = nn.Linear(config.n_embd, len(characters), bias=False)
         initialise(self, config)
 
     def forward(self, ids: Tensor, cache: Cache | None = None, last: int = 0) -> Tensor:

@@ -89,7 +89,7 @@ class Reporter:
         if config.train.sample_length:
             with self._optional("Sampling"):
                 self.outcome.samples[step] = ""  # if it fails, the summary need not try again
-                sample = preview(self.model, self.outcome.corpus.vocabulary, config)
+                sample = preview(self.model, self.outcome.corpus, config)
                 self.outcome.samples[step] = sample
                 dashboard.text(step, "sample", sample)
 

@@ -65,7 +65,7 @@ def _sample(outcome: Outcome, step: int) -> str:
         return outcome.samples[step]
     try:
         saved = checkpoint.load(checkpoint.locate(outcome.folder))
-        return preview(weights.restore(saved), outcome.corpus.vocabulary, saved.header.config)
+        return preview(weights.restore(saved), outcome.corpus, saved.header.config)
     except Exception as error:
         notify(f"The run is saved, but sampling failed: {type(error).__name__}: {error}")
         return ""

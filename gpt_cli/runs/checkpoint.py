@@ -12,6 +12,7 @@ from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.errors import GptError
 from gpt_cli.runs import format_1, tensor_file
+from gpt_cli.runs.packed_table import unpacked
 
 NAMES = BEST, LAST = "best.safetensors", "last.safetensors"
 STATE_PREFIX = "state/"
@@ -23,6 +24,7 @@ class Progress(BaseModel):
     step: int = 0
     seconds: float = 0.0  # spent in training steps
     epochs: float = 0.0  # passes over the training split
+    refill: int | None = None  # passes after the one that is refilling the n-gram table
     val_loss: float | None = None  # of these weights, if they were evaluated
     val_characters: int = 0  # that evaluations during the run use
     bzip2_bits_per_char: float = 0.0  # on those characters
@@ -50,6 +52,7 @@ class Size(BaseModel):
 class Header(BaseModel):
     settings: Settings  # the shareable ones
     vocabulary: str
+    opening: str = ""  # what an unprompted sample is taken to follow
     hashes: dict[str, str]  # of the text's splits
     size: Size
     progress: Progress
@@ -95,7 +98,7 @@ def load(path: Path) -> Checkpoint:
     if version == 1:
         step = header.progress.step
         tensors, state = format_1.migrate_tensors(header.config, step, tensors, state)
-    return Checkpoint(header, tensors, state)
+    return Checkpoint(header, unpacked(tensors), state)
 
 
 def read_header(path: Path) -> Header:

@@ -16,8 +16,20 @@ from gpt_cli.data.sources import find_files
 from gpt_cli.source_code import fingerprint
 
 CONFIG_HEADING = b"# Every setting of this run."
+IMPLIED = {
+    "data.split": "tail",
+    "data.rules": "format-1",
+    "model.activation": "relu",
+    "model.ngram_longer": 0,
+    "model.ngram_words": 0,
+    "model.ngram_width": 0,
+    "model.repeats": False,
+    "model.recall": False,
+    "model.tally": False,
+    "optim.ngram_refill": False,
+}
 RULES = Rules(between_files="", trim_paragraph=str.strip, common_share=1.0)
-TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.ngrams.table.weight"
+TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.lookups.ngrams.table.weight"
 # In the order of that model's parameters, by which the optimiser's state was numbered.
 BLOCK = (
     "norm1.weight", "norm1.bias", "shift1.share", "attention.qkv.weight", "attention.out.weight",
@@ -33,8 +45,7 @@ def wrote(config_file: Path, settings: Settings) -> bool:
 
 
 def migrate_settings(settings: Settings) -> Settings:
-    implied = {"data.split": "tail", "data.rules": "format-1"}
-    return implied | {"model.small_embeddings": bool(settings.get("model.bias"))} | settings
+    return IMPLIED | {"model.small_embeddings": bool(settings.get("model.bias"))} | settings
 
 
 def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:

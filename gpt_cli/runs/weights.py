@@ -14,6 +14,7 @@ from gpt_cli.device import device_of
 from gpt_cli.errors import GptError
 from gpt_cli.kernels.inference_copy import plain_copy
 from gpt_cli.model.gpt import GPT
+from gpt_cli.model.modern.ngrams import tables_of
 from gpt_cli.runs.checkpoint import Checkpoint, Size
 from gpt_cli.source_code import fingerprint
 from gpt_cli.terminal import notify
@@ -22,17 +23,18 @@ COSTLY = 10**8  # parameters. The meta device takes a second to start, which is 
 WITNESS_TOLERANCE = 0.02
 
 
-def outline(config: ModelConfig, vocab_size: int) -> GPT | None:
+def outline(config: ModelConfig, characters: str) -> GPT | None:
     """For a model that may be costly to build: the same module without memory behind it."""
-    rows = 16 * config.ff_ratio * config.n_layer * config.n_embd + config.ngram_rows
-    if (rows + 2 * vocab_size + config.block_size) * config.n_embd < COSTLY:
+    rows = 16 * config.ff_ratio * config.n_layer * config.n_embd + 2 * len(characters)
+    table = config.ngram_rows * (config.ngram_width or config.n_embd)
+    if (rows + config.block_size + config.ngram_width) * config.n_embd + table < COSTLY:
         return None
     with torch.device("meta"):
-        return GPT(config, vocab_size)
+        return GPT(config, characters)
 
 
 def size_of(model: nn.Module) -> Size:
-    tables = [layer.weight for layer in model.modules() if isinstance(layer, nn.EmbeddingBag)]
+    tables = [table.weight for table in tables_of(model).values()]
     return Size(
         parameters=sum(weight.numel() for weight in model.parameters()),
         table_parameters=sum(table.numel() for table in tables),
@@ -42,11 +44,11 @@ def size_of(model: nn.Module) -> Size:
 def restore(saved: Checkpoint) -> GPT:
     """The checkpoint's model, in eval mode."""
     header = saved.header
-    config, vocab_size = header.config.model, len(header.vocabulary)
+    config, characters = header.config.model, header.vocabulary
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
-        if (empty := outline(config, vocab_size)) is not None:  # the file must hold that much
+        if (empty := outline(config, characters)) is not None:  # the file must hold that much
             _check_fit(empty, saved.weights)
-        model = GPT(config, vocab_size).eval()
+        model = GPT(config, characters).eval()
         _check_fit(model, saved.weights)
         model.load_state_dict(saved.weights)
         if (
@@ -67,8 +69,7 @@ def load_grown(model: GPT, smaller: GPT) -> None:
     grown = smaller.state_dict()
     for name, weight in grown.items():
         if weight.shape != shapes[name]:
-            average = weight.mean(0) if weight.is_floating_point() else weight[0]
-            new = average.expand(shapes[name][0] - len(weight), *weight.shape[1:])
+            new = weight.mean(0).expand(shapes[name][0] - len(weight), *weight.shape[1:])
             grown[name] = torch.cat([weight, new])
     model.load_state_dict(grown)
 
@@ -91,7 +92,7 @@ def _check_fit(model: GPT, weights: dict[str, Tensor]) -> None:
     held = {name: list(weight.shape) for name, weight in weights.items()}
     problems = {
         "It lacks": [name for name in wanted if name not in held],
-        "The model has no place for": [name for name in held if name not in wanted],
+        "The model has no place for": sorted(held.keys() - wanted.keys()),
         "Of another shape": [
             f"{name} ({held[name]} in the file, {shape} in the model)"
             for name, shape in wanted.items()

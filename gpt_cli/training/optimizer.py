@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from gpt_cli.config.schema import Config, default_lr
 from gpt_cli.errors import GptError
 from gpt_cli.model.gpt import GPT
+from gpt_cli.model.modern.ngrams import tables_of
 from gpt_cli.training.update_rules import AdamW, Muon, RowAdagrad, Rule
 
 Rules = list[Rule | torch.optim.Optimizer]
@@ -32,15 +32,16 @@ class Groups:
     @classmethod
     def of(cls, model: GPT) -> "Groups":
         groups, in_head = cls(), set(model.head.parameters())
+        tables = tables_of(model).values()
         for name, weight in model.named_parameters():
             if not weight.requires_grad:
                 continue
             layer = model.get_submodule(name.rpartition(".")[0])
-            if isinstance(layer, nn.EmbeddingBag):
+            if layer in tables:
                 groups.tables.append(weight)
             elif weight in in_head and weight.dim() == 2:
                 groups.head.append(weight)
-            elif isinstance(layer, nn.Embedding):
+            elif isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 groups.embeddings.append(weight)
             elif weight.squeeze().dim() > 1 or (isinstance(layer, nn.Linear) and weight.dim() == 2):
                 groups.matrices.append(weight)
@@ -106,18 +107,28 @@ class Optimizer:
             weight: name for name, weight in model.named_parameters() if weight.requires_grad
         }
         self.rules = OPTIMISERS[config.optim.name](Groups.of(model), config, precision)
-        self.peaks = [group["lr"] for group in self._groups()]
+        self.peaks = [[group["lr"] for group in rule.param_groups] for rule in self.rules]
 
-        trained = [self.names[weight] for group in self._groups() for weight in group["params"]]
+        groups = [group for rule in self.rules for group in rule.param_groups]
+        trained = [self.names[weight] for group in groups for weight in group["params"]]
         if wrong := [name for name in self.names.values() if trained.count(name) != 1]:
             raise GptError(f"{config.optim.name} should train each of these once: {wrong}.")
 
     @torch.no_grad()
-    def update(self, factor: float) -> None:
-        for group, peak in zip(self._groups(), self.peaks, strict=True):
-            group["lr"] = peak * factor
-        for rule in self.rules:
+    def update(self, factor: float, refill: float | None = None) -> None:
+        """The shares of the peak rates: of all weights, and of tables that are being refilled."""
+        for rule, peaks in zip(self.rules, self.peaks, strict=True):
+            share = factor
+            if isinstance(rule, RowAdagrad):
+                rule.forgets, share = refill is None, refill or factor
+            for group, peak in zip(rule.param_groups, peaks, strict=True):
+                group["lr"] = peak * share
             rule.step()
+
+    def empty_tables(self) -> None:
+        for rule in self.rules:
+            if isinstance(rule, RowAdagrad):
+                rule.empty()
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -141,9 +152,6 @@ class Optimizer:
                 state = {number: values for number, values in numbered.items() if values}
                 groups = rule.state_dict()["param_groups"]
                 rule.load_state_dict({"state": state, "param_groups": groups})
-
-    def _groups(self) -> list[dict[str, Any]]:
-        return [group for rule in self.rules for group in rule.param_groups]
 
 
 def _under(name: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -97,11 +97,11 @@ def _fetch(data: DataConfig) -> None:
 
 
 def _first_model(config: Config, corpus: Corpus, start: StartingPoint, device: torch.device) -> GPT:
-    vocab_size = len(corpus.vocabulary)
-    if (outline := weights.outline(config.model, vocab_size)) is not None:
+    characters, vocab_size = corpus.vocabulary.characters, len(corpus.vocabulary)
+    if (outline := weights.outline(config.model, characters)) is not None:
         check_memory(config, weights.size_of(outline), vocab_size, device)
     seed_generators(torch.device("cpu"), derive_seed(config.train.seed))
-    model = GPT(config.model, vocab_size)
+    model = GPT(config.model, characters)
     check_memory(config, weights.size_of(model), vocab_size, device)
     if source := start.own or start.base:
         weights.load_grown(model, weights.restore(source))

@@ -1,6 +1,8 @@
-"""The learning rate over a run."""
+"""The learning rates over a run."""
 
 from gpt_cli.config.schema import OptimConfig
+
+SHORTEST_REFILL = 8  # steps
 
 
 def rate_factor(step: int, steps: int, optim: OptimConfig) -> float:
@@ -13,3 +15,25 @@ def rate_factor(step: int, steps: int, optim: OptimConfig) -> float:
 def is_cooling(step: int, steps: int, optim: OptimConfig) -> bool:
     """Whether any of the first `step` steps had a rate that depends on the run's length."""
     return step > (1 - optim.cooldown) * steps
+
+
+def refill_position(
+    step: int, steps: int, per_pass: int, optim: OptimConfig
+) -> tuple[int, int] | None:
+    """In a pass that refills the n-gram table: how many passes follow, and how many steps precede.
+
+    The table must not know the window being trained on, or the blocks learn to trust it too much.
+    So at first it forgets quickly, and holds only a part of the text. But the whole passes that
+    fit in the cool-down each start from an empty table. In those no window comes twice, so nothing
+    need be forgotten, and the table ends knowing all of the text.
+    """
+    if not optim.ngram_refill or per_pass < SHORTEST_REFILL:
+        return None
+    following = (steps - 1 - step) // per_pass
+    start = steps - (following + 1) * per_pass
+    return (following, step - start) if is_cooling(start, steps, optim) else None
+
+
+def refill_factor(done: int, per_pass: int) -> float:
+    """The table's share of its peak rate. It falls late, so that all of the pass counts."""
+    return (1 - done / per_pass) ** 0.4

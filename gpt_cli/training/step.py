@@ -14,6 +14,7 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.device import autocast, device_of, seed_generators
 from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
+from gpt_cli.model.modern.ngrams import tables_of
 from gpt_cli.terminal import notify
 from gpt_cli.training.memory import pass_size
 from gpt_cli.training.optimizer import Optimizer
@@ -37,16 +38,15 @@ class Trainer:
         # Only `step` calls the wrapped model. Everything else sees the plain one.
         self._wrapped: nn.Module = model
         if ranks.size > 1:
-            for layer in model.modules():  # DDP must be told which gradients will be sparse
-                if isinstance(layer, nn.EmbeddingBag):
-                    layer.sparse = self.device.type == "cpu" and not compiled
+            for table in tables_of(model).values():  # DDP must be told of sparse gradients
+                table.sparse = self.device.type == "cpu" and not compiled
             self._wrapped = DistributedDataParallel(model)
         self._forward = self._compile() if compiled else self._wrapped
 
-    def step(self, batch: Windows, step: int, factor: float) -> Tensor:
+    def step(self, batch: Windows, step: int, factor: float, refill: float | None = None) -> Tensor:
         """Trains on a batch. Returns [loss, gradient norm], without waiting for the device.
 
-        `factor` is the schedule's share of the peak learning rate.
+        `factor` and `refill` are the schedule's shares of the peak learning rates.
         """
         seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
         ours = batch[self.ranks.rank :: self.ranks.size]
@@ -60,7 +60,7 @@ class Trainer:
             self.unused = [name for p, name in self.optimizer.names.items() if p.grad is None]
 
         norm = self._clip()
-        self.optimizer.update(factor)
+        self.optimizer.update(factor, refill)
         for parameter in self.parameters:
             parameter.grad = None
         return torch.stack([loss, norm])

@@ -70,11 +70,11 @@ class TimeBudget:
 
 def measure_speed(device: torch.device, precision: str) -> float:
     """The recipe's cost that this device gets through in a second."""
-    config = validate({"data.path": "", "model.ngram_rows": 1024, "model.block_size": 128})
-    count = 16 if device.type == "cpu" else 512
-    ids = np.random.default_rng(0).integers(64, size=count * 128 + 1)
-    batch = Windows(ids, np.arange(count) * 128, np.full(count, 128))
-    trainer = Trainer(GPT(config.model, 64).to(device), config, precision, Ranks())
+    shape = {"model.ngram_rows": 1024, "model.block_size": 256, "model.n_head": 2}
+    config, count = validate({"data.path": ""} | shape), 8 if device.type == "cpu" else 256
+    ids = np.random.default_rng(0).integers(64, size=count * 256 + 1)
+    batch = Windows(ids, np.arange(count) * 256, np.full(count, 256))
+    trainer = Trainer(GPT(config.model, "x" * 64).to(device), config, precision, Ranks())
     seconds = []
     for step in range(4):
         started = time.perf_counter()

@@ -103,6 +103,12 @@ class RowAdagrad(Rule):
         self.interval = math.ceil(0.25 / max(decay, 0.25 / 16))
         self.squares, self.steps = table.new_zeros(len(table), 1), torch.zeros((), dtype=torch.long)
         self.state[table] = {"square": self.squares, "step": self.steps}
+        self.forgets = True
+
+    @torch.no_grad()
+    def empty(self) -> None:
+        self.table.zero_()
+        self.squares.zero_()
 
     def step(self) -> None:
         grad = gradient(self.table)
@@ -115,7 +121,7 @@ class RowAdagrad(Rule):
         else:
             self.table += values
         self.steps += 1
-        if self.steps % self.interval == 0:
+        if self.forgets and self.decay_per_lr and self.steps % self.interval == 0:
             self.table.mul_((1 - self.decay_per_lr * self.lr) ** self.interval)
 
 

@@ -13,6 +13,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 
 REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
+REQUIRED |= {"repeats": False, "recall": False, "tally": False}
 EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it with --to onnx."
 POSITION_OFFSET = 2  # OPT leaves its first rows unused
 RENAMED = {
@@ -30,7 +31,7 @@ RENAMED = {
 def write(model: LanguageModel, folder: Path) -> None:
     config = model.config.model
     wrong = [key for key, value in REQUIRED.items() if getattr(config, key) != value]
-    if config.activation not in ("relu", "gelu"):
+    if config.activation not in ("relu", "relu2", "gelu"):
         wrong.append("activation")
     if wrong:
         settings = ", ".join(f"model.{key}: {getattr(config, key)}" for key in wrong)

@@ -20,8 +20,9 @@ class _GatheringBag(nn.EmbeddingBag):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        if self.mode == "sum" and offsets is None and per_sample_weights is None:
-            return F.embedding(input, self.weight).sum(1)
+        if self.mode != "max" and offsets is None and per_sample_weights is None:
+            rows = F.embedding(input, self.weight)
+            return rows.sum(1) if self.mode == "sum" else rows.mean(1)
         return super().forward(input, offsets, per_sample_weights)
 
 

@@ -6,16 +6,20 @@ from torch import Tensor, nn
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
 
+RECALL_SLOPE = 0.003  # a recall head looks far back
+
 
 class Alibi(nn.Module):
     """ALiBi: each head pays its own price for every character of distance."""
 
     slopes: Tensor
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, recall: bool = False) -> None:
         super().__init__()
         # From a head that sees a few characters to one that sees a line or two.
         slopes = 16 ** -(torch.arange(1, config.n_head + 1) / config.n_head)
+        if recall:
+            slopes[-1] = RECALL_SLOPE
         self.register_buffer("slopes", slopes[:, None, None], persistent=False)
 
     def forward(self, scores: Tensor, distance: Tensor) -> Tensor:
