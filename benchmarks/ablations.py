@@ -1,45 +1,55 @@
-"""What each ingredient of the modern preset is worth, in runs of equal training time."""
+"""What each ingredient of the modern preset is worth, at equal steps, over seeds."""
 
 import argparse
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import ours
 from benchmarks.process import machine, print_heading, print_row
 
-ABLATIONS = {
-    "Nothing": {},
-    "N-gram table": {"model.ngram_order": 1},
-    "Its decay": {"optim.ngram_decay": 0},
-    "Token shift": {"model.token_shift": False},
-    "ALiBi (learned positions, block 128)": {"model.positions": "learned", "model.block_size": 128},
-    "Short training windows (256, not 128)": {"train.window": 256, "train.batch_size": 12},
-    "Narrow feed-forward (4x, not 2x)": {"model.ff_ratio": 4},
-    "Absence of biases and gains": {"model.bias": True},
-    "Scaling by head size": {"model.attention_scale": "width"},
-    "Muon (AdamW)": {"optim.name": "adamw", "optim.lr": 0.004},
+ABLATIONS: dict[str, dict[str, object]] = {
+    "nothing": {},
+    "table": {"model.ngram_order": 1, "model.ngram_longer": 0},
+    "refill": {"optim.ngram_refill": False},
+    "longer": {"model.ngram_longer": 0},
+    "words": {"model.ngram_words": 0},
+    "repeats": {"model.repeats": False},
+    "recall": {"model.recall": False},
+    "tally": {"model.tally": False},
+    "shift": {"model.token_shift": False},
+    "relu2": {"model.activation": "relu"},
+    "muon": {"optim.name": "adamw", "optim.lr": 0.004},
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpus", type=Path, required=True)
-    parser.add_argument("--seconds", type=float, default=15)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("text", type=Path)
+    parser.add_argument("--without", nargs="+", choices=ABLATIONS, default=list(ABLATIONS))
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for all runs")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1, help="at once; set OMP_NUM_THREADS to suit")
     options = parser.parse_args()
+    common = {"train.sample_length": 0, "train.steps": 400, "train.eval_interval": 10**6}
+    common |= dict(assignment.split("=") for assignment in options.set)
     print(machine())
-    print_heading("Taken away", "Steps", "Loss")
-    for name, changes in ABLATIONS.items():
-        timed = {"data.path": options.corpus, "train.time": options.seconds, "train.steps": 10**6}
-        with tempfile.TemporaryDirectory() as scratch:
-            config = ours.CONFIGS / "shakespeare.yaml"
-            runs = [
-                ours.train(config, Path(scratch), timed | changes | {"train.seed": seed + 1})
-                for seed in range(options.seeds)
+    print_heading("Without", "Loss", "Spread over seeds", "Seconds of training")
+    for name in options.without:
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+            seeds = ({"train.seed": seed + 1} for seed in range(options.seeds))
+            jobs = [
+                pool.submit(
+                    ours.train, options.text, Path(scratch), common | ABLATIONS[name] | seed
+                )
+                for seed in seeds
             ]
-        steps = statistics.mean(run.metrics[-1]["step"] for run in runs)
-        print_row([name, f"{steps:.0f}", f"{statistics.mean(run.loss for run in runs):.3f}"])
+            runs = [job.result() for job in jobs]
+        losses = [run.loss for run in runs]
+        seconds = statistics.mean(run.metrics[-1]["seconds"] for run in runs)
+        cells = f"{statistics.mean(losses):.3f}", f"{max(losses) - min(losses):.3f}"
+        print_row([name, *cells, f"{seconds:.1f}"])
 
 
 if __name__ == "__main__":

@@ -161,3 +161,9 @@ def test_a_failing_evaluation_keeps_the_steps(train, monkeypatch):
     assert gpt_cli.load("run/last.safetensors").progress.step == 12
     train(train__out_dir="run", resume=True)
     assert metrics("run")[-1]["val_loss"] == metrics(train())[-1]["val_loss"]
+
+
+def test_hooked_layers_are_evaluated_without_dropout(train):
+    with nn.modules.module.register_module_forward_hook(lambda *_: None):
+        run = train(model__dropout=0.5, train__steps=25)
+    assert gpt_cli.load(run).evaluate().loss == pytest.approx(metrics(run)[-1]["val_loss"])

@@ -32,12 +32,13 @@ def test_it_gives_its_logits_and_resumes(name):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_it_reads_its_text_and_goes_on_as_it_would_have(name):
+def test_it_reads_its_text_and_goes_on_as_it_would_have(name, capsys):
     expected = unpack(name)
     score = gpt_cli.load("run", "cpu").evaluate()
     assert score.characters == expected["val_characters"]
     assert score.loss == pytest.approx(expected["val_loss"], abs=1e-5)
     gpt_cli.train("run/config.yaml", {"train.steps": 25}, resume=True)
+    assert "changing train.steps from 20 to 25." in capsys.readouterr().err
     loss = gpt_cli.load("run/last.safetensors", "cpu").evaluate().loss
     assert loss == pytest.approx(expected["val_loss_after_25_steps"], abs=1e-4)
 

@@ -55,3 +55,8 @@ def test_overfitted(train, words):
 def test_random_text(train, size):
     Path("noise.txt").write_text("".join(random.Random(0).choices("abcdefgh", range(8), k=size)))
     assert verdict(train("noise.txt", train__steps=100)).startswith("Learnt nothing")
+
+
+def test_a_run_that_ends_early_is_not_told_to_run_longer(run, words, capsys):
+    tuned = gpt_cli.train(words(2000), {"train.init_from": run, "train.time": 600})
+    assert "end early" in capsys.readouterr().err and verdict(tuned).startswith("About right")

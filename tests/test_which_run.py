@@ -11,8 +11,10 @@ import yaml
 
 import gpt_cli
 from gpt_cli import GptError, clock
+from gpt_cli.config import recipe
 from gpt_cli.config.loading import as_yaml
 from gpt_cli.reporting.progress_bar import ProgressBar
+from gpt_cli.training.time_budget import TimeBudget
 from tests.samples import (
     GPT_COMMAND,
     TINY,
@@ -198,3 +200,56 @@ def test_ctrl_c_during_start_up_is_quiet(module, text_file):
         "except BaseException:\n    raise ImportError('half imported')\n"
     )
     assert gpt("train", text_file, code=130).stderr == ""
+
+
+def test_what_a_flag_replaced_does_not_come_back(config, text_file):
+    Path("val.txt").write_text(prose(20, seed=3), encoding="utf-8")
+    edit(config, "data:\n", "data:\n  val_path: val.txt\n  url: https://example.com/t\n")
+    shutil.copy(text_file, "other.txt")
+    first = gpt_cli.train(config)
+    run = gpt_cli.train(config, {"data.val_fraction": 0.2, "data.path": "other.txt"})
+    gpt_cli.train(config, {"train.steps": 13, "train.out_dir": run}, resume=True)
+    data = yaml.safe_load((run / "config.yaml").read_text())["data"]
+    assert (data["val_path"], data["url"], data["val_fraction"]) == (None, None, 0.2)
+    assert gpt_cli.train(config, resume=True) == first
+
+
+def test_a_longer_budget_is_regularised_for_the_whole_run(train, monkeypatch):
+    works, choose = [], recipe.choose
+    monkeypatch.setattr(recipe, "choose", lambda *call: works.append(call[-1]) or choose(*call))
+    monkeypatch.setattr(TimeBudget, "work", lambda *_: 1e9)
+    run = train(train__time=600)
+    train(resume=True, train__out_dir=run, train__time=900, train__steps=14)
+    done = 12 * 8 * 16 * recipe.cost(settings_of(run), len(set(prose())))
+    assert works == pytest.approx([1e9, 1e9 + done])
+
+
+def test_editing_the_time_keeps_the_files_ceiling_of_steps(config):
+    edit(config, "train:\n", "train:\n  time: 600\n")
+    run = gpt_cli.train(config)
+    edit(config, "time: 600", "time: 900")
+    assert metrics(gpt_cli.train(config, resume=True))[-1]["step"] == metrics(run)[-1]["step"] == 12
+
+
+def test_fine_tuning_from_a_runs_own_config_is_gentle(run):
+    tuning = {"train.init_from": run, "train.out_dir": "new", "train.steps": 1}
+    optim = gpt_cli.load(gpt_cli.train(run / "config.yaml", tuning)).config.optim
+    assert optim.lr < 0.005 and optim.ngram_decay == 0 and not optim.ngram_refill
+
+
+def test_a_users_config_beside_a_copied_checkpoint_stays_the_users(config, run):
+    Path(config).rename("config.yaml")
+    mine = Path("config.yaml").read_text()
+    shutil.copy(run / "last.safetensors", ".")
+    assert settings_of(gpt_cli.train("config.yaml"))["data.split"] == "spread"
+    with pytest.raises(GptError, match="not a run's"):
+        gpt_cli.train("config.yaml", {"train.out_dir": "."}, resume=True)
+    assert Path("config.yaml").read_text() == mine
+
+
+def test_a_moved_folder_is_the_same_text(texts, train):
+    Path("texts/log").touch()
+    run = train(texts, data__val_path="texts/b.txt")
+    expected = gpt_cli.load(run).evaluate()
+    Path("texts/log").write_text("Done")
+    assert gpt_cli.load(run, data=Path("texts").rename("moved")).evaluate() == expected

@@ -29,6 +29,7 @@ FOLLOWS = {
     "model.block_size": (*WINDOWS, *FOR_LENGTH),
     "model.n_embd": ("model.n_head",),
     "optim.name": ("optim.lr", "optim.ngram_lr", "optim.weight_decay"),
+    "train.init_from": ("train.steps", "train.batch_size", "optim.ngram_refill", *FOR_LENGTH),
     "train.steps": FOR_LENGTH,
     "train.batch_size": FOR_LENGTH,
     "train.window": FOR_LENGTH,

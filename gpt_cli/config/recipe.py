@@ -48,7 +48,7 @@ def choose(settled: Settings, defaults: Config, text: Text, work: float | None) 
     settle(_context(text, s["model.preset"] == "modern", s["model.positions"] == "alibi"))
 
     fine_tuning = s["train.init_from"] is not None
-    most = (MOST_FINE_TUNING_EPOCHS if fine_tuning else _most_epochs(text)) * text.characters
+    most = most_epochs(text, fine_tuning) * text.characters
     seen = min(most, work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS)
     # Room for most contexts to have a row to themselves. Only a long run gets over 10 MB of them.
     rows = min(4 * min(text.characters, seen), 2**19 * max(1, seen / 1.5e7), 2**21)
@@ -121,8 +121,10 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     return chosen
 
 
-def _most_epochs(text: Text) -> float:
+def most_epochs(text: Text, fine_tuning: bool) -> float:
     """A large text bears more passes before it is known by heart. A page needs some steps."""
+    if fine_tuning:
+        return MOST_FINE_TUNING_EPOCHS
     return min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
 
 

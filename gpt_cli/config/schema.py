@@ -179,6 +179,10 @@ class OptimConfig(Section):
     def _follow_optimiser(cls, given: Settings) -> Settings:
         return {"lr": default_lr(given.get("name", "muon"))} | given
 
+    def is_cooling(self, step: int, steps: int) -> bool:
+        """Whether any of the first `step` steps had a rate that depends on the run's length."""
+        return step > (1 - self.cooldown) * steps
+
 
 class TrainConfig(Section):
     steps: Annotated[Whole, about("Optimiser steps. With `time`, the most to take.")] = 650

@@ -12,7 +12,6 @@ from gpt_cli.terminal import command
 
 NOISE = 0.01  # nats
 WIDE_GAP = 0.2  # between training and validation loss, as a share of the latter
-MANY_PASSES = 5
 FAIR_TRIAL = 50  # steps, by which any pattern in a text has begun to show
 
 
@@ -49,7 +48,7 @@ def verdict(run: Path) -> str | None:
     use_it = command("gpt", "sample", "--ckpt", run)
     # In the first pass all text is new to the model, so a gap then is not memory.
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
-    if memorising or final["epochs"] > MANY_PASSES:
+    if memorising or final["epochs"] > 0.75 * last.progress.most_epochs:
         return (
             f"About right for this text: after {final['epochs']:.0f} passes, more text would help "
             f"more than more time. To try it: {use_it}"

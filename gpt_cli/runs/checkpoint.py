@@ -24,6 +24,7 @@ class Progress(BaseModel):
     step: int = 0
     seconds: float = 0.0  # spent in training steps
     epochs: float = 0.0  # passes over the training split
+    most_epochs: float = 8.0  # that the recipe would ever choose for this text
     refill: int | None = None  # passes after the one that is refilling the n-gram table
     val_loss: float | None = None  # of these weights, if they were evaluated
     val_characters: int = 0  # that evaluations during the run use

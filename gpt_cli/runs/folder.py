@@ -11,7 +11,7 @@ import filelock
 from gpt_cli.config.loading import Request
 from gpt_cli.data.sources import file_size, is_our_output
 from gpt_cli.errors import GptError
-from gpt_cli.runs.record import CONFIG, Record, is_run, read_record
+from gpt_cli.runs.record import CONFIG, Record, has_own_config, is_run, read_record
 from gpt_cli.terminal import shown
 
 LOCK = ".lock"
@@ -21,7 +21,7 @@ LOG_SUFFIXES = (".log", ".out", ".err")
 def own_run(request: Request) -> Path | None:
     """The run whose config.yaml the request names, if it names one."""
     folder = request.source.parent
-    return folder if request.source.name == CONFIG and is_run(folder) else None
+    return folder if request.source.name == CONFIG and has_own_config(folder) else None
 
 
 class RunFolder:
@@ -62,7 +62,8 @@ class RunFolder:
             shutil.rmtree(self.path, ignore_errors=True)  # a run that never began takes no name
 
     def _check_contents(self) -> None:
-        if is_run(self.path):
+        strangers_config = (self.path / CONFIG).exists() and not has_own_config(self.path)
+        if is_run(self.path) and not strangers_config:
             if not self.resume:
                 raise GptError(
                     f"{shown(self.path)} holds a run already. Continue it with --resume, or name "
@@ -101,12 +102,12 @@ class RunFolder:
         return max(found)[-1]
 
     def _fit(self, record: Record) -> int:
-        """2 for a run of this very source; 1 for one whose source or text may have moved."""
+        """Highest for this very source and text. 1 if the run's own may have moved."""
         request, text = self.request, record.written.get("data.path")
         same_text = request.asked("data.path") == text
         if record.source == str(request.source):
             if same_text or "data.path" not in request.flags:
-                return 2
+                return 3 if same_text else 2
         elif record.source and Path(record.source).exists():
             return 0
         paths = [text] if isinstance(text, str) else text or []

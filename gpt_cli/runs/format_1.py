@@ -45,7 +45,9 @@ def wrote(config_file: Path, settings: Settings) -> bool:
 
 
 def migrate_settings(settings: Settings) -> Settings:
-    return IMPLIED | {"model.small_embeddings": bool(settings.get("model.bias"))} | settings
+    window = settings.get("train.window") or settings.get("model.block_size")
+    small = bool(settings.get("model.bias"))
+    return IMPLIED | {"model.small_embeddings": small} | settings | {"train.window": window}
 
 
 def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs import checkpoint, format_1
 from gpt_cli.runs.checkpoint import LAST, Provenance
+from gpt_cli.runs.metrics import METRICS
 
 CONFIG, RECORD = "config.yaml", "run.json"
 PRIVATE_KEYS = (*PATH_KEYS, "data.url")
@@ -54,6 +55,12 @@ def is_run(folder: Path) -> bool:
     return False
 
 
+def has_own_config(folder: Path) -> bool:
+    """Beside a copied checkpoint, a config.yaml may be anyone's."""
+    logged = (folder / METRICS).exists() or (folder / RECORD).exists()
+    return (folder / CONFIG).is_file() and logged and is_run(folder)
+
+
 def read_record(folder: Path) -> Record:
     """What is missing is made up from the checkpoint and config.yaml, as for format 1."""
     if fields := _record_fields(folder):
@@ -68,7 +75,7 @@ def read_record(folder: Path) -> Record:
 
 def read_own_config(folder: Path) -> Settings:
     path = folder / CONFIG
-    return migrated(path, read_config(path), is_own=True) if path.is_file() else {}
+    return migrated(path, read_config(path), is_own=True) if has_own_config(folder) else {}
 
 
 def migrated(path: Path, settings: Settings, is_own: bool = False) -> Settings:

@@ -27,6 +27,7 @@ from gpt_cli.runs.weights import model_code
 from gpt_cli.terminal import notify, shown
 
 DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
+LENGTH = {"train.time", "train.steps"}
 NOT_SHAPE = ("model.dropout", "model.ngram_dropout")
 
 
@@ -58,15 +59,15 @@ def find_starting_point(request: Request, folder: Path) -> StartingPoint:
 
 
 def _new(request: Request) -> StartingPoint:
-    record = Record(started=time.time(), source=str(request.source), source_settings=request.file)
+    file = migrated(request.source, request.file) if is_config(request.source) else {}
+    record = Record(started=time.time(), source=str(request.source), source_settings=file)
     if repeated := own_run(request):
         earlier = read_record(repeated)
         record.text.left_out = earlier.text.left_out
         choices = Choices(present(earlier.written), frozenset(earlier.given))
-        choices = choices.changed(_edits_to_own_config(repeated, earlier))
+        choices = choices.changed(differences(earlier.written, read_own_config(repeated)))
     elif is_config(request.source):
-        file = present(migrated(request.source, request.file))
-        choices = Choices(file, frozenset(presumably_given(file)))
+        choices = Choices(present(file), frozenset(presumably_given(file)))
     else:
         timed = request.flags.get("train.steps") is None
         choices = Choices({"train.time": DEFAULT_SECONDS} if timed else {})
@@ -95,11 +96,14 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
     header = own.header
     changes = _edits_to_own_config(folder, record)
     if is_config(request.source) and own_run(request) != folder:
-        changes |= _edits_to_source(request, record)
-        record.source, record.source_settings = str(request.source), request.file
+        file = migrated(request.source, request.file)
+        changes |= _edits_to_source(request.source, file, record)
+        record.source, record.source_settings = str(request.source), file
     changes |= request.flags
 
-    private = {key: record.written.get(key) or request.asked(key) for key in PRIVATE_KEYS}
+    # Checkpoints hold no paths. Only a run that has lost its config.yaml needs the request's.
+    placed = record.written if record.written.get("data.path") else request.file | request.flags
+    private = {key: placed.get(key) for key in PRIVATE_KEYS}
     saved = present(header.config.settings() | private | {"train.time": None})
     fixed = _shape(header.config) | {"optim.name": header.config.optim.name}
     _check_same(changes, fixed, f"Cannot resume {shown(folder)} with other settings")
@@ -108,7 +112,7 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
 
     progress = header.progress.model_copy()
     budget = _budget(request, changes, header)
-    cooling = progress.step > (1 - header.config.optim.cooldown) * header.config.train.steps
+    cooling = header.config.optim.is_cooling(progress.step, header.config.train.steps)
     if budget:
         changes.pop("train.time", None)
         changes.pop("train.steps", None)
@@ -133,14 +137,14 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
 
 def _edits_to_own_config(folder: Path, record: Record) -> Settings:
     listed = read_own_config(folder)
-    edits = differences(record.written, listed) if listed else {}
-    # A file from before a setting existed does not list it.
-    return {key: value for key, value in edits.items() if key in listed}
+    return {key: new for key, new in differences(record.written, listed).items() if key in listed}
 
 
-def _edits_to_source(request: Request, record: Record) -> Settings:
-    edits = differences(record.source_settings, migrated(request.source, request.file))
-    same_file = Path(record.source).name == request.source.name
+def _edits_to_source(source: Path, file: Settings, record: Record) -> Settings:
+    edits = differences(record.source_settings, file)
+    if edits.keys() & LENGTH:  # where a file states both, neither replaces the other
+        edits |= present({key: file.get(key) for key in LENGTH})
+    same_file = Path(record.source).name == source.name
     return edits if same_file else present(edits)  # what another file leaves out is no edit
 
 

@@ -44,15 +44,16 @@ class TextFiles:
             raise GptError(f"{shown(paths)} is a run, not a text. To continue it: {resume}")
         if self.data.rules == "format-1":
             return format_1.text_files(paths)
-        return find_files(paths, partial(walk_folder, skip=self._is_not_text))
+        return find_files(paths, lambda root: walk_folder(root, partial(self._is_not_text, root)))
 
-    def _is_not_text(self, path: Path) -> bool:
+    def _is_not_text(self, root: Path, path: Path) -> bool:
         if path.is_dir():
             return is_run(path)
+        name = path.relative_to(root).as_posix()  # the same if the folder moves
         # A log that comes through `tee` is still empty when the text is first read.
         if file_size(path) == 0 or is_our_output(path):
-            self.left_out.add(str(path))
-        return str(path) in self.left_out
+            self.left_out.add(name)
+        return name in self.left_out
 
     def _drop_copies(self) -> None:
         """A second copy of a file would put the same text on both sides of the split."""
@@ -97,9 +98,13 @@ def read_again(
     """A recorded text, if it is still the same. It may have moved, or been saved anew."""
     settings = {key.removeprefix("data."): value for key, value in text.settings.items()}
     if moved_to:
+        old, val_path = settings["path"], settings["val_path"]
         settings["path"] = [str(path.resolve()) for path in moved_to]
-        if isinstance(val_path := settings["val_path"], str) and not Path(val_path).exists():
-            settings["val_path"] = ""  # it has moved too; only the training split can be had
+        if isinstance(val_path, str) and not Path(val_path).is_file():  # it has moved too
+            inside = isinstance(old, str) and old and Path(val_path).is_relative_to(old)
+            found = moved_to[0] / Path(val_path).relative_to(old) if inside else Path(val_path)
+            # Without it, only the training split can be had.
+            settings["val_path"] = str(found) if val_path and found.exists() else ""
     settings["encoding"] = encoding or settings["encoding"] or "utf-8"
     corpus = TextFiles(DataConfig.model_construct(**settings), text.left_out).read(known)
     sides = ("train", "val") if len(corpus.val) else ("train",)

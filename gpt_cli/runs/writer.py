@@ -28,8 +28,8 @@ class RunWriter:
     def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
         """The checkpoint comes first: it marks the folder as a run, and holds changed settings."""
         self._save(LAST, config, progress, Packed(self.model.state_dict(), self.model), state)
-        write_record(self.folder, self.record, config, self.provenance)
         drop_rows_after(self.folder, progress.step)  # those steps are about to be trained again
+        write_record(self.folder, self.record, config, self.provenance)
 
     def save_if_best(self, config: Config, progress: Progress, evaluated: Packed) -> None:
         if progress.val_loss is not None and progress.val_loss < self.best_loss:

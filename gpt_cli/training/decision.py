@@ -19,7 +19,6 @@ from gpt_cli.runs.starting_point import StartingPoint
 from gpt_cli.runs.text import what_changed
 from gpt_cli.runs.weights import model_code
 from gpt_cli.training.ranks import Ranks
-from gpt_cli.training.schedule import is_cooling
 from gpt_cli.training.time_budget import TimeBudget, measure_speed
 
 VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
@@ -58,7 +57,11 @@ def decide(
         work = budget.work(ranks.size * measure_speed(device, precision))
         work = ranks.on_leader(lambda: work)
     text = _describe(corpus)
-    config = recipe.choose(settled, asked, text, work)
+    # The recipe is for the whole run, with what earlier processes have done.
+    done = progress.epochs * len(corpus.train) * recipe.cost(asked.settings(), text.vocab_size)
+    config = recipe.choose(settled, asked, text, work and work + done)
+    most_epochs = recipe.most_epochs(text, fine_tuning=config.train.init_from is not None)
+    progress.most_epochs = most_epochs * text.characters / len(corpus.train)
     if config.train.batch_size < ranks.size:
         raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
 
@@ -125,7 +128,7 @@ def _changes(start: StartingPoint, config: Config) -> list[str]:
     before = start.own.header.config
     old = before.shareable_settings()
     changed = differences(old, config.shareable_settings())
-    if not is_cooling(step, min(before.train.steps, config.train.steps), before.optim):
+    if not before.optim.is_cooling(step, min(before.train.steps, config.train.steps)):
         changed.pop("train.steps", None)
     changes = [f"{k} from {old[k]} to {new}" for k, new in changed.items() if k not in INCIDENTAL]
     if start.provenance.code != model_code() and start.own.header.witness is not None:

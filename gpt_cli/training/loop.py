@@ -20,7 +20,7 @@ from gpt_cli.runs.metrics import append_row
 from gpt_cli.runs.packed_table import Packed
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.training.decision import Decision
-from gpt_cli.training.schedule import is_cooling, rate_factor, refill_factor, refill_position
+from gpt_cli.training.schedule import rate_factor, refill_factor, refill_position
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 
@@ -48,6 +48,7 @@ class Loop:
         """Trains to the end, or until a signal comes. Returns that signal's number, or 0."""
         progress, batches = self.progress, self.decision.batches
         self._logged_at = self._saved_at = self.clock.now()
+        self.trainer.model.train()
         if progress.step >= self.config.train.steps:
             self._record(evaluate=True, save=True)
         while progress.step < self.config.train.steps:
@@ -97,7 +98,7 @@ class Loop:
         signal, save, steps = self.ranks.highest(stop.signal_number, due, steps)
         if steps != planned:
             self.config = self.config.with_steps(steps)
-            if is_cooling(step, planned, self.config.optim):
+            if self.config.optim.is_cooling(step, planned):
                 change = f"at step {step:,}, cut from {planned:,} steps to end on time"
                 self.writer.provenance.changes.append(change)
         return signal, bool(save)
@@ -105,6 +106,7 @@ class Loop:
     def _record(self, evaluate: bool, save: bool) -> None:
         progress = self.progress
         figures = self._figures() if self._unlogged else {}
+        self.trainer.model.eval()
         # Nothing is written until it is known to be sound, so the last good files stay.
         self._check_finite(*figures.values(), weights=evaluate or save)
         progress.val_loss, packed = None, None
@@ -122,6 +124,7 @@ class Loop:
         self.ranks.on_leader(lambda: self._write(figures, save, packed))
         if progress.val_loss is not None:
             self.reporter.evaluated(self.config, progress, self.writer.best_loss)
+        self.trainer.model.train()
         self._logged_at = self.clock.now()
         self._saved_at = self._logged_at if save else self._saved_at
 

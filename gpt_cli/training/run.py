@@ -73,6 +73,7 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
 
         stop = stack.enter_context(StopRequest())
         try:
+            model.eval()  # the loop has it in training mode only for its steps
             ranks.on_leader(lambda: writer.start(config, progress, trainer.state))
             if ranks.leads:
                 reporter.start(config, progress.step)

@@ -12,11 +12,6 @@ def rate_factor(step: int, steps: int, optim: OptimConfig) -> float:
     return min(rise, 1.0, fall)
 
 
-def is_cooling(step: int, steps: int, optim: OptimConfig) -> bool:
-    """Whether any of the first `step` steps had a rate that depends on the run's length."""
-    return step > (1 - optim.cooldown) * steps
-
-
 def refill_position(
     step: int, steps: int, per_pass: int, optim: OptimConfig
 ) -> tuple[int, int] | None:
@@ -31,7 +26,7 @@ def refill_position(
         return None
     following = (steps - 1 - step) // per_pass
     start = steps - (following + 1) * per_pass
-    return (following, step - start) if is_cooling(start, steps, optim) else None
+    return (following, step - start) if optim.is_cooling(start, steps) else None
 
 
 def refill_factor(done: int, per_pass: int) -> float:

@@ -15,7 +15,6 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.device import synchronize
 from gpt_cli.model.gpt import GPT
 from gpt_cli.training.ranks import Ranks
-from gpt_cli.training.schedule import is_cooling
 from gpt_cli.training.step import Trainer
 
 
@@ -60,7 +59,7 @@ class TimeBudget:
         left -= self.eval_cost * step_seconds  # for the last evaluation
         pace = step_seconds * (1 + self.eval_cost / self.config.train.eval_interval)
         affordable = step + int(left / pace)
-        if not is_cooling(step, steps, self.config.optim):
+        if not self.config.optim.is_cooling(step, steps):
             shortest = math.ceil(step / (1 - self.config.optim.cooldown))  # that is not cooling yet
             return min(max(affordable, shortest), self.config.train.steps)
         if (steps - affordable) * pace > self.LATENESS * self.seconds:
