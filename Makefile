@@ -10,7 +10,7 @@ run: .venv/.installed
 	@echo "Run '. $(BIN)/activate' first, to put these on your PATH. Then try: gpt train my.txt"
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m cuda -rs

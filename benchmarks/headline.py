@@ -10,7 +10,7 @@ from benchmarks import ours
 from benchmarks.nanogpt import CPU_RECIPE, SHAPES, TUNED_RECIPE, NanoGPT
 from benchmarks.process import machine, print_heading, print_row, python
 
-PARTS = ["loss", "best", "step", "sampling", "stream", "start"]
+PARTS = ["loss", "best", "classic", "step", "sampling", "stream", "start"]
 SAMPLE_LENGTH = 500
 LOSS_COLUMNS = "Whole process", "Loss", "At context 256", "Seconds", "Of T", "best.safetensors"
 
@@ -50,8 +50,12 @@ class Bench:
     def best(self) -> None:
         if "loss" not in self.options.parts:
             print_heading(*LOSS_COLUMNS)
-        self._time_to_loss("shakespeare-classic", seeds=1)
         self._time_to_loss("shakespeare-best", seeds=self.options.best_seeds)
+
+    def classic(self) -> None:
+        if not {"loss", "best"} & set(self.options.parts):
+            print_heading(*LOSS_COLUMNS)
+        self._time_to_loss("shakespeare-classic", seeds=1)
 
     def step(self) -> None:
         print_heading("Classic model, AdamW", "nanoGPT", "gpt", "Ratio")

@@ -39,8 +39,8 @@ class Run:
         )
 
 
-def gpt(*arguments: object) -> Measured:
-    return python("-m", "gpt_cli", *arguments)
+def gpt(*arguments: object, **process: Any) -> Measured:
+    return python("-m", "gpt_cli", *arguments, **process)
 
 
 def train(source: Path, scratch: Path, settings: dict[str, Any]) -> Run:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,12 @@ class Measured:
     lines: list[tuple[float, str]]  # of output, each with the time at which it came
 
 
-def python(*arguments: object, cwd: Path | None = None) -> Measured:
+def python(*arguments: object, **options: Any) -> Measured:
+    """`options` are for Popen."""
     command = [sys.executable, "-u", *map(str, arguments)]
     started = time.perf_counter()
     with subprocess.Popen(
-        command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", **options
     ) as process:
         assert process.stdout
         lines = [(time.perf_counter() - started, line) for line in process.stdout]

@@ -7,7 +7,7 @@ import torch
 
 import gpt_cli
 from benchmarks.process import print_heading, print_row
-from gpt_cli.inference.sampler import Decoder, DecodingModel
+from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel
 
 STREAMS = 32  # consecutive parts of the text, each many windows long
 

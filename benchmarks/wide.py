@@ -4,11 +4,15 @@ The texts are invented words with a Zipf distribution, which nothing was tuned o
 """
 
 import argparse
+import csv
+import gzip
 import importlib
 import itertools
+import json
 import shutil
 import tempfile
 import time
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -25,6 +29,8 @@ PRESETS = ["modern", "classic"]
 STEPS = 20
 SCORED = 20_000  # bytes, whatever the size of the text
 
+Operation = tuple[str, Callable[[], Any]]
+
 
 def write_text(path: Path, size: int, vocab_size: int) -> None:
     random = np.random.default_rng(size + vocab_size)
@@ -39,15 +45,12 @@ def write_text(path: Path, size: int, vocab_size: int) -> None:
             file.write(text.encode()[:missing].decode(errors="ignore").encode())
 
 
-def operations(text: Path, preset: str, scratch: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
+def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
     run, listed, scored = scratch / "run", scratch / "list", scratch / "scored.txt"
     with text.open("rb") as file:
         scored.write_text(file.read(SCORED).decode(errors="ignore"), "utf-8")
     brief = [f"--set=model.preset={preset}", f"--set=train.steps={STEPS}"]
     brief.append("--set=data.val_fraction=" + ("0.002" if text.stat().st_size > 10**7 else "0.1"))
-
-    def command(*arguments: object) -> Callable[[], Any]:
-        return lambda: ours.gpt(*arguments)
 
     yield "train, 20 steps", command("train", text, *brief, "--out", run)
     yield (
@@ -66,6 +69,8 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[tuple[str, Ca
     yield "eval 20 KB, per line", command("eval", "--ckpt", run, scored, "--per-line")
     yield "info", command("info", "--ckpt", run)
     yield "compare", command("compare", run, listed)
+    if preset == "modern":
+        yield from other_sources(text, brief, scratch)
     to = "hf" if preset == "classic" else "onnx"
     yield "export (onnx, hf)", command("export", "--ckpt", run, "--to", to, "--out", scratch / to)
 
@@ -83,26 +88,65 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[tuple[str, Ca
     )
 
 
+def other_sources(text: Path, brief: list[str], scratch: Path) -> Iterator[Operation]:
+    """Tables, archives and stdin; then what is asked of a model with categories."""
+    table, lines, archive = (scratch / name for name in ("a.csv.gz", "a.jsonl", "a.zip"))
+    with (
+        text.open(encoding="utf-8") as source,
+        lines.open("w", encoding="utf-8") as json_lines,
+        gzip.open(table, "wt", 1, "utf-8", newline="") as packed,
+    ):
+        rows = csv.DictWriter(packed, ["kind", "text"])
+        rows.writeheader()
+        for number, line in enumerate(source):
+            rows.writerow(row := {"kind": "abc"[number % 3], "text": line.strip()})
+            print(json.dumps(row, ensure_ascii=False), file=json_lines)
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
+        zipped.write(text, "a.txt")
+
+    def piped() -> None:
+        with text.open("rb") as stream:
+            ours.gpt("train", "-", *brief, "--out", scratch / "piped", stdin=stream)
+
+    run, field = scratch / "kinds", ["--column", "text"]
+    yield "train a zip", command("train", archive, *brief, "--out", scratch / "zip")
+    yield "train from stdin", piped
+    yield "train a JSONL", command("train", lines, *field, *brief, "--out", scratch / "lines")
+    yield "train a CSV.gz, by", command("train", table, *field, "--by=kind", *brief, "--out", run)
+    yield "sample 200 of a category", command("sample", run, "-n", 200, "--category=a")
+    yield "sample 20 that match", command("sample", run, "-n", 20, "--match=.{4,9}")
+    yield "eval by category", command("eval", run)
+    yield "train --more 3s", command("train", scratch / "zip", "--more", "3s")
+
+
+def command(*arguments: object) -> Callable[[], Any]:
+    return lambda: ours.gpt(*arguments)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--vocabularies", nargs="+", type=int, default=[30, 4000])
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
     options = parser.parse_args()
     print(machine())
-    cases = list(itertools.product(options.sizes, (30, 4000)))
+    cases = list(itertools.product(options.sizes, options.vocabularies))
     importlib.import_module("gpt_cli.training.run")  # so that no API call pays for the import
     seconds = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         text, scratch = Path(folder, "text.txt"), Path(folder, "scratch")
         for case in cases:
             write_text(text, SIZES[case[0]], case[1])
-            for preset in PRESETS:
+            for preset in options.presets:
                 scratch.mkdir()
                 for name, operation in operations(text, preset, scratch):
                     started = time.perf_counter()
                     operation()
                     seconds[name, case].append(f"{time.perf_counter() - started:.1f}")
                 shutil.rmtree(scratch)
-    print_heading("Seconds, modern / classic", *(f"{size}, {vocab:,}" for size, vocab in cases))
+    print_heading(
+        f"Seconds, {' / '.join(options.presets)}", *(f"{size}, {vocab:,}" for size, vocab in cases)
+    )
     for name in dict.fromkeys(name for name, _ in seconds):
         print_row([name, *(" / ".join(seconds[name, case]) for case in cases)])
 

@@ -9,5 +9,5 @@ model:
   n_head: 2
   n_embd: 160
 train:
-  steps: 1950  # six passes over the text
+  steps: 1560  # nearly five passes over the text
   batch_size: 12

@@ -8,9 +8,9 @@ model:
   preset: modern
   n_layer: 2
   n_head: 2
-  n_embd: 128
+  n_embd: 96
   ngram_longer: 0
   ngram_rows: 262144  # more rows learn a little better; these keep the checkpoint under 7 MB
 train:
-  steps: 560
+  steps: 780  # 2.4 passes, of which the last two each refill the n-gram table
   batch_size: 12

@@ -15,21 +15,37 @@ if TYPE_CHECKING:
 
 
 def train(
-    source: PathName, overrides: Mapping[str, Any] | None = None, *, resume: bool = False
+    source: PathName | Iterable[PathName],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    resume: bool = False,
+    more: str | float | None = None,
 ) -> Path:
-    """Trains on a YAML config, or on a text file or folder. Returns the run folder."""
-    return run_training(source, overrides, resume).folder
+    """Trains on a YAML config or on texts, or continues a run. Returns the run folder."""
+    return run_training(source, overrides, resume, more).folder
 
 
 @explain_file_errors()
-def run_training(source: PathName, overrides: Mapping[str, Any] | None, resume: bool) -> "Outcome":
+def run_training(
+    source: PathName | Iterable[PathName],
+    overrides: Mapping[str, Any] | None,
+    resume: bool,
+    more: str | float | None = None,
+) -> "Outcome":
     """`train`, keeping what the command line's summary needs."""
     if not isinstance(overrides, Mapping | None):
         raise GptError(f"overrides should be a dictionary of settings, not {overrides!r:.60}.")
     with Clock() as clock:
         from gpt_cli.config.loading import read_request
 
-        request = read_request(as_path(source, "source"), overrides or {})
+        sources = as_paths(source, "source")
+        if not sources:
+            raise GptError("source should name a config, a text or a run.")
+        if (resume or more) and len(sources) == 1 and sources[0].is_dir():
+            from gpt_cli.runs.record import CONFIG, has_own_config
+
+            sources[0] /= CONFIG if has_own_config(sources[0]) else ""
+        request = read_request(sources, overrides or {}, more)
 
         from gpt_cli.training import run
 

@@ -1,8 +1,19 @@
+import compileall
+import os
+
 import pytest
 import torch
 
 import gpt_cli
-from tests.samples import TINY, invented_names, prose
+from tests.samples import ROOT, TINY, invented_names, prose
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:  # each worker, with its commands, has one core
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
+    else:  # the tests start hundreds of commands, which should not each compile the package
+        compileall.compile_dir(ROOT / "gpt_cli", quiet=1)
 
 
 def pytest_runtest_setup(item):

@@ -12,8 +12,10 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from gpt_cli.config.loading import read_request, validate
 from gpt_cli.config.schema import DataConfig, ModelConfig
 from gpt_cli.model.gpt import GPT
+from gpt_cli.runs.starting_point import find_starting_point
 from gpt_cli.runs.text import TextFiles
 
 ROOT = Path(__file__).parents[1]
@@ -63,6 +65,21 @@ def random_model(vocab_size=11, **settings):
 
 def corpus_from(**data):
     return TextFiles(DataConfig(**data)).read()
+
+
+def read(sources, **data):
+    """As `gpt train` does. Gives the text, and what is said of it."""
+    sources = [*map(Path, sources if isinstance(sources, list) else [sources])]
+    request = read_request(sources, {f"data.{key}": value for key, value in data.items()})
+    start = find_starting_point(request, Path("no run"))
+    files = TextFiles(validate(start.choices.values).data)
+    settled = validate(start.reading(files.data, files.train).choices.values)
+    return files.read(data=settled.data), "\n".join(files.remarks())
+
+
+def items_of(corpus):
+    sides = corpus.train, corpus.val
+    return [item for side in sides for items in side.items(corpus.vocabulary) for item in items]
 
 
 def flags(settings=None):

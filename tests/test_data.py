@@ -14,10 +14,10 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data import text as reading
 from gpt_cli.data.batches import PADDING, Batches, Windows
 from gpt_cli.data.items import looks_like_list
-from gpt_cli.data.sources import MAX_BYTES
+from gpt_cli.data.reading import text as reading
+from gpt_cli.data.reading.file import MAX_BYTES
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import encode_growing
 from tests.samples import (

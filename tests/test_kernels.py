@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from gpt_cli import torch_internals
-from gpt_cli.inference import sampler
+from gpt_cli.inference.sampling import sampler
 from gpt_cli.kernels import attention
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.kernels.install import has_plain_attention, install_kernels

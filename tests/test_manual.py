@@ -29,6 +29,8 @@ def readers_files():
     Path("my.txt").write_text(prose(), encoding="utf-8")
     Path("small.txt").write_text(prose(100, seed=1), encoding="utf-8")
     Path("names.txt").write_text("\n".join(invented_names()))
+    songs = [f'Song {n},{["blues", "waltz"][n % 2]},"{prose(2, n)}"\n' for n in range(60)]
+    Path("songs.csv").write_text("title,style,lyrics\n" + "".join(songs), encoding="utf-8")
 
 
 @pytest.mark.usefixtures("readers_files")
@@ -36,7 +38,13 @@ def readers_files():
 def test_the_documented_commands_run_at_small_size(pages):
     program, small = shlex.join(GPT_COMMAND), shlex.join(flags())
     script = f"""set -e
-    gpt() {{ if [ "$1" = train ]; then {program} "$@" {small}; else {program} "$@"; fi; }}
+    gpt() {{
+        case "$*" in
+            *--more*) {program} train "$2" --more 1s;;
+            train*) {program} "$@" {small};;
+            *) {program} "$@";;
+        esac
+    }}
     tensorboard() {{ test -d "$2"; }}
     """
     commands = "".join(block for page in pages for block in blocks(page, "sh"))

@@ -13,7 +13,7 @@ import torch
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.sampling import Sampling
-from gpt_cli.inference.sampler import Decoder, DecodingModel, choose
+from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, choose
 from tests.samples import GPT_COMMAND, gpt, invented_names, prose, start
 
 

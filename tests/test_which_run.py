@@ -216,7 +216,7 @@ def test_what_a_flag_replaced_does_not_come_back(config, text_file):
 
 def test_a_longer_budget_is_regularised_for_the_whole_run(train, monkeypatch):
     works, choose = [], recipe.choose
-    monkeypatch.setattr(recipe, "choose", lambda *call: works.append(call[-1]) or choose(*call))
+    monkeypatch.setattr(recipe, "choose", lambda *call: works.append(call[3]) or choose(*call))
     monkeypatch.setattr(TimeBudget, "work", lambda *_: 1e9)
     run = train(train__time=600)
     train(resume=True, train__out_dir=run, train__time=900, train__steps=14)

@@ -11,12 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from gpt_cli.cli.options import (
+    By,
     Checkpoint,
+    CheckpointOption,
+    Column,
     Data,
     Device,
     Errors,
     Json,
+    Separator,
     load,
+    one_checkpoint,
     print_json,
     print_lines,
 )
@@ -30,11 +35,14 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    ckpt: Checkpoint,
+    checkpoint: Checkpoint = None,
     file: Annotated[
         Path | None, Argument(help="A text to score. By default, the run's validation split.")
     ] = None,
-    per_line: Annotated[bool, Option("--per-line", help="Score each line of FILE.")] = False,
+    ckpt: CheckpointOption = None,
+    per_line: Annotated[
+        bool, Option("--per-line", help="Score each line or record of FILE.")
+    ] = False,
     novelty: Annotated[
         bool, Option("--novelty", help="Sample, and measure how much is copied from the text.")
     ] = False,
@@ -47,28 +55,44 @@ def evaluate(
     as_json: Json = False,
     encoding: Annotated[str | None, Option(help="Of FILE, or else of the run's text.")] = None,
     errors: Errors = None,
+    column: Column = None,
+    separator: Separator = None,
+    by: By = None,
+    category: Annotated[str | None, Option(help="Score all of FILE as this category.")] = None,
+    text_format: Annotated[
+        str | None, Option("--format", help="text scores a table as the raw file.")
+    ] = None,
     device: Device = "auto",
     data: Data = None,
 ) -> None:
     """Score a model on a text, or check it for quoting."""
+    if ckpt and not file:
+        checkpoint, file = None, checkpoint
+    if text_format not in (None, "text"):
+        raise GptError("--format can only be text here: the model's own format divides FILE.")
+    if not file and (column or separator or by or text_format):
+        raise GptError("--column, --separator, --by and --format say how to read a FILE. Name one.")
     if per_line and (file is None or novelty or context or stride):
         raise GptError(
             "--per-line needs a FILE, and goes with no --novelty, --context or --stride."
         )
-    model = load(ckpt, device, data, None if file else encoding)
+    model = load(one_checkpoint(checkpoint, ckpt), device, data, None if file else encoding)
     from gpt_cli.reporting.summary import beside_baseline
     from gpt_cli.reporting.verdict import verdict
     from gpt_cli.runs.checkpoint import NAMES
 
-    reading = encoding or "utf-8", errors or "strict"
+    reading: dict[str, Any] = {
+        "encoding": encoding, "errors": errors, "column": column, "separator": separator, "by": by,
+        "category": category, "raw": text_format == "text",
+    }  # fmt: skip
     with suppress(BrokenPipeError):
         if file and per_line:
             _print_line_scores(model, file, reading, as_json)
             return
         if file:
-            score = model.evaluate_file(file, *reading, context=context, stride=stride)
+            score = model.evaluate_file(file, context=context, stride=stride, **reading)
         else:
-            score = model.evaluate(context=context, stride=stride)
+            score = model.evaluate(context=context, stride=stride, category=category)
         _report_unknown(score.unknown)
         trend = verdict(model.path.parent) if model.path.name in NAMES else None
         copying = model.novelty() if novelty else None
@@ -76,6 +100,8 @@ def evaluate(
         if as_json:
             fields = _fields(score) | {"bzip2_bits_per_char": score.bzip2_bits_per_char}
             fields |= {"baseline_bits_per_char": baseline, "verdict": trend}
+            if model.categories:
+                fields["categories"] = {name: _fields(s) for name, s in score.categories.items()}
             print_json(fields | _novelty_fields(copying))
             return
         skipped = sum(score.unknown.values())
@@ -86,27 +112,35 @@ def evaluate(
             "No baseline without the training text: pass --data."
             if baseline is None
             else beside_baseline(baseline),
+            *_category_lines(score),
             *filter(None, [trend]),
             *(_novelty_lines(copying, model.config.data.format) if copying else []),
         )
 
 
 def _print_line_scores(
-    model: "LanguageModel", path: Path, reading: tuple[str, str], as_json: bool
+    model: "LanguageModel", path: Path, reading: dict[str, Any], as_json: bool
 ) -> None:
-    from gpt_cli.data.text import read_lines
-
-    every = (line for file in model.files_in(path) for line in read_lines(file, *reading))
-    labels, lines = itertools.tee((n, line) for n, line in enumerate(every, 1) if line.strip())
-    scores = model.evaluate_lines(line for _, line in lines)
+    every = enumerate(model.files_in(path, **reading).lines(), 1)
+    labels, lines, categories = itertools.tee(
+        ((n, *pair) for n, pair in every if pair[0].strip()), 3
+    )
+    scores = model.evaluate_lines((row[1] for row in lines), (row[2] for row in categories))
     unknown = Counter[str]()
-    for (number, line), score in zip(labels, scores, strict=True):
+    for (number, line, _), score in zip(labels, scores, strict=True):
         unknown.update(score.unknown)
         if as_json:
             print_json({"line": number, "text": line} | _fields(score))
         else:
-            print_lines(f"{score.loss:.4f}\t{line}")
+            print_lines(f"{score.loss:.4f}\t" + line.replace("\n", "\\n"))
     _report_unknown(unknown)
+
+
+def _category_lines(score: "Score") -> list[str]:
+    """The name comes last, so that any script lines up."""
+    largest = sorted(score.categories.items(), key=lambda pair: -pair[1].characters)
+    rows = [f"{each.loss:8.4f}{each.characters:>12,}  {name}" for name, each in largest]
+    return ["", f"{'loss':>8}{'characters':>12}  category", *rows, ""] if rows else []
 
 
 def _fields(score: "Score") -> dict[str, Any]:

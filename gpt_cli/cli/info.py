@@ -1,18 +1,29 @@
 """gpt info"""
 
 from gpt_cli import api
-from gpt_cli.cli.options import Checkpoint, Json, print_json, print_lines
+from gpt_cli.cli.options import (
+    Checkpoint,
+    CheckpointOption,
+    Json,
+    one_checkpoint,
+    print_json,
+    print_lines,
+)
 
 
-def info(ckpt: Checkpoint, as_json: Json = False) -> None:
-    """Show a checkpoint's size, loss, vocabulary and settings."""
-    model = api.load(ckpt, "cpu")
-    config, progress, vocabulary = model.config, model.progress, model.vocabulary
-    size = model.header.size
+def info(
+    checkpoint: Checkpoint = None, ckpt: CheckpointOption = None, as_json: Json = False
+) -> None:
+    """Show a checkpoint's size, loss, vocabulary, categories and settings."""
+    model = api.load(one_checkpoint(checkpoint, ckpt), "cpu")
+    from gpt_cli.data.categories import Categories
+
+    config, progress, size = model.config, model.progress, model.header.size
+    characters = Categories(model.header.categories).unsigned(model.vocabulary.characters)
     if as_json:
         facts = {"checkpoint": str(model.path)} | size.model_dump() | progress.model_dump()
-        facts |= {"vocab_size": len(vocabulary), "vocabulary": vocabulary.characters}
-        print_json(facts | {"config": config.model_dump()})
+        facts |= {"vocab_size": len(characters), "vocabulary": characters}
+        print_json(facts | {"categories": model.categories, "config": config.model_dump()})
         return
     rows = {
         "checkpoint": model.path,
@@ -21,7 +32,9 @@ def info(ckpt: Checkpoint, as_json: Json = False) -> None:
         "validation loss": "not measured"
         if progress.val_loss is None
         else f"{progress.val_loss:.4f}",
-        "vocabulary": f"{len(vocabulary):,} characters: {vocabulary.characters!r}",
+        "vocabulary": f"{len(characters):,} characters: {characters!r}",
     }
+    if model.categories:
+        rows["categories"] = ", ".join(f"{name} ({n:,})" for name, n in model.categories.items())
     rows |= {key: value for key, value in config.settings().items() if value not in (None, "")}
     print_lines(*(f"{name:26}{value}" for name, value in rows.items()))

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 from gpt_cli import api
 from gpt_cli.terminal import write_result
@@ -13,16 +13,30 @@ if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
 
 Checkpoint = Annotated[
-    Path, Option("--ckpt", help="A run folder (meaning its best checkpoint) or a checkpoint file.")
+    Path | None,
+    Argument(
+        metavar="CKPT", help="A run folder (meaning its best checkpoint) or a checkpoint file."
+    ),
 ]
+CheckpointOption = Annotated[Path | None, Option("--ckpt", help="The same as CKPT.")]
+Column = Annotated[str | None, Option(help="The field of a CSV, TSV, JSON or JSONL file.")]
+Separator = Annotated[str | None, Option(help="A line that holds only this text ends a record.")]
+By = Annotated[str | None, Option(help="Each item's category: a field's name, file or folder.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on each line.")]
 Data = Annotated[
     list[Path] | None, Option(help="The run's text, if it has moved or the checkpoint is alone.")
 ]
 Errors = Annotated[
-    str | None, Option(help="ignore drops bytes that do not fit the encoding; strict refuses them.")
+    str | None, Option(help="ignore drops bytes that do not fit the encoding, and broken rows.")
 ]
+
+
+def one_checkpoint(argument: Path | None, option: Path | None) -> Path:
+    path = argument or option
+    if path is None or (argument and option):
+        raise BadParameter("name one run or checkpoint, such as runs/my.", param_hint="CKPT")
+    return path
 
 
 def load(

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gpt_cli.cli.options import Checkpoint, Data, Device, Json, load, print_json
+from gpt_cli.cli.options import (
+    Checkpoint,
+    CheckpointOption,
+    Data,
+    Device,
+    Json,
+    load,
+    one_checkpoint,
+    print_json,
+)
 from gpt_cli.config.sampling import TEMPERATURE, Sampling
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import notify, write_result
@@ -15,11 +24,12 @@ from gpt_cli.terminal import notify, write_result
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
 
-BETWEEN = {"text": "\n" + "-" * 40 + "\n", "lines": "\n", "paragraphs": "\n\n"}
+RULE = "-" * 40 + "\n"
 
 
 def sample(
-    ckpt: Checkpoint,
+    checkpoint: Checkpoint = None,
+    ckpt: CheckpointOption = None,
     prompt: Annotated[str, Option(help="The text to continue; for lists, each item's start.")] = "",
     length: Annotated[
         int | None, Option(help="New characters: 500 by default. For lists, the most in an item.")
@@ -37,6 +47,14 @@ def sample(
     new_only: Annotated[
         bool, Option("--new-only", help="Only items not in the data, or text without long copies.")
     ] = False,
+    category: Annotated[
+        str | None,
+        Option(help="For a model trained with --by. Without it, they come as they occur."),
+    ] = None,
+    match: Annotated[
+        str | None, Option(help="Only samples that fit this regular expression as a whole: '.*ia'.")
+    ] = None,
+    no_prompt: Annotated[bool, Option("--no-prompt", help="Leave the prompt out.")] = False,
     interactive: Annotated[
         bool, Option("--interactive", help="Load once, then continue each line that you type.")
     ] = False,
@@ -47,10 +65,11 @@ def sample(
     """Generate text from a trained model."""
     options = {
         "length": length, "num_samples": num_samples, "temperature": temperature, "top_k": top_k,
-        "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only,
+        "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only, "category": category,
+        "match": match, "no_prompt": no_prompt,
     }  # fmt: skip
     Sampling.checked(options)
-    model = load(ckpt, device, data)
+    model = load(one_checkpoint(checkpoint, ckpt), device, data)
     with suppress(BrokenPipeError):  # `gpt sample | head` has had all it wants
         if not interactive:
             _print_samples(model, prompt, options, as_json)
@@ -67,12 +86,18 @@ def sample(
 def _print_samples(
     model: "LanguageModel", prompt: str, options: dict[str, Any], as_json: bool
 ) -> None:
-    between = BETWEEN[model.config.data.format]
+    from gpt_cli.data.items import has_one_line_items
+
+    text_format = model.config.data.format
+    between = "\n" if text_format == "paragraphs" else RULE
+    if has_one_line_items(text_format, model.vocabulary.characters) and text_format != "paragraphs":
+        between = ""
     for index, pieces in enumerate(model.samples(prompt, **options)):
         if as_json:
-            print_json({"text": "".join(pieces)})
+            named = {"category": pieces.category} if model.categories else {}
+            print_json({"text": "".join(pieces)} | named)
             continue
-        write_result(between[1:] if index else "")
+        write_result(between if index else "")
         for piece in pieces:
             write_result(piece)
         write_result("\n")

@@ -7,11 +7,13 @@ from gpt_cli.config.schema import CLASSIC, Settings
 
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
+LOOKUPS = ("ngram_order", "ngram_longer", "ngram_words", "ngram_rows", "repeats", "tally")
 FOR_LENGTH = (
-    "optim.lr", "optim.ngram_lr",
+    "optim.lr", "optim.ngram_lr", "optim.cooldown",
     "model.dropout", "model.ngram_dropout", "optim.weight_decay",
     "optim.ngram_decay", "train.eval_interval",
 )  # fmt: skip
+FOR_PASSES = ("train.steps", "train.batch_size", "optim.ngram_refill", *FOR_LENGTH)
 WINDOWS = ("model.block_size", "train.window", "train.batch_size")
 
 # A new value for the first key makes the others meaningless, whoever set them.
@@ -23,13 +25,22 @@ REPLACES = {
 }
 # What was chosen to suit the first key, and is chosen again when that changes.
 FOLLOWS = {
+    "data.by": ("model.category", *WINDOWS),
     "data.format": ("model.repeats", "model.recall", "model.tally", *WINDOWS, *FOR_LENGTH),
-    "model.preset": (*PRESET, "model.tally", "optim.ngram_refill", *WINDOWS, *FOR_LENGTH),
+    "model.preset": (
+        *PRESET,
+        "model.tally",
+        "model.category",
+        "optim.ngram_refill",
+        *WINDOWS,
+        *FOR_LENGTH,
+    ),
     "model.positions": (*WINDOWS, *FOR_LENGTH),
     "model.block_size": (*WINDOWS, *FOR_LENGTH),
     "model.n_embd": ("model.n_head",),
     "optim.name": ("optim.lr", "optim.ngram_lr", "optim.weight_decay"),
-    "train.init_from": ("train.steps", "train.batch_size", "optim.ngram_refill", *FOR_LENGTH),
+    "train.init_from": ("train.gentle", *FOR_PASSES),
+    "train.gentle": FOR_PASSES,
     "train.steps": FOR_LENGTH,
     "train.batch_size": FOR_LENGTH,
     "train.window": FOR_LENGTH,

@@ -6,7 +6,8 @@ that layers (a saved run, a file, flags) merge with `|`. The value None unsets a
 
 import difflib
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from gpt_cli.config.schema import BUILTIN, KEYS, PATH_KEYS, SECTIONS, Config, Settings
+from gpt_cli.config.schema import BUILTIN, KEYS, PATH_KEYS, SECTIONS, STDIN, Config, Settings
 from gpt_cli.config.yaml_file import read_yaml
 from gpt_cli.errors import GptError
 
@@ -28,31 +29,47 @@ class Request:
     source: Path
     file: Settings  # empty if the source is a text
     flags: Settings
+    more: float | None = None  # seconds to go on for
 
     @property
     def name(self) -> str:
-        return self.source.stem.removeprefix(BUILTIN) or "text"
+        if self.source.name == STDIN:
+            return "stdin"
+        stem = Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", self.source.name)).stem
+        return re.sub(r"[*?]", "", stem).removeprefix(BUILTIN).strip(".") or "text"
 
     def asked(self, key: str) -> Any:
         return (self.file | self.flags).get(key)
 
 
-def read_request(source: Path, overrides: Mapping[str, Any]) -> Request:
+def read_request(
+    sources: Path | Sequence[Path], overrides: Mapping[str, Any], more: object = None
+) -> Request:
     """Checks each setting by itself, and reports every problem at once."""
-    source = source.expanduser()
+    source, *others = (
+        p.expanduser() for p in ([sources] if isinstance(sources, Path) else sources)
+    )
+    if others and any(map(is_config, (source, *others))):
+        raise GptError("Name one config, or any number of texts. --data changes a config's text.")
     flags = {key: _anchored(key, value, Path()) for key, value in flatten(overrides)}
     file: Settings = {}
     places: dict[str, str] = {}
     if is_config(source):
         file, places = _read_file(source)
     else:
-        flags = {"data.path": _anchored("data.path", source, Path())} | flags
+        flags = {
+            "data.path": _anchored("data.path", [source, *others] if others else source, Path())
+        } | flags
     file, problems = _typed(file, places)
-    flags, more = _typed(flags, {})
-    request = Request(source.resolve(), file, flags)
+    flags, of_flags = _typed(flags, {})
+    going_on, of_more = _typed({"train.time": more}, {})
+    problems += of_flags + [problem.replace("train.time", "--more") for problem in of_more]
+    request = Request(source.resolve(), file, flags, going_on["train.time"])
     if request.asked("data.path") is None:
-        more.append(NO_PATH)
-    refuse(problems + more)
+        problems.append(NO_PATH)
+    if more is not None and flags.keys() & {"train.time", "train.steps"}:
+        problems.append("--more is how long to go on, so it goes with no --time or --steps.")
+    refuse(problems)
     return request
 
 
@@ -153,7 +170,7 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
         return [_anchored(key, path, folder) for path in value]
     if key not in PATH_KEYS or not isinstance(value, str | os.PathLike):
         return value
-    if value == "" or str(value).startswith(BUILTIN):
+    if value == "" or str(value).startswith(BUILTIN) or (key, str(value)) == ("data.path", STDIN):
         return str(value) or None
     return str((folder / Path(value).expanduser()).resolve())
 

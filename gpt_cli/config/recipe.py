@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import MUON_LR, Config, Settings, default_lr
 
-MOST_FINE_TUNING_EPOCHS = 3
+MOST_GENTLE_EPOCHS = 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
+LONG_RUN = 1e7  # characters
 USUAL_WORK = 1.2e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
 SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
 SMALLEST_STEP = 512  # characters
@@ -32,7 +33,26 @@ class Text:
         return (self.mean_item or math.inf) < SHORT_ITEM
 
 
-def choose(settled: Settings, defaults: Config, text: Text, work: float | None) -> Config:
+@dataclass(frozen=True)
+class Base:
+    """A model to be fine-tuned."""
+
+    knows_such_text: bool
+    new_share: float  # of the text, in characters that it has never seen
+    characters: int  # of its text
+    epochs: float
+
+    def is_worth_keeping(self, text: Text, affordable: float) -> bool:
+        """Its table is, unless there is both the text and the time to learn as much again."""
+        needed = min(1.2 * text.characters, 0.5 * self.epochs * self.characters)
+        return self.knows_such_text and (
+            text.characters < 0.9 * self.characters or affordable < needed
+        )
+
+
+def choose(
+    settled: Settings, defaults: Config, text: Text, work: float | None, base: Base | None = None
+) -> Config:
     """Completes the `settled` settings, of which `defaults` is the validated form.
 
     `work` is the `cost` that the time budget allows, if there is one.
@@ -47,11 +67,18 @@ def choose(settled: Settings, defaults: Config, text: Text, work: float | None) 
         settle(_shape(settled, text, work))
     settle(_context(text, s["model.preset"] == "modern", s["model.positions"] == "alibi"))
 
-    fine_tuning = s["train.init_from"] is not None
-    most = most_epochs(text, fine_tuning) * text.characters
-    seen = min(most, work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS)
+    settle({"model.category": s["data.by"] is not None and s["model.preset"] == "modern"})
+
+    affordable = work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS
+    if base:
+        settle({"train.gentle": base.is_worth_keeping(text, affordable)})
+    gentle = s["train.gentle"]
+    most = most_epochs(text, gentle) * text.characters
+    seen = min(most, affordable)
+    if seen > LONG_RUN and s["model.ngram_words"]:
+        settle({"model.ngram_words": 3})
     # Room for most contexts to have a row to themselves. Only a long run gets over 10 MB of them.
-    rows = min(4 * min(text.characters, seen), 2**19 * max(1, seen / 1.5e7), 2**21)
+    rows = min(4 * min(text.characters, seen), 2**19 * max(1, seen / LONG_RUN), 2**21)
     rows = min(rows, 2**16) if text.has_short_items else rows
     settle({"model.ngram_rows": 2 ** max(round(math.log2(rows)), 10)})
 
@@ -63,16 +90,21 @@ def choose(settled: Settings, defaults: Config, text: Text, work: float | None) 
     # Under a budget this is a ceiling, and the deadline may come first.
     settle({"train.steps": max(40, round((most if work else seen) / step_size))})
     steps = min(s["train.steps"], seen / step_size) if work else s["train.steps"]
+    epochs = steps * step_size / text.characters
 
-    if fine_tuning:  # the table must keep what the new text does not mention
+    if gentle:  # the table must keep what the new text does not mention
         settle({"optim.lr": 0.15 * default_lr(s["optim.name"])})
         settle({"optim.ngram_lr": 0.1})
     elif s["optim.name"] == "muon":  # a long run gets there in smaller steps; its table need not
         slower = min(1200 / max(steps, 1), 1) ** 0.4
+        if s["train.init_from"] is not None:  # large steps over a small text undo the head start
+            slower = min(slower, max(epochs, 1) ** -0.6)
         settle(_rounded({"optim.lr": MUON_LR * slower, "optim.ngram_lr": 0.7 / slower}))
-    settle({"optim.ngram_refill": s["model.ngram_order"] > 1 and not fine_tuning})
+    settle({"optim.ngram_refill": s["model.ngram_order"] > 1 and not gentle})
+    if s["optim.ngram_refill"] and 0.9 < epochs < 5:  # so that most of the passes refill the table
+        settle({"optim.cooldown": 0.85})
     regularisation = _regularisation(s["optim.name"], steps, text.characters / step_size)
-    settle(regularisation | ({"optim.ngram_decay": 0.0} if fine_tuning else {}))
+    settle(regularisation | ({"optim.ngram_decay": 0.0} if gentle else {}))
     interval = max(evaluation_cost(text.val_characters, step_size) / EVALUATION_SHARE, steps / 50)
     settle({"train.eval_interval": 10 * math.ceil(interval / 10)})
     return validate(s)
@@ -94,8 +126,10 @@ def evaluation_cost(val_characters: int, step_size: float) -> float:
 def _shape(settled: Settings, text: Text, work: float) -> Settings:
     """More work buys a larger model, as far as the text can fill one."""
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
-    n_layer = min(max(round(2 * scale**0.2), 1), 12)
-    n_embd = min(max(32 * round(4 * scale**0.15), 64), 1024)
+    # For the first minutes, more passes through the table pay better than more width.
+    depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 12) ** 0.16
+    n_layer = min(max(round(depth), 1), 12)
+    n_embd = min(max(32 * round(width / 32), 64), 1024)
     n_embd = settled.get("model.n_embd", n_embd)
     # Each head costs a softmax, so long windows get few: about 64 channels each.
     n_head = math.gcd(n_embd, 8 if n_embd > 384 else 4 if n_embd > 160 or text.mean_item else 2)
@@ -121,10 +155,10 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     return chosen
 
 
-def most_epochs(text: Text, fine_tuning: bool) -> float:
+def most_epochs(text: Text, gentle: bool) -> float:
     """A large text bears more passes before it is known by heart. A page needs some steps."""
-    if fine_tuning:
-        return MOST_FINE_TUNING_EPOCHS
+    if gentle:
+        return MOST_GENTLE_EPOCHS
     return min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
 
 

@@ -1,11 +1,16 @@
 """The options of sampling."""
 
-from typing import Annotated, Any, Self
+import unicodedata
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gpt_cli.config.values import Count, Real, Whole
+from gpt_cli.config.values import Count, Name, Real, Whole
 from gpt_cli.errors import GptError
+
+if TYPE_CHECKING:
+    import regex
 
 TEMPERATURE = 0.8  # at 1, the model's many unlikely characters add up to misspelt words
 
@@ -21,14 +26,33 @@ class Sampling(BaseModel):
     seed: Whole | None = None
     stop: Annotated[str, Field(min_length=1)] | None = None
     new_only: bool = False
+    category: Name | None = None
+    match: str | None = None
+    no_prompt: bool = False
+
+    @cached_property
+    def pattern(self) -> "regex.Pattern[str] | None":
+        """Unlike `re`, this library can give up on a match that takes for ever."""
+        if self.match is None:
+            return None
+        import regex
+
+        try:
+            return regex.compile(unicodedata.normalize("NFC", self.match), regex.DOTALL)
+        except (regex.error, RecursionError, OverflowError) as error:
+            raise GptError(
+                f"--match is not a regular expression: {error}. For any text, write .* and not *."
+            ) from None
 
     @classmethod
     def checked(cls, options: dict[str, Any]) -> Self:
         try:
-            return cls(**options)
+            checked = cls(**options)
         except ValidationError as error:
             problems = (
                 f"--{str(found['loc'][0]).replace('_', '-')}: {found['msg']}."
                 for found in error.errors()
             )
             raise GptError("\n".join(problems)) from None
+        checked.pattern  # noqa: B018  (compiles it)
+        return checked

@@ -12,6 +12,7 @@ from gpt_cli.config.values import (
     DeviceName,
     Duration,
     EncodingName,
+    Name,
     Real,
     Share,
     Switch,
@@ -20,7 +21,8 @@ from gpt_cli.config.values import (
 
 Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
 
-BUILTIN = "builtin:"
+BUILTIN, STDIN = "builtin:", "-"
+PLACES = ("file", "folder")  # what can give a category, besides a field
 MUON_LR, OTHER_LR = 0.02, 2e-3
 
 # How the textbook model differs from the defaults below, which are the modern preset's.
@@ -55,12 +57,15 @@ def about(text: str, **limits: Any) -> Any:
 class DataConfig(Section):
     path: Annotated[
         str | Annotated[list[str], Field(min_length=1)],
-        about("A file, a folder, a list of them, or `builtin:python-docs`."),
+        about("A file, folder, archive or pattern; a list of them; or `builtin:python-docs`."),
     ]
     format: Annotated[
-        Literal["text", "lines", "paragraphs"],
-        about("Running text, an item on each line, or items split by blank lines."),
+        Literal["text", "lines", "paragraphs", "records"],
+        about("Running text, or a list of items. For a table or a separator, `records` if unset."),
     ] = "text"
+    column: Annotated[Name | None, about("The field of a CSV, TSV, JSON or JSONL file.")] = None
+    separator: Annotated[Name | None, about("A line that holds only this ends a record.")] = None
+    by: Annotated[Name | None, about("Categories: a field's name, `file` or `folder`.")] = None
     encoding: Annotated[EncodingName, about("For files without a BOM. Never guessed.")] = "utf-8"
     errors: Annotated[
         Literal["strict", "ignore"],
@@ -136,6 +141,9 @@ class ModelConfig(Section):
         bool, about("One head of the last block attends to what followed similar contexts.")
     ] = True
     tally: Annotated[bool, about("Count each character of the window so far. For lists.")] = False
+    category: Annotated[
+        bool, about("Add the category to every position, not only the first. With `data.by`.")
+    ] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -172,6 +180,7 @@ class OptimConfig(Section):
     cooldown: Annotated[
         Real, about("The last share of the run, over which the rate falls to zero.", le=1)
     ] = 0.6
+    rewarm_at: Annotated[Whole, about("A step at which it rises again, as after `--more`.")] = 0
     grad_clip: Annotated[Real, about("The largest gradient norm. 0 is off.")] = 1.0
 
     @model_validator(mode="before")
@@ -214,6 +223,9 @@ class TrainConfig(Section):
         Switch, about("`torch.compile`: `true`, `false`, or `auto` for long runs on CUDA only.")
     ] = "auto"
     init_from: Annotated[str | None, about("Fine-tune this checkpoint or run.")] = None
+    gentle: Annotated[
+        bool, about("Few passes, low rates, and a table that forgets nothing. For a familiar text.")
+    ] = False
     out_dir: Annotated[str | None, about("The run folder. Unset: `runs/<name>`.")] = None
 
 
@@ -233,6 +245,8 @@ class Config(Section):
         model = self.model
         if self.data.url and not isinstance(self.data.path, str):
             yield "data has a url, so its path should be one file, not a list"
+        if self.data.by and self.window < 2:
+            yield "data.by takes a window's first place, so model.block_size should be 2 or more"
         if model.n_embd % model.n_head:
             yield f"model.n_embd ({model.n_embd}) should be a multiple of n_head ({model.n_head})"
         elif model.positions == "rope" and model.n_embd // model.n_head % 2:
@@ -264,6 +278,7 @@ PATH_KEYS = ("data.path", "data.val_path", "train.out_dir", "train.init_from")
 # These do not change what a run learns, or are compared through the hash of the text.
 INCIDENTAL = (
     *PATH_KEYS, "data.url", "data.sha256", "data.encoding", "data.errors", "data.rules",
+    "data.column", "data.separator",
     "train.time", "train.eval_interval", "train.checkpoint_interval", "train.sample_length",
 )  # fmt: skip
 KEYS = {

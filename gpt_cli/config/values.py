@@ -43,6 +43,11 @@ def _encoding(label: str) -> str:
     return label
 
 
+def _name(value: Any) -> Any:
+    """From Python, a field may be given by its number."""
+    return str(value) if type(value) is int else value
+
+
 def _switch(value: Any) -> Any:
     words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
     return words.get(value.lower(), value) if isinstance(value, str) else value
@@ -60,5 +65,6 @@ Real = Annotated[float, BeforeValidator(_number), Field(ge=0, allow_inf_nan=Fals
 Share = Annotated[Real, Field(lt=1)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
 EncodingName = Annotated[str, AfterValidator(_encoding)]
+Name = Annotated[str, BeforeValidator(_name), Field(pattern=r"\S")]
 DeviceName = Annotated[str, AfterValidator(_device)]
 Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]

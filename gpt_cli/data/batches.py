@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Ids, Vocabulary
@@ -21,22 +22,31 @@ class Windows:
     ids: Ids | Tensor
     starts: Ids
     lengths: Ids
+    source: Split | None = None  # if it has categories. Each window then begins with its own.
 
     @classmethod
     def covering(cls, split: Split, block_size: int) -> "Windows":
         """Every character as a target once. No window crosses a cut, or the end of an item."""
         starts, lengths = split.spans
-        return cls(split.ids, starts[lengths > 0], lengths[lengths > 0]).cut(block_size)
+        return cls.of(split, starts[lengths > 0], lengths[lengths > 0]).cut(block_size - split.lead)
+
+    @classmethod
+    def of(cls, split: Split, starts: Ids, lengths: Ids) -> "Windows":
+        return cls(split.ids, starts, lengths, split if split.lead else None)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, which: slice | Ids) -> "Windows":
-        return Windows(self.ids, self.starts[which], self.lengths[which])
+        return replace(self, starts=self.starts[which], lengths=self.lengths[which])
 
     @property
     def characters(self) -> int:
         return int(self.lengths.sum())
+
+    @property
+    def lead(self) -> int:
+        return int(self.source is not None)
 
     def cut(self, size: int) -> "Windows":
         """The same characters, in windows of `size` at most."""
@@ -45,7 +55,7 @@ class Windows:
         counts = -(-self.lengths // size)
         skipped = size * (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
         lengths = np.minimum(np.repeat(self.lengths, counts) - skipped, size)
-        return Windows(self.ids, np.repeat(self.starts, counts) + skipped, lengths)
+        return replace(self, starts=np.repeat(self.starts, counts) + skipped, lengths=lengths)
 
     def thinned(self, characters: int) -> "Windows":
         """Windows spread evenly over these, with about that many characters at most."""
@@ -72,6 +82,7 @@ class Windows:
     def tensors(self, device: torch.device, block_size: int) -> tuple[Tensor, Tensor]:
         """Inputs and targets, each [B, T]. Short windows are padded on the right."""
         starts, lengths, size = self.starts, self.lengths, int(self.lengths.max())
+        block_size -= self.lead
         if lengths.min() < block_size:
             # Kernels are generated for each new shape, so ragged passes are padded to a few.
             size = min(_round_up(size), block_size)
@@ -84,6 +95,10 @@ class Windows:
         steps = torch.arange(size + 1, device=text.device)
         ids = text[spans[0] + torch.minimum(steps, spans[1])].long()
         targets = ids[:, 1:].masked_fill(steps[1:] > spans[1], PADDING)
+        if self.source is not None and self.source.signs is not None:
+            signs = torch.from_numpy(self.source.signs[self.source.span_at(starts), None])
+            ids = torch.cat([signs.to(ids), ids], dim=1)
+            targets = F.pad(targets, (1, 0), value=PADDING)  # what follows a category is not scored
         return ids[:, :-1].contiguous().to(device), targets.to(device)
 
 
@@ -95,13 +110,13 @@ class Batches:
 
     def __init__(self, split: Split, block_size: int, batch_size: int, seed: int) -> None:
         self.batch_size, self.seed, self.split_size = batch_size, seed, len(split)
-        if (
-            split.mark is None
-        ):  # each stretch leaves a window or so free, for the others to slide in
+        if split.mark is None:
+            # Each stretch leaves a window or so free, for the others to slide in.
+            block_size -= split.lead
             starts, lengths = (part[split.spans[1] > 0] for part in split.spans)
             counts = np.maximum(lengths // block_size - 1, 1)
             covered = np.minimum(counts * block_size, lengths)
-            self.windows = Windows(split.ids, starts, covered).cut(block_size)
+            self.windows = Windows.of(split, starts, covered).cut(block_size)
             self.slack = np.repeat(lengths - covered, counts)
         else:
             self.windows = Windows.covering(split, block_size)
@@ -134,7 +149,7 @@ class Batches:
             starts.append(self.windows.starts[chosen] + slide)
             lengths.append(self.windows.lengths[chosen])
             position += len(chosen)
-        return Windows(self.windows.ids, np.concatenate(starts), np.concatenate(lengths))
+        return replace(self.windows, starts=np.concatenate(starts), lengths=np.concatenate(lengths))
 
     def _shuffle(self, epoch: int) -> tuple[Ids, int]:
         random = np.random.default_rng([self.seed, epoch])

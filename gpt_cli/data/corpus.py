@@ -1,32 +1,32 @@
 """A whole text as ids, divided into a training and a validation split."""
 
 import hashlib
+import itertools
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 
 import numpy as np
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.items import MARKS, split_items, trim_paragraph
-from gpt_cli.data.split import PIECE, Split, hold_out_items, hold_out_spread, hold_out_tail
-from gpt_cli.data.text import read_text
+from gpt_cli.data.categories import Categories, Numbering
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.reader import Reader
+from gpt_cli.data.split import (
+    PIECE,
+    Split,
+    hold_out_by_category,
+    hold_out_items,
+    hold_out_spread,
+    hold_out_tail,
+    labelled,
+)
 from gpt_cli.data.vocabulary import Ids, Vocabulary, encode_growing
 from gpt_cli.errors import GptError
 
 BREAKS = ("\n\n", "\n", ". ", "。", " ")
-
-
-@dataclass(frozen=True)
-class Rules:
-    """How files become one text, and a list two splits."""
-
-    between_files: str = "\n"  # where a file does not end in it
-    trim_paragraph: Callable[[str], str] = trim_paragraph
-    common_share: float = 0.001  # an item that is more of its list than this is never held out
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Corpus:
     train: Split
     val: Split
     files: dict[str, int] = field(default_factory=dict)  # a checksum of each one's text
+    categories: Categories = field(default_factory=Categories)
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -45,6 +46,10 @@ class Corpus:
             for piece in split.pieces():
                 digest.update(self.vocabulary.code_points.take(piece).data)
             hashes[name] = digest.hexdigest()
+        if self.train.signs is not None:
+            digest = hashlib.sha256(ascii(list(self.categories.sizes)).encode())
+            digest.update(self.vocabulary.code_points.take(self.train.signs).data)
+            hashes["categories"] = digest.hexdigest()
         return hashes
 
     @cached_property
@@ -61,63 +66,71 @@ class Corpus:
         return np.bincount(sample, minlength=len(self.vocabulary))
 
 
-def load_corpus(
-    files: Sequence[Path], val_files: Sequence[Path], data: DataConfig, known: str, rules: Rules
-) -> Corpus:
-    """Reads and splits a text. Characters in `known` keep their ids."""
-    sizes = [0, 0]  # of the text and of the validation files
-    checksums: dict[str, int] = {}
-    item_hashes: list[Ids] = []
-    mark = MARKS[data.format]
+class _Side:
+    """What is noted of the text, or of the validation files, on the way to being encoded."""
 
-    def read(file: Path) -> Iterator[str]:
-        checksum = 0
-        for piece in read_text(file, data.encoding, data.errors):
-            checksum = zlib.crc32(piece.encode(), checksum)
+    def __init__(self, reader: Reader, numbering: Numbering, hashed: bool) -> None:
+        self.reader, self.numbering, self.hashed = reader, numbering, hashed
+        self.sizes: list[int] = []  # of each piece
+        self.numbers: list[Ids] = []  # of categories
+        self.hashes: list[Ids] = []  # of items
+
+    def pieces(self, files: Sequence[File]) -> Iterator[str]:
+        mark = self.reader.mark
+        for piece, categories in self.reader.as_seen(map(self.reader.batches, files)):
+            self.sizes += [len(piece)] if piece else []
+            self.numbers += [self.numbering(categories)] if categories else []
+            if self.hashed and piece != mark:
+                items = piece.encode().split(mark.encode())[:-1]
+                self.hashes.append(np.fromiter(map(zlib.crc32, items), np.uint32, len(items)))
             yield piece
-        checksums[str(file)] = checksum
 
-    def pieces() -> Iterator[str]:
-        for side, paths in enumerate([files, val_files] if val_files else [files]):
-            for piece in as_seen(map(read, paths), data.format, rules):
-                sizes[side] += len(piece)
-                if mark and data.val_path is None and piece != mark:
-                    items = piece.encode().split(mark.encode())[:-1]
-                    item_hashes.append(np.fromiter(map(zlib.crc32, items), np.uint32, len(items)))
-                yield piece
+    def split(self, ids: Ids, mark: int | None, signs: Ids) -> Split:
+        ours = signs.take(np.concatenate(self.numbers)) if self.numbers else None
+        return labelled(ids, mark, ours, self.sizes)
 
-    vocabulary, ids = encode_growing(pieces(), known)
-    mark_id = vocabulary.characters.index(mark) if mark else None
+
+def load_corpus(
+    files: Sequence[File],
+    val_files: Sequence[File],
+    reader: Reader,
+    known: str,
+    known_categories: Iterable[str],
+) -> Corpus:
+    """Reads and splits a text. Characters and categories that are known keep their ids."""
+    data, numbering = reader.data, Numbering(known_categories)
+    text = _Side(reader, numbering, hashed=bool(reader.mark) and data.val_path is None)
+    given = _Side(reader, numbering, hashed=False)
+    signed = len(numbering.numbers)
+    pieces = itertools.chain(text.pieces(files), given.pieces(val_files) if val_files else ())
+    vocabulary, ids = encode_growing(pieces, known)
+    reader.check_separator()
+
+    names = Categories(dict.fromkeys(numbering.numbers, 0))
+    if set(names.signs[signed:]) & set(vocabulary.characters):
+        raise GptError("The text has characters from U+100000 on, which stand for categories.")
+    vocabulary = Vocabulary(vocabulary.characters + names.signs[signed:])
+    signs = names.ids(vocabulary).astype(vocabulary.dtype)
+    mark = vocabulary.characters.index(reader.mark) if reader.mark else None
+    whole = text.split(ids[: sum(text.sizes)], mark, signs)
     if data.val_path is not None:
-        splits = Split(ids[: sizes[0]], mark_id), Split(ids[sizes[0] :], mark_id)
-    elif mark:
-        hashes = np.concatenate([np.empty(0, np.uint32), *item_hashes])
+        train, val = whole, given.split(ids[sum(text.sizes) :], mark, signs)
+    elif mark is not None:
+        hashes = np.concatenate([np.empty(0, np.uint32), *text.hashes])
         if not len(hashes) or hashes.min() == hashes.max():
             raise GptError(f"{data.path} is too short: the minimum is 2 different {data.format}.")
-        splits = hold_out_items(Split(ids, mark_id), hashes, data.val_fraction, rules.common_share)
-    elif data.split == "spread":
-        splits = hold_out_spread(ids, vocabulary, data.val_fraction)
+        train, val = hold_out_items(whole, hashes, data.val_fraction, reader.rules.common_share)
     else:
-        splits = hold_out_tail(ids, data.val_fraction)
-    return Corpus(vocabulary, *splits, checksums)
+        spread = partial(hold_out_spread, vocabulary=vocabulary)
+        hold_out = partial(
+            spread if data.split == "spread" else hold_out_tail, share=data.val_fraction
+        )
+        train, val = hold_out_by_category(whole, hold_out) if whole.lead else hold_out(ids)
 
-
-def as_seen(files: Iterable[Iterable[str]], text_format: str, rules: Rules) -> Iterator[str]:
-    """The text of some files as the model sees it: for a list, items between marks."""
-    mark = MARKS[text_format]
-    yield mark
-    owed = ""  # before the next file's first character
-    for pieces in files:
-        if mark:
-            for items in filter(None, split_items(pieces, text_format, rules.trim_paragraph)):
-                yield mark.join(items) + mark
-            continue
-        last = ""
-        for piece in filter(None, pieces):
-            yield piece if last else owed + piece
-            last = piece
-        if last:
-            owed = "" if last.endswith(rules.between_files) else rules.between_files
+    if train.signs is not None:
+        sizes = np.bincount(train.signs, train.spans[1] if mark is None else None, len(vocabulary))
+        names = Categories(dict(zip(names.sizes, map(int, sizes[signs]), strict=True)))
+    return Corpus(vocabulary, train, val, reader.checksums, names)
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:

@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
 # One character marks both the start and the end of an item. Running text has none.
-MARKS = {"text": "", "lines": "\n", "paragraphs": "\N{PARAGRAPH SEPARATOR}"}
+LONG_MARK = "\N{PARAGRAPH SEPARATOR}"
+MARKS = {"text": "", "lines": "\n", "paragraphs": LONG_MARK, "records": LONG_MARK}
 # It ends at the last line break, so that the next line keeps its indentation.
 BLANK_LINE = re.compile(r"\n\s*\n|\N{PARAGRAPH SEPARATOR}")
 LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
@@ -16,10 +17,22 @@ def trim_paragraph(item: str) -> str:
     return LEADING_BLANK_LINES.sub("", item).rstrip()
 
 
+def trim_record(item: str) -> str:
+    item = item.replace(LONG_MARK, "\n\n")
+    return trim_paragraph(item) if "\n" in item else item.strip()
+
+
+def has_one_line_items(text_format: str, characters: str) -> bool:
+    return text_format == "lines" or (text_format != "text" and "\n" not in characters)
+
+
 def split_items(
     pieces: Iterable[str], text_format: str, trim: Callable[[str], str] = trim_paragraph
 ) -> Iterator[list[str]]:
     """The items of one file, a handful at a time, without blanks. `trim` is for paragraphs."""
+    if text_format == "records":
+        yield list(filter(None, [trim_record("".join(pieces))]))
+        return
     trim = str.strip if text_format == "lines" else trim
     unfinished = ""
     for piece in pieces:
@@ -33,6 +46,8 @@ def is_item(text: str, text_format: str) -> bool:
     """Whether reading this text from a list would give it back as one item."""
     if text_format == "lines":
         return bool(text) and text == text.strip() and "\n" not in text
+    if text_format == "records":
+        return bool(text) and text == trim_record(text)
     return bool(text) and text == trim_paragraph(text) and not BLANK_LINE.search(text)
 
 

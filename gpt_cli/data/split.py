@@ -1,6 +1,7 @@
 """One side of a text, and the ways to choose what is held out."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,7 @@ class Split:
     mark: int | None = None
     cuts: tuple[int, ...] = ()  # where running text jumps to another place in its source
     repeated: int = 0  # characters in stretches that the split holds already
+    signs: Ids | None = None  # the id of each item's or stretch's category
 
     def __len__(self) -> int:
         """The number of characters to predict: all but the first of each stretch."""
@@ -36,8 +38,18 @@ class Split:
         if self.mark is None:
             edges = np.array([0, *self.cuts, len(self.ids)])
             return edges[:-1], np.maximum(np.diff(edges) - 1, 0)
-        marks = np.flatnonzero(self.ids == self.mark)
+        found = (np.flatnonzero(piece == self.mark) for piece in self.pieces())
+        marks = np.concatenate([np.empty(0, int), *(at + n * PIECE for n, at in enumerate(found))])
         return marks[:-1], np.diff(marks)
+
+    @property
+    def lead(self) -> int:
+        """The places at the start of a window that its category takes."""
+        return int(self.signs is not None)
+
+    def span_at(self, places: Ids) -> Ids:
+        """The number of the item or stretch that each of these places is in."""
+        return self.spans[0].searchsorted(places, side="right") - 1
 
     def pieces(self) -> Iterator[Ids]:
         return (self.ids[at : at + PIECE] for at in range(0, len(self.ids), PIECE))
@@ -46,8 +58,17 @@ class Split:
         """Of a list, many at a time."""
         edges = [*self.spans[0][:: PIECE // 16], len(self.ids) - 1]
         mark = vocabulary.decode(self.ids[:1])
-        for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        for start, end in itertools.pairwise(edges):
             yield vocabulary.decode(self.ids[start + 1 : end]).split(mark)
+
+
+def labelled(ids: Ids, mark: int | None, signs: Ids | None, sizes: Sequence[int]) -> Split:
+    """`signs` are of each item, or of each piece of running text, which has those `sizes`."""
+    if signs is None or mark is not None:
+        return Split(ids, mark, signs=signs)
+    changes = np.flatnonzero(signs[1:] != signs[:-1])
+    cuts = tuple(np.cumsum(sizes)[changes].tolist())
+    return Split(ids, cuts=cuts, signs=signs[np.append(0, changes + 1)] if len(signs) else None)
 
 
 def hold_out_tail(ids: Ids, share: float) -> tuple[Split, Split]:
@@ -115,10 +136,46 @@ def hold_out_items(
         held_out = rare & (hashes <= np.partition(hashes[rare], rank)[rank])
         if held_out.all():
             held_out = hashes < hashes.max()
-    mark, rest = whole.ids[:1], whole.ids[1:]
-    in_train = np.repeat(~held_out, whole.spans[1])
-    train, val = np.concatenate([mark, rest[in_train]]), np.concatenate([mark, rest[~in_train]])
-    return Split(train, whole.mark), Split(val, whole.mark)
+    return _divided(whole, held_out)
+
+
+def hold_out_by_category(
+    whole: Split, hold_out: Callable[[Ids], tuple[Split, Split]]
+) -> tuple[Split, Split]:
+    """Of running text: each category is divided by itself."""
+    assert whole.signs is not None
+    stretches, signs = np.split(whole.ids, whole.cuts), np.unique(whole.signs)
+    texts = ([stretches[at] for at in np.flatnonzero(whole.signs == sign)] for sign in signs)
+    train, val = zip(*(hold_out(np.concatenate(text)) for text in texts), strict=True)
+    return _in_a_row(train, signs), _in_a_row(val, signs)
+
+
+def _in_a_row(splits: Sequence[Split], signs: Ids) -> Split:
+    sizes = [np.diff([0, *split.cuts, len(split.ids)]) for split in splits]
+    return Split(
+        np.concatenate([split.ids for split in splits]),
+        cuts=tuple(np.concatenate(sizes).cumsum()[:-1].tolist()),
+        repeated=sum(split.repeated for split in splits),
+        signs=np.repeat(signs, [len(each) for each in sizes]),
+    )
+
+
+def _divided(whole: Split, held_out: NDArray[np.bool_]) -> tuple[Split, Split]:
+    """The training split reuses the ids, moved down in place: they may be most of the memory."""
+    ids, (starts, lengths) = whole.ids, whole.spans
+    val = np.empty(1 + lengths[held_out].sum(), ids.dtype)
+    val[0], val_end, train_end = ids[0], 1, 1
+    firsts = np.unique(whole.span_at(np.arange(0, len(ids) - 1, PIECE))).tolist()
+    for first, end in itertools.pairwise([*firsts, len(starts)]):
+        held = np.repeat(held_out[first:end], lengths[first:end])
+        piece = ids[starts[first] + 1 :][: len(held)]
+        ours, theirs = piece[~held], piece[held]
+        ids[train_end : train_end + len(ours)], val[val_end : val_end + len(theirs)] = ours, theirs
+        train_end, val_end = train_end + len(ours), val_end + len(theirs)
+    signs = [None if whole.signs is None else whole.signs[side] for side in (~held_out, held_out)]
+    return Split(ids[:train_end], whole.mark, signs=signs[0]), Split(
+        val, whole.mark, signs=signs[1]
+    )
 
 
 def _joined(starts: Ids, ends: Ids) -> list[tuple[int, int]]:

@@ -13,6 +13,7 @@ from gpt_cli.errors import GptError
 
 Ids = NDArray[np.integer]
 UNKNOWN = -1
+LOOK_ALIKES = ("'’‘`´", '"“”„«»', "-–—‐−", " \t\N{NO-BREAK SPACE}")
 
 
 class Vocabulary:
@@ -46,11 +47,22 @@ class Vocabulary:
     def encode(self, text: str) -> Ids:
         ids = self.look_up(text)
         if unknown := [text[at] for at in np.flatnonzero(ids == UNKNOWN)]:
+            near = {c: found for c in unknown if (found := self._near(c))}
+            swaps = ", ".join(f"{found!r} for {c!r}" for c, found in list(near.items())[:8])
             raise GptError(
                 f"The model has never seen {name_characters(unknown)}. "
-                "Use only characters of its training text; `gpt info` lists them."
+                + (f"Try {swaps}. " if near else "")
+                + "Use only characters of its training text; `gpt info` lists them."
             )
         return ids
+
+    def _near(self, character: str) -> str | None:
+        """The same in another letter case, in another typography, or without its accent."""
+        alike = next((group for group in LOOK_ALIKES if character in group), "")
+        parts = unicodedata.normalize("NFKD", character)
+        bare = "".join(part for part in parts if not unicodedata.combining(part))
+        others = (character.swapcase(), *alike, bare, bare.swapcase())
+        return next((text for text in others if text and self.look_up(text).min() >= 0), None)
 
     def decode(self, ids: Ids | Sequence[int]) -> str:
         return self.code_points.take(ids).tobytes().decode("utf-32-le")

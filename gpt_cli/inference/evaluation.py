@@ -30,6 +30,7 @@ class Score:
     unknown: dict[str, int]  # characters outside the vocabulary, which are skipped, with counts
     bzip2_bits_per_char: float | None = None
     baseline: Callable[[], float | None] = field(default=lambda: None, repr=False, compare=False)
+    categories: dict[str, "Score"] = field(default_factory=dict)
 
     @property
     def bits_per_char(self) -> float:
@@ -62,42 +63,48 @@ def window_losses(
         logits = model(inputs).flatten(0, 1).float()
         losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
         by_place = losses.view_as(targets)[: len(group)].cpu().numpy()
-        totals[group] = by_place.sum(1, where=np.arange(targets.size(1)) >= lead_ins[group, None])
+        scored = np.arange(targets.size(1)) >= windows.lead + lead_ins[group, None]
+        totals[group] = by_place.sum(1, where=scored)
         advance(windows[group].characters - int(lead_ins[group].sum()))
     return totals
 
 
-def total_loss(
+def span_losses(
     model: GPT, split: Split, context: int, stride: int, advance: Callable[[int], object]
-) -> float:
-    """Scores `stride` characters at a time, each lot at the end of a window of `context`."""
-    scored, (firsts, _) = Windows.covering(split, stride), split.spans
-    behind = scored.starts - firsts[firsts.searchsorted(scored.starts, side="right") - 1]
-    lead_ins = np.minimum(context - stride, behind)
-    windows = Windows(split.ids, scored.starts - lead_ins, scored.lengths + lead_ins)
-    return float(window_losses(model, windows, advance, lead_ins).sum())
+) -> NDArray[np.float64]:
+    """The summed loss of each item or stretch.
+
+    `stride` characters are scored at a time, each lot at the end of a window of `context`.
+    """
+    scored = Windows.covering(split, max(stride, 1 + split.lead))
+    owners = split.span_at(scored.starts)
+    room = max(context - max(stride, 1 + split.lead), 0)
+    lead_ins = np.minimum(room, scored.starts - split.spans[0][owners])
+    windows = Windows.of(split, scored.starts - lead_ins, scored.lengths + lead_ins)
+    losses = window_losses(model, windows, advance, lead_ins)
+    return np.bincount(owners, losses, len(split.spans[0])).astype(np.float64)
 
 
 def line_scores(
-    model: GPT, vocabulary: Vocabulary, lines: Iterator[str], mark: str
+    model: GPT, vocabulary: Vocabulary, lines: Iterator[tuple[str, int | None]], mark: str
 ) -> Iterator[Score]:
     """Scores each line as it would stand between two marks: its characters, then its end.
 
+    With a line comes the id of its category's sign, if the model has those.
     The model could never write a line with a character that it does not know: its loss is infinite.
     """
     start, end = (mark, mark) if mark in vocabulary.characters else (vocabulary.line_break, "")
-    known = set(vocabulary.characters)
-    while batch := list(itertools.islice(lines, LINES_AT_ONCE)):
+    known, size = set(vocabulary.characters), model.config.block_size
+    while pairs := list(itertools.islice(lines, LINES_AT_ONCE)):
+        batch, signs = zip(*pairs, strict=True)
         unknowns = [
             {} if known.issuperset(line) else dict(Counter(c for c in line if c not in known))
             for line in batch
         ]
         texts = [start + ("" if u else line + end) for line, u in zip(batch, unknowns, strict=True)]
-        sizes = np.array([len(text) for text in texts])
-        starts, counts = sizes.cumsum() - sizes, sizes - 1
-        windows = Windows(vocabulary.encode("".join(texts)), starts, counts)
-        windows = windows[np.flatnonzero(counts)].cut(model.config.block_size)
-        owners = starts.searchsorted(windows.starts, side="right") - 1
-        totals = np.bincount(owners, window_losses(model, windows), len(texts))
-        for total, count, unknown in zip(totals.tolist(), counts.tolist(), unknowns, strict=True):
+        cuts = tuple(itertools.accumulate(map(len, texts[:-1])))
+        ids = vocabulary.encode("".join(texts))
+        split = Split(ids, cuts=cuts, signs=None if signs[0] is None else np.array(signs))
+        totals = span_losses(model, split, size, size, lambda characters: None).tolist()
+        for total, count, unknown in zip(totals, split.spans[1].tolist(), unknowns, strict=True):
             yield Score(total / count if count else math.inf, count, unknown)

@@ -2,9 +2,8 @@
 
 import itertools
 import operator
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +13,28 @@ from tqdm import tqdm
 from gpt_cli.arguments import PathName, as_path, checked
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.corpus import Corpus, as_seen
-from gpt_cli.data.items import MARKS
+from gpt_cli.data.categories import Categories
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.items import MARKS, has_one_line_items, trim_record
+from gpt_cli.data.reading.reader import Reader
+from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
-from gpt_cli.data.text import normalise, read_text
-from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
+from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.device import choose_device
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
-from gpt_cli.inference.evaluation import Score, line_scores, total_loss
-from gpt_cli.inference.generation import Generation
+from gpt_cli.inference.evaluation import Score, line_scores, span_losses
 from gpt_cli.inference.novelty import Novelty, measure_novelty
-from gpt_cli.inference.sampler import DecodingModel
+from gpt_cli.inference.sampling.generation import Generation
+from gpt_cli.inference.sampling.sampler import DecodingModel
+from gpt_cli.inference.sampling.selection import Sample, Selection
+from gpt_cli.inference.scored_text import Reading, ScoredFiles, encoded
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
-from gpt_cli.runs.text import TextFiles, read_again, rules_of, texts_behind
+from gpt_cli.runs.text import read_again, rules_of, texts_behind
 from gpt_cli.terminal import notify
 
-NOVELTY_SAMPLES = {"text": 40, "paragraphs": 200, "lines": 1000}
+NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # samples
 
 
 class LanguageModel:
@@ -43,6 +46,8 @@ class LanguageModel:
         self.vocabulary = Vocabulary(saved.header.vocabulary)
         self.module = weights.restore(saved).to(choose_device(device))
         self._data, self._encoding = data, encoding
+        self._categories = Categories(saved.header.categories)
+        self.categories = self._categories.by_size()
 
     def encode(self, text: str) -> list[int]:
         return self.vocabulary.encode(normalise(checked(text, str, "text"))).tolist()
@@ -66,19 +71,24 @@ class LanguageModel:
             raise GptError("stream() gives one sample. For several, use generate() or samples().")
         return itertools.chain.from_iterable(self.samples(prompt, **options))
 
-    def samples(self, prompt: str = "", **options: Any) -> Iterable[Iterable[str]]:
-        """Like `generate`, but lazy: each sample is an iterable of pieces."""
+    def samples(self, prompt: str = "", **options: Any) -> Iterable[Sample]:
+        """Like `generate`, but lazy: each sample is an iterable of pieces, with a `category`."""
         sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
         if sampling.stop:
             sampling = sampling.model_copy(update={"stop": normalise(sampling.stop)})
         # Rounding could break a near tie, and greedy text should be the same on every machine.
         model = DecodingModel.of(self.module, exact=sampling.temperature == 0)
-        avoided = self._corpora if sampling.new_only else []
-        text_format, opening = self.config.data.format, self.header.opening
-        return Generation(model, self.vocabulary, text_format, opening, prompt, sampling, avoided)
+        text = self.vocabulary, self._categories, self.config.data.format, self.header.opening
+        generation = Generation(model, *text, prompt, sampling)
+        return Selection(generation, self._corpora if sampling.new_only else [])
 
     def evaluate(
-        self, text: str | None = None, *, context: int | None = None, stride: int | None = None
+        self,
+        text: str | None = None,
+        *,
+        context: int | None = None,
+        stride: int | None = None,
+        category: str | None = None,
     ) -> Score:
         """The loss of a text; without one, of the run's whole validation split.
 
@@ -86,46 +96,78 @@ class LanguageModel:
         """
         sizes = self._window_sizes(context, stride)
         if text is not None:
-            return self._score([[normalise(checked(text, str, "text"))]], sizes)
+            self._sign(category)
+            reader = Reader(self.config.data, rules_of(self.config.data))
+            batches = reader.plain([normalise(checked(text, str, "text"))], category)
+            return self._score(
+                *encoded(reader, [batches], self.vocabulary, self._categories), sizes
+            )
+        if category is not None:
+            raise GptError("--category is for a FILE. The run's own text has its categories.")
         if not len(self.corpus.val):
             raise GptError("This run validated on a file of its own. Name that file to score it.")
-        return self._score_split(self.corpus.val, {}, sizes)
+        return self._score(self.corpus.val, {}, sizes)
 
+    @explain_file_errors()
     def evaluate_file(
         self,
         path: PathName,
-        encoding: str = "utf-8",
-        errors: str = "strict",
+        encoding: str | None = None,
+        errors: str | None = None,
         *,
         context: int | None = None,
         stride: int | None = None,
+        **reading: Any,
     ) -> Score:
-        checked(encoding, str, "encoding")
-        files = (read_text(file, encoding, errors) for file in self.files_in(path))
-        return self._score(files, self._window_sizes(context, stride))
+        """Reads what training reads. `reading` has `column`, `separator`, `by` or `category`."""
+        sizes = self._window_sizes(context, stride)
+        files = self.files_in(path, encoding=encoding, errors=errors, **reading)
+        text = encoded(files.reader, files.batches(), self.vocabulary, self._categories)
+        return self._score(*text, sizes)
 
-    def evaluate_lines(self, lines: Iterable[str] | str) -> Iterator[Score]:
-        """A score for each line, by itself. A lone string is divided at its line breaks."""
+    def evaluate_lines(
+        self, lines: Iterable[str] | str, category: str | Iterable[str | None] | None = None
+    ) -> Iterator[Score]:
+        """A score for each line, by itself. A lone string is divided at its line breaks.
+
+        `category` is that of all the lines, or one for each.
+        """
         if isinstance(lines, str):
             lines = normalise(lines).removesuffix("\n").split("\n")
         if not isinstance(lines, Iterable):
             raise GptError(f"lines should be a list of strings, not {lines!r:.60}.")
-        text_format, mark = self.config.data.format, MARKS[self.config.data.format]
-        trims = {"lines": str.strip, "paragraphs": rules_of(self.config.data).trim_paragraph}
-        trim = trims.get(text_format, lambda line: line.rstrip("\r\n"))
+        data = self.config.data
+        trims = {
+            "lines": str.strip,
+            "paragraphs": rules_of(data).trim_paragraph,
+            "records": trim_record,
+        }
+        trim = trims.get(data.format, lambda line: line.rstrip("\r\n"))
         cleaned = (normalise(trim(checked(line, str, "Each line"))) for line in lines)
-        return line_scores(fast_copy(self.module), self.vocabulary, cleaned, mark or "\n")
+        signs: Iterable[int | None]
+        if isinstance(category, Iterable) and not isinstance(category, str):
+            signs = map(cache(self._sign), category)
+        else:
+            signs = itertools.repeat(self._sign(category))
+        pairs = zip(cleaned, signs, strict=False)
+        return line_scores(
+            fast_copy(self.module), self.vocabulary, pairs, MARKS[data.format] or "\n"
+        )
 
     def novelty(self, seed: int = 0) -> Novelty:
         """How much of the model's output is quoted from the texts that it was trained on."""
-        corpora, count = self._corpora, NOVELTY_SAMPLES[self.config.data.format]
+        corpora, text_format = self._corpora, self.config.data.format
+        count = NOVELTY_TEXTS if text_format == "text" else NOVELTY_ITEMS
+        if has_one_line_items(text_format, self.vocabulary.characters):
+            count = NOVELTY_LINES
         return measure_novelty(self.generate(num_samples=count, seed=seed), corpora)
 
     @explain_file_errors()
-    def files_in(self, path: PathName) -> list[Path]:
+    def files_in(self, path: PathName, **reading: Any) -> ScoredFiles:
         """The files that training would read from this path."""
-        named = {"path": str(as_path(path, "path")), "val_path": None}
-        return TextFiles(self.config.data.model_copy(update=named)).train
+        if wrong := reading.keys() - Reading.__annotations__.keys():
+            raise GptError(f"There is no option {min(wrong)} for reading a file.")
+        return ScoredFiles(as_path(path, "path"), self.header, Reading(**reading))
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -134,7 +176,7 @@ class LanguageModel:
             own = texts_behind(self.path, self.header)[0]
             if not (self._data or own.settings["data.path"]):
                 raise GptError(f"This needs the text that {self.path} was trained on. Pass --data.")
-            return read_again(own, self.vocabulary.characters, self._data, self._encoding)
+            return read_again(own, self.header, self._data, self._encoding)
 
     @cached_property
     def _corpora(self) -> list[Corpus]:
@@ -145,7 +187,7 @@ class LanguageModel:
                 if not base.settings.get("data.path"):
                     raise GptError("Its checkpoint came without its run folder.")
                 with explain_file_errors():
-                    corpora.append(read_again(base, self.vocabulary.characters))
+                    corpora.append(read_again(base, self.header))
             except GptError as error:
                 notify(f"Copies from the base model's text cannot be told from new text. {error}")
         return corpora
@@ -160,25 +202,31 @@ class LanguageModel:
             raise GptError(f"--stride should be from 1 to the context, {context}.")
         return context, stride
 
-    def _score(self, files: Iterable[Iterable[str]], sizes: tuple[int, int]) -> Score:
-        unknown = Counter[str]()
-        parts: list[Ids] = []
-        for piece in as_seen(files, self.config.data.format, rules_of(self.config.data)):
-            ids = self.vocabulary.look_up(piece)
-            unknown.update(piece[at] for at in np.flatnonzero(ids == UNKNOWN).tolist())
-            parts.append(ids[ids != UNKNOWN].astype(self.vocabulary.dtype))
-        mark = MARKS[self.config.data.format]
-        split = Split(np.concatenate(parts), self.encode(mark)[0] if mark else None)
-        if not len(split):
-            raise GptError("Nothing to score: the minimum is 2 characters that the model knows.")
-        return self._score_split(split, dict(unknown.most_common()), sizes)
+    def _sign(self, category: object) -> int | None:
+        """The id that starts a window of that category."""
+        if category is None and self._categories:
+            raise GptError(
+                "This model scores a text only as one of its categories: pass --category."
+            )
+        if category is None:
+            return None
+        number = self._categories.number(checked(category, str, "category"))
+        return int(self._categories.ids(self.vocabulary)[number])
 
-    def _score_split(self, split: Split, unknown: dict[str, int], sizes: tuple[int, int]) -> Score:
+    def _score(self, split: Split, unknown: dict[str, int], sizes: tuple[int, int]) -> Score:
         windows = Windows.covering(split, self.config.model.block_size)
         with tqdm(
             total=len(split), unit="char", unit_scale=True, delay=2, leave=False, disable=None
         ) as bar:
-            total = total_loss(fast_copy(self.module), split, *sizes, bar.update)
+            losses = span_losses(fast_copy(self.module), split, *sizes, bar.update)
+        by_category = {}
+        for name, sign in zip(
+            self._categories.sizes, self._categories.ids(self.vocabulary), strict=True
+        ):
+            if count := int(split.spans[1][split.signs == sign].sum()):
+                by_category[name] = Score(
+                    float(losses[split.signs == sign].sum()) / count, count, {}
+                )
 
         def baseline() -> float | None:
             try:
@@ -189,4 +237,6 @@ class LanguageModel:
                 return None
 
         bzip2 = bzip2_bits_per_char(windows, self.vocabulary)
-        return Score(total / len(split), len(split), unknown, bzip2, baseline)
+        return Score(
+            float(losses.sum()) / len(split), len(split), unknown, bzip2, baseline, by_category
+        )

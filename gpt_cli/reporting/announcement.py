@@ -1,6 +1,6 @@
 """What a run says before its first step."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Batches
@@ -10,7 +10,6 @@ from gpt_cli.data.vocabulary import name_characters
 from gpt_cli.kernels.install import has_plain_attention
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs.starting_point import StartingPoint
-from gpt_cli.runs.text import TextFiles, name_files
 from gpt_cli.runs.weights import size_of
 
 
@@ -19,16 +18,17 @@ def headline(config: Config, corpus: Corpus, model: GPT, device: str) -> str:
     size = f"{sum(len(side.ids) for side in sides):,} characters"
     if corpus.train.mark is not None:
         size = f"{sum(len(side.spans[0]) for side in sides):,} {config.data.format}"
-    text = f"{size}, vocabulary {len(corpus.vocabulary):,}"
+    text = f"{size}, vocabulary {len(corpus.vocabulary) - len(corpus.categories.sizes):,}"
     return f"{text} | {config.model.preset} model, {size_of(model)} | {device}"
 
 
-def length(config: Config, batches: Batches, ends_early: bool) -> Iterator[str]:
+def length(config: Config, batches: Batches, ends_early: bool, spent: float) -> Iterator[str]:
     model, train = config.model, config.train
     epochs = train.steps * batches.characters_per_step / batches.split_size
     if train.time:
+        seconds = f"{round(train.time - spent, 1):g} s" + " more" * bool(spent)
         yield (
-            f"Chose for {train.time:g} s: n_layer {model.n_layer}, n_embd {model.n_embd}, "
+            f"Chose for {seconds}: n_layer {model.n_layer}, n_embd {model.n_embd}, "
             f"block_size {model.block_size}, dropout {model.dropout:g}, "
             f"about {train.steps:,} steps ({epochs:.1f} passes)"
         )
@@ -43,17 +43,25 @@ def origin(
         changing = f", changing {', '.join(changes)}" if changes else ""
         yield f"Resuming from step {start.progress.step:,}{changing}."
     elif start.base:
-        new = corpus.vocabulary.characters[len(start.vocabulary) :]
+        new = corpus.categories.unsigned(
+            corpus.vocabulary.characters[len(start.base.header.vocabulary) :]
+        )
         added = f"{len(new)} new character{'s' * (len(new) > 1)}: {name_characters(new)}"
         added = added if new else "no new characters"
-        yield f"Fine-tuning at learning rate {config.optim.lr:g}, with {added}."
+        how = " gently" * config.train.gentle
+        yield f"Fine-tuning{how} at learning rate {config.optim.lr:g}, with {added}."
 
 
-def remarks(config: Config, corpus: Corpus, files: TextFiles, model: GPT) -> Iterator[str]:
-    if files.copies:
-        yield f"Left out, as copies of other files or data.val_path: {name_files(files.copies)}."
-    if files.left_out:
-        yield f"Left out, as logs or empty files: {name_files(sorted(files.left_out))}."
+def reading(config: Config, corpus: Corpus, given: Collection[str]) -> Iterator[str]:
+    if config.data.column and "data.column" not in given:
+        yield f"Reading the field {config.data.column!r}. --column chooses another."
+    if sizes := corpus.categories.by_size():
+        named = ", ".join(f"{name} ({size:,})" for name, size in list(sizes.items())[:6])
+        rest = f" and {len(sizes) - 6:,} more" if len(sizes) > 6 else ""
+        yield f"{len(sizes):,} categories in training, by {config.data.by}: {named}{rest}."
+
+
+def remarks(config: Config, corpus: Corpus, model: GPT) -> Iterator[str]:
     opening = corpus.vocabulary.decode(corpus.train.ids[:20_000])
     if config.data.format == "text" and looks_like_list(opening):
         yield "This looks like a list. To learn each line as a separate item, pass --format lines."

@@ -10,7 +10,7 @@ from gpt_cli.config.loading import as_yaml
 from gpt_cli.config.schema import Config
 from gpt_cli.device import device_of
 from gpt_cli.inference.attention_maps import attention_maps
-from gpt_cli.inference.generation import preview
+from gpt_cli.inference.sampling.generation import preview
 from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting.dashboard import Dashboard
 from gpt_cli.reporting.progress_bar import ProgressBar

@@ -2,16 +2,20 @@
 
 import math
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpt_cli.data.batches import Windows
+from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.items import has_one_line_items
 from gpt_cli.inference.baselines import ppmd_bits_per_char, ppmd_seconds
-from gpt_cli.inference.generation import preview
+from gpt_cli.inference.sampling.generation import preview
 from gpt_cli.reporting.curve import curve
 from gpt_cli.reporting.verdict import verdict
 from gpt_cli.runs import checkpoint, weights
+from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.metrics import read_metrics
 from gpt_cli.terminal import command, harmless, notify
 
@@ -40,13 +44,17 @@ def summary(outcome: Outcome) -> list[str]:
     lines += filter(None, [verdict(run)])
     if best.config.train.sample_length and (sample := _sample(outcome, best.progress.step)):
         lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
-    return [
-        *lines,
-        "",
-        "Next:",
-        f"  {command('gpt', 'sample', '--ckpt', run)}",
-        f"  {command('tensorboard', '--logdir', run)}",
-    ]
+    return [*lines, "", "Next:", *(f"  {command(*words)}" for words in _next(run, best))]
+
+
+def _next(run: Path, best: Header) -> Iterator[list[str | Path]]:
+    sample: list[str | Path] = ["gpt", "sample", run]
+    if (text_format := best.config.data.format) != "text":
+        sample += ["-n", "20" if has_one_line_items(text_format, best.vocabulary) else "3"]
+    yield sample
+    for name in list(Categories(best.categories).by_size())[:1]:
+        yield [*sample, "--category", name]
+    yield ["tensorboard", "--logdir", run]
 
 
 def beside_baseline(bits: float) -> str:

@@ -7,12 +7,28 @@ from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import LAST, Header
 from gpt_cli.runs.metrics import Row, read_metrics
-from gpt_cli.runs.record import CONFIG
-from gpt_cli.terminal import command
+from gpt_cli.terminal import command, shown
 
 NOISE = 0.01  # nats
 WIDE_GAP = 0.2  # between training and validation loss, as a share of the latter
+SPENT = 0.9  # of the most passes that the recipe allows
 FAIR_TRIAL = 50  # steps, by which any pattern in a text has begun to show
+
+
+def why_not_more(run: Path) -> str | None:
+    """None if more passes over its text could still help a run."""
+    last = checkpoint.read_header(run / LAST)
+    progress = last.progress
+    if progress.epochs > SPENT * progress.most_epochs:
+        reason = f"it has made {progress.epochs:.0f} passes over its text"
+    elif progress.step == last.config.train.steps and _overfits(_evaluated(run)):
+        reason = "its validation loss has begun to rise"
+    else:
+        return None
+    return (
+        f"More training would only overfit {shown(run)}: {reason}. Nothing was changed.\n"
+        f"More text would help: {command('gpt', 'train', 'OLD', 'NEW', '--init-from', run)}"
+    )
 
 
 def verdict(run: Path) -> str | None:
@@ -22,10 +38,9 @@ def verdict(run: Path) -> str | None:
     except (GptError, OSError):
         return None
     rows = [row for row in read_metrics(run) if row["train_loss"] is not None]
-    evaluated = [row for row in rows if "val_loss" in row]
-    if not evaluated:
+    if not (evaluated := _evaluated(run)):
         return None
-    resume = command("gpt", "train", run / CONFIG, "--resume")
+    resume = command("gpt", "train", run, "--resume")
     steps = last.config.train.steps
     if last.progress.step < steps:
         return f"Unfinished, at step {last.progress.step:,} of {steps:,}. To go on: {resume}"
@@ -37,15 +52,15 @@ def verdict(run: Path) -> str | None:
         return (
             "Learnt nothing: it predicts unseen text no better than character frequencies do. "
             "The text may be random, or optim.lr far off. To see its characters and settings: "
-            + command("gpt", "info", "--ckpt", run)
+            + command("gpt", "info", run)
         )
-    if final["val_loss"] > best["val_loss"] + 2 * NOISE:
+    if _overfits(evaluated):
         return (
             f"Overfitting: validation loss rose after step {best['step']:,}, whose weights are "
             "the ones kept. More text would help; more steps would not. To check it for quoting: "
-            + command("gpt", "eval", "--ckpt", run, "--novelty")
+            + command("gpt", "eval", run, "--novelty")
         )
-    use_it = command("gpt", "sample", "--ckpt", run)
+    use_it = command("gpt", "sample", run)
     # In the first pass all text is new to the model, so a gap then is not memory.
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
     if memorising or final["epochs"] > 0.75 * last.progress.most_epochs:
@@ -57,8 +72,23 @@ def verdict(run: Path) -> str | None:
         return f"No longer improving: the loss had levelled off before the cool-down. Try: {use_it}"
     return (
         f"Still improving after {final['epochs']:.2g} passes over the text: a longer run should do "
-        f"better. To extend this one: {resume} --set train.steps={max(2 * steps, FAIR_TRIAL)}"
+        f"better. To go on: {command('gpt', 'train', run, '--more', _twice_as_long(last))}"
     )
+
+
+def _evaluated(run: Path) -> list[Row]:
+    return [row for row in read_metrics(run) if "val_loss" in row and row["train_loss"] is not None]
+
+
+def _overfits(evaluated: list[Row]) -> bool:
+    """Of a finished run. On the way, a high rate or an emptied table raises the loss too."""
+    losses = [row["val_loss"] for row in evaluated]
+    return bool(losses) and losses[-1] > min(losses) + 2 * NOISE
+
+
+def _twice_as_long(last: Header) -> str:
+    seconds = max(2 * last.progress.seconds, 30)
+    return f"{round(seconds, -1):.0f}s" if seconds < 90 else f"{seconds / 60:.0f}m"
 
 
 def _levelled_off(rows: list[Row], last: Header) -> bool:

@@ -27,6 +27,7 @@ class Progress(BaseModel):
     most_epochs: float = 8.0  # that the recipe would ever choose for this text
     refill: int | None = None  # passes after the one that is refilling the n-gram table
     val_loss: float | None = None  # of these weights, if they were evaluated
+    train_characters: int = 0
     val_characters: int = 0  # that evaluations during the run use
     bzip2_bits_per_char: float = 0.0  # on those characters
     frequency_loss: float | None = None  # on them, of guessing by character frequencies alone
@@ -54,6 +55,8 @@ class Header(BaseModel):
     settings: Settings  # the shareable ones
     vocabulary: str
     opening: str = ""  # what an unprompted sample is taken to follow
+    categories: dict[str, int] = {}  # see data/categories.py
+    raw_tables: bool = False  # whether it learnt tables as plain text, and so scores them so
     hashes: dict[str, str]  # of the text's splits
     size: Size
     progress: Progress

@@ -9,7 +9,8 @@ from pathlib import Path
 import filelock
 
 from gpt_cli.config.loading import Request
-from gpt_cli.data.sources import file_size, is_our_output
+from gpt_cli.config.schema import STDIN
+from gpt_cli.data.reading.sources import is_empty, is_our_output
 from gpt_cli.errors import GptError
 from gpt_cli.runs.record import CONFIG, Record, has_own_config, is_run, read_record
 from gpt_cli.terminal import shown
@@ -105,6 +106,8 @@ class RunFolder:
         """Highest for this very source and text. 1 if the run's own may have moved."""
         request, text = self.request, record.written.get("data.path")
         same_text = request.asked("data.path") == text
+        if request.asked("data.path") == STDIN:  # the text itself is compared later
+            return 3 * (record.source == str(request.source))
         if record.source == str(request.source):
             if same_text or "data.path" not in request.flags:
                 return 3 if same_text else 2
@@ -118,4 +121,4 @@ def _is_log(file: Path) -> bool:
     """What a shell or a scheduler may have put there for this very run, or what is hidden."""
     if file.name.startswith(".") or file.suffix in LOG_SUFFIXES or is_our_output(file):
         return True
-    return file.suffix == ".txt" and file_size(file) == 0
+    return file.suffix == ".txt" and is_empty(file)

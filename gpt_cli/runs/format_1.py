@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from gpt_cli.config.schema import Config, Settings
-from gpt_cli.data.corpus import Rules
-from gpt_cli.data.sources import find_files
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.reader import Rules
+from gpt_cli.data.reading.sources import Finder
 from gpt_cli.source_code import fingerprint
 
 CONFIG_HEADING = b"# Every setting of this run."
@@ -47,7 +48,9 @@ def wrote(config_file: Path, settings: Settings) -> bool:
 def migrate_settings(settings: Settings) -> Settings:
     window = settings.get("train.window") or settings.get("model.block_size")
     small = bool(settings.get("model.bias"))
-    return IMPLIED | {"model.small_embeddings": small} | settings | {"train.window": window}
+    followed = {"model.small_embeddings": small}
+    followed["train.gentle"] = settings.get("train.init_from") is not None
+    return IMPLIED | followed | settings | {"train.window": window}
 
 
 def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
@@ -58,9 +61,14 @@ def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict
     # Which model was fine-tuned was not saved, so no two such runs count as having the same.
     tuned = header["settings"]["train.init_from"] is not None
     base = f"unknown-{fingerprint(repr(header['progress']))}" if tuned else None
+    # Its text's size was not saved either. This is short of the truth beyond a million characters.
+    share = header["settings"]["data.val_fraction"]
+    characters = int(header["progress"]["val_characters"] * (1 - share) / share)
     return header | {
+        "progress": header["progress"] | {"train_characters": characters},
         "settings": migrate_settings(header["settings"]),
         "size": size,
+        "raw_tables": True,
         "provenance": {"code": "format 1", "base": base},
     }
 
@@ -97,8 +105,12 @@ def migrate_tensors(
     return weights, named
 
 
-def text_files(paths: str | list[str]) -> list[Path]:
-    return sorted(find_files(paths, _walk))
+def text_files(paths: str | list[str]) -> list[File]:
+    files = []
+    for path in [paths] if isinstance(paths, str) else paths:
+        # The finder has the messages for what is missing.
+        files += [*map(File, _walk(Path(path)))] or Finder(lambda *_: False).find(path)
+    return sorted(files, key=lambda file: file.path)
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -99,12 +99,20 @@ def presumably_given(settings: Settings) -> set[str]:
 def write_record(folder: Path, record: Record, config: Config, provenance: Provenance) -> None:
     # A budget has been turned into steps, and the folder is wherever the file is.
     record.written = config.settings() | {"train.time": None, "train.out_dir": None}
-    write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(record.written)).encode())
+    # A text that the folder keeps moves with it.
+    listed = record.written | {"data.path": _inside(config.data.path, folder)}
+    write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(listed)).encode())
     write_atomically(folder / RECORD, json.dumps(record.model_dump(), indent=1).encode())
 
 
 def section(settings: Settings, name: str) -> Settings:
     return {key: value for key, value in settings.items() if key.startswith(f"{name}.")}
+
+
+def _inside(paths: str | list[str], folder: Path) -> object:
+    if isinstance(paths, list):
+        return [_inside(path, folder) for path in paths]
+    return Path(paths).name if Path(paths).parent == folder else paths
 
 
 def _record_fields(folder: Path) -> dict[str, object] | None:

@@ -3,12 +3,15 @@
 import hashlib
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpt_cli.config.choices import WINDOWS, Choices, differences, present
+from gpt_cli.config.choices import LOOKUPS, WINDOWS, Choices, differences, present
 from gpt_cli.config.loading import Request, is_config
-from gpt_cli.config.schema import Config, Settings
+from gpt_cli.config.schema import Config, DataConfig, Settings
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.options import implied_options
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
@@ -27,8 +30,9 @@ from gpt_cli.runs.weights import model_code
 from gpt_cli.terminal import notify, shown
 
 DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
+FEW_STEPS = 40
 LENGTH = {"train.time", "train.steps"}
-NOT_SHAPE = ("model.dropout", "model.ngram_dropout")
+NOT_SHAPE = ("model.dropout", "model.ngram_dropout", "model.category")
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,26 @@ class StartingPoint:
     own: Checkpoint | None = None
     base: Checkpoint | None = None
     best_loss: float = math.inf
+    stated: frozenset[str] = frozenset()  # the keys that were not just taken from the base
 
     @property
-    def vocabulary(self) -> str:
+    def header(self) -> Header | None:
+        """Of the model that training starts from."""
         source = self.own or self.base
-        return source.header.vocabulary if source else ""
+        return source.header if source else None
+
+    def reading(self, data: DataConfig, files: Sequence[File]) -> "StartingPoint":
+        """With the data settings that a new run's files imply."""
+        if self.own:
+            return self
+        stated = "data.format" in self.choices.given
+        earlier = self.base.header.config.data if self.base else None
+        found = implied_options(data, files, stated and data.format != "records", earlier)
+        parts = found.keys() & {"column", "separator"} or data.column or data.separator
+        if parts and data.format == "text" and not stated:
+            found["format"] = "records"
+        implied = {f"data.{key}": value for key, value in found.items()}
+        return replace(self, choices=replace(self.choices, values=self.choices.values | implied))
 
 
 def find_starting_point(request: Request, folder: Path) -> StartingPoint:
@@ -55,6 +74,8 @@ def find_starting_point(request: Request, folder: Path) -> StartingPoint:
             f"{shown(folder)} has no {LAST} to resume from. "
             f"To go on from its best weights, start a new run with --init-from {shown(folder)}."
         )
+    if request.more:
+        raise GptError(f"There is no run in {shown(folder)} for --more to continue.")
     return _new(request)
 
 
@@ -82,12 +103,18 @@ def _new(request: Request) -> StartingPoint:
     path = checkpoint.locate(Path(asked["train.init_from"]))
     base = checkpoint.load(path)
     shape, data = _shape(base.header.config), base.header.config.data
-    _check_same(asked, shape, "Cannot fine-tune a model of another shape")
+    # The lookups may be chosen anew for another kind of text, and a repeat then states them.
+    fixed = {
+        k: v for k, v in shape.items() if not (repeated and k.removeprefix("model.") in LOOKUPS)
+    }
+    _check_same(asked, fixed, "Cannot fine-tune a model of another shape")
     choices = choices.over(shape | {"data.format": data.format, "data.split": data.split})
+    if asked.get("train.steps", math.inf) < FEW_STEPS:  # too few to learn anything anew
+        choices = choices.over({"train.gentle": True})
     record.base_texts = texts_behind(path, base.header)
     name = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
     provenance = Provenance(code=model_code(), base=name)
-    return StartingPoint(choices, record, progress, provenance, base=base)
+    return StartingPoint(choices, record, progress, provenance, base=base, stated=frozenset(asked))
 
 
 def _resumed(request: Request, folder: Path) -> StartingPoint:
@@ -112,6 +139,10 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
 
     progress = header.progress.model_copy()
     budget = _budget(request, changes, header)
+    if request.more:
+        budget = progress.seconds + request.more, None
+        progress.budget = progress.refill = None
+        saved["optim.rewarm_at"] = progress.step
     cooling = header.config.optim.is_cooling(progress.step, header.config.train.steps)
     if budget:
         changes.pop("train.time", None)

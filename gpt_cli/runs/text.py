@@ -1,65 +1,97 @@
 """A run's text: reading it, and making sure that it is still the same."""
 
-from collections.abc import Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.corpus import Corpus, Rules, load_corpus
-from gpt_cli.data.sources import file_size, find_copies, find_files, is_our_output, walk_folder
+from gpt_cli.data.corpus import Corpus, load_corpus
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.options import with_tables
+from gpt_cli.data.reading.reader import Reader, Rules
+from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint, format_1
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.record import CONFIG, TextRecord, is_run, read_own_config, read_record, section
+from gpt_cli.runs.record import TextRecord, is_run, read_own_config, read_record, section
 from gpt_cli.terminal import command, shown
 
 
 class TextFiles:
     """The files that the data settings name, less those that are not part of the text."""
 
-    def __init__(self, data: DataConfig, left_out: Collection[str] = ()) -> None:
+    def __init__(self, data: DataConfig, logs: Collection[str] = ()) -> None:
         self.data = data
-        self.left_out = set(left_out)
-        self.copies: list[Path] = []
+        self.logs = set(logs)
+        self.passed_over: dict[str, list[File]] = {}  # by the reason
         self.val = self._find(data.val_path) if data.val_path else []
         self.train = self._find(data.path)
         if data.rules == "current":
             self._drop_copies()
 
-    def read(self, known: str = "") -> Corpus:
-        """Characters in `known` keep their ids."""
-        return load_corpus(self.train, self.val, self.data, known, rules_of(self.data))
+    def reader(self, data: DataConfig | None = None, category: str | None = None) -> Reader:
+        """With these settings in place of the first ones, now that the files are known."""
+        self.data = data or self.data
+        files = with_tables([*self.train, *self.val], self.data)
+        stray = [f for f in files if self.data.column and not (f.is_table or f.named)]
+        self.passed_over["not tables"] = stray  # such as a README beside them
+        sides, dropped = (files[: len(self.train)], files[len(self.train) :]), set(stray)
+        self.train, self.val = ([f for f in side if f not in dropped] for side in sides)
+        self._reader = Reader(self.data, rules_of(self.data), category)
+        return self._reader
+
+    def read(self, known: Header | None = None, data: DataConfig | None = None) -> Corpus:
+        """The characters and categories of a `known` model keep their ids."""
+        reader = self.reader(data)
+        characters, categories = (known.vocabulary, known.categories) if known else ("", {})
+        return load_corpus(self.train, self.val, reader, characters, categories)
+
+    def remarks(self) -> Iterator[str]:
+        """On what was left out, once the files have been read."""
+        left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
+        for reason, files in (left_out | {"logs or empty files": sorted(self.logs)}).items():
+            if files:
+                yield f"Left out {len(files):,}, as {reason}: {name_files(files)}."
+        if empty := self._reader.empty_fields:
+            yield f"Skipped {empty:,} empty field{'s' * (empty > 1)}."
+        yield from self._reader.notes[:8]
 
     def record(self, corpus: Corpus) -> TextRecord:
         return TextRecord(
             settings={f"data.{key}": value for key, value in self.data},
             hashes=corpus.hashes,
             files=corpus.files,
-            left_out=sorted(self.left_out),
+            left_out=sorted(self.logs),
         )
 
-    def _find(self, paths: str | list[str]) -> list[Path]:
-        if isinstance(paths, str) and is_run(Path(paths)):
-            resume = command("gpt", "train", Path(paths, CONFIG), "--resume")
-            raise GptError(f"{shown(paths)} is a run, not a text. To continue it: {resume}")
+    def _find(self, paths: str | list[str]) -> list[File]:
+        for path in [paths] if isinstance(paths, str) else paths:
+            if is_run(Path(path)):
+                raise GptError(
+                    f"{shown(path)} is a run, not a text. To continue it: "
+                    f"{command('gpt', 'train', path, '--resume')}, or --more 3m if it is finished."
+                )
         if self.data.rules == "format-1":
             return format_1.text_files(paths)
-        return find_files(paths, lambda root: walk_folder(root, partial(self._is_not_text, root)))
+        finder = Finder(self._is_ours)
+        files = finder.find(paths)
+        self.passed_over.setdefault("not text", []).extend(finder.not_text)
+        return files
 
-    def _is_not_text(self, root: Path, path: Path) -> bool:
+    def _is_ours(self, root: Path, path: Path) -> bool:
         if path.is_dir():
             return is_run(path)
         name = path.relative_to(root).as_posix()  # the same if the folder moves
         # A log that comes through `tee` is still empty when the text is first read.
-        if file_size(path) == 0 or is_our_output(path):
-            self.left_out.add(name)
-        return name in self.left_out
+        if is_empty(path) or is_our_output(path):
+            self.logs.add(name)
+        return name in self.logs
 
     def _drop_copies(self) -> None:
         """A second copy of a file would put the same text on both sides of the split."""
         copies = find_copies([*self.val, *self.train])
         places = list(enumerate(self.train, len(self.val)))
-        self.copies = [file for place, file in places if place in copies]
+        reason = "copies of other files or data.val_path"
+        self.passed_over[reason] = [file for place, file in places if place in copies]
         self.train = [file for place, file in places if place not in copies]
         if not self.train:
             raise GptError("data.val_path is the whole text, which leaves nothing to train on.")
@@ -93,7 +125,7 @@ def _texts_of_base(base: str) -> list[TextRecord]:
 
 
 def read_again(
-    text: TextRecord, known: str, moved_to: Sequence[Path] = (), encoding: str | None = None
+    text: TextRecord, known: Header, moved_to: Sequence[Path] = (), encoding: str | None = None
 ) -> Corpus:
     """A recorded text, if it is still the same. It may have moved, or been saved anew."""
     settings = {key.removeprefix("data."): value for key, value in text.settings.items()}
@@ -135,6 +167,6 @@ def what_changed(then: TextRecord, now: Corpus) -> str:
     return " ".join(lines) or "The files are the same, but their order or a data setting is not."
 
 
-def name_files(files: Collection[str | Path], most: int = 8) -> str:
-    names = [shown(file) for file in files]
+def name_files(files: Collection[str | File], most: int = 8) -> str:
+    names = [shown(str(file)) for file in files]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

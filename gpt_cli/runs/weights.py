@@ -64,13 +64,11 @@ def restore(saved: Checkpoint) -> GPT:
 
 
 def load_grown(model: GPT, smaller: GPT) -> None:
-    """Loads a model with fewer characters. A new character starts as the average one."""
-    shapes = {name: weight.shape for name, weight in model.state_dict().items()}
-    grown = smaller.state_dict()
+    """Loads a model with fewer characters. New ones keep their first weights, so they differ."""
+    fresh, grown = model.state_dict(), smaller.state_dict()
     for name, weight in grown.items():
-        if weight.shape != shapes[name]:
-            new = weight.mean(0).expand(shapes[name][0] - len(weight), *weight.shape[1:])
-            grown[name] = torch.cat([weight, new])
+        if weight.shape != fresh[name].shape:
+            grown[name] = torch.cat([weight, fresh[name][len(weight) :]])
     model.load_state_dict(grown)
 
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.table import TABLES
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
@@ -44,10 +46,13 @@ class RunWriter:
     def _save(
         self, name: str, config: Config, progress: Progress, kept: Packed, state: dict[str, Tensor]
     ) -> None:
+        suffixes = {File(Path(path)).suffix for path in self.corpus.files}
         header = Header(
             settings=config.shareable_settings(),
             vocabulary=self.corpus.vocabulary.characters,
             opening=self.corpus.opening,
+            categories=self.corpus.categories.sizes,
+            raw_tables=config.data.column is None and not suffixes.isdisjoint(TABLES),
             hashes=self.corpus.hashes,
             size=size_of(self.model),
             progress=progress,

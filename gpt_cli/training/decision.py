@@ -8,7 +8,8 @@ import torch
 
 from gpt_cli.clock import Clock
 from gpt_cli.config import recipe
-from gpt_cli.config.choices import differences
+from gpt_cli.config.choices import LOOKUPS, differences
+from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import INCIDENTAL, Config
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.corpus import Corpus, check_size
@@ -18,6 +19,7 @@ from gpt_cli.inference.baselines import ppmd_seconds
 from gpt_cli.runs.starting_point import StartingPoint
 from gpt_cli.runs.text import what_changed
 from gpt_cli.runs.weights import model_code
+from gpt_cli.training.fine_tuning import appraise
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.time_budget import TimeBudget, measure_speed
 
@@ -36,6 +38,7 @@ class Decision:
     validation: Windows
     budget: TimeBudget | None
     ends_early: bool  # than its budget, because more passes would overfit
+    foreign: recipe.Base | None  # a base model that knows another kind of text
 
 
 def decide(
@@ -59,9 +62,16 @@ def decide(
     text = _describe(corpus)
     # The recipe is for the whole run, with what earlier processes have done.
     done = progress.epochs * len(corpus.train) * recipe.cost(asked.settings(), text.vocab_size)
-    config = recipe.choose(settled, asked, text, work and work + done)
-    most_epochs = recipe.most_epochs(text, fine_tuning=config.train.init_from is not None)
+    base = ranks.on_leader(lambda: appraise(start.base, corpus) if start.base else None)
+    foreign = None if not base or base.knows_such_text or asked.train.gentle else base
+    if foreign:  # its table is of no use, so what goes into one is chosen for this text
+        open_keys = {f"model.{key}" for key in LOOKUPS} - start.stated
+        settled = {key: value for key, value in settled.items() if key not in open_keys}
+        asked = validate(settled)
+    config = recipe.choose(settled, asked, text, work and work + done, base)
+    most_epochs = recipe.most_epochs(text, config.train.gentle)
     progress.most_epochs = most_epochs * text.characters / len(corpus.train)
+    progress.train_characters = text.characters
     if config.train.batch_size < ranks.size:
         raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
 
@@ -78,7 +88,16 @@ def decide(
     changes, compiled = _changes(start, config), compiles(config, device, step_cost)
     given = start.choices.given
     return Decision(
-        config, given, changes, precision, compiled, batches, validation, budget, ends_early
+        config,
+        given,
+        changes,
+        precision,
+        compiled,
+        batches,
+        validation,
+        budget,
+        ends_early,
+        foreign,
     )
 
 
@@ -117,7 +136,7 @@ def _describe(corpus: Corpus) -> recipe.Text:
         return recipe.Text(*sizes)
     lengths = train.spans[1]
     longest = max(lengths.max(), val.spans[1].max(initial=0))
-    return recipe.Text(*sizes, float(lengths.mean()), int(longest))
+    return recipe.Text(*sizes, float(lengths.mean()), int(longest) + train.lead)
 
 
 def _changes(start: StartingPoint, config: Config) -> list[str]:

@@ -98,7 +98,7 @@ class Loop:
         signal, save, steps = self.ranks.highest(stop.signal_number, due, steps)
         if steps != planned:
             self.config = self.config.with_steps(steps)
-            if self.config.optim.is_cooling(step, planned):
+            if self.config.optim.is_cooling(step, planned) and not self.config.optim.rewarm_at:
                 change = f"at step {step:,}, cut from {planned:,} steps to end on time"
                 self.writer.provenance.changes.append(change)
         return signal, bool(save)

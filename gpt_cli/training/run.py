@@ -1,15 +1,16 @@
 """A training run from start to end: the folder, the text, the model, then the loop."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from gpt_cli.clock import Clock
 from gpt_cli.config.loading import Request, validate
-from gpt_cli.config.schema import Config, DataConfig
+from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.download import download
+from gpt_cli.data.reading.download import download
 from gpt_cli.device import choose_device, describe, prepare, seed_generators
 from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
 from gpt_cli.inference.baselines import bzip2_bits_per_char, frequency_loss
@@ -17,7 +18,8 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting import announcement
 from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.reporting.summary import Outcome
-from gpt_cli.runs import weights
+from gpt_cli.reporting.verdict import why_not_more
+from gpt_cli.runs import stdin, weights
 from gpt_cli.runs.folder import RunFolder
 from gpt_cli.runs.record import CONFIG
 from gpt_cli.runs.starting_point import StartingPoint, find_starting_point
@@ -25,6 +27,7 @@ from gpt_cli.runs.text import TextFiles
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.terminal import command, notify, shown
 from gpt_cli.training.decision import Decision, decide
+from gpt_cli.training.fine_tuning import take_over
 from gpt_cli.training.loop import Loop
 from gpt_cli.training.memory import LOWER, check_memory
 from gpt_cli.training.ranks import Ranks
@@ -38,10 +41,13 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
     with ExitStack() as stack:
         stack.enter_context(explain_out_of_memory(LOWER))
         stack.enter_context(ranks.connected())
-        folder = RunFolder(request, resume)
+        folder = RunFolder(request, resume or bool(request.more))
         stack.callback(folder.release)
         path = ranks.on_leader(folder.claim)
+        request = _with_stdin_kept(request, path, ranks, stack)
         start = ranks.on_each(lambda: find_starting_point(request, path))
+        if request.more and (reason := why_not_more(path)):
+            raise GptError(reason)
         asked = validate(start.choices.values)
         device = ranks.on_each(lambda: choose_device(asked.train.device, ranks.local_rank))
         gpus = [device] if device.type == "cuda" else []
@@ -49,17 +55,20 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
 
         ranks.on_leader(lambda: _fetch(asked.data))
         files = ranks.on_leader(lambda: TextFiles(asked.data, start.record.text.left_out))
-        corpus = ranks.on_each(lambda: files.read(start.vocabulary))
+        unsettled, start = start, ranks.on_each(lambda: start.reading(asked.data, files.train))
+        if start.choices != unsettled.choices:
+            asked = validate(start.choices.values)
+        corpus = ranks.on_each(lambda: files.read(start.header, asked.data))
         prepare(device)
         decision = decide(start, asked, corpus, device, ranks, clock)
         config, progress = decision.config, start.progress
         outcome = Outcome(path, corpus, decision.validation)
         if start.own and progress.step >= config.train.steps and progress.val_loss is not None:
             if ranks.leads:
-                notify("This run is finished. To extend it, raise train.steps.")
+                notify("This run is finished. To go on with it, pass --more 3m.")
             return outcome
 
-        model = ranks.on_each(lambda: _first_model(config, corpus, start, device))
+        model = ranks.on_each(lambda: _first_model(decision, corpus, start, device))
         decision.batches.keep_on(device)
         trainer = Trainer(model, config, decision.precision, ranks, decision.compiled)
         stack.callback(trainer.close)
@@ -91,13 +100,24 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
     return outcome
 
 
+def _with_stdin_kept(request: Request, folder: Path, ranks: Ranks, stack: ExitStack) -> Request:
+    asked = request.asked("data.path")
+    if (kept := stdin.placed(asked, folder)) == asked:
+        return request
+    ranks.on_leader(lambda: stack.enter_context(stdin.keeping_stdin(folder)))
+    return replace(request, flags=request.flags | {"data.path": kept})
+
+
 def _fetch(data: DataConfig) -> None:
     if data.url and isinstance(data.path, str) and not Path(data.path).exists():
         notify(f"Downloading {data.url}")
         download(data.url, data.sha256, Path(data.path))
 
 
-def _first_model(config: Config, corpus: Corpus, start: StartingPoint, device: torch.device) -> GPT:
+def _first_model(
+    decision: Decision, corpus: Corpus, start: StartingPoint, device: torch.device
+) -> GPT:
+    config = decision.config
     characters, vocab_size = corpus.vocabulary.characters, len(corpus.vocabulary)
     if (outline := weights.outline(config.model, characters)) is not None:
         check_memory(config, weights.size_of(outline), vocab_size, device)
@@ -105,7 +125,7 @@ def _first_model(config: Config, corpus: Corpus, start: StartingPoint, device: t
     model = GPT(config.model, characters)
     check_memory(config, weights.size_of(model), vocab_size, device)
     if source := start.own or start.base:
-        weights.load_grown(model, weights.restore(source))
+        take_over(model, weights.restore(source), decision.foreign)
     return model.to(device)
 
 
@@ -135,7 +155,11 @@ def _announce(
     config, processes = decision.config, trainer.ranks.size
     where = describe(trainer.device) + (f" x {processes} processes" if processes > 1 else "")
     lines = [announcement.headline(config, corpus, trainer.model, f"{where}, {trainer.precision}")]
-    lines += announcement.length(config, decision.batches, decision.ends_early)
+    lines += announcement.length(
+        config, decision.batches, decision.ends_early, start.progress.seconds
+    )
     lines += announcement.origin(config, corpus, start, decision.changes)
-    lines += announcement.remarks(config, corpus, files, trainer.model)
+    lines += announcement.reading(config, corpus, decision.given)
+    lines += files.remarks()
+    lines += announcement.remarks(config, corpus, trainer.model)
     notify("\n".join(lines))

@@ -28,11 +28,12 @@ class TimeBudget:
 
     HORIZON = 0.1  # the share of the budget over which speed is measured
     MARGIN, LATENESS = 0.02, 0.04  # shares of the budget: kept in hand, and put up with
+    SETTLING = 0.25  # a run that goes on may be cooling at once: for this share it is still revised
     CLOSING_SECONDS = 0.6  # saving, the summary, and Python's exit
 
     def __init__(self, seconds: float, spent: float, now: Callable[[], float]) -> None:
         """`spent` is what earlier processes took, and `now` tells what this one has."""
-        self.seconds, self.now = seconds, now
+        self.seconds, self.now = max(seconds - spent, 1.0), now
         self.deadline = seconds - spent - self.CLOSING_SECONDS
         self.marks: deque[tuple[int, float]] = deque()  # recent (step, seconds of training)
 
@@ -59,6 +60,9 @@ class TimeBudget:
         left -= self.eval_cost * step_seconds  # for the last evaluation
         pace = step_seconds * (1 + self.eval_cost / self.config.train.eval_interval)
         affordable = step + int(left / pace)
+        start = self.config.optim.rewarm_at
+        if start and 0 < step - start < self.SETTLING * (steps - start):
+            return min(max(affordable, step + 1), self.config.train.steps)
         if not self.config.optim.is_cooling(step, steps):
             shortest = math.ceil(step / (1 - self.config.optim.cooldown))  # that is not cooling yet
             return min(max(affordable, shortest), self.config.train.steps)

@@ -1,9 +1,11 @@
 """An export's folder, which appears whole or not at all, and never in place of other files."""
 
 import importlib
+import json
 import tempfile
 from pathlib import Path
 
+from gpt_cli.data.categories import Categories
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 
@@ -26,6 +28,14 @@ def export(model: LanguageModel, to: str, out: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         writer.write(model, Path(scratch))
+        if model.categories:
+            categories = Categories(model.header.categories)
+            signs = dict(zip(categories.sizes, categories.signs, strict=True))
+            listed = {
+                name: {"character": signs[name], "id": model.encode(signs[name])[0], "size": size}
+                for name, size in model.categories.items()
+            }
+            Path(scratch, "categories.json").write_text(json.dumps(listed, indent=1), "ascii")
         target.mkdir(exist_ok=True)
         for file in list(Path(scratch).iterdir()):
             file.rename(target / file.name)

@@ -8,12 +8,13 @@ import transformers
 from torch import Tensor
 from torch.nn import functional as F
 
+from gpt_cli.data.categories import Categories
 from gpt_cli.data.items import MARKS
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 
 REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
-REQUIRED |= {"repeats": False, "recall": False, "tally": False}
+REQUIRED |= {"repeats": False, "recall": False, "tally": False, "category": False}
 EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it with --to onnx."
 POSITION_OFFSET = 2  # OPT leaves its first rows unused
 RENAMED = {
@@ -60,6 +61,8 @@ def write(model: LanguageModel, folder: Path) -> None:
         )
     )
     _load(opt.eval(), model)
+    if signs := Categories(model.header.categories).signs:
+        opt.generation_config.suppress_tokens = model.encode(signs)
     transformers.logging.disable_progress_bar()
     opt.save_pretrained(folder)
     _tokenizer(model).save_pretrained(folder)

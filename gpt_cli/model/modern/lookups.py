@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
+from gpt_cli.model.modern.category import Category
 from gpt_cli.model.modern.contexts import Contexts
 from gpt_cli.model.modern.ngrams import NgramTable
 from gpt_cli.model.modern.repeats import Repeats
@@ -19,9 +20,12 @@ class Lookups(nn.Module):
         repeats = config.repeats and count
         self.repeats = Repeats(count, len(characters), config.n_embd) if repeats else None
         self.tally = Tally(config.n_embd) if config.tally else None
+        self.category = Category() if config.category else None
 
     def forward(self, x: Tensor, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """x [B, T, C], ids [B, T] -> [B, T, C]"""
+        if self.category is not None:
+            x = x + self.category(x, cache)
         if self.ngrams is not None or self.repeats is not None:
             contexts = self.contexts(ids, cache)
         if self.ngrams is not None:  # what followed these contexts in the training text

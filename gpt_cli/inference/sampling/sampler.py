@@ -1,6 +1,6 @@
 """Drawing text from a model, a character at a time, for a batch of streams."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakSet
 
@@ -56,29 +56,44 @@ class Decoder:
 
     The window holds `block_size` characters. When it is full, it starts again from its newest
     quarter: one batched pass, where sliding by one would recompute the window for each character.
+    The `signs` of the streams' categories stay in its first place, and `barred` ids never come.
     """
 
-    def __init__(self, model: DecodingModel, prompt: Ids, streams: int, length: int) -> None:
+    def __init__(
+        self,
+        model: DecodingModel,
+        prompt: Ids,
+        streams: int,
+        length: int,
+        signs: Ids | None = None,
+        barred: Ids | Sequence[int] = (),
+    ) -> None:
         self.model, self.cached, self.device = model.module, model.cached, device_of(model.module)
         block_size = self.model.config.block_size
-        prompt = prompt[-block_size:]
-        self.cache = Cache(min(block_size, len(prompt) + length))
+        self.lead, self.barred = int(signs is not None), barred
+        prompt = prompt[self.lead - block_size :]
+        self.size = self.lead + len(prompt)
+        self.cache = Cache(min(block_size, self.size + length))
         self.window = np.empty((streams, self.cache.capacity), np.int64)
-        self.window[:, : len(prompt)] = prompt
-        self.size = len(prompt)
+        self.window[:, self.lead : self.size] = prompt
+        if signs is not None:
+            self.window[:, 0] = signs
 
     def logits(self) -> NDArray[np.float32]:
         """[streams, vocabulary], for the next character."""
         unseen = torch.from_numpy(self.window[:, self.cache.length : self.size])
         with torch.inference_mode():
             logits = self.model(unseen.to(self.device), self.cache if self.cached else None, last=1)
-        return logits.float().numpy(force=True)[:, 0]
+        scores = logits.float().numpy(force=True)[:, 0]
+        if len(self.barred):
+            scores[:, self.barred] = -np.inf
+        return scores
 
     def append(self, ids: Ids) -> None:
         if self.size == self.cache.capacity:
             kept = self.size // 4
-            self.window[:, :kept] = self.window[:, self.size - kept :]
-            self.size, self.cache.length = kept, 0
+            self.window[:, self.lead : self.lead + kept] = self.window[:, self.size - kept :]
+            self.size, self.cache.length = self.lead + kept, 0
         self.window[:, self.size] = ids
         self.size += 1
 
@@ -110,9 +125,7 @@ def _draw(weights: NDArray[np.float64], random: np.random.Generator) -> Ids:
 
 
 def decode_streams(
-    model: DecodingModel,
-    prompt: Ids,
-    streams: int,
+    decoder: Decoder,
     length: int,
     endings: list[Ids],
     options: Sampling,
@@ -123,7 +136,7 @@ def decode_streams(
     A stream ends after `length` ids, or once it has drawn one of the `endings`. The third array
     is then the length of that ending, and otherwise 0.
     """
-    decoder = Decoder(model, prompt, streams, length)
+    streams = len(decoder.window)
     rows, alive, nothing = np.arange(streams), np.ones(streams, bool), np.zeros(streams, int)
     recent = np.full((streams, max(map(len, endings), default=0)), -1)
     for _ in range(length):

@@ -5,7 +5,7 @@ import http.client
 import urllib.request
 from pathlib import Path
 
-from gpt_cli.data.sources import MAX_BYTES
+from gpt_cli.data.reading.file import MAX_BYTES
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 

@@ -1,0 +1,1 @@
+"""From paths to texts: files, archives, encodings and tables."""

@@ -1,0 +1,122 @@
+"""One file of a text, wherever it is kept: on disk, compressed, or in a zip archive."""
+
+import bz2
+import gzip
+import hashlib
+import lzma
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from gpt_cli.config.schema import STDIN
+from gpt_cli.errors import GptError
+from gpt_cli.terminal import shown
+
+MAX_BYTES = 4 * 2**30  # of a whole text, unpacked
+CHUNK_BYTES = 2**20
+UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+class Archive:
+    """A zip file that stays open for all its members, since opening one reads the list of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def zip(self) -> zipfile.ZipFile:
+        with explain_damage(self.path):
+            return zipfile.ZipFile(self.path)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:  # another process opens it anew
+        return Archive, (self.path,)
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path  # for a member, the archive's path and then its name
+    named: bool = True  # by the user, and not just found in a folder or an archive
+    member: tuple[Archive, zipfile.ZipInfo] | None = None
+    is_table: bool = False
+
+    def __str__(self) -> str:
+        return "stdin" if str(self.path) == STDIN else shown(self.path)
+
+    @property
+    def is_packed(self) -> bool:
+        return self.path.suffix.lower() in UNPACKERS
+
+    @property
+    def unpacked_path(self) -> Path:
+        return self.path.with_suffix("") if self.is_packed else self.path
+
+    @property
+    def suffix(self) -> str:
+        """`.csv` for `SONGS.CSV.gz`."""
+        return self.unpacked_path.suffix.lower()
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return self.member is not None or self.path.is_file()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Its bytes, unpacked as they are read."""
+        with ExitStack() as stack:
+            if self.member or self.is_packed:
+                stack.enter_context(explain_damage(self.path))
+            stream = stack.enter_context(self._open_raw())
+            if self.is_packed:
+                stream = stack.enter_context(UNPACKERS[self.path.suffix.lower()](stream))
+            yield stream
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    def digest(self) -> bytes:
+        with self.open() as stream:
+            return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
+
+    @cached_property
+    def size(self) -> int | None:
+        """Unpacked, and not counted much past the limit. None for a pipe."""
+        if not self.can_be_read_again:
+            return None
+        if not self.is_packed:  # zipfile reads no more of a member than it declares
+            return self.member[1].file_size if self.member else self.path.stat().st_size
+        size = 0
+        with self.open() as stream:
+            while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
+                size += len(chunk)
+        return size
+
+    def _open_raw(self) -> AbstractContextManager[IO[bytes]]:
+        if self.member is None:
+            return (
+                nullcontext(sys.stdin.buffer) if str(self.path) == STDIN else self.path.open("rb")
+            )
+        archive, member = self.member
+        if member.flag_bits & 1:
+            raise GptError(f"{self} needs a password. Unpack the archive first.")
+        return archive.zip.open(member)
+
+
+def too_large(what: object) -> GptError:
+    return GptError(f"With {what} the text is too large: the limit is 4 GB, unpacked. Use a part.")
+
+
+@contextmanager
+def explain_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
+    ) as error:  # fmt: skip
+        raise GptError(f"Cannot unpack {shown(path)}: {str(error).rstrip('.')}.") from None

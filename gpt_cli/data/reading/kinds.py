@@ -1,0 +1,71 @@
+"""Telling text from other kinds of file."""
+
+import codecs
+
+from gpt_cli.data.reading.file import File
+from gpt_cli.errors import GptError
+
+HEAD_BYTES = 4096
+SAVE_AS_TEXT = "Save its text as a plain UTF-8 file."
+
+# These hold the user's writing, so they are never passed over.
+DOCUMENTS = {".doc", ".docx", ".epub", ".odt", ".pages"}
+SPREADSHEETS = {".numbers", ".ods", ".parquet", ".xls", ".xlsx"}
+OTHER_ARCHIVES = {".7z", ".rar", ".tar", ".tgz", ".zst"}
+MEDIA = """
+    .avif .bmp .gif .heic .ico .jpeg .jpg .png .psd .svg .tif .tiff .webp .pdf
+    .aac .aiff .flac .m4a .mid .midi .mp3 .ogg .opus .wav .wma .avi .mkv .mov .mp4 .webm
+    .eot .otf .ttf .woff .woff2
+    .a .class .dll .dylib .exe .jar .mo .o .pyc .pyd .pyo .so .wasm .whl
+    .bin .db .npy .npz .onnx .pickle .pkl .pt .safetensors .sqlite .zip
+"""
+NOT_TEXT = {*MEDIA.split(), *SPREADSHEETS, *OTHER_ARCHIVES}
+SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+TEXT = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl"}
+
+SIGNATURES = {
+    b"%PDF-": f"a PDF. {SAVE_AS_TEXT}",
+    b"PK\x03\x04": "a zip archive. To have it unpacked, give it a name that ends in .zip.",
+    b"\x1f\x8b": "a gzip archive. To have it unpacked, give it a name that ends in .gz.",
+    b"\xfd7zXZ\0": "an xz archive. To have it unpacked, give it a name that ends in .xz.",
+    b"\xd0\xcf\x11\xe0": f"an Office document. {SAVE_AS_TEXT}",
+    b"\x89PNG": "an image, not a text.",
+    b"\xff\xd8\xff": "an image, not a text.",
+}
+
+
+def is_not_text(file: File) -> bool:
+    """Whether a file in a folder should be passed over. Text that cannot be read is not."""
+    if file.suffix in NOT_TEXT or file.path.name.lower() in SYSTEM_FILES:
+        return True
+    if file.suffix in TEXT or file.suffix in DOCUMENTS:
+        return False
+    head = file.head(HEAD_BYTES)
+    # UTF-16 is full of zeros too, but never has a whole character of them.
+    binary = 0 in memoryview(head[: len(head) // 2 * 2]).cast("H") and not _is_utf32(head)
+    return binary or head.startswith(tuple(SIGNATURES))
+
+
+def refuse_other_kinds(file: File, head: bytes, encoding: str) -> None:
+    if file.suffix in DOCUMENTS:
+        raise GptError(f"{file} is a {file.suffix} document. {SAVE_AS_TEXT}")
+    if file.suffix in SPREADSHEETS:
+        raise GptError(f"{file} is a {file.suffix} table. Save it as CSV, in UTF-8.")
+    if file.suffix in OTHER_ARCHIVES:
+        raise GptError(f"{file} is a {file.suffix} archive. Unpack it, and name the folder.")
+    for signature, kind in SIGNATURES.items():
+        if head.startswith(signature):
+            raise GptError(f"{file} is {kind}")
+    if _is_utf32(head):
+        raise GptError(f"{file} is UTF-32. {SAVE_AS_TEXT}")
+    wide = encoding.startswith("utf-16") or head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    if not wide and head.count(0) > max(2, len(head) // 20):
+        order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
+        raise GptError(
+            f"{file} is full of NUL bytes: it is binary, or UTF-16 without a BOM. "
+            f"For the latter, pass --encoding utf-16{order}."
+        )
+
+
+def _is_utf32(head: bytes) -> bool:
+    return head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE))

@@ -1,0 +1,158 @@
+"""From files to what a model learns: running text or items, and their categories."""
+
+import itertools
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from gpt_cli.config.schema import PLACES, DataConfig
+from gpt_cli.data.items import MARKS, split_items, trim_paragraph, trim_record
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.table import Table
+from gpt_cli.data.reading.text import lines_of, normalise, read_text
+from gpt_cli.errors import GptError
+
+NO_CATEGORY = "(none)"
+BATCH_SIZE = 2**20  # characters
+
+# Items, or pieces of running text; and the category of each, or no categories.
+Batch = tuple[list[str], list[str]]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How files become one text, and a list two splits."""
+
+    between_files: str = "\n"  # where a file does not end in it
+    trim_paragraph: Callable[[str], str] = trim_paragraph
+    common_share: float = 0.001  # an item that is more of its list than this is never held out
+
+
+class Reader:
+    """`category` is given to everything read, in place of what `data.by` would find."""
+
+    def __init__(self, data: DataConfig, rules: Rules, category: str | None = None) -> None:
+        self.data, self.rules, self.category = data, rules, category
+        self.mark = MARKS[data.format]
+        self.checksums: dict[str, int] = {}  # of each file's text
+        self.notes: list[str] = []  # on rows that were passed over
+        self.empty_fields = 0
+        self.separators: int | None = None  # None until a file is read for them
+
+    def batches(self, file: File) -> Iterator[Batch]:
+        if file.is_table:
+            return self._table(file)
+        if self.data.separator:
+            return self._separated(file)
+        return self.plain(self.read(file), self.category_of(file))
+
+    def check_separator(self) -> None:
+        """Once all files have been read."""
+        if self.separators == 0:
+            raise GptError(
+                f"No line holds only {self.data.separator!r}, so --separator divides nothing."
+            )
+
+    def read(self, file: File) -> Iterator[str]:
+        checksum = 0
+        for piece in read_text(file, self.data.encoding, self.data.errors):
+            checksum = zlib.crc32(piece.encode(), checksum)
+            yield piece
+        self.checksums[str(file.path)] = checksum
+
+    def plain(self, pieces: Iterable[str], category: str | None) -> Iterator[Batch]:
+        """Of a text that is no table."""
+        batches: Iterable[list[str]] = ([piece] for piece in pieces if piece)
+        if self.mark:
+            batches = split_items(pieces, self.data.format, self.rules.trim_paragraph)
+        return ((texts, _all(category, texts)) for texts in batches)
+
+    def as_seen(self, files: Iterable[Iterable[Batch]]) -> Iterator[tuple[str, list[str]]]:
+        """The text as the model sees it, in pieces: for a list, items between marks.
+
+        With a piece come the categories of its items, or the one of its running text.
+        """
+        mark, between = self.mark, self.rules.between_files
+        yield mark, []
+        owed = ""  # before the next file's first character
+        for batches in files:
+            last = ""
+            for texts, categories in batches:
+                if texts and mark:
+                    yield mark.join(texts) + mark, categories
+                elif texts:
+                    pieces = texts if categories else ["".join(texts)]
+                    for at, piece in enumerate(pieces):
+                        yield piece if last else owed + piece, categories[at : at + 1]
+                        last = piece
+            if last:
+                owed = "" if last.endswith(between) else between
+
+    def _table(self, file: File) -> Iterator[Batch]:
+        column, by = self.data.column, None if self.category else self.data.by
+        assert column
+        table = Table(file, self.read(file), column, self.data.errors)
+        by_field = [by] if by and (by not in PLACES or table.has(by)) else []
+        place = None if by_field else self.category_of(file)
+        for texts, *labels in table.texts(column, *by_field):
+            records = list(map(trim_record, texts))
+            self.empty_fields += records.count("")
+            if labels:
+                categories = [" ".join(label.split()) or NO_CATEGORY for label in labels[0]]
+            yield self._from_records(records, categories if labels else _all(place, records))
+        for lines, what in (
+            (table.broken_rows, "broken, and left out"),
+            (table.rows.short_rows, "shorter than the header, and taken to end in empty fields"),
+        ):
+            if lines:
+                self.notes.append(f"Rows of {file} {what}: {len(lines):,}, from line {lines[0]:,}.")
+
+    def _separated(self, file: File) -> Iterator[Batch]:
+        separator, place = normalise(self.data.separator or "").strip(), self.category_of(file)
+        self.separators = self.separators or 0
+        records: list[str] = []
+        lines: list[str] = []
+        size = 0
+        for line in lines_of(self.read(file)):
+            if line.strip() != separator:
+                lines.append(line)
+                continue
+            records.append(trim_record("".join(lines)))
+            lines.clear()
+            self.separators += 1
+            if (size := size + len(records[-1]) + 1) > BATCH_SIZE:
+                yield self._from_records(records, _all(place, records))
+                records, size = [], 0
+        records.append(trim_record("".join(lines)))
+        yield self._from_records(records, _all(place, records))
+
+    def _from_records(self, texts: list[str], categories: list[str]) -> Batch:
+        """Each text is an item, holds lines or paragraphs, or goes on the running text."""
+        labels = list(itertools.compress(categories, texts))
+        texts = list(filter(None, texts))
+        if self.data.format == "records":
+            return texts, labels
+        if not self.mark:
+            return [text + "\n" * (1 + ("\n" in text)) for text in texts], labels
+        parts = [[*itertools.chain(*split_items([text], self.data.format))] for text in texts]
+        labels = [name for name, items in zip(labels, parts, strict=False) for _ in items]
+        return [item for items in parts for item in items], labels
+
+    def category_of(self, file: File) -> str | None:
+        """The category that all of a file has."""
+        if self.category or self.data.by is None:
+            return self.category
+        if self.data.by not in PLACES:
+            raise GptError(
+                f"{file} is not read as a table, so it has no field {self.data.by!r} to give its "
+                "category. To train, --by takes a field (with --column), file or folder; to "
+                "score, pass --category."
+            )
+        path = file.unpacked_path
+        name = path.stem if self.data.by == "file" else path.absolute().parent.name
+        return normalise(os.fsencode(name).decode(errors="replace")) or NO_CATEGORY
+
+
+def _all(category: str | None, texts: list[str]) -> list[str]:
+    return [category] * len(texts) if category else []

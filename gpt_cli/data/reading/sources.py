@@ -1,0 +1,149 @@
+"""Which files make up a text, and in what order."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpt_cli.config.schema import BUILTIN, STDIN
+from gpt_cli.data.reading.file import MAX_BYTES, Archive, File, too_large
+from gpt_cli.data.reading.kinds import is_not_text
+from gpt_cli.errors import GptError
+
+PYTHON_DOCS = f"{BUILTIN}python-docs"
+WILDCARD = re.compile(r"[*?[]")
+
+
+class Finder:
+    """Goes through folders, patterns and zip archives. `skip(root, path)` rules a path out."""
+
+    def __init__(self, skip: Callable[[Path, Path], bool]) -> None:
+        self.skip = skip
+        self.not_text: list[File] = []
+
+    def find(self, paths: str | Sequence[str]) -> list[File]:
+        """The files that a path or a list of paths names, in the order given."""
+        files: list[File] = []
+        for path in map(Path, [paths] if isinstance(paths, str) else paths):
+            found = list(self._expand(path))
+            if not found:
+                raise GptError(f"{path} holds no text.")
+            files += found
+        size = 0
+        for file in files:
+            if (size := size + (file.size or 0)) > MAX_BYTES:
+                raise too_large(file)
+        return files
+
+    def _expand(self, path: Path) -> Iterator[File]:
+        if path.is_dir():
+            yield from self._found(self._walk(path, path, set()), named=False)
+        elif path.suffix.lower() == ".zip" and path.is_file():
+            members = list(self._texts(_members(path)))
+            yield from (replace(member, named=len(members) == 1) for member in members)
+        elif path.exists() or str(path) in (PYTHON_DOCS, STDIN):
+            yield File(path)
+        elif str(path).startswith(BUILTIN):
+            raise GptError(f"There is no {path}. The embedded corpus is {PYTHON_DOCS}.")
+        elif matches := self._matches(path):
+            for match in matches:
+                yield from self._expand(match) if match.is_dir() else self._found([match], True)
+        elif WILDCARD.search(path.name):
+            raise GptError(f"No file matches {path}.")
+        else:
+            raise GptError(f"There is no file or folder {path}.")
+
+    def _found(self, paths: Iterable[Path], named: bool) -> Iterator[File]:
+        for path in paths:
+            is_zip = path.suffix.lower() == ".zip"
+            yield from self._texts(_members(path) if is_zip else [File(path, named)])
+
+    def _texts(self, files: Iterable[File]) -> Iterator[File]:
+        for file in files:
+            if is_not_text(file):
+                self.not_text.append(file)
+            else:
+                yield file
+
+    def _walk(self, root: Path, folder: Path, visited: set[Path]) -> Iterator[Path]:
+        """Its files in natural order, without hidden ones. Links are followed."""
+        if folder.resolve() in visited:  # a link may lead in a circle
+            return
+        visited.add(folder.resolve())
+        for name in sorted(os.listdir(folder), key=natural_order):  # noqa: PTH208
+            path = folder / name
+            if name.startswith(".") or self.skip(root, path):
+                continue
+            if path.is_dir():
+                yield from self._walk(root, path, visited)
+            elif path.is_file():
+                yield path
+
+    def _matches(self, pattern: Path) -> list[Path]:
+        root = next((parent for parent in pattern.parents if parent.is_dir()), Path())
+        rest = pattern.relative_to(root)
+        # `**` goes through folders, and `**.txt` is how people often write `**/*.txt`.
+        matches = root.glob(re.sub(r"\*\*(?![/\\])", "**/*", str(rest)))
+
+        def wanted(path: Path) -> bool:
+            steps = [step for step in (path, *path.parents) if root in step.parents]
+            if path.is_dir() and "**" in str(rest):  # its files match by themselves
+                return False
+            return not any(step.name.startswith(".") or self.skip(root, step) for step in steps)
+
+        return sorted(filter(wanted, matches), key=lambda path: [*map(natural_order, path.parts)])
+
+
+def natural_order(name: str) -> tuple[Any, str]:
+    """A sorting key: ch2 before ch10."""
+    return _natural_key()(name), name
+
+
+@cache
+def _natural_key() -> Callable[[str], Any]:
+    from natsort import natsort_keygen, ns
+
+    return natsort_keygen(alg=ns.PATH | ns.IGNORECASE)
+
+
+def _members(path: Path) -> list[File]:
+    """As its files would be found if it were a folder."""
+    archive, members = Archive(path), []
+    for info in archive.zip.infolist():
+        parts = [part for part in re.split(r"[/\\]", info.filename) if part not in ("", ".", "..")]
+        hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
+        if info.file_size and not hidden:
+            members.append(File(path.joinpath(*parts), named=False, member=(archive, info)))
+    return sorted(members, key=lambda file: [*map(natural_order, file.path.parts)])
+
+
+def find_copies(files: Sequence[File]) -> set[int]:
+    """The places in the list of those files that have the same bytes as an earlier one."""
+    by_size = defaultdict(list)
+    for place, file in enumerate(files):
+        if file.size:
+            by_size[file.size].append(place)
+    copies = set()
+    for places in by_size.values():
+        seen = set()
+        for place in places if len(places) > 1 else ():
+            if (digest := files[place].digest()) in seen:
+                copies.add(place)
+            seen.add(digest)
+    return copies
+
+
+def is_our_output(path: Path) -> bool:
+    """Whether stdout or stderr is redirected to this file."""
+    try:
+        return any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
+    except OSError:
+        return False
+
+
+def is_empty(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size

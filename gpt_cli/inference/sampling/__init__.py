@@ -1,0 +1,1 @@
+"""Drawing text: a character at a time, then whole texts, then those that were asked for."""

@@ -1,0 +1,125 @@
+"""From a prompt to drawn texts: where they start, their categories, and where they end."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from gpt_cli.config.sampling import Sampling
+from gpt_cli.config.schema import Config
+from gpt_cli.data.categories import Categories
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.items import MARKS, has_one_line_items, is_item
+from gpt_cli.data.vocabulary import Ids, Vocabulary
+from gpt_cli.device import one_thread
+from gpt_cli.errors import GptError
+from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, decode_streams
+from gpt_cli.model.gpt import GPT
+
+TEXT_LENGTH = 500
+LONGEST_ITEM = 10_000
+MAX_STREAMS, BATCH_BYTES = 1024, 2**28
+THREADED_FROM = 10**7  # products in a pass; with fewer, threads cost more than they share
+
+
+class Drawn(NamedTuple):
+    text: str  # after the prompt, and before the ending
+    ended: bool  # by a stop text or an item's mark, and not by the length
+    category: str | None
+
+
+class Generation:
+    """Draws texts for one request."""
+
+    def __init__(
+        self,
+        model: DecodingModel,
+        vocabulary: Vocabulary,
+        categories: Categories,
+        text_format: str,
+        opening: str,
+        prompt: str,
+        options: Sampling,
+    ) -> None:
+        self.model, self.vocabulary, self.categories = model, vocabulary, categories
+        self.format, self.prompt, self.options = text_format, prompt, options
+        self.random = np.random.default_rng(options.seed)
+        self.mark = MARKS[text_format]
+        if self.mark and not is_item(prompt + "x", text_format):
+            raise GptError("The prompt should be the start of one item, with no blank before it.")
+        self.context = vocabulary.encode(self.mark + prompt or opening or vocabulary.line_break)
+        default = LONGEST_ITEM if self.mark else TEXT_LENGTH
+        self.length = (default if options.length is None else options.length) + len(self.mark)
+        endings = [vocabulary.look_up(text) for text in (self.mark, options.stop) if text]
+        self.endings = [ids for ids in endings if ids.min() >= 0]  # others cannot be drawn
+        self._category = None if options.category is None else categories.number(options.category)
+
+    @property
+    def has_one_start(self) -> bool:
+        return self._category is not None or not self.categories
+
+    def draw(self, streams: int) -> list[Drawn]:
+        drawn = np.empty((self.length, streams), np.int32)
+        sizes, ended = np.zeros(streams, int), np.zeros(streams, bool)
+        steps, categories = self._decode(streams)
+        with one_thread() if streams * self.model.products < THREADED_FROM else nullcontext():
+            for count, (rows, ids, ending) in enumerate(steps, 1):
+                drawn[count - 1, rows], sizes[rows], ended[rows] = ids, count - ending, ending
+        texts = (self.vocabulary.decode(drawn[:n, row]) for row, n in enumerate(sizes.tolist()))
+        return list(map(Drawn, texts, ended.tolist(), categories))
+
+    def live(self, first: str) -> tuple[Iterator[str], str | None]:
+        """One text, `first` and then a character at a time as it is drawn; and its category."""
+        steps, (category,) = self._decode(streams=1)
+        delay = max(map(len, self.endings), default=1) - 1  # what could begin the stop text waits
+
+        def pieces() -> Iterator[str]:
+            yield from filter(None, [first])
+            held = ""
+            for _, ids, ending in steps:
+                held += self.vocabulary.characters[ids[0]]
+                held = held[: len(held) - ending.item()]
+                if len(held) > delay:
+                    yield held[0]
+                    held = held[1:]
+            yield from held
+
+        return pieces(), category
+
+    def most_streams(self, characters: int | None) -> int:
+        """That fit in memory, and that draw about so many `characters` at most."""
+        config = self.model.module.config
+        positions = min(config.block_size, len(self.context) + self.length)
+        # Four bytes for each number of the cache, of a refill's pass, of the logits and the text.
+        numbers = positions * config.n_embd * (4 * config.n_layer + 8)
+        numbers += 8 * len(self.vocabulary) + self.length
+        most = min(MAX_STREAMS, BATCH_BYTES // (4 * numbers))
+        if characters:  # an item is seldom longer than the window
+            most = min(most, characters // max(positions if self.mark else self.length, 1))
+        return max(most, 1)
+
+    def _decode(self, streams: int) -> tuple[Iterator[tuple[Ids, Ids, Ids]], list[str | None]]:
+        """The steps of a batch, and the category of each stream."""
+        all_signs, signs = self.categories.ids(self.vocabulary), None
+        names: list[str | None] = [None] * streams
+        if self.categories:
+            numbers = np.full(streams, self._category or 0)
+            if self._category is None:
+                numbers = self.categories.draw(streams, self.random)
+            signs, names = (
+                all_signs[numbers],
+                np.array([*self.categories.sizes], object)[numbers].tolist(),
+            )
+        decoder = Decoder(self.model, self.context, streams, self.length, signs, barred=all_signs)
+        return decode_streams(decoder, self.length, self.endings, self.options, self.random), names
+
+
+def preview(model: GPT, corpus: Corpus, config: Config) -> str:
+    """A short sample that any model can give, even one that cannot end an item yet."""
+    text_format, length = config.data.format, config.train.sample_length
+    streams = 8 if has_one_line_items(text_format, corpus.vocabulary.characters) else 1
+    options = Sampling(length=length // min(streams, 4), seed=0)
+    text = corpus.vocabulary, corpus.categories, text_format, corpus.opening
+    drawn = Generation(DecodingModel.of(model), *text, "", options).draw(streams)
+    return "\n".join(f"[{d.category}] " * bool(d.category) + d.text for d in drawn)

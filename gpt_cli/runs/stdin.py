@@ -1,0 +1,47 @@
+"""A text that is piped in, which the run folder keeps, so that the run can be resumed."""
+
+import filecmp
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpt_cli.config.schema import STDIN
+from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, too_large
+from gpt_cli.errors import GptError
+from gpt_cli.runs.checkpoint import LAST
+from gpt_cli.terminal import notify, shown
+
+KEPT = "stdin.txt"
+
+
+def placed(paths: object, folder: Path) -> object:
+    """A setting's paths, with the kept file standing for stdin."""
+    if isinstance(paths, list):
+        return [placed(path, folder) for path in paths]
+    return str(folder / KEPT) if paths == STDIN else paths
+
+
+@contextmanager
+def keeping_stdin(folder: Path) -> Iterator[None]:
+    """A run that never begins leaves no copy."""
+    kept, arriving = folder / KEPT, folder / f".{KEPT}.partial"
+    try:
+        if sys.stdin.isatty():
+            notify("Reading the text from the terminal. Ctrl-D ends it.")
+        with arriving.open("wb") as copy:
+            while chunk := sys.stdin.buffer.read(CHUNK_BYTES):
+                if copy.tell() + copy.write(chunk) > MAX_BYTES:
+                    raise too_large("stdin")
+        if not kept.exists():
+            arriving.replace(kept)
+        elif arriving.stat().st_size and not filecmp.cmp(arriving, kept, shallow=False):
+            raise GptError(
+                f"Cannot resume: this is not the text that was piped into {shown(kept)}."
+            )
+        arriving.unlink(missing_ok=True)
+        yield
+    finally:
+        arriving.unlink(missing_ok=True)
+        if not (folder / LAST).exists():
+            kept.unlink(missing_ok=True)

@@ -1,0 +1,113 @@
+"""Asking for what you want, and for more of it."""
+
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.data.vocabulary import Vocabulary
+from gpt_cli.inference.sampling import selection
+from gpt_cli.reporting.verdict import verdict
+from tests.samples import events, gpt, invented_names, metrics, prose
+
+
+def test_matches_keep_the_models_preferences(names_run):
+    model = gpt_cli.load(names_run)
+    matching = model.generate(num_samples=1500, match=".*o", seed=0)
+    sifted = [name for name in model.generate(num_samples=8000, seed=1) if name.endswith("o")]
+    assert len(matching) == 1500 and all(name.endswith("o") for name in matching)
+    ours, theirs = Counter(map(len, matching)), Counter(map(len, sifted))
+    assert all(abs(ours[n] / 1500 - theirs[n] / len(sifted)) < 0.06 for n in ours)
+
+
+def test_a_match_includes_the_prompt_and_combines_with_the_rest(names_run):
+    asked = ["-n", 20, "--prompt", "ba", "--match", "ba.{3}i", "--new-only", "--no-prompt"]
+    ends = gpt("sample", names_run, *asked).stdout.split()
+    assert len(set(ends)) == 20 and all(re.fullmatch("...i", end) for end in ends)
+    assert not {f"ba{end}" for end in ends} & set(invented_names())
+
+
+def test_a_dot_matches_a_line_break_and_a_lone_sample_drops_its_prompt(run):
+    model = gpt_cli.load(run)
+    assert "\n" in model.generate(match=".+\n.+\n.+", length=200, seed=0)[0]
+    whole = model.generate("The ", seed=0)[0]
+    assert "The " + "".join(model.stream("The ", seed=0, no_prompt=True)) == whole
+
+
+def test_what_was_found_comes_before_giving_up(names_run, monkeypatch):
+    monkeypatch.setattr(selection, "PATIENCE", 0.5)
+    found = []
+    with pytest.raises(GptError, match=r"match: \d of 50 in [\d,]+ tries"):
+        asked = {"num_samples": 50, "match": "ba(ba|be|bi|bo)(ba)?", "new_only": True, "seed": 0}
+        for sample in gpt_cli.load(names_run).samples("ba", **asked):
+            found += sample
+    assert found
+
+
+def test_bad_patterns(run, monkeypatch):
+    monkeypatch.setattr(selection, "MATCH_SECONDS", 0.05)
+    with pytest.raises(GptError, match=r"write \.\*"):
+        gpt_cli.load(run).generate(match="*ia")
+    with pytest.raises(GptError, match="too long"):
+        gpt_cli.load(run).generate(match=r"(.|..|...)*\1\1\1\1\1\1\1\1")
+
+
+@pytest.mark.parametrize(("typed", "known"), ["Aa", "’'", '"“', "éE", "—-"])
+def test_an_unknown_character_suggests_a_near_one(typed, known):
+    with pytest.raises(GptError, match=re.escape(f"Try {known!r} for {typed!r}")):
+        Vocabulary("a'“E-").encode(typed)
+
+
+def test_the_checkpoint_is_the_first_argument_or_an_option(run, text_file):
+    scores = {
+        gpt("eval", *words, "--json").stdout
+        for words in ([run, text_file], ["--ckpt", run, text_file])
+    }
+    assert len(scores) == 1
+    assert "CKPT" in gpt("sample", code=2).stderr
+
+
+@pytest.fixture
+def words():
+    Path("words.txt").write_text(" ".join(invented_names(400) * 2 + invented_names(3000, seed=1)))
+    return "words.txt"
+
+
+def test_more_warms_up_again_and_ends_lower(train, words):
+    run = train(words, train__steps=40, train__batch_size=16)
+    before, chosen = gpt_cli.load(run), gpt_cli.load(run).config.optim
+    assert gpt_cli.train(run, more="10m") == run  # the text ends it long before that
+    after = gpt_cli.load(run)
+    assert after.header.hashes == before.header.hashes and after.config.optim.rewarm_at == 40
+    assert after.progress.val_loss < before.progress.val_loss - 0.015
+    assert after.config.optim.weight_decay != chosen.weight_decay
+    rates = {event.step: event.value for event in events(run).Scalars("optim/learning_rate")}
+    assert rates[40] < 0.1 * rates[50] and rates[max(rates)] < 0.1 * rates[50]
+
+    files = {file: file.read_bytes() for file in run.glob("*.*")}
+    assert "would only overfit" in gpt("train", run, "--more", "1m", code=1).stderr
+    assert files == {file: file.read_bytes() for file in run.glob("*.*")}
+
+
+def test_more_never_loses_the_best(run):
+    shutil.copytree(run, "run")
+    best = Path("run/best.safetensors").read_bytes()
+    gpt_cli.train("run", {"optim.lr": 0.3, "optim.cooldown": 0}, more=2)
+    assert metrics("run")[-1]["step"] > 120 and Path("run/best.safetensors").read_bytes() == best
+    assert not verdict(Path("run")).startswith("Still improving")
+
+
+def test_more_needs_a_run_and_no_other_length(run):
+    Path("a.txt").write_text(prose(), "utf-8")
+    for arguments, message in [
+        (("a.txt", {"train.out_dir": "new"}), "no run in new"),
+        ((run, {"train.steps": 5}), "no --time or --steps"),
+    ]:
+        with pytest.raises(GptError, match=message):
+            gpt_cli.train(*arguments, more="1m")
+    with pytest.raises(GptError, match="--more should be a duration"):
+        gpt_cli.train(run, more="soon")

@@ -1,0 +1,206 @@
+"""Tables and records, as people save them."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.data.reading import text as reading
+from tests.samples import flags, gpt, invented_names, items_of, read
+
+SONGS = [
+    ("Low Tide", "ballad", 'The tide is out, the lamps are low;\n\n  she said, "They\'ll come."'),
+    ("Tin Roof", "blues", "Rain on the roof;\train on the stair."),
+    ("Untitled", "ballad", ""),
+    ("Café", "waltz", "One, two, three,\nround goes the café."),
+    ("=Sum", "blues", "Two coins, one ticket."),
+]
+HEADER = ("title", "style", "lyrics")
+LYRICS = sorted(song[2] for song in SONGS if song[2])
+OBJECTS = [
+    {"id": n, "title": title, "style": style, "lyrics": lyrics or None, "tags": [style]}
+    for n, (title, style, lyrics) in enumerate(SONGS)
+]
+
+
+def table(rows=(HEADER, *SONGS), **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows(rows)
+    return out.getvalue()
+
+
+def json_lines(rows=OBJECTS):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+SAVED = {
+    "plain.csv": table(),
+    "semicolons.csv": table(delimiter=";"),
+    "tabs.csv": table(delimiter="\t"),
+    "tabs.tsv": table(delimiter="\t", quoting=csv.QUOTE_ALL),
+    "bom.CSV": "\ufeff" + table(),
+    "sep.csv": "sep=;\n" + table(delimiter=";"),
+    "title.csv": table([["Lyrics", "", ""], ["", "", ""], HEADER, *SONGS], delimiter=";"),
+    "bare-title.csv": "Songs, 1990\n\n" + table(),
+    "upper.csv": table([[f" {name.upper()} " for name in HEADER], *SONGS]),
+    "gaps.csv": table([row for song in (HEADER, *SONGS) for row in (song, [], ["", " ", ""])]),
+    "index.csv": table([("", *HEADER), *((n, *song) for n, song in enumerate(SONGS))]),
+    "padded.csv": table([HEADER, *((*song, "", "") for song in SONGS)]),
+    "ragged.csv": table([HEADER, *(list(filter(None, song)) for song in SONGS)]),
+    "joined.csv": table([HEADER, *SONGS[:2], HEADER, *SONGS[2:]]),
+    "named.txt": table(),
+    "array.json": json.dumps(OBJECTS, indent=2),
+    "one-line.json": json.dumps(OBJECTS),
+    "wrapped.json": json.dumps({"version": 1, "authors": ["x"], "songs": OBJECTS}, indent=1),
+    "by-key.json": json.dumps({row["title"]: row for row in OBJECTS}),
+    "lines.jsonl": json_lines().replace("\n", "\r\n\r\n"),
+    "lines.json": json_lines(),
+    "array.jsonl": json.dumps(OBJECTS, indent=2),
+    "escaped.jsonl": json_lines().replace("\\n", "\\r\\n").replace("\\u00e9", "e\\u0301\\ud83d"),
+    "pandas.jsonl": json_lines().replace("null", "NaN"),
+    "lines.log": json_lines(),
+}
+
+
+def saved(name, content):
+    Path(name).write_bytes(content.encode())
+    return name
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_form_gives_the_same_items_and_categories(name):
+    corpus, remarks = read(saved(name, SAVED[name]), column="lyrics", by="style")
+    assert sorted(items_of(corpus)) == LYRICS
+    assert list(corpus.categories.sizes) == ["ballad", "blues", "waltz"]
+    assert "Skipped 1 empty field." in remarks
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl"])
+def test_a_table_of_many_pieces(name, monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 100)
+    assert sorted(items_of(read(saved(name, SAVED[name]), column="lyrics")[0])) == LYRICS
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "title.csv", "bare-title.csv", "array.json"])
+def test_without_a_column_the_fields_are_listed(name):
+    with pytest.raises(GptError, match=r"(?s)--column.*--format text.*style +'ballad'.*'The tide"):
+        read(saved(name, SAVED[name]))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ("a.csv", "name\nAl, Jr\nBo\nCy\n"),
+        ("a.csv", 'name\n"Al, Jr"\nBo\nCy\n'),
+        ("a.csv", 'id,when,name,set\n1,2020-01-02T10:00Z,"Al, Jr",x\n2,1/2/20,Bo,x\n3,,Cy,x\n'),
+        ("a.json", '["Al, Jr", "Bo", "Cy", null]'),
+        ("a.json", '{"names": ["Al, Jr", "Bo", "Cy"], "about": "some names"}'),
+        (
+            "a.jsonl",
+            json_lines({"n": 1, "a": {"b": b}, "ok": True} for b in ["Al, Jr", "Bo", "Cy"]),
+        ),
+    ],
+)
+def test_the_only_candidate_is_taken(content):
+    assert sorted(items_of(read(saved(*content))[0])) == ["Al, Jr", "Bo", "Cy"]
+
+
+def test_a_table_without_a_header_and_with_bare_quotes():
+    saved("sms.tsv", 'ham\t"Hi," she said\nspam\tWin 5" now\nham\t"Bye\n')
+    corpus, _ = read("sms.tsv", column=2, by=1)
+    assert sorted(items_of(corpus)) == ['"Bye', '"Hi," she said', 'Win 5" now']
+
+
+def test_a_very_long_field_leaves_the_process_as_it_was():
+    long, limit = "a long line,\n" * 250_000 + "end", csv.field_size_limit()
+    corpus, _ = read(saved("a.csv", table([("n", "t"), (1, long), (2, "short")])), column="t")
+    assert sorted(items_of(corpus)) == [long, "short"] and csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "line"),
+    [
+        ("a.csv", table() + "A,b,c,d\n", 10),
+        ("a.csv", table() + 'A,b,"never closed\nand more\n', 10),
+        ("a.csv", table() + 'A,b,"said "no" twice"\n', 10),
+        ("a.jsonl", json_lines() + '\n{"lyrics": "cut sho\n', 7),
+        ("a.jsonl", "{oops\n" + json_lines(), 1),
+    ],
+)
+def test_a_broken_row_is_named_by_its_line(name, content, line):
+    with pytest.raises(GptError, match=f"{name}, line {line}:"):
+        read(saved(name, content), column="lyrics")
+    corpus, remarks = read(name, column="lyrics", errors="ignore")
+    assert sorted(items_of(corpus)) == LYRICS and f"1, from line {line}." in remarks
+
+
+def test_mistakes_about_fields():
+    with pytest.raises(GptError, match=r"(?s)no field 'lyric'.*lyrics"):
+        read(saved("a.csv", table()), column="lyric")
+    with pytest.raises(GptError, match="2 fields named"):
+        read(saved("b.csv", "t,t\na,b\nc,d\n"), column="t")
+    with pytest.raises(GptError, match="line 2:"):
+        read(saved("a.json", '[\n{"a": 1,}]'), column="a")
+    with pytest.raises(GptError, match="other files are not"):
+        read(["a.csv", saved("b.txt", "some text")])
+
+
+def test_a_separator_ends_each_record():
+    saved("a.txt", "%\n" + "\r\n% \n".join(LYRICS) + "\n%\n%\n")
+    assert sorted(items_of(read("a.txt", separator="%")[0])) == LYRICS
+    with pytest.raises(GptError, match="No line holds only '--'"):
+        read("a.txt", separator="--")
+
+
+def test_each_file_of_a_folder_as_a_record_and_tables_in_it_as_text():
+    Path("d").mkdir()
+    for number, lyrics in enumerate(LYRICS):
+        saved(f"d/{number}.{'csv' if number else 'json'}", f"\n{lyrics}\n")
+    assert sorted(items_of(read("d", format="records")[0])) == LYRICS
+    assert read("d")[0].train.mark is None
+
+
+def test_a_column_in_a_folder_leaves_out_what_is_no_table():
+    Path("d").mkdir()
+    saved("d/a.csv", table([HEADER, *SONGS[:2]]))
+    saved("d/b.json", json.dumps(OBJECTS[3]))
+    saved("d/c.jsonl", json_lines(OBJECTS[4:]))
+    saved("d/README.md", "About these songs.")
+    corpus, remarks = read("d", column="lyrics")
+    assert sorted(items_of(corpus)) == LYRICS and "not tables: d/README.md" in remarks
+
+
+def test_fields_as_lines_as_running_text_or_raw():
+    saved("a.csv", table())
+    lines = sorted(line.strip() for text in LYRICS for line in text.split("\n") if line)
+    assert sorted(items_of(read("a.csv", column="lyrics", format="lines")[0])) == lines
+    for column, has_titles in (("lyrics", False), (None, True)):
+        corpus, _ = read("a.csv", column=column, format="text", split="tail")
+        text = corpus.vocabulary.decode(corpus.train.ids)
+        assert "Rain on the roof" in text and ("Tin Roof" in text) == has_titles
+
+
+def test_a_table_trains_the_model_of_its_list_and_is_scored_alike(names_run, names_file):
+    saved("n.csv", table([("id", "Name"), *enumerate(invented_names())]))
+    done = gpt("train", "n.csv", *flags(), "--steps", 20, "--seed", 3)
+    assert "Reading the field 'Name'" in done.stderr and "gpt sample runs/n -n 20" in done.stdout
+    model = gpt_cli.load("runs/n")
+    assert (model.config.train.steps, model.config.train.seed) == (20, 3)
+    assert model.evaluate().characters == gpt_cli.load(names_run).evaluate().characters
+
+    saved("two.jsonl", json_lines({"name": name, "x": f"x{name}"} for name in invented_names()))
+    assert model.evaluate_file("two.jsonl").loss == model.evaluate_file("n.csv").loss
+    of_list = gpt_cli.load(names_run)
+    assert of_list.evaluate_file("n.csv").loss == of_list.evaluate_file(names_file).loss
+    rows = gpt("eval", "runs/n", "n.csv", "--per-line").stdout.splitlines()
+    assert [row.split("\t")[1] for row in rows] == invented_names()
+
+
+def test_a_model_of_raw_tables_scores_them_raw(train):
+    saved("a.csv", table([HEADER, *SONGS * 5], lineterminator="\n"))
+    model = gpt_cli.load(train("a.csv", data__format="text"))
+    assert model.evaluate_file("a.csv").characters == len(Path("a.csv").read_text("utf-8")) - 1
