@@ -12,5 +12,5 @@ model:
   ngram_longer: 0
   ngram_rows: 262144  # more rows learn a little better; these keep the checkpoint under 7 MB
 train:
-  steps: 780  # 2.4 passes, of which the last two each refill the n-gram table
+  steps: 520  # 1.6 passes, of which the last whole one refills the n-gram table
   batch_size: 12

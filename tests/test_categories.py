@@ -153,3 +153,5 @@ def test_changed_categories_are_another_text(train):
     Path("a.csv").write_text("t,k\nal,x\nbo,x\ncy,y\ndi,y\n")
     with pytest.raises(GptError, match="other data"):
         gpt_cli.train(run, {"train.steps": 20}, resume=True)
+    with pytest.raises(GptError, match="not the text"):
+        gpt_cli.load(run).evaluate()

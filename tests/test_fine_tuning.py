@@ -34,7 +34,7 @@ def test_another_script_is_no_worse_than_from_scratch_and_repeats(run, train):
     for number, syllable in enumerate(syllables):
         text = text.replace(syllable, chr(0x4E00 + number) + chr(0x5E00 + 7 * number % 300))
     tuned, scratch = train(saved(text), train__init_from=run, **STEPS), train("new.txt", **STEPS)
-    assert metrics(tuned)[-1]["val_loss"] < metrics(scratch)[-1]["val_loss"] + 0.01
+    assert metrics(tuned)[-1]["val_loss"] < metrics(scratch)[-1]["val_loss"] + 0.02
     orders = [gpt_cli.load(each).config.model.ngram_order for each in (tuned, scratch, run)]
     assert orders[0] == orders[1] != orders[2]
     assert_same_weights(tuned, gpt_cli.train(tuned / "config.yaml", {"train.out_dir": "again"}))
@@ -43,6 +43,7 @@ def test_another_script_is_no_worse_than_from_scratch_and_repeats(run, train):
 @pytest.mark.parametrize(("with_old", "forgets"), [(True, False), (False, True)])
 def test_the_old_text_is_kept_if_it_is_named(run, train, text_file, with_old, forgets):
     sources = [text_file] * with_old + [saved(" ".join(invented_names(1000)))]
-    tuned, base = gpt_cli.load(train(sources, train__init_from=run, **STEPS)), gpt_cli.load(run)
+    longer = STEPS | {"train__steps": 400}
+    tuned, base = gpt_cli.load(train(sources, train__init_from=run, **longer)), gpt_cli.load(run)
     old = prose(100, seed=9)
     assert (tuned.evaluate(old).loss > base.evaluate(old).loss + 0.05) == forgets

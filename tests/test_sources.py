@@ -99,7 +99,9 @@ def test_the_limit_counts_unpacked_bytes(monkeypatch):
             read(paths)
 
 
-@pytest.mark.parametrize("pattern", ["book/ch*.txt", "*/*", "**/*.txt", "**.txt", "book/**"])
+@pytest.mark.parametrize(
+    "pattern", ["book/ch*.txt", "*/*", "**/*.txt", "**.txt", "book/**", "bo**/c**"]
+)
 def test_a_pattern_in_a_config(pattern, expected, train):
     folder({f"my [old] texts/{name}": text for name, text in (CHAPTERS | CLUTTER).items()})
     folder({"my [old] texts/book/.draft.txt": b"hidden"})

@@ -52,6 +52,15 @@ SAVED = {
     "padded.csv": table([HEADER, *((*song, "", "") for song in SONGS)]),
     "ragged.csv": table([HEADER, *(list(filter(None, song)) for song in SONGS)]),
     "joined.csv": table([HEADER, *SONGS[:2], HEADER, *SONGS[2:]]),
+    "comma-title.csv": table([["By Bo, 1990", "", ""], HEADER, *SONGS], delimiter=";"),
+    "nested.json": json.dumps({"lyrics": "all mine", "data": {"songs": OBJECTS}}),
+    "columns.json": json.dumps({key: [row[key] for row in OBJECTS] for key in HEADER}),
+    "pandas.json": json.dumps(
+        {key: dict(enumerate(row[key] for row in OBJECTS)) for key in HEADER}
+    ),
+    "styled.jsonl": json_lines().replace(
+        '"Two coins, one ticket."', '["Two ", {"text": "coins"}, ", one ticket."]'
+    ),
     "named.txt": table(),
     "array.json": json.dumps(OBJECTS, indent=2),
     "one-line.json": json.dumps(OBJECTS),
@@ -115,6 +124,28 @@ def test_a_table_without_a_header_and_with_bare_quotes():
     assert sorted(items_of(corpus)) == ['"Bye', '"Hi," she said', 'Win 5" now']
 
 
+def test_a_cell_that_holds_a_fields_number_is_no_header():
+    corpus, _ = read(saved("a.csv", "2,Al\n1,Bo\n3,Cy\n"), column=2)
+    assert sorted(items_of(corpus)) == ["Al", "Bo", "Cy"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"boys": ["Al", "Bo"], "girls": ["Cy", "Di", "Em"]}',
+        json_lines({"id": f"c{n}", "messages": [{"content": f"Hi {n}"}]} for n in range(3)),
+    ],
+)
+def test_two_candidates_are_never_guessed_between(content):
+    with pytest.raises(GptError, match="Name the field"):
+        read(saved("a.json", content))
+
+
+def test_a_link_is_known_by_its_own_name():
+    Path("a.csv").symlink_to(saved("9f2c", table()))
+    assert sorted(items_of(read("a.csv", column="lyrics")[0])) == LYRICS
+
+
 def test_a_very_long_field_leaves_the_process_as_it_was():
     long, limit = "a long line,\n" * 250_000 + "end", csv.field_size_limit()
     corpus, _ = read(saved("a.csv", table([("n", "t"), (1, long), (2, "short")])), column="t")
@@ -127,6 +158,8 @@ def test_a_very_long_field_leaves_the_process_as_it_was():
         ("a.csv", table() + "A,b,c,d\n", 10),
         ("a.csv", table() + 'A,b,"never closed\nand more\n', 10),
         ("a.csv", table() + 'A,b,"said "no" twice"\n', 10),
+        ("a.csv", table() + "A,b,c,\n", 10),
+        ("a.csv", table([HEADER, SONGS[0]]) + 'A,b,"open\n' + table(SONGS[1:]), 5),
         ("a.jsonl", json_lines() + '\n{"lyrics": "cut sho\n', 7),
         ("a.jsonl", "{oops\n" + json_lines(), 1),
     ],
@@ -169,9 +202,13 @@ def test_a_column_in_a_folder_leaves_out_what_is_no_table():
     saved("d/a.csv", table([HEADER, *SONGS[:2]]))
     saved("d/b.json", json.dumps(OBJECTS[3]))
     saved("d/c.jsonl", json_lines(OBJECTS[4:]))
+    saved("d/users.json", '[{"name": "Al"}]')
     saved("d/README.md", "About these songs.")
     corpus, remarks = read("d", column="lyrics")
     assert sorted(items_of(corpus)) == LYRICS and "not tables: d/README.md" in remarks
+    assert "without that field: d/users.json" in remarks and "--column" in read("d")[1]
+    with pytest.raises(GptError, match="no field 'words'"):
+        read("d", column="words")
 
 
 def test_fields_as_lines_as_running_text_or_raw():
@@ -194,6 +231,10 @@ def test_a_table_trains_the_model_of_its_list_and_is_scored_alike(names_run, nam
 
     saved("two.jsonl", json_lines({"name": name, "x": f"x{name}"} for name in invented_names()))
     assert model.evaluate_file("two.jsonl").loss == model.evaluate_file("n.csv").loss
+    assert model.evaluate_file(names_file).loss == model.evaluate_file("n.csv").loss
+    saved("more.txt", "zed\nyan\n")
+    tuned = gpt_cli.train(["n.csv", "more.txt"], {"train.init_from": "runs/n", "train.steps": 1})
+    assert {"zed", "yan"} < set(items_of(gpt_cli.load(tuned).corpus))
     of_list = gpt_cli.load(names_run)
     assert of_list.evaluate_file("n.csv").loss == of_list.evaluate_file(names_file).loss
     rows = gpt("eval", "runs/n", "n.csv", "--per-line").stdout.splitlines()

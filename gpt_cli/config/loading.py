@@ -64,7 +64,9 @@ def read_request(
     flags, of_flags = _typed(flags, {})
     going_on, of_more = _typed({"train.time": more}, {})
     problems += of_flags + [problem.replace("train.time", "--more") for problem in of_more]
-    request = Request(source.resolve(), file, flags, going_on["train.time"])
+    request = Request(
+        source.resolve() if file else _absolute(source), file, flags, going_on["train.time"]
+    )
     if request.asked("data.path") is None:
         problems.append(NO_PATH)
     if more is not None and flags.keys() & {"train.time", "train.steps"}:
@@ -172,7 +174,14 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
         return value
     if value == "" or str(value).startswith(BUILTIN) or (key, str(value)) == ("data.path", STDIN):
         return str(value) or None
-    return str((folder / Path(value).expanduser()).resolve())
+    path = folder / Path(value).expanduser()
+    return str(_absolute(path) if key.startswith("data.") else path.resolve())
+
+
+def _absolute(path: Path) -> Path:
+    """A link to a file keeps its own name, whose suffix says what the file holds."""
+    linked = path.suffix and os.path.isfile(path)  # noqa: PTH113
+    return path.parent.resolve() / path.name if linked else path.resolve()
 
 
 def _nearest(key: str) -> str:

@@ -78,7 +78,7 @@ def choose(
     if seen > LONG_RUN and s["model.ngram_words"]:
         settle({"model.ngram_words": 3})
     # Room for most contexts to have a row to themselves. Only a long run gets over 10 MB of them.
-    rows = min(4 * min(text.characters, seen), 2**19 * max(1, seen / LONG_RUN), 2**21)
+    rows = min(4 * min(text.characters, seen), 2**21 if seen > LONG_RUN else 2**19)
     rows = min(rows, 2**16) if text.has_short_items else rows
     settle({"model.ngram_rows": 2 ** max(round(math.log2(rows)), 10)})
 

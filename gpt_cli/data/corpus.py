@@ -46,10 +46,12 @@ class Corpus:
             for piece in split.pieces():
                 digest.update(self.vocabulary.code_points.take(piece).data)
             hashes[name] = digest.hexdigest()
-        if self.train.signs is not None:
-            digest = hashlib.sha256(ascii(list(self.categories.sizes)).encode())
-            digest.update(self.vocabulary.code_points.take(self.train.signs).data)
-            hashes["categories"] = digest.hexdigest()
+            if split.signs is not None:
+                signs = self.vocabulary.decode(split.signs)
+                names = zip(self.categories.signs, self.categories.sizes, strict=True)
+                used = set(signs)
+                labels = signs + ascii([category for sign, category in names if sign in used])
+                hashes[f"{name} categories"] = hashlib.sha256(labels.encode()).hexdigest()
         return hashes
 
     @cached_property
@@ -104,7 +106,7 @@ def load_corpus(
     signed = len(numbering.numbers)
     pieces = itertools.chain(text.pieces(files), given.pieces(val_files) if val_files else ())
     vocabulary, ids = encode_growing(pieces, known)
-    reader.check_separator()
+    reader.check()
 
     names = Categories(dict.fromkeys(numbering.numbers, 0))
     if set(names.signs[signed:]) & set(vocabulary.characters):

@@ -16,7 +16,7 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import MARKS, has_one_line_items, trim_record
-from gpt_cli.data.reading.reader import Reader
+from gpt_cli.data.reading.reader import EACH_LINE, Reader
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary
@@ -97,7 +97,10 @@ class LanguageModel:
         sizes = self._window_sizes(context, stride)
         if text is not None:
             self._sign(category)
-            reader = Reader(self.config.data, rules_of(self.config.data))
+            data = self.config.data
+            if data.format == "records" and "\n" not in self.vocabulary.characters:
+                data = data.model_copy(update={"separator": EACH_LINE})
+            reader = Reader(data, rules_of(data))
             batches = reader.plain([normalise(checked(text, str, "text"))], category)
             return self._score(
                 *encoded(reader, [batches], self.vocabulary, self._categories), sizes

@@ -4,15 +4,16 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from gpt_cli.config.loading import validate
-from gpt_cli.config.schema import DataConfig
+from gpt_cli.config.schema import STDIN, DataConfig
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.reading.options import implied_options
-from gpt_cli.data.reading.reader import Batch, Reader
+from gpt_cli.data.reading.reader import EACH_LINE, Batch, Reader
 from gpt_cli.data.reading.text import lines_of
 from gpt_cli.data.split import Split, labelled
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
@@ -41,12 +42,17 @@ class ScoredFiles:
         if options.by and not own.by:
             raise GptError("This model has no categories, so --by has no use.")
         asked = {f"data.{key}": getattr(options, key) for key in ("column", "separator", "by")}
-        asked |= {"data.encoding": options.encoding, "data.errors": options.errors or own.errors}
+        asked |= {
+            f"data.{key}": getattr(options, key) or getattr(own, key)
+            for key in ("encoding", "errors")
+        }
+        raw = options.raw or header.raw_tables
+        if str(path) == STDIN and not (raw or options.separator):  # it has no suffix to go by
+            asked["data.column"] = options.column or own.column
         asked |= {"data.path": str(path), "data.format": own.format, "data.rules": own.rules}
         data = validate(asked).data
         self.files = TextFiles(data)
-        raw = options.raw or header.raw_tables
-        implied = implied_options(data, self.files.train, raw, own)
+        implied = implied_options(data, self.files.train, raw, own, header.vocabulary)
         data = data.model_copy(update=implied)
         self.data: DataConfig = data.model_copy(update={"by": data.by or own.by})
         self.reader = self.files.reader(self.data, options.category)
@@ -54,14 +60,14 @@ class ScoredFiles:
     def batches(self) -> Iterator[Iterator[Batch]]:
         """Of each file."""
         yield from map(self.reader.batches, self.files.train)
-        if self.options.separator:
-            self.reader.check_separator()
+        if self.options.separator or self.data.column:
+            self.reader.check()
         for remark in self.files.remarks():
             notify(remark)
 
     def lines(self) -> Iterator[tuple[str, str | None]]:
         """Each line, or each record of a table or a separated file; and its category."""
-        if self.data.column or self.data.separator:
+        if self.data.column or self.data.separator not in (None, EACH_LINE):
             for texts, categories in (batch for file in self.batches() for batch in file):
                 yield from itertools.zip_longest(texts, categories)
             return
@@ -77,12 +83,12 @@ def encoded(
     unknown = Counter[str]()
     parts: list[Ids] = []
     numbers: list[int] = []
+    number = cache(known.number)
     for piece, categories in reader.as_seen(files):
         ids = vocabulary.look_up(piece)
         unknown.update(piece[at] for at in np.flatnonzero(ids == UNKNOWN).tolist())
         parts += [ids[ids != UNKNOWN].astype(vocabulary.dtype)] if piece else []
-        numbered = {name: known.number(name) for name in set(categories)}
-        numbers += map(numbered.__getitem__, categories)
+        numbers += map(number, categories)
     mark = vocabulary.characters.index(reader.mark) if reader.mark else None
     signs = known.ids(vocabulary)[numbers] if numbers else None
     ids = np.concatenate([np.empty(0, vocabulary.dtype), *parts])

@@ -15,14 +15,19 @@ SPENT = 0.9  # of the most passes that the recipe allows
 FAIR_TRIAL = 50  # steps, by which any pattern in a text has begun to show
 
 
-def why_not_more(run: Path) -> str | None:
+def why_not_more(run: Path, seconds: float) -> str | None:
     """None if more passes over its text could still help a run."""
     last = checkpoint.read_header(run / LAST)
     progress = last.progress
     if progress.epochs > SPENT * progress.most_epochs:
         reason = f"it has made {progress.epochs:.0f} passes over its text"
-    elif progress.step == last.config.train.steps and _overfits(_evaluated(run)):
+    elif progress.step == last.config.train.steps and _overfits(_evaluated(run), last):
         reason = "its validation loss has begun to rise"
+    elif progress.refill == 0 and seconds < (needed := progress.seconds / progress.epochs + 1):
+        return (
+            f"To beat {shown(run)}, training must fill its n-gram table again, and that takes a "
+            f"whole pass over its text. Give --more at least {1.25 * needed + 3:.0f}s."
+        )
     else:
         return None
     return (
@@ -54,13 +59,15 @@ def verdict(run: Path) -> str | None:
             "The text may be random, or optim.lr far off. To see its characters and settings: "
             + command("gpt", "info", run)
         )
-    if _overfits(evaluated):
+    if _overfits(evaluated, last):
         return (
             f"Overfitting: validation loss rose after step {best['step']:,}, whose weights are "
             "the ones kept. More text would help; more steps would not. To check it for quoting: "
             + command("gpt", "eval", run, "--novelty")
         )
     use_it = command("gpt", "sample", run)
+    if best["step"] <= last.config.optim.rewarm_at:
+        return f"Going on brought no gain, so the earlier weights are the ones kept. Try: {use_it}"
     # In the first pass all text is new to the model, so a gap then is not memory.
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
     if memorising or final["epochs"] > 0.75 * last.progress.most_epochs:
@@ -80,9 +87,9 @@ def _evaluated(run: Path) -> list[Row]:
     return [row for row in read_metrics(run) if "val_loss" in row and row["train_loss"] is not None]
 
 
-def _overfits(evaluated: list[Row]) -> bool:
+def _overfits(evaluated: list[Row], last: Header) -> bool:
     """Of a finished run. On the way, a high rate or an emptied table raises the loss too."""
-    losses = [row["val_loss"] for row in evaluated]
+    losses = [row["val_loss"] for row in evaluated if row["step"] > last.config.optim.rewarm_at]
     return bool(losses) and losses[-1] > min(losses) + 2 * NOISE
 
 

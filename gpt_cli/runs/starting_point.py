@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpt_cli.config.choices import LOOKUPS, WINDOWS, Choices, differences, present
 from gpt_cli.config.loading import Request, is_config
-from gpt_cli.config.schema import Config, DataConfig, Settings
+from gpt_cli.config.schema import PLACES, Config, DataConfig, Settings
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.options import implied_options
 from gpt_cli.errors import GptError
@@ -58,7 +58,9 @@ class StartingPoint:
             return self
         stated = "data.format" in self.choices.given
         earlier = self.base.header.config.data if self.base else None
-        found = implied_options(data, files, stated and data.format != "records", earlier)
+        raw = stated and data.format != "records" and data.by in (None, *PLACES)
+        known = self.base.header.vocabulary if self.base else ""
+        found = implied_options(data, files, raw, earlier, known)
         parts = found.keys() & {"column", "separator"} or data.column or data.separator
         if parts and data.format == "text" and not stated:
             found["format"] = "records"

@@ -26,6 +26,7 @@ def placed(paths: object, folder: Path) -> object:
 def keeping_stdin(folder: Path) -> Iterator[None]:
     """A run that never begins leaves no copy."""
     kept, arriving = folder / KEPT, folder / f".{KEPT}.partial"
+    is_new = not kept.exists()
     try:
         if sys.stdin.isatty():
             notify("Reading the text from the terminal. Ctrl-D ends it.")
@@ -33,7 +34,7 @@ def keeping_stdin(folder: Path) -> Iterator[None]:
             while chunk := sys.stdin.buffer.read(CHUNK_BYTES):
                 if copy.tell() + copy.write(chunk) > MAX_BYTES:
                     raise too_large("stdin")
-        if not kept.exists():
+        if is_new:
             arriving.replace(kept)
         elif arriving.stat().st_size and not filecmp.cmp(arriving, kept, shallow=False):
             raise GptError(
@@ -43,5 +44,5 @@ def keeping_stdin(folder: Path) -> Iterator[None]:
         yield
     finally:
         arriving.unlink(missing_ok=True)
-        if not (folder / LAST).exists():
+        if is_new and not (folder / LAST).exists():
             kept.unlink(missing_ok=True)

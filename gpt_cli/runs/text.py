@@ -9,6 +9,7 @@ from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.options import with_tables
 from gpt_cli.data.reading.reader import Reader, Rules
 from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
+from gpt_cli.data.reading.table import TABLES
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint, format_1
 from gpt_cli.runs.checkpoint import Header
@@ -48,12 +49,16 @@ class TextFiles:
     def remarks(self) -> Iterator[str]:
         """On what was left out, once the files have been read."""
         left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
+        left_out["tables without that field"] = self._reader.lacking
         for reason, files in (left_out | {"logs or empty files": sorted(self.logs)}).items():
             if files:
                 yield f"Left out {len(files):,}, as {reason}: {name_files(files)}."
         if empty := self._reader.empty_fields:
             yield f"Skipped {empty:,} empty field{'s' * (empty > 1)}."
         yield from self._reader.notes[:8]
+        raw = [file for file in self.train if file.suffix in TABLES and not file.is_table]
+        if 2 * sum(file.size or 0 for file in raw) > sum(file.size or 0 for file in self.train):
+            yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
 
     def record(self, corpus: Corpus) -> TextRecord:
         return TextRecord(
@@ -140,7 +145,8 @@ def read_again(
     settings["encoding"] = encoding or settings["encoding"] or "utf-8"
     corpus = TextFiles(DataConfig.model_construct(**settings), text.left_out).read(known)
     sides = ("train", "val") if len(corpus.val) else ("train",)
-    if any(corpus.hashes[side] != text.hashes.get(side) for side in sides):
+    keys = (key for side in sides for key in (side, f"{side} categories"))
+    if any(corpus.hashes.get(key) != text.hashes.get(key) for key in keys):
         raise GptError(
             f"That is not the text that this model was trained on. {what_changed(text, corpus)} "
             "Pass the original with --data."

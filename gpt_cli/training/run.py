@@ -46,7 +46,7 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
         path = ranks.on_leader(folder.claim)
         request = _with_stdin_kept(request, path, ranks, stack)
         start = ranks.on_each(lambda: find_starting_point(request, path))
-        if request.more and (reason := why_not_more(path)):
+        if request.more and (reason := why_not_more(path, request.more)):
             raise GptError(reason)
         asked = validate(start.choices.values)
         device = ranks.on_each(lambda: choose_device(asked.train.device, ranks.local_rank))

@@ -26,7 +26,8 @@ def refill_position(
         return None
     following = (steps - 1 - step) // per_pass
     start = steps - (following + 1) * per_pass
-    return (following, step - start) if optim.is_cooling(start, steps) else None
+    whole = optim.is_cooling(start, steps) and not start < optim.rewarm_at <= step
+    return (following, step - start) if whole else None
 
 
 def refill_factor(done: int, per_pass: int) -> float:

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 import statistics
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -28,45 +29,61 @@ class CsvRows:
         self.short_rows: list[int] = []  # their lines
         opening = next(pieces, "") + next(pieces, "")
         self._lines = lines_of(itertools.chain([opening], pieces))
-        self._dialect, self._header_at, rows = _dialect(opening, (column or "").strip().casefold())
+        name = (column or "").strip().casefold()
+        self._dialect, self._header_at, rows = _dialect(opening, "" if name.isdecimal() else name)
         self._header = rows[self._header_at] if rows else []
         self.fields = [cell.strip() for cell in self._header]
         self.sample: list[list[Any]] = rows[self._header_at + 1 :]
-        if column and column.isdecimal() and column not in self.fields:  # there is no header
-            self.fields = [str(number + 1) for number in range(max(map(len, rows), default=0))]
-            self._header, self._header_at, self.sample = [], -1, rows
+        numbers = [str(number + 1) for number in range(max(map(len, rows), default=0))]
+        of_pandas = [field for field in self.fields if field][:2] in (["0"], ["0", "1"])
+        if name in numbers and not (of_pandas and name in self.fields):  # there is no header
+            self.fields, self._header, self._header_at, self.sample = numbers, [], -1, rows
+        self._usual_length = statistics.mode(map(len, self.sample or [[]]))
 
     def values(self, places: list[int]) -> Iterator[list[list[Any]]]:
         """Those fields of every row that is not empty: a list for each field, a batch at a time."""
-        reader = csv.reader(self._lines, strict=True, **self._dialect)
-        rows = (row for row in self._checked(reader) if row != self._header)
+        rows = self._checked()
         while batch := _unlimited(lambda: _take(rows, places[0])):
             yield [[row[place] for row in batch] for place in places]
 
-    def _checked(self, reader: Any) -> Iterator[list[str]]:
-        width, above, line = len(self.fields), self._header_at + 1, 0
+    def _checked(self) -> Iterator[list[str]]:
+        width, above = len(self.fields), self._header_at + 1
+        for line, row in self._numbered():
+            if not (row and row[0].strip()) and not _filled(row):
+                continue
+            if above or row == self._header:  # files that were joined repeat it
+                above = max(above - 1, 0)
+            elif len(row) == width or (len(row) == self._usual_length > width >= _filled(row)):
+                yield row
+            elif len(row) < width:  # some programs leave out a row's last empty cells
+                self.short_rows.append(line)
+                yield row + [""] * (width - len(row))
+            else:
+                self.broken(line, f"it has {len(row)} fields, and the header has {width}")
+
+    def _numbered(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its first line. After a broken one, the next line is read as a new row."""
+        held: list[str] = []  # the lines of the row being read
+        again = deque[str]()
+
+        def lines() -> Iterator[str]:
+            while line := again.popleft() if again else next(self._lines, ""):
+                held.append(line)
+                yield line
+
+        number = 1
         while True:
             try:
-                for row in reader:
-                    first_line, line = line + 1, reader.line_num
-                    if not (row and row[0].strip()) and not _filled(row):
-                        continue
-                    if above:
-                        above -= 1
-                    elif len(row) == width:
-                        yield row
-                    elif len(row) < width:  # some programs leave out a row's last empty cells
-                        self.short_rows.append(first_line)
-                        yield row + [""] * (width - len(row))
-                    elif _filled(row) <= width:
-                        yield row
-                    else:
-                        why = f"it has {_filled(row)} fields, and the header has {width}"
-                        self.broken(first_line, why)
+                for row in csv.reader(lines(), strict=True, **self._dialect):
+                    yield number, row
+                    number += len(held)
+                    held.clear()
                 return
             except csv.Error:
-                self.broken(line + 1, "a quote in it is not closed, or not doubled")
-                line = reader.line_num
+                self.broken(number, "a quote in it is not closed, or not doubled")
+                again.extendleft(reversed(held[1:]))
+                number += 1
+                held.clear()
 
 
 def _take(rows: Iterator[list[str]], place: int) -> list[list[str]]:
@@ -96,32 +113,29 @@ def _dialect(opening: str, column: str) -> tuple[dict[str, Any], int, list[list[
         if not rows:
             return dialect, 0, rows
         usual = statistics.median_low(map(_filled, rows[1:] or rows))
-        named, _, at = max(
-            (
-                column in [cell.strip().casefold() for cell in row if cell],
-                _filled(row) >= usual,
-                -at,
-            )
-            for at, row in enumerate(rows[:TITLE_ROWS])
-        )
-        header, body = rows[-at], rows[-at:]
+        full = [at for at, row in enumerate(rows[:TITLE_ROWS]) if _filled(row) >= usual] or [0]
+        naming = [at for at in full if column in [c.strip().casefold() for c in rows[at] if c]]
+        at = (naming or full)[0]
+        header, body = rows[at], rows[at:]
         # The share of rows as wide as the header. One column wins unless a delimiter clearly fits.
         fit = sum(len(row) == len(header) for row in body) / len(body)
         if len(header) == 1:
-            fit = 0.5 * (delimiter == NO_DELIMITER)
-        elif at == 0:
-            fit += 1
-        elif sum(len(row) == 1 for row in rows) > max(len(rows) / 10, 3):  # not just titles
+            fit = 0.5 * (delimiter == NO_DELIMITER and set(header[0]).isdisjoint(DELIMITERS))
+        elif at and sum(len(row) == 1 for row in rows) > max(len(rows) / 10, 3):  # not just titles
             fit = 0
-        found.append(((named, fit, len(header)), dialect, -at, rows))
+        found.append(((bool(naming), fit, len(header)), dialect, at, rows))
     return max(found, key=lambda each: each[0])[1:]
 
 
 def _has_bare_quotes(opening: str) -> bool:
     """Many TSV files quote nothing, so that a quote in them is just a character."""
     rows = [line.split("\t") for line in opening.split("\n")[:-1] if line]
-    even = len({len(row) for row in rows[len(rows) // 10 :]}) == 1 and len(rows[-1]) > 1
-    return even and not all(WELL_QUOTED.fullmatch(c) for row in rows for c in row if '"' in c)
+    widths = list(map(len, rows)) or [1]
+    width = statistics.mode(widths)
+    # A quoted line break would leave lines that are too short, each with an odd number of quotes.
+    spanning = any(len(row) < width and "".join(row).count('"') % 2 for row in rows)
+    bare = not all(WELL_QUOTED.fullmatch(cell) for row in rows for cell in row if '"' in cell)
+    return bare and width > 1 and not spanning and widths.count(width) >= 0.9 * len(widths)
 
 
 def _first_rows(opening: str, dialect: dict[str, Any]) -> list[list[str]]:

@@ -91,10 +91,16 @@ class File:
             return None
         if not self.is_packed:  # zipfile reads no more of a member than it declares
             return self.member[1].file_size if self.member else self.path.stat().st_size
+        packed = self.member[1].file_size if self.member else self.path.stat().st_size
         size = 0
-        with self.open() as stream:
+        with explain_damage(self.path), self._open_raw() as raw:
+            stream = UNPACKERS[self.path.suffix.lower()](_Sipped(raw, packed // 1000 + 16))
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 size += len(chunk)
+                # No real text is packed so well, and the rest is taken to be like this much.
+                absurd = size > max(MAX_BYTES / 32, 200 * raw.tell())
+                if absurd and (whole := size * packed // raw.tell()) > MAX_BYTES:
+                    return whole
         return size
 
     def _open_raw(self) -> AbstractContextManager[IO[bytes]]:
@@ -106,6 +112,17 @@ class File:
         if member.flag_bits & 1:
             raise GptError(f"{self} needs a password. Unpack the archive first.")
         return archive.zip.open(member)
+
+
+@dataclass
+class _Sipped:
+    """Keeps an unpacker from reading far ahead, so that the position shows its progress."""
+
+    stream: IO[bytes]
+    most: int
+
+    def read(self, size: int) -> bytes:
+        return self.stream.read(min(size, self.most))
 
 
 def too_large(what: object) -> GptError:

@@ -25,11 +25,13 @@ class JsonRows:
         broken: Callable[[int, str], None],
         by_line: bool,
     ) -> None:
-        self.broken, self.column = broken, (column or "").casefold()
+        self.broken, self.column = broken, (column or "").casefold().partition(".")[0]
         self.short_rows: list[int] = []
         lines = lines_of(pieces)
-        opening = list(itertools.islice(lines, SAMPLE_ROWS))
-        filled = [line.strip() for line in opening if not line.isspace()]
+        opening, filled = [], list[str]()
+        while len(filled) < 2 and (line := next(lines, "")):
+            opening.append(line)
+            filled += filter(None, [line.strip()])
         # Either kind is often given the other's suffix.
         several = len(filled) > 1 and _is_value(filled[0])
         by_line = several or (by_line and filled[:1] not in (["["], ["{"]) and len(filled) != 1)
@@ -79,21 +81,36 @@ class JsonRows:
         """Exports wrap their rows in an object, and a folder may have one row in each file."""
         if not isinstance(document, dict):
             return list(map(_as_row, document if isinstance(document, list) else [document]))
-        lists = {key: value for key, value in document.items() if value and isinstance(value, list)}
-        named = [key for key in document if key.casefold() == self.column.partition(".")[0]]
-        if named and (named[0] not in lists or "." in self.column):
+        rows = max(_lists_of_objects(document), key=len, default=[])
+        name = self.column
+        if rows and (name not in map(str.casefold, document) or name in map(str.casefold, rows[0])):
+            return list(map(_as_row, rows))
+        values = document.values()
+        if values and all(isinstance(value, dict) for value in values):
+            if not all(key.isdecimal() for value in values for key in value):
+                return list(values)
+            numbers = dict.fromkeys(key for value in values for key in value)  # as pandas writes
+            return [{key: value.get(n) for key, value in document.items()} for n in numbers]
+        columns = {key: value for key, value in document.items() if isinstance(value, list)}
+        if rows or not columns or name in map(str.casefold, document.keys() - columns.keys()):
             return [document]
-        if lists:
-            key = named[0] if named else max(lists, key=lambda key: len(lists[key]))
-            return [_as_row(row, key) for row in lists[key]]
-        by_key = all(isinstance(value, dict) for value in document.values())
-        return list(document.values()) if by_key else [document]
+        return [
+            dict(zip(columns, row, strict=True)) for row in itertools.zip_longest(*columns.values())
+        ]
 
 
-def _as_row(value: Any, name: str = UNNAMED) -> Row:
+def _lists_of_objects(value: Any, depth: int = 0) -> Iterator[list[Any]]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        yield value
+    elif isinstance(value, dict) and depth < DEEPEST:
+        for inner in value.values():
+            yield from _lists_of_objects(inner, depth + 1)
+
+
+def _as_row(value: Any) -> Row:
     if isinstance(value, list):
         return {str(number): cell for number, cell in enumerate(value, 1)}
-    return value if isinstance(value, dict) else {name: value}
+    return value if isinstance(value, dict) else {UNNAMED: value}
 
 
 def _paths(value: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpt_cli.config.schema import PLACES, DataConfig, Settings
+from gpt_cli.data.items import has_one_line_items
 from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.reader import EACH_LINE
 from gpt_cli.data.reading.table import TABLES, Table
 from gpt_cli.data.reading.text import read_text
 from gpt_cli.errors import GptError
 
 
 def implied_options(
-    data: DataConfig, files: Sequence[File], raw: bool, earlier: DataConfig | None
+    data: DataConfig, files: Sequence[File], raw: bool, earlier: DataConfig | None, characters: str
 ) -> Settings:
     """The column, separator and categories that `data` leaves open.
 
-    Those of an `earlier` run count where they fit. With `raw`, a table is just text.
+    Those of an `earlier` run, with those `characters`, count where they fit.
+    With `raw`, a table is just text.
     """
     found: Settings = {"column": data.column, "separator": data.separator, "by": data.by}
     before: Settings = {"column": earlier.column, "by": earlier.by} if earlier else {}
@@ -35,8 +38,10 @@ def implied_options(
                     "field, or --format text to take all of them as they are."
                 )
             found["column"] = table.only_candidate(besides=found["by"])
-    if earlier and not (found["column"] or found["separator"] or raw):
-        found["separator"] = earlier.separator
+    is_plain = len(tables) < len(files) if tables and found["column"] else not found["column"]
+    if earlier and earlier.format == data.format and is_plain and not found["separator"]:
+        by_line = data.format == "records" and has_one_line_items(data.format, characters)
+        found["separator"] = earlier.separator or (EACH_LINE if by_line else None)
     if earlier and earlier.by in PLACES:
         found["by"] = found["by"] or earlier.by
     return {key: value for key, value in found.items() if value and not getattr(data, key)}

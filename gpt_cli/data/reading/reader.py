@@ -14,6 +14,7 @@ from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
 
 NO_CATEGORY = "(none)"
+EACH_LINE = r"\n"  # as a separator
 BATCH_SIZE = 2**20  # characters
 
 # Items, or pieces of running text; and the category of each, or no categories.
@@ -37,18 +38,22 @@ class Reader:
         self.mark = MARKS[data.format]
         self.checksums: dict[str, int] = {}  # of each file's text
         self.notes: list[str] = []  # on rows that were passed over
-        self.empty_fields = 0
+        self.empty_fields = self._tables_read = 0
+        self.lacking: list[File] = []  # tables without the column
+        self._first_refusal = GptError()
         self.separators: int | None = None  # None until a file is read for them
 
     def batches(self, file: File) -> Iterator[Batch]:
         if file.is_table:
             return self._table(file)
-        if self.data.separator:
+        if self.data.separator not in (None, EACH_LINE):
             return self._separated(file)
         return self.plain(self.read(file), self.category_of(file))
 
-    def check_separator(self) -> None:
-        """Once all files have been read."""
+    def check(self) -> None:
+        """That the column and the separator were found, once all files have been read."""
+        if self.lacking and not self._tables_read:
+            raise self._first_refusal
         if self.separators == 0:
             raise GptError(
                 f"No line holds only {self.data.separator!r}, so --separator divides nothing."
@@ -64,7 +69,9 @@ class Reader:
     def plain(self, pieces: Iterable[str], category: str | None) -> Iterator[Batch]:
         """Of a text that is no table."""
         batches: Iterable[list[str]] = ([piece] for piece in pieces if piece)
-        if self.mark:
+        if self.mark and self.data.separator == EACH_LINE:
+            batches = (list(map(trim_record, lines)) for lines in split_items(pieces, "lines"))
+        elif self.mark:
             batches = split_items(pieces, self.data.format, self.rules.trim_paragraph)
         return ((texts, _all(category, texts)) for texts in batches)
 
@@ -93,6 +100,11 @@ class Reader:
         column, by = self.data.column, None if self.category else self.data.by
         assert column
         table = Table(file, self.read(file), column, self.data.errors)
+        if not (file.named or table.has(column)):  # such as the list of users in a chat's export
+            self._first_refusal = self._first_refusal if self.lacking else table.refusal(column)
+            self.lacking.append(file)
+            return
+        self._tables_read += 1
         by_field = [by] if by and (by not in PLACES or table.has(by)) else []
         place = None if by_field else self.category_of(file)
         for texts, *labels in table.texts(column, *by_field):

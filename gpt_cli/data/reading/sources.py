@@ -87,7 +87,8 @@ class Finder:
         root = next((parent for parent in pattern.parents if parent.is_dir()), Path())
         rest = pattern.relative_to(root)
         # `**` goes through folders, and `**.txt` is how people often write `**/*.txt`.
-        matches = root.glob(re.sub(r"\*\*(?![/\\])", "**/*", str(rest)))
+        deep = re.sub(r"(?<![^/])\*\*(?!/)", "**/*", rest.as_posix())
+        matches = root.glob(re.sub(r"(?<=[^/*])\*\*+|\*\*+(?=[^/])", "*", deep))
 
         def wanted(path: Path) -> bool:
             steps = [step for step in (path, *path.parents) if root in step.parents]

@@ -12,9 +12,9 @@ from gpt_cli.data.reading.json_rows import JsonRows
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.errors import GptError
 
-CSV, JSON_LINES = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson")
+CSV, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 TABLES = (*CSV, *JSON_LINES, ".json")
-NOT_WORDS = re.compile(r"(?i)[\d\s.,:/+%$€£()-]*\d[\d\s.,:/+%$€£()TZe-]*|true|false")
+NOT_WORDS = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
 HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell one, as in a text cut short
 MOST_LISTED = 30
 
@@ -49,6 +49,10 @@ class Table:
     def has(self, name: str) -> bool:
         return bool(self._places(name))
 
+    def refusal(self, name: str) -> GptError:
+        count = f"{len(self._places(name))} fields named" if self.has(name) else "no field"
+        return GptError(f"{self.file} has {count} {name!r}.\n{self._listing()}")
+
     def texts(self, *names: str) -> Iterator[list[list[str]]]:
         """Those fields of every row: a list for each field, a batch at a time."""
         if not self.rows.fields:  # an empty file
@@ -64,6 +68,10 @@ class Table:
                 value = HALF_A_CHARACTER.sub("", value)
             return normalise(value)
         if isinstance(value, list):
+            if any(isinstance(part, dict) for part in value):  # a chat's text, with its styles
+                return "".join(
+                    self._text(p.get("text") if isinstance(p, dict) else p) for p in value
+                )
             return "\n".join(filter(None, map(self._text, value)))
         if (
             value is None or isinstance(value, dict) or value != value
@@ -80,10 +88,8 @@ class Table:
         ]
 
     def _place(self, name: str) -> int:
-        places = self._places(name)
-        if len(places) != 1:
-            count = f"{len(places)} fields named" if places else "no field"
-            raise GptError(f"{self.file} has {count} {name!r}.\n{self._listing()}")
+        if len(places := self._places(name)) != 1:
+            raise self.refusal(name)
         return places[0]
 
     def _examples(self, place: int) -> list[Any]:
@@ -92,7 +98,7 @@ class Table:
 
     def _has_words(self, place: int) -> bool:
         values = self._examples(place)
-        words = Counter(v for v in values if isinstance(v, str) and not NOT_WORDS.fullmatch(v))
+        words = Counter(text for text in map(self._text, values) if not NOT_WORDS.fullmatch(text))
         return words.total() > len(values) / 2 and (len(words) > 1 or len(values) == 1)
 
     def _listing(self) -> str:
