@@ -66,6 +66,17 @@ def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
         assert rates == [schedule.rate_factor(step, steps, config.optim) for step in range(steps)]
 
 
+@pytest.mark.parametrize(("refilling", "end"), [(False, 58), (True, 42)])
+def test_the_pacer_uses_the_time_that_a_faster_machine_leaves(refilling, end):
+    now, step, steps = 0.0, 0, 300
+    pacer = TimeBudget(60, 0, lambda: now)
+    pacer.plan(validate(TIMED).with_steps(10**6), steps, eval_cost=0)
+    while step < steps:
+        now, step = now + (0.02 if now > 26 else 0.04), step + 1
+        steps = pacer.revise(step, steps, now, refilling)
+    assert now == pytest.approx(end, abs=5)
+
+
 def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
     Path("small.txt").write_text(prose(60), encoding="utf-8")
     settings = {"train.time": "10m", "train.device": "cpu"}

@@ -101,11 +101,13 @@ def choose(
             slower = min(slower, max(epochs, 1) ** -0.6)
         settle(_rounded({"optim.lr": MUON_LR * slower, "optim.ngram_lr": 0.7 / slower}))
     settle({"optim.ngram_refill": s["model.ngram_order"] > 1 and not gentle})
-    if s["optim.ngram_refill"] and 0.9 < epochs < 5:  # so that most of the passes refill the table
+    if s["optim.ngram_refill"] and 1 < epochs < 5:  # so that most of the passes refill the table
         settle({"optim.cooldown": 0.85})
     regularisation = _regularisation(s["optim.name"], steps, text.characters / step_size)
     settle(regularisation | ({"optim.ngram_decay": 0.0} if gentle else {}))
-    interval = max(evaluation_cost(text.val_characters, step_size) / EVALUATION_SHARE, steps / 50)
+    interval = max(
+        evaluation_cost(s, text.val_characters, step_size) / EVALUATION_SHARE, steps / 50
+    )
     settle({"train.eval_interval": 10 * math.ceil(interval / 10)})
     return validate(s)
 
@@ -118,9 +120,10 @@ def cost(s: Settings, vocab_size: int) -> float:
     return s["model.n_layer"] * (products + passes) + (vocab_size + 200) * (width + 100)
 
 
-def evaluation_cost(val_characters: int, step_size: float) -> float:
-    """In steps. Scoring costs under half of training, and saving and sampling add a little."""
-    return (0.45 * val_characters + 8000) / step_size
+def evaluation_cost(s: Settings, val_characters: int, step_size: float) -> float:
+    """In steps. Scoring costs under half of training, and rounding and saving the table add to it."""
+    rows = s["model.ngram_rows"] * (s["model.ngram_order"] > 1)
+    return (0.45 * val_characters + 8000 + rows / 40) / step_size
 
 
 def _shape(settled: Settings, text: Text, work: float) -> Settings:

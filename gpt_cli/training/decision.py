@@ -83,7 +83,9 @@ def decide(
     if budget and work:
         affordable = progress.step + max(int(work / step_cost), 10)
         ends_early = config.train.steps < 0.9 * affordable and "train.steps" not in settled
-        eval_cost = recipe.evaluation_cost(validation.characters, batches.characters_per_step)
+        eval_cost = recipe.evaluation_cost(
+            config.settings(), validation.characters, batches.characters_per_step
+        )
         config = budget.plan(config, affordable, eval_cost)
     changes, compiled = _changes(start, config), compiles(config, device, step_cost)
     given = start.choices.given

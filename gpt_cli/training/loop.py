@@ -94,12 +94,14 @@ class Loop:
         steps = planned if self.ranks.leads else 0
         if self.decision.budget and self.ranks.leads:
             trained = self.progress.seconds + now - self._logged_at
-            steps = self.decision.budget.revise(step, planned, trained)
+            steps = self.decision.budget.revise(
+                step, planned, trained, self.progress.refill is not None
+            )
         signal, save, steps = self.ranks.highest(stop.signal_number, due, steps)
         if steps != planned:
             self.config = self.config.with_steps(steps)
             if self.config.optim.is_cooling(step, planned) and not self.config.optim.rewarm_at:
-                change = f"at step {step:,}, cut from {planned:,} steps to end on time"
+                change = f"at step {step:,}, changed from {planned:,} steps to end on time"
                 self.writer.provenance.changes.append(change)
         return signal, bool(save)
 

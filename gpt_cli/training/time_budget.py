@@ -23,7 +23,7 @@ class TimeBudget:
 
     Until the cool-down starts, the rate does not depend on that number. So it can be revised
     freely, and the run is the very one that the final number gives when it is set from the start.
-    In the cool-down it is only cut, and only if the machine slows down enough to make the run late.
+    In the cool-down it changes only if the machine's speed does, so that the run would be far off.
     """
 
     HORIZON = 0.1  # the share of the budget over which speed is measured
@@ -46,7 +46,7 @@ class TimeBudget:
         self.config, self.eval_cost = config, eval_cost
         return config.with_steps(min(config.train.steps, affordable))
 
-    def revise(self, step: int, steps: int, trained: float) -> int:
+    def revise(self, step: int, steps: int, trained: float, refilling: bool = False) -> int:
         """The run's length, given that `step` steps have taken `trained` seconds."""
         self.marks.append((step, trained))
         while len(self.marks) > 2 and trained - self.marks[1][1] > self.HORIZON * self.seconds:
@@ -68,6 +68,9 @@ class TimeBudget:
             return min(max(affordable, shortest), self.config.train.steps)
         if (steps - affordable) * pace > self.LATENESS * self.seconds:
             return min(max(affordable, step + 1), steps)
+        # A pass that is refilling the table cannot be stretched: it would meet windows again.
+        if (affordable - steps) * pace > 2 * self.LATENESS * self.seconds and not refilling:
+            return min(affordable, self.config.train.steps)
         return steps
 
 

@@ -31,10 +31,12 @@ class Contexts(nn.Module):
         longer = (round(order * 1.6**n) for n in range(1, config.ngram_longer + 1))
         limits = [(n, REACH) for n in (*range(2, order + 1), *longer) if n < REACH]
         limits += [(REACH + 2 * words, words) for words in range(1, config.ngram_words + 1)]
-        limits += [(REACH, REACH)]
+        far = config.ngram_words or config.repeats
+        self.reach = REACH if far else max((n for n, _ in limits), default=1)
+        limits += [(self.reach, REACH)]
         self.count = len(limits) - 1  # the last is not for looking up
         multipliers = [
-            [pow(MULTIPLIER, 16 * n + age, PRIME) * (age < n) for age in range(REACH)]
+            [pow(MULTIPLIER, 16 * n + age, PRIME) * (age < n) for age in range(self.reach)]
             for n, _ in limits
         ]
         self.register_buffer("multipliers", torch.tensor(multipliers), persistent=False)
@@ -45,8 +47,8 @@ class Contexts(nn.Module):
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, count + 1]"""
         # One is added so that no character looks like the zeros before the window.
-        history = with_history(ids[..., None] + 1, REACH - 1, self, cache)
-        recent = history.unfold(1, REACH, 1).flip(-1)  # [B, T, 1, REACH], the newest first
+        history = with_history(ids[..., None] + 1, self.reach - 1, self, cache)
+        recent = history.unfold(1, self.reach, 1).flip(-1)  # [B, T, 1, reach], the newest first
         letter = self.in_word[recent]
         first_letter = letter > F.pad(letter, (-1, 1))
         newer_words = F.pad(first_letter.cumsum(-1), (1, -1))
