@@ -9,7 +9,7 @@ import gpt_cli
 from benchmarks.process import print_heading, print_row
 from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel
 
-STREAMS = 32  # consecutive parts of the text, each many windows long
+WINDOWS = 8  # in each of the consecutive parts of the text that are decoded side by side
 
 
 def main() -> None:
@@ -19,14 +19,18 @@ def main() -> None:
     for run in parser.parse_args().runs:
         model = gpt_cli.load(run)
         ids = model.corpus.val.ids
-        columns = ids[: len(ids) // STREAMS * STREAMS].reshape(STREAMS, -1).T.astype(np.int64)
+        streams = max(len(ids) // (WINDOWS * model.config.model.block_size), 1)
+        columns = ids[: len(ids) // streams * streams].reshape(streams, -1).T.astype(np.int64)
         start = model.vocabulary.encode(model.vocabulary.line_break)
-        decoder, total = Decoder(DecodingModel.of(model.module), start, STREAMS, len(columns)), 0.0
+        decoder, total = Decoder(DecodingModel.of(model.module), start, streams, len(columns)), 0.0
         for column in columns:
             logits, targets = torch.from_numpy(decoder.logits()), torch.from_numpy(column)
             total += torch.nn.functional.cross_entropy(logits, targets).item()
             decoder.append(column)
-        print_row([run, f"{model.evaluate().loss:.4f}", f"{total / len(columns):.4f}"])
+        # Held-out stretches are joined here, so `gpt eval` is given the same joins.
+        print_row(
+            [run, f"{model.evaluate(model.decode(ids)).loss:.4f}", f"{total / len(columns):.4f}"]
+        )
 
 
 if __name__ == "__main__":

@@ -121,7 +121,7 @@ def cost(s: Settings, vocab_size: int) -> float:
 
 
 def evaluation_cost(s: Settings, val_characters: int, step_size: float) -> float:
-    """In steps. Scoring costs under half of training, and rounding and saving the table add to it."""
+    """In steps. Scoring costs under half of training, and saving the table adds to it."""
     rows = s["model.ngram_rows"] * (s["model.ngram_order"] > 1)
     return (0.45 * val_characters + 8000 + rows / 40) / step_size
 
