@@ -17,6 +17,7 @@ from gpt_cli.config.schema import DataConfig, ModelConfig
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs.starting_point import find_starting_point
 from gpt_cli.runs.text import TextFiles
+from tests import forked
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -87,15 +88,22 @@ def flags(settings=None):
 
 
 def gpt(*arguments, code=0, env=None, **options):
-    """Runs the real command, which must end with that exit code and no traceback."""
-    done = subprocess.run(
-        [*GPT_COMMAND, *map(str, arguments)],
-        capture_output=True,
-        encoding="utf-8",
-        env=os.environ | (env or {}),
-        timeout=120,
-        **options,
-    )
+    """Runs the real command, which must end with that exit code and no traceback.
+
+    With an `env` or other options, it starts a fresh Python, and so also tests the start.
+    """
+    arguments = list(map(str, arguments))
+    if forked.AVAILABLE and env is None and not options:
+        done = forked.run(arguments, timeout=120)
+    else:
+        done = subprocess.run(
+            [*GPT_COMMAND, *arguments],
+            capture_output=True,
+            encoding="utf-8",
+            env=os.environ | (env or {}),
+            timeout=120,
+            **options,
+        )
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr
     assert "Warning" not in done.stderr

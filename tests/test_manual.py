@@ -14,7 +14,7 @@ import typer
 
 import gpt_cli
 from gpt_cli.cli.app import app
-from tests.samples import GPT_COMMAND, ROOT, TINY, flags, gpt, invented_names, metrics, prose
+from tests.samples import ROOT, TINY, flags, gpt, invented_names, metrics, prose
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
@@ -36,21 +36,20 @@ def readers_files():
 @pytest.mark.usefixtures("readers_files")
 @pytest.mark.parametrize("pages", [["README.md"], ["docs/walkthroughs.md", "docs/export.md"]])
 def test_the_documented_commands_run_at_small_size(pages):
-    program, small = shlex.join(GPT_COMMAND), shlex.join(flags())
-    script = f"""set -e
-    gpt() {{
-        case "$*" in
-            *--more*) {program} train "$2" --more 1s;;
-            train*) {program} "$@" {small};;
-            *) {program} "$@";;
-        esac
-    }}
-    tensorboard() {{ test -d "$2"; }}
+    script = """set -e
+    gpt() { printf '%q ' gpt "$@"; echo; }
+    tensorboard() { echo tensorboard "$@"; }
     """
-    commands = "".join(block for page in pages for block in blocks(page, "sh"))
-    assert commands.count("gpt ") >= 3
-    done = subprocess.run(["bash", "-c", script + commands], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    script += "".join(block for page in pages for block in blocks(page, "sh"))
+    commands = subprocess.check_output(["bash", "-c", script], text=True).splitlines()
+    assert len(commands) >= 4
+    for program, *words in map(shlex.split, commands):
+        if program == "tensorboard":
+            assert Path(words[-1]).is_dir()
+        elif "--more" in words:
+            gpt(*words[:-1], "1s")
+        else:
+            gpt(*words, *(flags() if words[0] == "train" else []))
 
 
 @pytest.mark.usefixtures("readers_files")

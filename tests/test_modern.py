@@ -138,7 +138,7 @@ def test_the_last_pass_starts_from_an_empty_table_and_meets_each_window_once(tra
         return step(self, batch, *others)
 
     monkeypatch.setattr(Trainer, "step", watched)
-    run = train(train__steps=47, train__batch_size=64, data__split="tail")
+    run = train(train__steps=47, train__batch_size=64, data__split="tail", optim__cooldown=0.6)
     windows = len(gpt_cli.load(run).corpus.train) // 16 - 1
     last_pass = seen[-(windows // 64) :]
     assert [filled for _, filled in seen[2:]].count(False) == 1 and not last_pass[0][1]
