@@ -100,6 +100,24 @@ def test_the_export_carries_them(model):
     assert {name: each["size"] for name, each in listed.items()} == model.categories
 
 
+def test_a_classic_models_export_obeys_and_never_draws_a_category(train, table):
+    from transformers import pipeline
+
+    run = train(table, data__by="kind", model__preset="classic", **LEARNT)
+    out = gpt_cli.export(run, "hf", "out")
+    listed, generate = (
+        json.loads((out / "categories.json").read_text()),
+        pipeline("text-generation", str(out)),
+    )
+    assert generate.model.generation_config.suppress_tokens == sorted(
+        c["id"] for c in listed.values()
+    )
+    for category in ("hard", "soft"):
+        start = listed[category]["character"] + "\u2029"
+        (drawn,) = generate(start, max_new_tokens=12, do_sample=False, return_full_text=False)
+        assert kind_of(drawn["generated_text"].rstrip("\u2029")) == category
+
+
 @pytest.fixture
 def two_texts():
     Path("d/quiet").mkdir(parents=True)
@@ -144,6 +162,14 @@ def test_fine_tuning_keeps_the_field_and_adds_categories(model, train):
     assert list(tuned.header.categories) == [*model.header.categories, "cross"]
     assert set(tuned.categories) == {"cross", "soft"}
     assert sum(name[-1] == "x" for name in tuned.generate(num_samples=50, category="cross")) > 40
+
+
+def test_a_category_that_is_wholly_held_out_is_listed_and_named(train, capsys):
+    Path("a.csv").write_text("t,k\nal,a\nbo,b\ncy,c\ndi,d\n")
+    model = gpt_cli.load(train("a.csv", data__by="k"))
+    assert model.categories == dict.fromkeys("abcd", 1)
+    (held_out,) = model.evaluate().categories
+    assert f"not learnt: {held_out}." in capsys.readouterr().err
 
 
 def test_changed_categories_are_another_text(train):

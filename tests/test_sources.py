@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -11,7 +12,9 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
+from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading import file, sources
+from gpt_cli.runs.text import TextFiles
 from tests.samples import TINY, assert_same_weights, flags, gpt, items_of, metrics, prose, read
 
 CHAPTERS = {f"book/ch{n}.txt": prose(40, seed=n).encode() for n in (1, 2, 10)}
@@ -87,6 +90,11 @@ def test_text_that_cannot_be_read_still_stops_the_run(holder, name, content, mes
 def test_the_one_table_in_an_archive_is_read_as_a_table():
     corpus, _ = read(archive({"names.csv": b"name\nAl\nBo\n", "logo.png": b"\x89PNG"}))
     assert sorted(items_of(corpus)) == ["Al", "Bo"]
+
+
+def test_an_archives_files_can_be_sent_to_another_rank(expected):
+    files = TextFiles(DataConfig(path=archive(CHAPTERS)))
+    assert pickle.loads(pickle.dumps(files)).read().hashes == expected
 
 
 def test_the_limit_counts_unpacked_bytes(monkeypatch):

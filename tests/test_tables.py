@@ -241,6 +241,13 @@ def test_a_table_trains_the_model_of_its_list_and_is_scored_alike(names_run, nam
     assert [row.split("\t")[1] for row in rows] == invented_names()
 
 
+def test_a_table_is_scored_raw_on_request(run):
+    model, content = gpt_cli.load(run), "cat,dog\nsix,stone\n"
+    score = model.evaluate_file(saved("a.csv", content), format="text")
+    assert score.characters + sum(score.unknown.values()) == len(content) - 1
+    assert model.evaluate_file("a.csv", column="dog").characters == len("stone")
+
+
 def test_a_model_of_raw_tables_scores_them_raw(train):
     saved("a.csv", table([HEADER, *SONGS * 5], lineterminator="\n"))
     model = gpt_cli.load(train("a.csv", data__format="text"))

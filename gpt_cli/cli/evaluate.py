@@ -68,8 +68,6 @@ def evaluate(
     """Score a model on a text, or check it for quoting."""
     if ckpt and not file:
         checkpoint, file = None, checkpoint
-    if text_format not in (None, "text"):
-        raise GptError("--format can only be text here: the model's own format divides FILE.")
     if not file and (column or separator or by or text_format):
         raise GptError("--column, --separator, --by and --format say how to read a FILE. Name one.")
     if per_line and (file is None or novelty or context or stride):
@@ -83,7 +81,7 @@ def evaluate(
 
     reading: dict[str, Any] = {
         "encoding": encoding, "errors": errors, "column": column, "separator": separator, "by": by,
-        "category": category, "raw": text_format == "text",
+        "category": category, "format": text_format,
     }  # fmt: skip
     with suppress(BrokenPipeError):
         if file and per_line:

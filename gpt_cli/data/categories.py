@@ -15,7 +15,7 @@ MOST_CATEGORIES, LONGEST_NAME = 2000, 200
 
 @dataclass(frozen=True)
 class Categories:
-    """`sizes` are of the training split: items, or characters of running text.
+    """`sizes` are in the whole text: items, or characters of running text.
 
     They are in the order of their signs. Those that only a base model had have the size 0.
     """

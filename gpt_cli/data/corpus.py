@@ -129,9 +129,8 @@ def load_corpus(
         )
         train, val = hold_out_by_category(whole, hold_out) if whole.lead else hold_out(ids)
 
-    if train.signs is not None:
-        sizes = np.bincount(train.signs, train.spans[1] if mark is None else None, len(vocabulary))
-        names = Categories(dict(zip(names.sizes, map(int, sizes[signs]), strict=True)))
+    sizes = (train.sizes_by_sign(len(vocabulary)) + val.sizes_by_sign(len(vocabulary)))[signs]
+    names = Categories(dict(zip(names.sizes, map(int, sizes), strict=True)))
     return Corpus(vocabulary, train, val, reader.checksums, names)
 
 

@@ -47,6 +47,13 @@ class Split:
         """The places at the start of a window that its category takes."""
         return int(self.signs is not None)
 
+    def sizes_by_sign(self, vocab_size: int) -> Ids:
+        """For each id, the items that it is the sign of, or the characters of running text."""
+        if self.signs is None:
+            return np.zeros(vocab_size, int)
+        weights = self.spans[1] if self.mark is None else None
+        return np.bincount(self.signs, weights, vocab_size).astype(int)
+
     def span_at(self, places: Ids) -> Ids:
         """The number of the item or stretch that each of these places is in."""
         return self.spans[0].searchsorted(places, side="right") - 1

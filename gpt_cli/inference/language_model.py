@@ -122,7 +122,7 @@ class LanguageModel:
         stride: int | None = None,
         **reading: Any,
     ) -> Score:
-        """Reads what training reads. `reading` has `column`, `separator`, `by` or `category`."""
+        """Reads what training reads. `reading` has the other options of `gpt eval`."""
         sizes = self._window_sizes(context, stride)
         files = self.files_in(path, encoding=encoding, errors=errors, **reading)
         text = encoded(files.reader, files.batches(), self.vocabulary, self._categories)

@@ -33,12 +33,14 @@ class Reading:
     separator: str | None = None
     by: str | None = None
     category: str | None = None
-    raw: bool = False
+    format: str | None = None  # `text` takes a table as the raw file
 
 
 class ScoredFiles:
     def __init__(self, path: Path, header: Header, options: Reading) -> None:
         own, self.options = header.config.data, options
+        if options.format not in (None, "text"):
+            raise GptError("--format can only be text here: the model's own format divides FILE.")
         if options.by and not own.by:
             raise GptError("This model has no categories, so --by has no use.")
         asked = {f"data.{key}": getattr(options, key) for key in ("column", "separator", "by")}
@@ -46,7 +48,7 @@ class ScoredFiles:
             f"data.{key}": getattr(options, key) or getattr(own, key)
             for key in ("encoding", "errors")
         }
-        raw = options.raw or header.raw_tables
+        raw = options.format == "text" or header.raw_tables
         if str(path) == STDIN and not (raw or options.separator):  # it has no suffix to go by
             asked["data.column"] = options.column or own.column
         asked |= {"data.path": str(path), "data.format": own.format, "data.rules": own.rules}

@@ -58,7 +58,11 @@ def reading(config: Config, corpus: Corpus, given: Collection[str]) -> Iterator[
     if sizes := corpus.categories.by_size():
         named = ", ".join(f"{name} ({size:,})" for name, size in list(sizes.items())[:6])
         rest = f" and {len(sizes) - 6:,} more" if len(sizes) > 6 else ""
-        yield f"{len(sizes):,} categories in training, by {config.data.by}: {named}{rest}."
+        yield f"{len(sizes):,} categories, by {config.data.by}: {named}{rest}."
+        trained = corpus.train.sizes_by_sign(len(corpus.vocabulary))
+        pairs = zip(corpus.categories.sizes, corpus.categories.ids(corpus.vocabulary), strict=True)
+        if unlearnt := [name for name, sign in pairs if name in sizes and not trained[sign]]:
+            yield f"Wholly held out for validation, and so not learnt: {', '.join(unlearnt):.200}."
 
 
 def remarks(config: Config, corpus: Corpus, model: GPT) -> Iterator[str]:
