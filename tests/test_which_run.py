@@ -199,7 +199,7 @@ def test_ctrl_c_during_start_up_is_quiet(module, text_file):
         "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\n"
         "except BaseException:\n    raise ImportError('half imported')\n"
     )
-    assert gpt("train", text_file, code=130).stderr == ""
+    assert gpt("train", text_file, code=130, env={}).stderr == ""
 
 
 def test_what_a_flag_replaced_does_not_come_back(config, text_file):
