@@ -57,7 +57,7 @@ class TextFiles:
             yield f"Skipped {empty:,} empty field{'s' * (empty > 1)}."
         yield from self._reader.notes[:8]
         raw = [file for file in self.train if file.suffix in TABLES and not file.is_table]
-        if 2 * sum(file.size or 0 for file in raw) > sum(file.size or 0 for file in self.train):
+        if raw and 2 * sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in self.train):
             yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
 
     def record(self, corpus: Corpus) -> TextRecord:

@@ -89,9 +89,10 @@ class File:
         """Unpacked, and not counted much past the limit. None for a pipe."""
         if not self.can_be_read_again:
             return None
-        if not self.is_packed:  # zipfile reads no more of a member than it declares
-            return self.member[1].file_size if self.member else self.path.stat().st_size
+        # zipfile reads no more of a member than it declares.
         packed = self.member[1].file_size if self.member else self.path.stat().st_size
+        if not self.is_packed:
+            return packed
         size = 0
         with explain_damage(self.path), self._open_raw() as raw:
             stream = UNPACKERS[self.path.suffix.lower()](_Sipped(raw, packed // 1000 + 16))
