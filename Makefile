@@ -3,7 +3,7 @@ BIN := .venv/bin
 CORPUS ?= data/tinyshakespeare.txt
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-gpu lint docs bench bench-wide
+.PHONY: run test test-browser test-gpu lint docs bench bench-wide
 
 run: .venv/.installed
 	$(BIN)/gpt train configs/quickstart.yaml
@@ -11,6 +11,9 @@ run: .venv/.installed
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+test-browser: .venv/.dev
+	$(BIN)/pytest tests/browser/test_page.py
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m cuda -rs

@@ -17,6 +17,8 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "words": {"model.ngram_words": 0},
     "repeats": {"model.repeats": False},
     "recall": {"model.recall": False},
+    "outline": {"model.ngram_outline": False},
+    "distillation": {"optim.distillation": 0},
     "tally": {"model.tally": False},
     "shift": {"model.token_shift": False},
     "relu2": {"model.activation": "relu"},

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpt_cli.arguments import PathName, as_path, as_paths, checked
+from gpt_cli.arguments import PathName, as_path, as_paths, as_settings, checked
 from gpt_cli.clock import Clock
-from gpt_cli.errors import GptError, explain_file_errors
+from gpt_cli.errors import GptError, explain_file_errors, require_extra
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
     from gpt_cli.reporting.compare import Group
     from gpt_cli.reporting.summary import Outcome
+
+PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 def train(
@@ -33,19 +35,16 @@ def run_training(
     more: str | float | None = None,
 ) -> "Outcome":
     """`train`, keeping what the command line's summary needs."""
-    if not isinstance(overrides, Mapping | None):
-        raise GptError(f"overrides should be a dictionary of settings, not {overrides!r:.60}.")
+    overrides = as_settings(overrides, "overrides")
     with Clock() as clock:
         from gpt_cli.config.loading import read_request
 
-        sources = as_paths(source, "source")
-        if not sources:
-            raise GptError("source should name a config, a text or a run.")
+        sources = _sources(source)
         if (resume or more) and len(sources) == 1 and sources[0].is_dir():
             from gpt_cli.runs.record import CONFIG, has_own_config
 
             sources[0] /= CONFIG if has_own_config(sources[0]) else ""
-        request = read_request(sources, overrides or {}, more)
+        request = read_request(sources, overrides, more)
 
         from gpt_cli.training import run
 
@@ -70,13 +69,45 @@ def load(
 
 
 @explain_file_errors()
-def compare(runs: PathName | Iterable[PathName]) -> list["Group"]:
+def sweep(
+    source: PathName | Iterable[PathName],
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: PathName,
+    then: Iterable[Mapping[str, Any]] = (),
+    seeds: int = 1,
+    jobs: int = 1,
+    plot: PathName | None = None,
+) -> list["Group"]:
+    """Trains each combination of the grid's values over seeds, into `out`. Returns `compare`'s."""
+    from gpt_cli.config.grid import rows_of
+
+    if checked(jobs, int, "jobs") < 1:
+        raise GptError("--jobs should be 1 or more.")
+    if isinstance(then, str) or not isinstance(then, Iterable):
+        raise GptError(f"then should be a list of dictionaries of settings, not {then!r:.60}.")
+    stages = [as_settings(stage, "Each of then") for stage in then]
+    settings = as_settings(overrides, "overrides"), as_settings(grid, "grid")
+    rows, folder = rows_of(_sources(source), *settings, stages, seeds), as_path(out, "out")
+    _plot_file(plot)
+
+    from gpt_cli.sweeping import sweep
+
+    return compare(sweep.sweep(rows, folder.resolve(), jobs), plot=plot)
+
+
+@explain_file_errors()
+def compare(runs: PathName | Iterable[PathName], *, plot: PathName | None = None) -> list["Group"]:
     """One row for each group of runs that differ only in seed, best first."""
-    paths = as_paths(runs, "Each run")
+    paths, file = as_paths(runs, "Each run"), _plot_file(plot)
 
-    from gpt_cli.reporting import compare
+    from gpt_cli.reporting import compare, comparison_plot
 
-    return compare.compare(paths)
+    groups = compare.compare(paths)
+    if file:
+        comparison_plot.write_plot(groups, file)
+    return groups
 
 
 @explain_file_errors()
@@ -85,3 +116,18 @@ def export(checkpoint: PathName, to: str, out: PathName) -> Path:
     from gpt_cli.inference.export import folder
 
     return folder.export(load(checkpoint, "cpu"), checked(to, str, "to"), as_path(out, "out"))
+
+
+def _sources(source: object) -> list[Path]:
+    if not (sources := as_paths(source, "source")):
+        raise GptError("source should name a config, a text or a run.")
+    return sources
+
+
+def _plot_file(plot: object) -> Path | None:
+    if plot is None:
+        return None
+    if (path := as_path(plot, "plot")).suffix.lower() not in PLOT_FORMATS:
+        raise GptError(f"--plot should end in .png, .pdf or .svg, and {path.name} does not.")
+    require_extra("plot", "--plot", "matplotlib")
+    return path

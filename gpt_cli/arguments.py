@@ -1,9 +1,9 @@
 """Checking what Python callers pass, so that a mistake is a GptError and not a stray exception."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gpt_cli.errors import GptError
 
@@ -15,6 +15,12 @@ def checked(value: object, kind: type[Value], name: str) -> Value:
     if not isinstance(value, kind):
         raise GptError(f"{name} should be of type {kind.__name__}, not {value!r:.60}.")
     return value
+
+
+def as_settings(value: object, name: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise GptError(f"{name} should be a dictionary of settings, not {value!r:.60}.")
+    return value or {}
 
 
 def as_path(value: object, name: str) -> Path:

@@ -90,13 +90,22 @@ def total_memory(device: torch.device) -> float:
     return memory
 
 
+def usable_cores() -> int:
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with suppress(OSError, ValueError):
+        quota, period = map(int, (CGROUP / "cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
 def prepare(device: torch.device) -> None:
     """Settings that make many passes faster. They hold for the whole process."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    with suppress(OSError, ValueError):  # threads beyond the quota only wait for each other
-        quota, period = map(int, (CGROUP / "cpu.max").read_text().split())
-        torch.set_num_threads(min(torch.get_num_threads(), math.ceil(quota / period)))
+    if usable_cores() < torch.get_num_threads():  # the others would only wait for each other
+        torch.set_num_threads(usable_cores())
     if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         # By default glibc returns each large tensor to the system, and faults it in again.
         trim_threshold, mmap_threshold = -1, -3

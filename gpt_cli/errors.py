@@ -1,5 +1,6 @@
 """The errors that a user can mend, and the interruption that a user asks for."""
 
+import importlib.util
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +10,28 @@ class GptError(Exception):
     """A mistake in the input. The message says what, where, and how to mend it."""
 
 
+class Diverged(GptError):
+    """Training stopped at a loss that is not finite. The same settings would do so again."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training. The run is saved; the message says how to resume it."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows, in place of a traceback."""
+        return [str(self)]
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise GptError(
+            f"{purpose} needs {' and '.join(missing)}. In the project's folder, run: "
+            f'pip install ".[{extra}]"'
+        )
 
 
 @contextmanager

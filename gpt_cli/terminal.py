@@ -36,5 +36,8 @@ def shown(path: str | os.PathLike[str]) -> str:
 
 def command(*words: str | os.PathLike[str]) -> str:
     """A command line that is ready to paste."""
-    parts = [shown(word) for word in words]
-    return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)
+    return quoted([shown(word) for word in words])
+
+
+def quoted(words: list[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

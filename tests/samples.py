@@ -58,7 +58,7 @@ def random_model(vocab_size=11, **settings):
     """With no weight at zero, so that every path carries a signal."""
     torch.manual_seed(0)
     shape = {"n_layer": 2, "n_head": 2, "n_embd": 16, "block_size": 12, "ngram_rows": 97}
-    model = GPT(ModelConfig(**shape | settings), "abc de.fgh\n".ljust(vocab_size, "x"))
+    model = GPT(ModelConfig(**shape | settings), "abc de.(g)\n".ljust(vocab_size, "x"))
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     return model.eval()

@@ -31,7 +31,12 @@ def run_documented(library):
 
 @pytest.fixture
 def ablated_run(train):
-    return train(model__positions="rope", model__activation="swiglu", model__tally=True)
+    return train(
+        model__positions="rope",
+        model__activation="swiglu",
+        model__tally=True,
+        model__ngram_outline=True,
+    )
 
 
 @pytest.fixture

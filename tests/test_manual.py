@@ -34,7 +34,9 @@ def readers_files():
 
 
 @pytest.mark.usefixtures("readers_files")
-@pytest.mark.parametrize("pages", [["README.md"], ["docs/walkthroughs.md", "docs/export.md"]])
+@pytest.mark.parametrize(
+    "pages", [["README.md"], ["docs/walkthroughs.md", "docs/export.md"], ["docs/experiments.md"]]
+)
 def test_the_documented_commands_run_at_small_size(pages):
     script = """set -e
     gpt() { printf '%q ' gpt "$@"; echo; }
@@ -48,6 +50,17 @@ def test_the_documented_commands_run_at_small_size(pages):
             assert Path(words[-1]).is_dir()
         elif "--more" in words:
             gpt(*words[:-1], "1s")
+        elif words[0] == "serve":  # it would never end, and has tests of its own
+            assert all(Path(word).is_dir() for word in words[1:])
+        elif words[0] == "sweep":
+            gpt(
+                *words,
+                "--steps=2",
+                "--seeds=1",
+                "--jobs=1",
+                "--set=model.ngram_rows=512",
+                "--set=train.sample_length=0",
+            )
         else:
             gpt(*words, *(flags() if words[0] == "train" else []))
 
@@ -107,7 +120,7 @@ def test_shell_completion():
         ("train a.txt --time soon", "such as 90s"),
         ("sample --ckpt absent", "no checkpoint or run folder absent"),
         ("sample --ckpt . --top-p 5", "--top-p"),
-        ("init nothing", "Choose from: names"),
+        ("init nothing", "Choose from: bigram"),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message):

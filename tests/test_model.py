@@ -29,6 +29,7 @@ OPTIONS = [
     {"activation": "swiglu"},
     {"n_layer": 0},
     {"recall": True, "repeats": True, "ngram_words": 1, "tally": True, "ngram_width": 0},
+    {"ngram_outline": True},
     {"ff_ratio": 1, "ngram_order": 16},
 ]
 every_model = pytest.mark.parametrize(

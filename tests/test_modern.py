@@ -16,6 +16,7 @@ from gpt_cli.inference.attention_maps import attention_maps
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.contexts import REACH, Contexts
+from gpt_cli.model.modern.outline import Outline
 from gpt_cli.model.modern.repeats import Repeats, newest_sequel, sequels
 from gpt_cli.model.modern.tally import SLOTS, Tally
 from gpt_cli.runs.packed_table import Packed, unpacked
@@ -68,6 +69,30 @@ def test_an_untrained_recall_head_looks_at_what_followed_the_same_character():
     model = GPT(ModelConfig(n_layer=1, n_head=2), "abcdefghij")
     (weights,) = attention_maps(model, torch.tensor([[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 3]]))
     assert weights[1, -1].argmax() == 4 and weights[1, -1, 4] > 0.9
+
+
+def test_the_outline_skips_closed_brackets():
+    characters = "^abcdef()「」"
+    outline = Outline(characters)
+
+    def hashes(text, cache=None):
+        return outline(torch.tensor([list(map(characters.index, text))]), cache)[0]
+
+    assert torch.equal(hashes("^ab(c(d)e)f")[-1], hashes("^ab(dd)f")[-1])
+    assert torch.equal(hashes("^ab「cd」f")[-1], hashes("^ab「e」f")[-1])
+    for other in ("^bb(dd)f", "^ab(ddf", "^ab(d)e"):
+        assert hashes("^ab(dd)f")[-1, -1] != hashes(other)[-1, -1]
+    text, cache, stepwise = "^a)b(c(d)e)f((a", Cache(20), []
+    for character in text:
+        stepwise.append(hashes(character, cache))
+        cache.length += 1
+    assert torch.equal(torch.cat(stepwise), hashes(text))
+
+
+def test_the_recipe_takes_the_outline_only_for_items_with_brackets(train, names_run):
+    Path("calls.txt").write_text("\n".join(f"f({n}, g({n % 7}))" for n in range(300)))
+    assert gpt_cli.load(train("calls.txt", data__format="lines")).config.model.ngram_outline
+    assert not gpt_cli.load(names_run).config.model.ngram_outline
 
 
 def test_the_tally_counts():

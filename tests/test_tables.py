@@ -252,3 +252,11 @@ def test_a_model_of_raw_tables_scores_them_raw(train):
     saved("a.csv", table([HEADER, *SONGS * 5], lineterminator="\n"))
     model = gpt_cli.load(train("a.csv", data__format="text"))
     assert model.evaluate_file("a.csv").characters == len(Path("a.csv").read_text("utf-8")) - 1
+
+
+def test_a_link_to_a_moved_table_keeps_its_kind(train):
+    Path("words.csv").write_text("word\n" + "".join(f"w{n}\n" for n in range(300)))
+    run = train("words.csv", data__column="word")
+    Path("words.csv").rename("blob")
+    Path("link.csv").symlink_to("blob")
+    assert gpt_cli.load(run, data="link.csv").evaluate().characters

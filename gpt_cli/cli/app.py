@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from gpt_cli.cli import compare, evaluate, export, info, init, sample, train
+from gpt_cli.cli import compare, evaluate, export, info, init, inspect, sample, serve, sweep, train
 from gpt_cli.errors import GptError, explain_file_errors, explain_out_of_memory
 from gpt_cli.terminal import notify
 
@@ -24,7 +24,10 @@ app.command("init")(init.init)
 app.command("train")(train.train)
 app.command("sample")(sample.sample)
 app.command("eval")(evaluate.evaluate)
+app.command("inspect")(inspect.inspect)
+app.command("serve")(serve.serve)
 app.command("info")(info.info)
+app.command("sweep")(sweep.sweep)
 app.command("compare")(compare.compare)
 app.command("export")(export.export)
 

@@ -1,36 +1,50 @@
 """gpt compare"""
 
-import glob
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, BadParameter, Option
 
 from gpt_cli import api
-from gpt_cli.cli.options import Json, print_json, print_lines
+from gpt_cli.cli.options import Json, expanded, print_json, print_lines
+from gpt_cli.terminal import notify, write_result
+
+if TYPE_CHECKING:
+    from gpt_cli.reporting.compare import Group
+
+Csv = Annotated[bool, Option("--csv", help="Print the table as CSV.")]
+Plot = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Also draw validation loss against time: .png, .pdf or .svg."),
+]
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(help="Run folders, such as runs/*.")],
+    runs: Annotated[list[Path], Argument(help="Run folders, or a folder of them.")],
     as_json: Json = False,
+    as_csv: Csv = False,
+    plot: Plot = None,
 ) -> None:
     """Set runs side by side, with mean and spread over seeds."""
-    # Windows shells leave patterns to the program.
-    groups = api.compare(path for run in runs for path in sorted(glob.glob(str(run))) or [str(run)])  # noqa: PTH207
+    check_form(as_json, as_csv)
+    print_comparison(api.compare(expanded(runs), plot=plot), as_json, as_csv)
+
+
+def check_form(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise BadParameter("it goes with no --json.", param_hint="--csv")
+
+
+def print_comparison(groups: list["Group"], as_json: bool, as_csv: bool) -> None:
+    from gpt_cli.reporting import comparison_table
+
     if as_json:
         for group in groups:
             print_json(asdict(group))
-        return
-    table = [[*groups[0].settings, "parameters", "n-gram table", "seconds", "best loss", "runs"]]
-    for group in groups:
-        loss = f"{group.best_loss:.4f}" + ("" if group.spread is None else f" ± {group.spread:.4f}")
-        loss += "" if group.comparable else " (not comparable)"
-        names = ", ".join(Path(run).name for run in group.runs)
-        values = ("-" if value is None else str(value) for value in group.settings.values())
-        sizes = f"{group.parameters - group.table_parameters:,}", f"{group.table_parameters:,}"
-        table.append([*values, *sizes, f"{group.seconds:.1f}", loss, names])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print_lines(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
-    if not all(group.comparable for group in groups):
-        print_lines("", "Runs that are not comparable were validated on another text.")
+    elif as_csv:
+        write_result(comparison_table.as_csv(groups))
+        for remark in comparison_table.remarks(groups):
+            notify(remark)
+    else:
+        print_lines(*comparison_table.table(groups))

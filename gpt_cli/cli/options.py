@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import glob
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -37,6 +38,15 @@ def one_checkpoint(argument: Path | None, option: Path | None) -> Path:
     if path is None or (argument and option):
         raise BadParameter("name one run or checkpoint, such as runs/my.", param_hint="CKPT")
     return path
+
+
+def expanded(paths: list[Path]) -> list[Path]:
+    """Windows shells leave patterns to the program."""
+    found = []
+    for path in paths:
+        fitting = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
+        found += [*map(Path, fitting)] or [path]
+    return found
 
 
 def load(

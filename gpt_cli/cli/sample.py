@@ -43,7 +43,9 @@ def sample(
         float | None, Option(help="Draw from the likeliest that together hold this probability.")
     ] = None,
     seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
-    stop: Annotated[str | None, Option(help="End each sample just before this text.")] = None,
+    stop: Annotated[
+        list[str] | None, Option(help="End each sample just before this text. Repeatable.")
+    ] = None,
     new_only: Annotated[
         bool, Option("--new-only", help="Only items not in the data, or text without long copies.")
     ] = False,

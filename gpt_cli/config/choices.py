@@ -7,7 +7,15 @@ from gpt_cli.config.schema import CLASSIC, Settings
 
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
-LOOKUPS = ("ngram_order", "ngram_longer", "ngram_words", "ngram_rows", "repeats", "tally")
+LOOKUPS = (
+    "ngram_order",
+    "ngram_longer",
+    "ngram_words",
+    "ngram_outline",
+    "ngram_rows",
+    "repeats",
+    "tally",
+)
 FOR_LENGTH = (
     "optim.lr", "optim.ngram_lr", "optim.cooldown",
     "model.dropout", "model.ngram_dropout", "optim.weight_decay",
@@ -26,10 +34,18 @@ REPLACES = {
 # What was chosen to suit the first key, and is chosen again when that changes.
 FOLLOWS = {
     "data.by": ("model.category", *WINDOWS),
-    "data.format": ("model.repeats", "model.recall", "model.tally", *WINDOWS, *FOR_LENGTH),
+    "data.format": (
+        "model.ngram_outline",
+        "model.repeats",
+        "model.recall",
+        "model.tally",
+        *WINDOWS,
+        *FOR_LENGTH,
+    ),
     "model.preset": (
         *PRESET,
         "model.tally",
+        "model.ngram_outline",
         "model.category",
         "optim.ngram_refill",
         *WINDOWS,

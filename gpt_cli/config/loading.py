@@ -8,7 +8,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Request:
     file: Settings  # empty if the source is a text
     flags: Settings
     more: float | None = None  # seconds to go on for
+    speed: float | None = None  # of the device, if a sweep has measured it for all its runs
 
     @property
     def name(self) -> str:
@@ -40,6 +41,9 @@ class Request:
 
     def asked(self, key: str) -> Any:
         return (self.file | self.flags).get(key)
+
+    def with_flags(self, flags: Settings) -> "Request":
+        return replace(self, flags=self.flags | flags)
 
 
 def read_request(
@@ -65,7 +69,7 @@ def read_request(
     going_on, of_more = _typed({"train.time": more}, {})
     problems += of_flags + [problem.replace("train.time", "--more") for problem in of_more]
     request = Request(
-        source.resolve() if file else _absolute(source), file, flags, going_on["train.time"]
+        source.resolve() if file else absolute(source), file, flags, going_on["train.time"]
     )
     if request.asked("data.path") is None:
         problems.append(NO_PATH)
@@ -175,10 +179,10 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
     if value == "" or str(value).startswith(BUILTIN) or (key, str(value)) == ("data.path", STDIN):
         return str(value) or None
     path = folder / Path(value).expanduser()
-    return str(_absolute(path) if key.startswith("data.") else path.resolve())
+    return str(absolute(path) if key.startswith("data.") else path.resolve())
 
 
-def _absolute(path: Path) -> Path:
+def absolute(path: Path) -> Path:
     """A link to a file keeps its own name, whose suffix says what the file holds."""
     linked = path.suffix and os.path.isfile(path)  # noqa: PTH113
     return path.parent.resolve() / path.name if linked else path.resolve()

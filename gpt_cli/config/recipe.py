@@ -12,10 +12,12 @@ from gpt_cli.config.schema import MUON_LR, Config, Settings, default_lr
 MOST_GENTLE_EPOCHS = 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
 LONG_RUN = 1e7  # characters
+LARGE_TEXT = 2.5e6  # characters
 USUAL_WORK = 1.2e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
 SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
 SMALLEST_STEP = 512  # characters
 SHORT_ITEM = 64  # characters, on average
+MANY_BRACKETS = 0.01  # of the characters
 EVALUATION_SHARE = 0.05  # of the training time
 
 
@@ -27,6 +29,7 @@ class Text:
     entropy: float  # bits in a character, taken by itself
     mean_item: float | None = None  # lengths, for lists
     longest_item: int | None = None
+    brackets: float = 0.0  # their share of the characters
 
     @property
     def has_short_items(self) -> bool:
@@ -77,10 +80,7 @@ def choose(
     seen = min(most, affordable)
     if seen > LONG_RUN and s["model.ngram_words"]:
         settle({"model.ngram_words": 3})
-    # Room for most contexts to have a row to themselves. Only a long run gets over 10 MB of them.
-    rows = min(4 * min(text.characters, seen), 2**21 if seen > LONG_RUN else 2**19)
-    rows = min(rows, 2**16) if text.has_short_items else rows
-    settle({"model.ngram_rows": 2 ** max(round(math.log2(rows)), 10)})
+    settle(_table(s, text, seen))
 
     window = min(s["train.window"] or math.inf, s["model.block_size"])
     per_window = min(text.mean_item or math.inf, window)
@@ -104,6 +104,11 @@ def choose(
     if s["optim.ngram_refill"] and 1 < epochs < 5:  # so that most of the passes refill the table
         settle({"optim.cooldown": 0.85})
     regularisation = _regularisation(s["optim.name"], steps, text.characters / step_size)
+    if epochs < 1:  # no window comes twice, so the table forgets only to make room
+        crowding = steps * step_size / s["model.ngram_rows"]
+        regularisation |= _rounded(
+            {"optim.ngram_decay": min(max(crowding - 5, 0), 4) / max(steps, 20)}
+        )
     settle(regularisation | ({"optim.ngram_decay": 0.0} if gentle else {}))
     interval = max(
         evaluation_cost(s, text.val_characters, step_size) / EVALUATION_SHARE, steps / 50
@@ -131,6 +136,9 @@ def _shape(settled: Settings, text: Text, work: float) -> Settings:
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
     # For the first minutes, more passes through the table pay better than more width.
     depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 12) ** 0.16
+    # An item is right or wrong as a whole. Until all have been read, more items mend more of them.
+    if text.has_short_items and work / USUAL_WORK < text.characters / USUAL_CHARACTERS:
+        depth, width = 0.85 * depth, 0.8 * width
     n_layer = min(max(round(depth), 1), 12)
     n_embd = min(max(32 * round(width / 32), 64), 1024)
     n_embd = settled.get("model.n_embd", n_embd)
@@ -155,7 +163,23 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     if modern and text.has_short_items:
         # There is nothing to recall in a short item, but it may have brackets to close.
         chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
+        chosen["model.ngram_outline"] = text.brackets > MANY_BRACKETS
     return chosen
+
+
+def _table(s: Settings, text: Text, seen: float) -> Settings:
+    """Room for most contexts to have a row to themselves, in a checkpoint of 20 MB at most.
+
+    Only a long run gets more.
+    """
+    met, most, chosen = min(text.characters, seen), 2**19, {}
+    if text.has_short_items:
+        most = 2**18 if s["model.ngram_outline"] else 2**16
+    elif seen > LONG_RUN:
+        most = 2**21
+    elif met > LARGE_TEXT and text.vocab_size < 1000 and s["model.ngram_width"]:
+        most, chosen = 2**20, {"model.ngram_width": 24}
+    return chosen | {"model.ngram_rows": 2 ** max(round(math.log2(min(4 * met, most))), 10)}
 
 
 def most_epochs(text: Text, gentle: bool) -> float:

@@ -1,10 +1,11 @@
 """The options of sampling."""
 
+import math
 import unicodedata
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from gpt_cli.config.values import Count, Name, Real, Whole
 from gpt_cli.errors import GptError
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
     import regex
 
 TEMPERATURE = 0.8  # at 1, the model's many unlikely characters add up to misspelt words
+MOST_REPEATS = 10**5  # in a pattern, where each one takes memory
+
+
+def listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
 
 
 class Sampling(BaseModel):
@@ -24,7 +30,7 @@ class Sampling(BaseModel):
     top_k: Count | None = None
     top_p: Annotated[Real, Field(gt=0, le=1)] | None = None
     seed: Whole | None = None
-    stop: Annotated[str, Field(min_length=1)] | None = None
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(listed)] = []
     new_only: bool = False
     category: Name | None = None
     match: str | None = None
@@ -37,6 +43,9 @@ class Sampling(BaseModel):
             return None
         import regex
 
+        counts = regex.findall(r"\{\s*(\d{1,9})", regex.sub(r"\\.", "", self.match))
+        if math.prod(int(count) or 1 for count in counts) > MOST_REPEATS:
+            raise GptError(f"The counts in --match may multiply to {MOST_REPEATS:,} at most.")
         try:
             return regex.compile(unicodedata.normalize("NFC", self.match), regex.DOTALL)
         except (regex.error, RecursionError, OverflowError) as error:

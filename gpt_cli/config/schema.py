@@ -129,6 +129,9 @@ class ModelConfig(Section):
         Whole, about("And this many longer n-grams, each 1.6 times the last: 8, 13, 20.", le=4)
     ] = 2
     ngram_words: Annotated[Whole, about("And the last 1, 2, ... this many words.", le=4)] = 2
+    ngram_outline: Annotated[
+        bool, about("And the last characters once closed brackets are skipped.")
+    ] = False
     ngram_width: Annotated[
         Whole, about("Numbers in a row of the n-gram table. 0 is `n_embd`.", le=16384)
     ] = 32
@@ -176,6 +179,10 @@ class OptimConfig(Section):
         bool,
         about("In the cool-down, each whole pass starts from an empty table and forgets nothing."),
     ] = True
+    distillation: Annotated[
+        Share, about("The share of the loss that follows an average of the model's recent weights.")
+    ] = 0.0
+    teacher_steps: Annotated[Count, about("How many steps that average reaches back.")] = 120
     warmup_steps: Annotated[Whole, about("Steps over which the rate rises to its peak.")] = 10
     cooldown: Annotated[
         Real, about("The last share of the run, over which the rate falls to zero.", le=1)

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from gpt_cli.device import choose_device
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
 from gpt_cli.inference.evaluation import Score, line_scores, span_losses
+from gpt_cli.inference.inspection import Inspection, Inspector
 from gpt_cli.inference.novelty import Novelty, measure_novelty
 from gpt_cli.inference.sampling.generation import Generation
 from gpt_cli.inference.sampling.sampler import DecodingModel
@@ -71,16 +72,19 @@ class LanguageModel:
             raise GptError("stream() gives one sample. For several, use generate() or samples().")
         return itertools.chain.from_iterable(self.samples(prompt, **options))
 
-    def samples(self, prompt: str = "", **options: Any) -> Iterable[Sample]:
-        """Like `generate`, but lazy: each sample is an iterable of pieces, with a `category`."""
+    def samples(
+        self, prompt: str = "", *, on_step: Callable[[], object] = lambda: None, **options: Any
+    ) -> Iterable[Sample]:
+        """Like `generate`, but lazy: each sample is an iterable of pieces, with a `category`.
+
+        `on_step` is called for each position drawn, and may raise an exception to stop the work.
+        """
         sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
-        if sampling.stop:
-            sampling = sampling.model_copy(update={"stop": normalise(sampling.stop)})
         # Rounding could break a near tie, and greedy text should be the same on every machine.
         model = DecodingModel.of(self.module, exact=sampling.temperature == 0)
         text = self.vocabulary, self._categories, self.config.data.format, self.header.opening
-        generation = Generation(model, *text, prompt, sampling)
-        return Selection(generation, self._corpora if sampling.new_only else [])
+        generation = Generation(model, *text, prompt, sampling, on_step)
+        return Selection(generation, self.corpora if sampling.new_only else [])
 
     def evaluate(
         self,
@@ -157,9 +161,25 @@ class LanguageModel:
             fast_copy(self.module), self.vocabulary, pairs, MARKS[data.format] or "\n"
         )
 
+    def inspect(self, text: str, category: str | None = None) -> Inspection:
+        """The model's surprise at each character, what it expects next, and what it attends to."""
+        category = next(iter(self.categories), None) if category is None else category
+        seen = self.inspector(text, category)
+        return Inspection(
+            seen.characters(), seen.next(), [*seen.window], seen.attention(), category
+        )
+
+    def inspector(self, text: str, category: str | None) -> Inspector:
+        """Gives the parts of an inspection one at a time."""
+        sign = self._sign(category)
+        start = "" if sign is None else self.decode([sign]), MARKS[self.config.data.format]
+        return Inspector(
+            self.module, self.vocabulary, *start, normalise(checked(text, str, "text"))
+        )
+
     def novelty(self, seed: int = 0) -> Novelty:
         """How much of the model's output is quoted from the texts that it was trained on."""
-        corpora, text_format = self._corpora, self.config.data.format
+        corpora, text_format = self.corpora, self.config.data.format
         count = NOVELTY_TEXTS if text_format == "text" else NOVELTY_ITEMS
         if has_one_line_items(text_format, self.vocabulary.characters):
             count = NOVELTY_LINES
@@ -182,7 +202,7 @@ class LanguageModel:
             return read_again(own, self.header, self._data, self._encoding)
 
     @cached_property
-    def _corpora(self) -> list[Corpus]:
+    def corpora(self) -> list[Corpus]:
         """The run's text, and those of the models that it was fine-tuned from."""
         corpora = [self.corpus]
         for base in texts_behind(self.path, self.header)[1:]:

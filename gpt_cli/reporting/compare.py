@@ -1,5 +1,8 @@
 """Runs side by side, with those that differ only in seed taken together."""
 
+import itertools
+import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,7 +14,10 @@ from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Size
 from gpt_cli.runs.metrics import read_metrics
+from gpt_cli.runs.status import runs_in
 from gpt_cli.terminal import notify, shown
+
+LABEL_SETTINGS = 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Group:
     best_loss: float  # mean
     spread: float | None  # the standard deviation of the best loss over the runs
     comparable: bool  # validated on the same text as most of the runs
+    label: str  # short, and distinct
+    tied_with: list[str]  # the labels of the groups that differ from it by less than seeds do
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class _Run:
 def compare(paths: Iterable[Path]) -> list[Group]:
     """Best first. A folder that holds no finished evaluation is skipped, with a notice."""
     runs = []
-    for path in dict.fromkeys(paths):
+    for path in dict.fromkeys(run for named in paths for run in runs_in(named)):
         try:
             runs.append(_read(path))
         except GptError as error:
@@ -54,7 +62,7 @@ def compare(paths: Iterable[Path]) -> list[Group]:
     alike = defaultdict(list)
     for run in runs:
         alike[run.validation, *run.settings.values()].append(run)
-    groups = []
+    groups: list[Group] = []
     for members in alike.values():
         first, losses = members[0], [run.best_loss for run in members]
         groups.append(
@@ -67,9 +75,30 @@ def compare(paths: Iterable[Path]) -> list[Group]:
                 best_loss=statistics.mean(losses),
                 spread=statistics.stdev(losses) if len(losses) > 1 else None,
                 comparable=first.validation == usual,
+                label=_label(members, differing, [group.label for group in groups]),
+                tied_with=[],
             )
         )
-    return sorted(groups, key=lambda group: (not group.comparable, group.best_loss))
+    groups.sort(key=lambda group: (not group.comparable, group.best_loss))
+    for one, other in itertools.permutations(groups, 2):
+        # Two single runs, one from each group, would differ by about this much by chance.
+        chance = math.hypot(one.spread or 0, other.spread or 0)
+        if one.comparable and other.comparable and abs(one.best_loss - other.best_loss) < chance:
+            one.tied_with.append(other.label)
+    return groups
+
+
+def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
+    """A sweep's name for the row; else its settings, if they are few; else its first run's name."""
+    first = members[0]
+    label, swept, _ = Path(first.name).name.rpartition("_seed=")
+    if swept:
+        label = re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1, ", label)
+    elif 0 < len(differing) <= LABEL_SETTINGS:
+        label = ", ".join(f"{key.rpartition('.')[2]}={first.settings[key]}" for key in differing)
+    else:
+        label = Path(first.name).name
+    return first.name if label in taken else label
 
 
 def _read(path: Path) -> _Run:

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.utils.tensorboard import summary
 
 from gpt_cli.config.schema import Config
+from gpt_cli.reporting.attention_image import attention_image
 from gpt_cli.terminal import harmless
 
 MAX_PROJECTED = 5000  # characters; the projector crawls with more
-IMAGE_SIZE = 192  # pixels, roughly
 PROJECTOR = """embeddings {{
   tensor_name: "characters"
   tensor_shape: [{rows}, {columns}]
@@ -48,13 +48,14 @@ class Dashboard:
         block = re.sub(r"(?m)^", "    ", harmless(text))
         self._write(step, summary=summary.text(tag, block))
 
-    def attention(self, step: int, layers: list[Tensor]) -> None:
-        """One image for each head, from weights [H, T, T]. Rows attend to columns."""
+    def attention(self, step: int, layers: list[Tensor], text: str) -> None:
+        """One image for each head, from its weights [H, T, T] over that text."""
         for layer, heads in enumerate(layers, 1):
-            zoom = max(1, IMAGE_SIZE // heads.size(-1))
-            pixels = (255 * (heads / heads.amax(-1, keepdim=True)).sqrt()).byte().cpu().numpy()
-            for head, image in enumerate(pixels.repeat(zoom, 1).repeat(zoom, 2), 1):
-                tag = f"model attention/layer {layer} head {head}"
+            for head, weights in enumerate(heads.numpy(force=True), 1):
+                tag, image = (
+                    f"model attention/layer {layer} head {head}",
+                    attention_image(weights, text),
+                )
                 self._write(step, summary=summary.image(tag, image, dataformats="HW"))
 
     def embeddings(self, characters: str, vectors: Tensor) -> None:

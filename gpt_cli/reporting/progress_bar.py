@@ -1,20 +1,35 @@
 """The progress bar. Its clock ticks even while a slow step or an evaluation runs."""
 
+import sys
 from contextlib import suppress
+from typing import Any
 
 from tqdm import tqdm
 
 from gpt_cli.clock import Clock
+from gpt_cli.terminal import notify
 
 FORMAT = "{percentage:3.0f}%|{bar}| step {n}/{total}{postfix} [{elapsed}, {remaining} left]"
 
 
+def live_bar(**options: Any) -> "tqdm[Any]":
+    """Shown in a terminal, and in a notebook, which is none but redraws a line all the same."""
+    if type(sys.stderr).__module__.startswith("ipykernel"):
+        return tqdm(ncols=100, **options)
+    return tqdm(dynamic_ncols=True, leave=False, disable=None, **options)
+
+
+def say(message: str) -> None:
+    """A notice that keeps clear of any bar."""
+    with suppress(OSError, ValueError), tqdm.external_write_mode(sys.stderr):
+        notify(message)
+
+
 class ProgressBar:
     def __init__(self, step: int, steps: int, clock: Clock) -> None:
-        self._bar = tqdm(
-            total=steps, initial=step, bar_format=FORMAT, dynamic_ncols=True, smoothing=0.05,
-            miniters=1, leave=False, disable=None,
-        )  # fmt: skip
+        self._bar = live_bar(
+            total=steps, initial=step, bar_format=FORMAT, smoothing=0.05, miniters=1
+        )
         self._clock, self._val_text = clock, ""
         clock.on_tick.append(self._refresh)
 

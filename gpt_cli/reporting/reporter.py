@@ -13,13 +13,13 @@ from gpt_cli.inference.attention_maps import attention_maps
 from gpt_cli.inference.sampling.generation import preview
 from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting.dashboard import Dashboard
-from gpt_cli.reporting.progress_bar import ProgressBar
+from gpt_cli.reporting.forecast import Forecast
+from gpt_cli.reporting.progress_bar import ProgressBar, say
 from gpt_cli.reporting.summary import Outcome
 from gpt_cli.runs.checkpoint import Progress
-from gpt_cli.terminal import notify
 
 PICTURE_SHARE = 0.01  # of the training time, for samples and attention maps
-MAP_LENGTH = 48
+MAP_LENGTH = 32
 
 
 class Reporter:
@@ -31,6 +31,7 @@ class Reporter:
         self._dashboard: Dashboard | None = None
         self._said = set[str]()
         self._picture_seconds = 0.0
+        self._forecast: Forecast | None = None
 
     def start(self, config: Config, step: int) -> None:
         with self._optional("TensorBoard"):
@@ -39,6 +40,8 @@ class Reporter:
             self._dashboard.text(first, "config", as_yaml(config.shareable_settings()))
         with self._optional("The progress bar"):
             self._bar = ProgressBar(step, config.train.steps, self.clock)
+        if not config.train.time:
+            self._forecast = Forecast(step, self.clock.now)
 
     def close(self) -> None:
         for part in (self._bar, self._dashboard):
@@ -50,6 +53,8 @@ class Reporter:
         if self._bar:
             with self._optional("The progress bar"):
                 self._bar.move_to(step, steps)
+        if self._forecast and (news := self._forecast.news(step, steps)):
+            self._say_once(news)
 
     def logged(self, step: int, figures: dict[str, float], unused: list[str]) -> None:
         """`figures` are by TensorBoard tag."""
@@ -85,7 +90,9 @@ class Reporter:
             validation = self.outcome.validation
             longest = validation[validation.lengths.argmax(0, keepdims=True)]
             ids, _ = longest.tensors(device_of(self.model), longest.characters)
-            dashboard.attention(step, attention_maps(self.model, ids[:, :MAP_LENGTH]))
+            ids = ids[:, :MAP_LENGTH]
+            text = self.outcome.corpus.vocabulary.decode(ids[0].tolist())
+            dashboard.attention(step, attention_maps(self.model, ids), text)
         if config.train.sample_length:
             with self._optional("Sampling"):
                 self.outcome.samples[step] = ""  # if it fails, the summary need not try again
@@ -103,4 +110,4 @@ class Reporter:
     def _say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            notify(message)
+            say(message)

@@ -27,6 +27,7 @@ IMPLIED = {
     "model.repeats": False,
     "model.recall": False,
     "model.tally": False,
+    "model.ngram_outline": False,
     "optim.ngram_refill": False,
 }
 RULES = Rules(between_files="", trim_paragraph=str.strip, common_share=1.0)

@@ -78,10 +78,10 @@ def find_starting_point(request: Request, folder: Path) -> StartingPoint:
         )
     if request.more:
         raise GptError(f"There is no run in {shown(folder)} for --more to continue.")
-    return _new(request)
+    return new_starting_point(request)
 
 
-def _new(request: Request) -> StartingPoint:
+def new_starting_point(request: Request) -> StartingPoint:
     file = migrated(request.source, request.file) if is_config(request.source) else {}
     record = Record(started=time.time(), source=str(request.source), source_settings=file)
     if repeated := own_run(request):

@@ -6,25 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpt_cli.config.loading import Request
 from gpt_cli.config.schema import STDIN
 from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, too_large
 from gpt_cli.errors import GptError
-from gpt_cli.runs.checkpoint import LAST
 from gpt_cli.terminal import notify, shown
 
 KEPT = "stdin.txt"
 
 
-def placed(paths: object, folder: Path) -> object:
-    """A setting's paths, with the kept file standing for stdin."""
-    if isinstance(paths, list):
-        return [placed(path, folder) for path in paths]
-    return str(folder / KEPT) if paths == STDIN else paths
+def placed(request: Request, folder: Path) -> Request:
+    """With the kept file standing for stdin."""
+    asked, kept = request.asked("data.path"), str(folder / KEPT)
+    if isinstance(asked, list) and STDIN in asked:
+        return request.with_flags({"data.path": [kept if p == STDIN else p for p in asked]})
+    return request.with_flags({"data.path": kept}) if asked == STDIN else request
 
 
 @contextmanager
-def keeping_stdin(folder: Path) -> Iterator[None]:
-    """A run that never begins leaves no copy."""
+def keeping_stdin(folder: Path, begun: Path) -> Iterator[None]:
+    """No copy is left unless the work has begun, which the file `begun` shows."""
     kept, arriving = folder / KEPT, folder / f".{KEPT}.partial"
     is_new = not kept.exists()
     try:
@@ -44,5 +45,5 @@ def keeping_stdin(folder: Path) -> Iterator[None]:
         yield
     finally:
         arriving.unlink(missing_ok=True)
-        if is_new and not (folder / LAST).exists():
+        if is_new and not begun.exists():
             kept.unlink(missing_ok=True)

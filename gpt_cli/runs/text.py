@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from gpt_cli.config.loading import absolute
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.corpus import Corpus, load_corpus
 from gpt_cli.data.reading.file import File
@@ -136,7 +137,7 @@ def read_again(
     settings = {key.removeprefix("data."): value for key, value in text.settings.items()}
     if moved_to:
         old, val_path = settings["path"], settings["val_path"]
-        settings["path"] = [str(path.resolve()) for path in moved_to]
+        settings["path"] = [str(absolute(path)) for path in moved_to]
         if isinstance(val_path, str) and not Path(val_path).is_file():  # it has moved too
             inside = isinstance(old, str) and old and Path(val_path).is_relative_to(old)
             found = moved_to[0] / Path(val_path).relative_to(old) if inside else Path(val_path)

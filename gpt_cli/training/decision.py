@@ -16,6 +16,7 @@ from gpt_cli.data.corpus import Corpus, check_size
 from gpt_cli.device import choose_precision
 from gpt_cli.errors import GptError
 from gpt_cli.inference.baselines import ppmd_seconds
+from gpt_cli.model.modern.outline import nesting
 from gpt_cli.runs.starting_point import StartingPoint
 from gpt_cli.runs.text import what_changed
 from gpt_cli.runs.weights import model_code
@@ -43,21 +44,25 @@ class Decision:
 
 def decide(
     start: StartingPoint,
-    asked: Config,
     corpus: Corpus,
     device: torch.device,
     ranks: Ranks,
     clock: Clock,
+    speed: float | None = None,
 ) -> Decision:
-    """`asked` is the validated form of the starting point's choices."""
+    """A `speed` comes from a sweep, whose other seeds will repeat this run."""
     settled, progress = start.choices.values, start.progress
+    asked = validate(settled)
     _check_text(start, asked, corpus)
     precision = choose_precision(asked.train.precision, device)
     budget = work = None
     if seconds := asked.train.time:
         closing = ppmd_seconds(corpus, within=seconds) or 0
-        budget = TimeBudget(seconds, progress.seconds + closing, clock.now)
-        work = budget.work(ranks.size * measure_speed(device, precision))
+        budget = TimeBudget(seconds, progress.seconds + closing, clock.now, repeatable=bool(speed))
+        if speed:  # and not the clock, which would give each row a slightly different recipe
+            work = speed * max(seconds - progress.seconds - budget.CLOSING_SECONDS, 0.1)
+        else:
+            work = budget.work(ranks.size * measure_speed(device, precision))
         work = ranks.on_leader(lambda: work)
     text = _describe(corpus)
     # The recipe is for the whole run, with what earlier processes have done.
@@ -138,7 +143,9 @@ def _describe(corpus: Corpus) -> recipe.Text:
         return recipe.Text(*sizes)
     lengths = train.spans[1]
     longest = max(lengths.max(), val.spans[1].max(initial=0))
-    return recipe.Text(*sizes, float(lengths.mean()), int(longest) + train.lead)
+    is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
+    brackets = float(corpus.frequencies[is_bracket].sum() / corpus.frequencies.sum())
+    return recipe.Text(*sizes, float(lengths.mean()), int(longest) + train.lead, brackets)
 
 
 def _changes(start: StartingPoint, config: Config) -> list[str]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from gpt_cli.clock import Clock
 from gpt_cli.data.batches import Windows
 from gpt_cli.device import autocast
-from gpt_cli.errors import GptError
+from gpt_cli.errors import Diverged, GptError
 from gpt_cli.inference.evaluation import window_losses
 from gpt_cli.inference.probes import sees_the_future
 from gpt_cli.kernels.inference_copy import fast_copy
@@ -171,7 +171,7 @@ class Loop:
         if not all(map(math.isfinite, figures)) or (
             weights and not self.trainer.weights_are_finite()
         ):
-            raise GptError(
+            raise Diverged(
                 f"Training diverged by step {self.progress.step}: a loss or gradient is not "
                 "finite. Earlier checkpoints are untouched.\nLower optim.lr or raise "
                 "optim.warmup_steps; with fp16, try train.precision=fp32."

@@ -11,7 +11,7 @@ MAX_PARAMETERS = 2_000_000_000
 LOWER = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
 CPU_STREAM = 2**19  # numbers in the residual stream of a pass that stays in a CPU's cache
 CPU_LOGITS = 2**22
-CPU_LIST_PASS = 1536  # characters. Small passes of like items have little padding.
+CPU_LIST_PASS = 2600  # characters. Small passes of like items have little padding.
 
 
 def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:

@@ -1,14 +1,13 @@
 """A training run from start to end: the folder, the text, the model, then the loop."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from gpt_cli.clock import Clock
 from gpt_cli.config.loading import Request, validate
-from gpt_cli.config.schema import DataConfig
+from gpt_cli.config.schema import Config, DataConfig
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.download import download
 from gpt_cli.device import choose_device, describe, prepare, seed_generators
@@ -20,9 +19,10 @@ from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.reporting.summary import Outcome
 from gpt_cli.reporting.verdict import why_not_more
 from gpt_cli.runs import stdin, weights
+from gpt_cli.runs.checkpoint import LAST
 from gpt_cli.runs.folder import RunFolder
 from gpt_cli.runs.record import CONFIG
-from gpt_cli.runs.starting_point import StartingPoint, find_starting_point
+from gpt_cli.runs.starting_point import StartingPoint, find_starting_point, new_starting_point
 from gpt_cli.runs.text import TextFiles
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.terminal import command, notify, shown
@@ -30,9 +30,12 @@ from gpt_cli.training.decision import Decision, decide
 from gpt_cli.training.fine_tuning import take_over
 from gpt_cli.training.loop import Loop
 from gpt_cli.training.memory import LOWER, check_memory
+from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer, derive_seed
+
+ROUGH_SPEED = 5e10  # of a core or two, in the recipe's cost. A rehearsal measures none.
 
 
 def train(request: Request, resume: bool, clock: Clock) -> Outcome:
@@ -44,7 +47,9 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
         folder = RunFolder(request, resume or bool(request.more))
         stack.callback(folder.release)
         path = ranks.on_leader(folder.claim)
-        request = _with_stdin_kept(request, path, ranks, stack)
+        piped, request = request, stdin.placed(request, path)
+        if piped != request:
+            ranks.on_leader(lambda: stack.enter_context(stdin.keeping_stdin(path, path / LAST)))
         start = ranks.on_each(lambda: find_starting_point(request, path))
         if request.more and (reason := why_not_more(path, request.more)):
             raise GptError(reason)
@@ -53,14 +58,9 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
         gpus = [device] if device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))  # the caller's generators stay as they are
 
-        ranks.on_leader(lambda: _fetch(asked.data))
-        files = ranks.on_leader(lambda: TextFiles(asked.data, start.record.text.left_out))
-        unsettled, start = start, ranks.on_each(lambda: start.reading(asked.data, files.train))
-        if start.choices != unsettled.choices:
-            asked = validate(start.choices.values)
-        corpus = ranks.on_each(lambda: files.read(start.header, asked.data))
+        start, files, corpus = _read(start, ranks)
         prepare(device)
-        decision = decide(start, asked, corpus, device, ranks, clock)
+        decision = decide(start, corpus, device, ranks, clock, request.speed)
         config, progress = decision.config, start.progress
         outcome = Outcome(path, corpus, decision.validation)
         if start.own and progress.step >= config.train.steps and progress.val_loss is not None:
@@ -100,12 +100,29 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
     return outcome
 
 
-def _with_stdin_kept(request: Request, folder: Path, ranks: Ranks, stack: ExitStack) -> Request:
-    asked = request.asked("data.path")
-    if (kept := stdin.placed(asked, folder)) == asked:
-        return request
-    ranks.on_leader(lambda: stack.enter_context(stdin.keeping_stdin(folder)))
-    return replace(request, flags=request.flags | {"data.path": kept})
+def rehearse(request: Request) -> tuple[Config, dict[str, str]]:
+    """Fails as a new run would before its first step, but writes no run.
+
+    Gives the settings that it would have, and the hashes of its text.
+    """
+    ranks, start = Ranks(), new_starting_point(request)
+    with torch.random.fork_rng(devices=[]):
+        device = choose_device(validate(start.choices.values).train.device)
+        start, _, corpus = _read(start, ranks)
+        decision = decide(start, corpus, device, ranks, Clock(), ROUGH_SPEED)
+        model = _first_model(decision, corpus, start, device)
+        Optimizer(model, decision.config, decision.precision)
+    return decision.config, corpus.hashes
+
+
+def _read(start: StartingPoint, ranks: Ranks) -> tuple[StartingPoint, TextFiles, Corpus]:
+    """The files may imply further settings."""
+    data = validate(start.choices.values).data
+    ranks.on_leader(lambda: _fetch(data))
+    files = ranks.on_leader(lambda: TextFiles(data, start.record.text.left_out))
+    settled = ranks.on_each(lambda: start.reading(data, files.train))
+    corpus = ranks.on_each(lambda: files.read(start.header, validate(settled.choices.values).data))
+    return settled, files, corpus
 
 
 def _fetch(data: DataConfig) -> None:

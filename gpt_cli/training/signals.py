@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from contextlib import suppress
 from types import FrameType
@@ -32,5 +33,7 @@ class StopRequest:
         if self.signal_number and number == signal.SIGINT:
             raise KeyboardInterrupt  # checkpoints are replaced atomically, so they stay whole
         self.signal_number = number
-        with suppress(OSError):  # not print: the signal may have interrupted one
-            os.write(2, b"\nSaving after this step. Ctrl-C again leaves at once.\n")
+        with suppress(OSError, ValueError):  # not print: the signal may have interrupted one
+            os.write(
+                sys.stderr.fileno(), b"\nSaving after this step. Ctrl-C again leaves at once.\n"
+            )

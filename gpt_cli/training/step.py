@@ -19,6 +19,7 @@ from gpt_cli.terminal import notify
 from gpt_cli.training.memory import pass_size
 from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.teacher import Teacher
 from gpt_cli.training.update_rules import dense_values, gradient
 
 
@@ -33,6 +34,7 @@ class Trainer:
         self.parameters = list(self.optimizer.names)
         self.loss_scale = LossScale(self.device) if precision == "fp16" else None
         self.unused: list[str] | None = None  # parameters that the first step gave no gradient
+        self.teacher = Teacher(model, config.optim) if config.optim.distillation else None
         install_kernels(model.train(), compiled)
 
         # Only `step` calls the wrapped model. Everything else sees the plain one.
@@ -54,8 +56,8 @@ class Trainer:
 
         *earlier, final = ours.groups(self.pass_size)
         with getattr(self._wrapped, "no_sync", nullcontext)():
-            losses = [self._backward(ours[group], share) for group in earlier]
-        loss = sum(losses, self._backward(ours[final], share))
+            losses = [self._backward(ours[group], share, step) for group in earlier]
+        loss = sum(losses, self._backward(ours[final], share, step))
         if self.unused is None:
             self.unused = [name for p, name in self.optimizer.names.items() if p.grad is None]
 
@@ -63,6 +65,8 @@ class Trainer:
         self.optimizer.update(factor, refill)
         for parameter in self.parameters:
             parameter.grad = None
+        if self.teacher:
+            self.teacher.follow(step)
         return torch.stack([loss, norm])
 
     def close(self) -> None:
@@ -75,21 +79,28 @@ class Trainer:
     @property
     def state(self) -> dict[str, Tensor]:
         """All that resuming needs besides the weights."""
-        scale = {"loss_scale": self.loss_scale.scale} if self.loss_scale else {}
-        return self.optimizer.state | scale
+        return self.optimizer.state | self._optional_state
 
     def load_state(self, saved: dict[str, Tensor]) -> None:
         self.optimizer.load_state(saved)
-        if self.loss_scale and "loss_scale" in saved:
-            self.loss_scale.scale.copy_(saved["loss_scale"])
+        for name, tensor in self._optional_state.items():
+            tensor.copy_(saved.get(name, tensor))
 
-    def _backward(self, windows: Windows, share: float) -> Tensor:
+    @property
+    def _optional_state(self) -> dict[str, Tensor]:
+        """A run may take these up on resuming."""
+        scale = {"loss_scale": self.loss_scale.scale} if self.loss_scale else {}
+        return scale | (self.teacher.state if self.teacher else {})
+
+    def _backward(self, windows: Windows, share: float, step: int) -> Tensor:
         inputs, targets = windows.tensors(self.device, self.config.window)
         with autocast(self.device, self.precision):
-            logits = self._forward(inputs)
-        total = F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="sum")
-        loss = total * share
-        (loss * self.loss_scale.scale if self.loss_scale else loss).backward()
+            logits, targets = self._forward(inputs).flatten(0, 1).float(), targets.flatten()
+            goal = loss = F.cross_entropy(logits, targets, reduction="sum") * share
+            if self.teacher:
+                taught = self.teacher.disagreement(inputs, logits, targets) * share
+                goal = loss.lerp(taught, self.teacher.share(step))
+        (goal * self.loss_scale.scale if self.loss_scale else goal).backward()
         return loss.detach()
 
     def _clip(self) -> Tensor:

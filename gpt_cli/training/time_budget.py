@@ -31,8 +31,14 @@ class TimeBudget:
     SETTLING = 0.25  # a run that goes on may be cooling at once: for this share it is still revised
     CLOSING_SECONDS = 0.6  # saving, the summary, and Python's exit
 
-    def __init__(self, seconds: float, spent: float, now: Callable[[], float]) -> None:
-        """`spent` is what earlier processes took, and `now` tells what this one has."""
+    def __init__(
+        self, seconds: float, spent: float, now: Callable[[], float], repeatable: bool = False
+    ) -> None:
+        """`spent` is what earlier processes took, and `now` tells what this one has.
+
+        A `repeatable` run would rather be late than change in its cool-down.
+        """
+        self.repeatable = repeatable
         self.seconds, self.now = max(seconds - spent, 1.0), now
         self.deadline = seconds - spent - self.CLOSING_SECONDS
         self.marks: deque[tuple[int, float]] = deque()  # recent (step, seconds of training)
@@ -66,6 +72,8 @@ class TimeBudget:
         if not self.config.optim.is_cooling(step, steps):
             shortest = math.ceil(step / (1 - self.config.optim.cooldown))  # that is not cooling yet
             return min(max(affordable, shortest), self.config.train.steps)
+        if self.repeatable:
+            return steps
         if (steps - affordable) * pace > self.LATENESS * self.seconds:
             return min(max(affordable, step + 1), steps)
         # A pass that is refilling the table cannot be stretched: it would meet windows again.

@@ -6,24 +6,19 @@ import tempfile
 from pathlib import Path
 
 from gpt_cli.data.categories import Categories
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, require_extra
 from gpt_cli.inference.language_model import LanguageModel
 
-WRITERS = {"onnx": "to_onnx", "hf": "to_hf"}
+NEEDS = {"onnx": ("onnx", "onnxscript"), "hf": ("transformers",)}
 
 
 def export(model: LanguageModel, to: str, out: Path) -> Path:
-    if to not in WRITERS:
+    if to not in NEEDS:
         raise GptError(f"--to should be onnx or hf, not {to!r}.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise GptError(f"{out} already holds files. Name a new or empty folder with --out.")
-    try:
-        writer = importlib.import_module(f"{__package__}.{WRITERS[to]}")
-    except ModuleNotFoundError as error:
-        raise GptError(
-            f"Exporting needs {error.name}, from the export extra. In a clone of this project, "
-            'run: pip install ".[export]"'
-        ) from None
+    require_extra("export", "Exporting", *NEEDS[to])
+    writer = importlib.import_module(f"{__package__}.to_{to}")
     target = out.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:

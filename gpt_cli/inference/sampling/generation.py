@@ -1,6 +1,6 @@
 """From a prompt to drawn texts: where they start, their categories, and where they end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import MARKS, has_one_line_items, is_item
+from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.device import one_thread
 from gpt_cli.errors import GptError
@@ -41,9 +42,11 @@ class Generation:
         opening: str,
         prompt: str,
         options: Sampling,
+        on_step: Callable[[], object] = lambda: None,
     ) -> None:
         self.model, self.vocabulary, self.categories = model, vocabulary, categories
         self.format, self.prompt, self.options = text_format, prompt, options
+        self.on_step = on_step
         self.random = np.random.default_rng(options.seed)
         self.mark = MARKS[text_format]
         if self.mark and not is_item(prompt + "x", text_format):
@@ -51,7 +54,8 @@ class Generation:
         self.context = vocabulary.encode(self.mark + prompt or opening or vocabulary.line_break)
         default = LONGEST_ITEM if self.mark else TEXT_LENGTH
         self.length = (default if options.length is None else options.length) + len(self.mark)
-        endings = [vocabulary.look_up(text) for text in (self.mark, options.stop) if text]
+        stops = map(normalise, options.stop)
+        endings = [vocabulary.look_up(text) for text in (self.mark, *stops) if text]
         self.endings = [ids for ids in endings if ids.min() >= 0]  # others cannot be drawn
         self._category = None if options.category is None else categories.number(options.category)
 
@@ -66,6 +70,7 @@ class Generation:
         with one_thread() if streams * self.model.products < THREADED_FROM else nullcontext():
             for count, (rows, ids, ending) in enumerate(steps, 1):
                 drawn[count - 1, rows], sizes[rows], ended[rows] = ids, count - ending, ending
+                self.on_step()
         texts = (self.vocabulary.decode(drawn[:n, row]) for row, n in enumerate(sizes.tolist()))
         return list(map(Drawn, texts, ended.tolist(), categories))
 
@@ -78,6 +83,7 @@ class Generation:
             yield from filter(None, [first])
             held = ""
             for _, ids, ending in steps:
+                self.on_step()
                 held += self.vocabulary.characters[ids[0]]
                 held = held[: len(held) - ending.item()]
                 if len(held) > delay:

@@ -109,12 +109,13 @@ def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Gen
         return logits.argmax(-1)
     scaled = logits - logits.max(-1, keepdims=True)
     weights = np.exp(scaled / np.float64(min(max(options.temperature, COLDEST), HOTTEST)))
-    if options.top_p or (options.top_k and options.top_k < logits.shape[-1]):
+    top_p = options.top_p or 1
+    if top_p < 1 or (options.top_k and options.top_k < logits.shape[-1]):
         order = np.argsort(-logits, kind="stable")[:, : options.top_k]
         weights = np.take_along_axis(weights, order, -1)
-        if options.top_p:  # keep a character if those before it hold less than top_p
+        if top_p < 1:  # keep a character if those before it hold less than top_p
             totals = weights.cumsum(-1)
-            weights *= totals - weights < options.top_p * totals[:, -1:]
+            weights *= totals - weights < top_p * totals[:, -1:]
         return order[np.arange(len(order)), _draw(weights, random)]
     return _draw(weights, random)
 

@@ -1,5 +1,6 @@
 """What the modern model adds to a character's embedding, from the characters before it."""
 
+import torch
 from torch import Tensor, nn
 
 from gpt_cli.config.schema import ModelConfig
@@ -7,6 +8,7 @@ from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.category import Category
 from gpt_cli.model.modern.contexts import Contexts
 from gpt_cli.model.modern.ngrams import NgramTable
+from gpt_cli.model.modern.outline import Outline
 from gpt_cli.model.modern.repeats import Repeats
 from gpt_cli.model.modern.tally import Tally
 
@@ -17,6 +19,7 @@ class Lookups(nn.Module):
         self.contexts = Contexts(config, characters)
         count = self.contexts.count
         self.ngrams = NgramTable(config) if config.ngram_order > 1 else None
+        self.outline = Outline(characters) if self.ngrams and config.ngram_outline else None
         repeats = config.repeats and count
         self.repeats = Repeats(count, len(characters), config.n_embd) if repeats else None
         self.tally = Tally(config.n_embd) if config.tally else None
@@ -29,7 +32,10 @@ class Lookups(nn.Module):
         if self.ngrams is not None or self.repeats is not None:
             contexts = self.contexts(ids, cache)
         if self.ngrams is not None:  # what followed these contexts in the training text
-            x = x + self.ngrams(contexts[..., :-1])
+            keys = contexts[..., :-1]
+            if self.outline is not None:
+                keys = torch.cat([keys, self.outline(ids, cache)], dim=-1)
+            x = x + self.ngrams(keys)
         if self.repeats is not None:  # what followed them in this window
             x = x + self.repeats(ids, contexts, cache)
         if self.tally is not None:

@@ -1,0 +1,79 @@
+"""A comparison as a figure: validation loss against time."""
+
+import io
+import itertools
+import textwrap
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt_cli.errors import GptError
+from gpt_cli.files import write_atomically
+from gpt_cli.reporting.compare import Group
+from gpt_cli.runs.metrics import read_metrics
+from gpt_cli.terminal import harmless, notify
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart under colour blindness. Markers do so in grey print.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "osD^vPX<>*"
+# Names are never formulas, and publishers want TrueType fonts.
+STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}
+
+
+def write_plot(groups: list[Group], path: Path) -> None:
+    from matplotlib import rc_context
+
+    content = io.BytesIO()
+    with rc_context(STYLE), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
+        figure(groups).savefig(
+            content, format=path.suffix[1:].lower(), dpi=200, bbox_inches="tight"
+        )
+    if any("Glyph" in str(warning.message) for warning in caught):
+        notify("The plot's font lacks some characters of its labels. Rename those runs.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content.getvalue())
+
+
+def figure(groups: list[Group]) -> "Figure":
+    from matplotlib.figure import Figure
+
+    drawing = Figure(figsize=(5.5, 3.6))
+    axes, lines, labels = drawing.subplots(), [], []
+    styles = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
+    for group, (colour, marker) in zip(groups[::-1], styles, strict=False):
+        if (curves := curves_of(group)) is None:
+            continue
+        seconds, losses = curves
+        axes.fill_between(seconds, losses.min(0), losses.max(0), color=colour, alpha=0.2, lw=0)
+        marks = {"marker": marker, "markersize": 4, "markevery": [len(seconds) - 1]}
+        lines += axes.plot(seconds, losses.mean(0), color=colour, linewidth=1.3, **marks)  # type: ignore[arg-type]
+        label = harmless(group.label) + ("" if group.comparable else " (another text)")
+        labels.append(textwrap.fill(label, 40) + f" (n={len(losses)})" * (len(losses) > 1))
+    if not lines:
+        raise GptError("There are no losses to plot. Name run folders, not their checkpoints.")
+    axes.set(xlabel="Training time (s)", ylabel="Validation loss (nats per character)")
+    axes.set_xlim(left=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25, linewidth=0.5)
+    axes.legend(lines, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return drawing
+
+
+def curves_of(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
+    """The mean seconds [evaluations] and each run's losses [runs, evaluations]."""
+    logs = (read_metrics(Path(run)) for run in group.runs if Path(run).is_dir())
+    evaluated = (
+        [[r["step"], r["seconds"], r["val_loss"]] for r in log if "val_loss" in r] for log in logs
+    )
+    runs = [np.array(rows).T for rows in evaluated if rows]
+    if not runs:
+        return None
+    steps = min(runs, key=lambda run: run.shape[1])[0]  # none is made to seem better measured
+    seconds, losses = (np.array([np.interp(steps, r[0], r[at]) for r in runs]) for at in (1, 2))
+    return seconds.mean(0), losses

@@ -1,0 +1,89 @@
+"""A comparison as text: a table to read, or CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpt_cli.reporting.compare import Group
+from gpt_cli.reporting.symbols import padded, width
+
+MOST_SETTINGS = 5  # as columns. More of them go into a table of their own, one on each line.
+# What a spreadsheet would run as a formula, or turn into a number or a date.
+NOT_TEXT = re.compile(r"\s*[=+\-@].*|[\t\r].*|\d[\d\s.,:/eE+%-]*", re.DOTALL)
+
+
+def table(groups: list[Group]) -> Iterator[str]:
+    keys = list(groups[0].settings)
+    apart = len(keys) > MOST_SETTINGS
+    numbers = [f"#{number}" for number in range(1, len(groups) + 1)]
+    values = [["-" if v is None else str(v) for v in group.settings.values()] for group in groups]
+    rows = [
+        [*([""] if apart else keys), "parameters", "n-gram table", "seconds", "best loss", "runs"]
+    ]
+    for group, number, settings in zip(groups, numbers, values, strict=True):
+        loss = f"{group.best_loss:.4f}" + ("" if group.spread is None else f" ± {group.spread:.4f}")
+        loss += "" if group.comparable else " (not comparable)"
+        sizes = f"{group.parameters - group.table_parameters:,}", f"{group.table_parameters:,}"
+        rows.append(
+            [
+                *([number] if apart else settings),
+                *sizes,
+                f"{group.seconds:.1f}",
+                loss,
+                _names(group),
+            ]
+        )
+    yield from _aligned(rows)
+    if apart:
+        yield ""
+        yield from _aligned([["", *numbers], *map(list, zip(keys, *values, strict=True))])
+    if notes := list(remarks(groups)):
+        yield from ("", *notes)
+
+
+def remarks(groups: list[Group]) -> Iterator[str]:
+    for place, group in enumerate(groups):
+        if later := [each.label for each in groups[place + 1 :] if each.label in group.tied_with]:
+            others = (
+                ", ".join(f"[{label}]" for label in later)
+                if len(later) < 4
+                else f"{len(later)} of the later rows"
+            )
+            yield f"Too close to call: [{group.label}] and {others} differ by less than seeds do."
+    if len(groups) > 1 and all(group.spread is None for group in groups):
+        yield "Each row has one seed, so a small difference may be chance."
+    if not all(group.comparable for group in groups):
+        yield "Runs that are not comparable were validated on another text."
+
+
+def as_csv(groups: list[Group]) -> str:
+    figures = "parameters", "table_parameters", "seconds", "best_loss", "spread", "comparable"
+    rows: list[list[object]] = [
+        ["label", *groups[0].settings, *figures, "tied_with", "seeds", "runs"]
+    ]
+    for group in groups:
+        cells = [group.label, *group.settings.values(), *(getattr(group, f) for f in figures)]
+        rows.append([*cells, "; ".join(group.tied_with), len(group.runs), "; ".join(group.runs)])
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(map(_kept_as_text, row) for row in rows)
+    # Excel takes a file without this mark to be in the system's own encoding.
+    return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
+
+
+def _kept_as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and NOT_TEXT.fullmatch(cell) else cell
+
+
+def _names(group: Group) -> str:
+    """A sweep's runs differ only after their last =, so the rest is given once."""
+    first, *others = (Path(run).name for run in group.runs)
+    shared = first[: first.rfind("=") + 1]
+    return ", ".join([first, *(name.removeprefix(shared) for name in others)])
+
+
+def _aligned(rows: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(padded, row, widths)).rstrip() for row in rows)

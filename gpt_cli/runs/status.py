@@ -1,0 +1,36 @@
+"""Finding runs, and telling how far each has come, even while it trains."""
+
+from pathlib import Path
+
+from natsort import natsorted
+
+from gpt_cli.errors import GptError
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.metrics import read_metrics
+from gpt_cli.runs.record import is_run
+
+
+def runs_in(path: Path) -> list[Path]:
+    """A folder of runs stands for those runs. Anything else stands for itself."""
+    if not path.is_dir() or is_run(path):
+        return [path]
+    return natsorted(filter(is_run, filter(Path.is_dir, path.iterdir())), key=str) or [path]
+
+
+def is_finished(run: Path) -> bool:
+    last = _last(run)
+    if last is None or last.progress.val_loss is None:
+        return False
+    return last.progress.step >= last.config.train.steps
+
+
+def share_done(run: Path) -> float:
+    rows, last = read_metrics(run), _last(run)
+    return min(rows[-1]["step"] / max(last.config.train.steps, 1), 1) if rows and last else 0.0
+
+
+def _last(run: Path) -> checkpoint.Header | None:
+    try:
+        return checkpoint.read_header(run / checkpoint.LAST)
+    except (GptError, OSError):
+        return None

@@ -1,0 +1,96 @@
+"""A sweep's folder: its runs, and what it remembers so that the same command can go on."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import filelock
+from pydantic import BaseModel, ValidationError
+
+from gpt_cli.config.choices import differences
+from gpt_cli.config.loading import Request
+from gpt_cli.config.schema import PATH_KEYS, Settings
+from gpt_cli.errors import GptError
+from gpt_cli.files import write_atomically
+from gpt_cli.runs.folder import LOCK
+from gpt_cli.runs.record import CONFIG, is_run
+from gpt_cli.terminal import shown
+
+RECORD = ".sweep.json"  # hidden, so that `gpt compare FOLDER/*` names only runs
+
+
+class RowRecord(BaseModel):
+    settings: Settings  # those asked for
+    hashes: dict[str, str]  # of its text
+    first: str  # the run that settles its recipe
+
+
+class SweepRecord(BaseModel):
+    rows: dict[str, RowRecord] = {}
+    speeds: dict[str, float] = {}  # of a worker, by device and precision
+    diverged: set[str] = set()
+
+
+class SweepFolder:
+    """Held against other processes while it is open."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.record = path, SweepRecord()
+        self._lock = filelock.FileLock(path / LOCK)
+
+    def __enter__(self) -> Self:
+        if is_run(self.path):
+            raise GptError(f"{shown(self.path)} is a run. Name a folder for the sweep with --out.")
+        self._is_new = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise GptError(f"Another sweep is running in {shown(self.path)}.") from None
+        with suppress(FileNotFoundError, ValidationError):
+            self.record = SweepRecord.model_validate_json((self.path / RECORD).read_bytes())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+        if self._is_new and not (self.path / RECORD).exists():  # it never began
+            with suppress(OSError):
+                (self.path / LOCK).unlink(missing_ok=True)
+                self.path.rmdir()
+
+    def enter(self, name: str, request: Request, hashes: dict[str, str], runs: list[Path]) -> Path:
+        """Notes a row, and gives its first run. Runs that are here already must be that row's."""
+        asked = (request.file | request.flags).items()
+        ignored = (*PATH_KEYS[:-1], "train.seed")  # a text may move, and its hashes tell
+        settings = {key: value for key, value in asked if key not in ignored}
+        row = self.record.rows.get(name)
+        if not (row and (self.path / row.first / CONFIG).exists()) and not any(map(is_run, runs)):
+            row = self.record.rows[name] = RowRecord(
+                settings=settings, hashes=hashes, first=runs[0].name
+            )
+        advice = "Name a new folder with --out."
+        if row is None:
+            raise GptError(f"{shown(self.path)} holds such runs, but from no sweep. {advice}")
+        changed = [*differences(row.settings, settings), *["the text"] * (row.hashes != hashes)]
+        if changed:
+            raise GptError(
+                f"The sweep in {shown(self.path)} differs in {', '.join(changed)}. {advice}"
+            )
+        if not (self.path / row.first / CONFIG).exists() and row.first not in (
+            r.name for r in runs
+        ):
+            row.first = next(filter(is_run, runs)).name
+        return self.path / row.first
+
+    def diverged(self, run: Path) -> bool:
+        return run.name in self.record.diverged and run.exists()
+
+    def note_divergence(self, run: Path) -> None:
+        self.record.diverged.add(run.name)
+        self.save()
+
+    def save(self) -> None:
+        self.record.diverged = {
+            name for name in self.record.diverged if (self.path / name).exists()
+        }
+        write_atomically(self.path / RECORD, self.record.model_dump_json(indent=1).encode())

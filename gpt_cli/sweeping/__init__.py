@@ -1,0 +1,1 @@
+"""Many runs from one command: checking them all, sharing them out, and going on after a stop."""

@@ -1,0 +1,178 @@
+"""A sweep from start to end: check every row, then train the runs that are not finished."""
+
+import statistics
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from gpt_cli.config.grid import SEED, Row
+from gpt_cli.config.loading import Request, read_request, refuse
+from gpt_cli.device import usable_cores
+from gpt_cli.errors import Diverged, GptError, Interrupted
+from gpt_cli.reporting.progress_bar import live_bar, say
+from gpt_cli.runs import checkpoint, stdin
+from gpt_cli.runs.record import CONFIG
+from gpt_cli.runs.status import is_finished, share_done
+from gpt_cli.runs.sweep_folder import RECORD, SweepFolder
+from gpt_cli.sweeping import worker
+from gpt_cli.sweeping.worker import Worker
+from gpt_cli.terminal import command, notify, shown
+from gpt_cli.training.run import rehearse
+from gpt_cli.training.signals import StopRequest
+
+FORMAT = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}, {remaining} left]"
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    row: Row
+    seed: int
+    timed: bool
+    follows: Path | None  # under a time budget, the row's first run, whose settings it repeats
+
+    def request(self, speed: float | None) -> Request:
+        flags = {SEED: self.seed, "train.out_dir": str(self.folder)}
+        if self.follows:
+            return read_request(self.follows / CONFIG, flags)
+        return replace(self.row.request.with_flags(flags), speed=speed)
+
+
+def sweep(rows: list[Row], out: Path, at_once: int) -> list[Path]:
+    """Returns the runs' folders."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(SweepFolder(out))
+        placed = [replace(row, request=stdin.placed(row.request, out)) for row in rows]
+        if placed != rows:
+            stack.enter_context(stdin.keeping_stdin(out, begun=out / RECORD))
+        jobs = _checked_jobs(placed, folder)
+        waiting = [j for j in jobs if not is_finished(j.folder) and not folder.diverged(j.folder)]
+        done = f", of which {len(jobs) - len(waiting)} are done" if len(waiting) < len(jobs) else ""
+        notify(f"{len(jobs)} runs in {shown(out)}{done}.")
+        failed = _Schedule(folder, len(jobs), waiting).run(at_once) if waiting else []
+        if diverged := [job.folder.name for job in jobs if folder.diverged(job.folder)]:
+            notify(f"Diverged, and so in no mean over finished seeds: {', '.join(diverged)}.")
+    if failed:
+        raise GptError(
+            f"{len(failed)} of {len(jobs)} runs failed. The same command tries those again, and "
+            f"`{command('gpt', 'compare', out)}` shows the others."
+        )
+    return [job.folder for job in jobs if (job.folder / checkpoint.BEST).exists()]
+
+
+def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
+    """Every row's first seed comes first, so that a sweep cut short still has all its rows."""
+    jobs: list[Job] = []
+    problems: dict[str, list[str]] = {}
+    for row in rows:
+        try:
+            config, hashes = rehearse(row.request)
+            places = [row.folder(folder.path, seed) for seed in row.seeds]
+            first = folder.enter(row.name, row.request, hashes, places)
+        except GptError as error:
+            problems.setdefault(str(error), []).append(row.name)
+            continue
+        for seed, place in zip(row.seeds, places, strict=True):
+            follows = first if config.train.time and place != first else None
+            jobs.append(Job(place, row, seed, bool(config.train.time), follows))
+    refuse(
+        [
+            text if len(names) == len(rows) else f"{', '.join(names):.300}: {text}"
+            for text, names in problems.items()
+        ]
+    )
+    folder.save()
+    return sorted(jobs, key=lambda job: (bool(job.follows), job.row.seeds.index(job.seed)))
+
+
+class _Schedule:
+    def __init__(self, folder: SweepFolder, total: int, waiting: list[Job]) -> None:
+        self.folder, self.total, self.waiting = folder, total, waiting
+        self.running: dict[Future[None], tuple[Job, Worker]] = {}
+        self.failed: list[Job] = []
+
+    @property
+    def done(self) -> int:
+        return self.total - len(self.waiting) - len(self.running)
+
+    def run(self, at_once: int) -> list[Job]:
+        """Returns the runs that failed, other than by diverging."""
+        with (
+            StopRequest() as stop,
+            _workers(min(at_once, len(self.waiting)), at_once) as (idle, threads),
+            live_bar(total=self.total, initial=self.done, bar_format=FORMAT, smoothing=0) as bar,
+        ):
+            speeds = {job.folder: self._speed(job, idle, threads) for job in self.waiting}
+            while (self.waiting or self.running) and not stop.signal_number:
+                while idle and (job := self._next()):
+                    future = threads.submit(_train, job, idle[-1], speeds[job.folder])
+                    self.running[future] = job, idle.pop()
+                for future in wait(self.running, 0.25, FIRST_COMPLETED).done:
+                    if not stop.signal_number:
+                        idle.append(self._finish(future))
+                under_way = sum(share_done(job.folder) for job, _ in self.running.values())
+                bar.n = self.done + under_way
+                bar.set_description_str(f"{self.done} of {self.total} runs")
+        if stop.signal_number:
+            message = "Stopped and saved. The same command goes on from here."
+            raise Interrupted(message, stop.signal_number)
+        return self.failed
+
+    def _next(self) -> Job | None:
+        unsettled = {job.folder for job in (*self.waiting, *(j for j, _ in self.running.values()))}
+        job = next((job for job in self.waiting if job.follows not in unsettled), None)
+        if job:
+            self.waiting.remove(job)
+        return job
+
+    def _finish(self, future: Future[None]) -> Worker:
+        job, free = self.running.pop(future)
+        try:
+            future.result()
+            best = checkpoint.read_header(job.folder / checkpoint.BEST).progress
+            outcome = f"{best.val_loss:.4f}"
+        except Diverged as error:
+            self.folder.note_divergence(job.folder)
+            outcome = str(error).partition(":")[0] + "."
+        except GptError as error:
+            self.failed.append(job)
+            outcome = f"Failed. {error}"
+        say(f"[{self.done}/{self.total}] {job.folder.name}: {outcome}")
+        return free
+
+    def _speed(self, job: Job, workers: list[Worker], threads: ThreadPoolExecutor) -> float | None:
+        """Measured once, on all workers together, so that chance gives no row a larger model."""
+        if not job.timed:
+            return None
+        kind = [job.row.request.asked(key) or "auto" for key in ("train.device", "train.precision")]
+        if (key := " ".join(kind)) not in self.folder.record.speeds:
+            measured = threads.map(lambda each: each.call(worker.speed, *kind), workers)
+            self.folder.record.speeds[key] = statistics.median(measured)
+            self.folder.save()
+        return self.folder.record.speeds[key]
+
+
+def _train(job: Job, process: Worker, speed: float | None) -> None:
+    process.call(worker.train, job.request(speed), job.folder)
+
+
+@contextmanager
+def _workers(count: int, at_once: int) -> Iterator[tuple[list[Worker], ThreadPoolExecutor]]:
+    """And a thread to wait for each. A run has the same share of cores however few are left."""
+    most = max(usable_cores(), torch.cuda.device_count())
+    if at_once > most:
+        notify(f"There are {most} cores here, so {most} runs go at once.")
+    cores = max(min(torch.get_num_threads(), usable_cores()) // at_once, 1)
+    workers = [Worker(number, cores) for number in range(min(count, most))]
+    with ThreadPoolExecutor(len(workers)) as threads:
+        try:
+            yield list(workers), threads
+        finally:
+            for each in workers:
+                each.stop()
+    for each in workers:
+        each.wait()

@@ -1,0 +1,132 @@
+"""Processes that train one run after another, so that each imports torch only once.
+
+multiprocessing would import the caller's script again in each, and so start its sweep again.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stderr, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from gpt_cli.clock import Clock
+from gpt_cli.config.loading import Request
+from gpt_cli.device import choose_device, choose_precision, prepare
+from gpt_cli.errors import GptError, Interrupted, explain_file_errors
+from gpt_cli.training import run
+from gpt_cli.training.time_budget import measure_speed
+
+LOG = "train.log"
+Result = TypeVar("Result")
+
+
+class Worker:
+    """One process, on its own share of the cores or its own GPU. It starts again if it dies."""
+
+    def __init__(self, number: int, threads: int) -> None:
+        self._environment = os.environ | {
+            "OMP_NUM_THREADS": str(threads),
+            "PYTHONPATH": os.pathsep.join(sys.path),
+        }
+        if gpus := torch.cuda.device_count():
+            listed = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
+            self._environment["CUDA_VISIBLE_DEVICES"] = listed.split(",")[number % gpus]
+        self._stopped = False
+        self._start()
+
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        process = self._process
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump((function, arguments), process.stdin)
+            process.stdin.flush()
+            result = pickle.load(process.stdout)
+        except (EOFError, OSError, ValueError):
+            self._close()
+            code = self.wait()
+            if not self._stopped:
+                self._start()
+            raise GptError(f"Its process died, with code {code}. Is memory short?") from None
+        if isinstance(result, GptError):
+            raise result
+        return result
+
+    def stop(self) -> None:
+        """Its run is saved after the present step."""
+        self._stopped = True
+        self._close()
+
+    def wait(self) -> int:
+        with self._process:
+            return self._process.wait()
+
+    def _close(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def _start(self) -> None:
+        # Ctrl-C is for the sweep to answer, from before the first import.
+        code = f"import signal; signal.signal(2, signal.SIG_IGN); import {__name__} as w; w.main()"
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", code],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=self._environment,
+        )
+
+
+def speed(device_name: str, precision: str) -> float:
+    prepare(device := choose_device(device_name))
+    return measure_speed(device, choose_precision(precision, device))
+
+
+def train(request: Request, folder: Path) -> None:
+    """Starts the run or resumes it. What it has to say goes into its folder."""
+    with explain_file_errors():
+        folder.mkdir(exist_ok=True)
+        with (
+            (folder / LOG).open("a", encoding="utf-8") as log,
+            redirect_stderr(log),
+            Clock() as clock,
+        ):
+            try:
+                run.train(request, True, clock)
+            except (GptError, OSError):
+                raise
+            except Exception as error:  # such as from an edit to the model
+                traceback.print_exc()
+                raise GptError(f"{type(error).__name__}: {error}. See its {LOG}.") from None
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that a print in an edited model cannot garble them
+    calls = queue.SimpleQueue[Any]()
+    threading.Thread(target=_listen, args=[calls], daemon=True).start()
+    with suppress(Interrupted, BrokenPipeError):
+        while call := calls.get():
+            try:
+                result = call[0](*call[1])
+            except GptError as error:
+                result = error
+            pickle.dump(result, answers)
+            answers.flush()
+    os._exit(0)  # Python's own exit would wait for the listener's hold on stdin
+
+
+def _listen(calls: "queue.SimpleQueue[Any]") -> None:
+    with suppress(EOFError):
+        while True:
+            calls.put(pickle.load(sys.stdin.buffer))
+    calls.put(None)
+    signal.raise_signal(signal.SIGTERM)  # the sweep has ended, however that came about

@@ -1,0 +1,1 @@
+"""`gpt serve`: a local page, and completions in the shape that OpenAI's clients expect."""

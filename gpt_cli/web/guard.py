@@ -1,0 +1,56 @@
+"""Keeping other sites' pages away from the server, and the page away from other sites."""
+
+import ipaddress
+import socket
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gpt_cli.web.refusal import refusal
+
+HEADERS = {
+    "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-cache",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, host: str, loopback: bool) -> None:
+        self.app, self.loopback = app, loopback
+        self.names = {"localhost", host.lower()}
+        if not loopback:
+            self.names |= {socket.gethostname().lower() + suffix for suffix in ("", ".local")}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        app = self.app
+        if scope["type"] == "http" and (problem := self._problem(Headers(scope=scope))):
+            app = refusal(None, HTTPException(403, problem))
+        await app(scope, receive, send_marked)
+
+    def _problem(self, headers: Headers) -> str | None:
+        host = headers.get("host", "")
+        if not self._is_ours(host):
+            return "This server does not answer to that host name. Use the address that it printed."
+        foreign = headers.get("origin") not in (None, f"http://{host}", f"https://{host}")
+        # A browser sends no Origin for an image or a script, but says this. A link may be followed.
+        embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if foreign or (embedded and headers.get("sec-fetch-dest") != "document"):
+            return "Pages of other sites may not use this server."
+        return None
+
+    def _is_ours(self, host: str) -> bool:
+        """Another site can point its own name at this machine, but an address cannot be its."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self.names or ipaddress.ip_address(name).is_loopback or not self.loopback
+        except ValueError:
+            return False

@@ -1,0 +1,48 @@
+"""Saying no to a request, in the shape of OpenAI's errors."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from gpt_cli.errors import GptError
+
+MAX_BODY = 2**18  # bytes
+Body = TypeVar("Body", bound=BaseModel)
+
+
+async def read_body(request: Request, shape: type[Body]) -> Body:
+    too_large = HTTPException(413, f"A request may hold {MAX_BODY // 1024} KB at most.")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+        raise too_large
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > MAX_BODY:
+            raise too_large
+    try:
+        return shape.model_validate_json(body)
+    except ValidationError as error:
+        problems = (
+            f"{found['loc'][0] if found['loc'] else 'The body':.60}: "
+            f"{found['msg'].removeprefix('Value error, ')}."
+            for found in error.errors()[:5]
+        )
+        raise HTTPException(400, " ".join(problems)) from None
+
+
+def explained(error: Exception) -> tuple[int, dict[str, Any]]:
+    """The status and the body. An unforeseen error may name a path, so it is not passed on."""
+    status, message = 500, "The server failed. Its terminal has the details."
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, GptError):
+        status, message = 400, str(error)
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return status, {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+def refusal(_: object, error: Exception) -> JSONResponse:
+    status, body = explained(error)
+    return JSONResponse(body, status, getattr(error, "headers", None))

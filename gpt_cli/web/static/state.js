@@ -1,0 +1,10 @@
+// What the three views share.
+
+export const state = {
+  run: null,  // the server's description of the chosen run
+  passage: { text: "", category: null },  // what Look shows
+};
+
+const events = new EventTarget();
+export const announce = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
+export const on = (name, listener) => events.addEventListener(name, (event) => listener(event.detail));

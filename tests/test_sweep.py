@@ -1,0 +1,150 @@
+"""gpt sweep, and what gpt compare makes of its runs."""
+
+import csv
+import json
+import shutil
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.config.grid import rows_of
+from gpt_cli.reporting.comparison_plot import figure
+from gpt_cli.reporting.comparison_table import as_csv, table
+from tests.samples import (
+    TINY,
+    assert_same_weights,
+    flags,
+    gpt,
+    metrics,
+    prose,
+    start,
+    wait_for_step,
+)
+
+FREE = {key: value for key, value in TINY.items() if key != "model.n_layer"}
+GRID = {"model.n_layer": [0, 2], "optim.lr": [0.02, 1e30]}
+SETTINGS = FREE | {"train.steps": 30, "train.eval_interval": 10}
+
+
+@pytest.fixture(scope="module")
+def swept(text_file, tmp_path_factory):
+    out = tmp_path_factory.mktemp("sweep")
+    return out, gpt_cli.sweep(text_file, GRID, SETTINGS, out=out, seeds=2, jobs=2)
+
+
+def test_each_run_is_the_one_that_train_gives(swept, train):
+    out, groups = swept
+    assert {group.label for group in groups} == {"n_layer=0, lr=0.02", "n_layer=2, lr=0.02"}
+    assert len(list(out.glob("*=*"))) == 8 and all(len(group.runs) == 2 for group in groups)
+    alone = train(train__steps=30, train__eval_interval=10, train__seed=2)
+    assert_same_weights(out / "n_layer=2_lr=0.02_seed=2", alone, tolerance=1e-3)
+    assert gpt_cli.compare(out) == groups
+
+
+def test_the_same_command_trains_nothing_twice(swept, text_file, capsys):
+    out, groups = swept
+    written = {file: file.stat().st_mtime_ns for file in out.glob("*/*")}
+    assert gpt_cli.sweep(text_file, GRID, SETTINGS, out=out, seeds=2) == groups
+    assert "Diverged" in capsys.readouterr().err
+    with pytest.raises(GptError, match=r"differs in train\.steps"):
+        gpt_cli.sweep(text_file, GRID, SETTINGS | {"train.steps": 31}, out=out)
+    Path("other.txt").write_text(prose(seed=1), encoding="utf-8")
+    with pytest.raises(GptError, match="differs in the text"):
+        gpt_cli.sweep("other.txt", GRID, SETTINGS, out=out)
+    assert written == {file: file.stat().st_mtime_ns for file in out.glob("*/*")}
+
+
+def test_a_stopped_sweep_goes_on(text_file, train):
+    words = ["sweep", "-", *flags({"train.steps": 150}), "--seeds=2", "--out=out", "--json"]
+    with text_file.open() as text, start(*words, stdin=text) as process:
+        wait_for_step(process, "out/seed=1", 10)
+        process.send_signal(signal.SIGINT)
+        assert "same command" in process.communicate(timeout=60)[1] and process.returncode == 130
+    assert metrics("out/seed=1")[-1]["step"] < 150
+    assert len(json.loads(gpt(*words).stdout)["runs"]) == 2
+    assert "Resuming from step" in Path("out/seed=1/train.log").read_text()
+    assert_same_weights("out/seed=1", train(train__steps=150), tolerance=1e-3)
+
+
+def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):
+    budget = {"train.time": "1.5s", "train.sample_length": 0, "model.ngram_rows": 512}
+    (group,) = gpt_cli.sweep(text_file, {}, budget, out="out", seeds=3)
+    one, *others = (gpt_cli.load(run).config.settings() for run in group.runs)
+    for seed, other in enumerate(others, 2):
+        assert other == one | {"train.seed": seed, "train.time": None}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--grid model.dropout=0,2", "model.dropout should be less than 1"),
+        ("--grid n_layer=1,2", "Did you mean model.n_layer"),
+        ("--grid model.positions=rope,alibi --set model.n_head=16", "positions=rope: "),
+        ("--grid optim.name=muon,lion", "name=lion: optim.name should be one of"),
+        ("--grid data.val_path=null,absent.txt", "absent.txt"),
+        ("--grid optim.lr=1e-3,0.001", "the same settings"),
+        ("--grid optim.lr=0.1,,0.2", "none left empty"),
+        ("--grid optim.lr=0.1 --grid optim.lr=0.2", "twice"),
+        ("--grid train.steps=1,2", "also set outside"),
+        ("--seeds 5000", "limit is 1,000"),
+        ("--seeds 2 --plot out.txt", ".png"),
+        ("", "nothing to vary"),
+    ],
+)
+def test_every_row_is_checked_before_the_first_starts(text_file, arguments, message):
+    done = gpt("sweep", text_file, *flags(), *arguments.split(), "--out", "out", code=1)
+    assert message in done.stderr and not Path("out").exists()
+
+
+def test_rows_build_on_each_other_and_have_safe_names():
+    then = [{"model.n_layer": 1, "model.n_head": 1}, {"optim.name": "sgd"}]
+    rows = rows_of([Path("a.txt")], {}, {"data.separator": ["../x", "..\\x"]}, then, 1)
+    assert len({row.name for row in rows}) == 6 and all(
+        row.folder(Path(), 1).parent == Path() for row in rows
+    )
+    assert [rows[-1].request.asked(key) for key in ("model.n_head", "optim.name")] == [1, "sgd"]
+    assert rows[0].request.asked("model.n_head") is None
+
+
+def test_rows_that_differ_by_less_than_their_seeds_are_said_to(train):
+    settings = [{}, {"optim__grad_clip": 0.999}, {"optim__lr": 1e-5}]
+    runs = [train(train__seed=seed, **changes) for changes in settings for seed in (1, 2)]
+    first, second, slow = groups = gpt_cli.compare(runs)
+    assert (first.tied_with, second.tied_with, slow.tied_with) == (
+        [second.label],
+        [first.label],
+        [],
+    )
+    assert "\n".join(table(groups)).count("Too close to call") == 1
+    assert "one seed" in list(table(gpt_cli.compare(runs[::2])))[-1]
+
+
+def test_csv_cells_stay_text(swept):
+    out, groups = swept
+    rows = list(csv.DictReader(gpt("compare", out, "--csv").stdout.splitlines()))
+    assert [float(row["best_loss"]) for row in rows] == [group.best_loss for group in groups]
+    for text in ("=1+1", " @A1", "+1", "-2+3", "\t=1", "12e45678", "1-2"):
+        odd = replace(groups[0], label=text, runs=[text], settings={"data.by": text})
+        (row,) = csv.DictReader(as_csv([odd]).splitlines())
+        assert row["label"] == row["runs"] == row["data.by"] == f"'{text}"
+    assert as_csv([replace(groups[0], label="é")]).startswith("\ufeff")
+
+
+def test_the_plot_has_each_rows_mean_and_range(swept):
+    _, groups = swept
+    (axes,) = figure(groups).axes
+    for group, line, band in zip(groups[::-1], axes.lines, axes.collections, strict=True):
+        logged = [
+            [[r["seconds"], r["val_loss"]] for r in metrics(run) if "val_loss" in r]
+            for run in group.runs
+        ]
+        np.testing.assert_allclose(line.get_xydata(), np.mean(logged, 0))
+        assert set(band.get_paths()[0].vertices[:, 1]) == set(np.array(logged)[..., 1].flat)
+    shutil.copytree(groups[0].runs[0], "_$x_{$")
+    gpt_cli.compare(next(Path().glob("_*")), plot="figures/loss.PDF")
+    assert Path("figures/loss.PDF").read_bytes().startswith(b"%PDF")

@@ -1,0 +1,35 @@
+"""Self-distillation."""
+
+import pytest
+import torch
+
+import gpt_cli
+from gpt_cli.config.schema import OptimConfig
+from gpt_cli.data.batches import PADDING
+from gpt_cli.training.teacher import TEMPERATURE, Teacher
+from tests.samples import assert_same_weights, metrics, random_model
+
+
+def test_the_teacher_is_a_running_average_and_padding_does_not_count():
+    student, average = random_model(), random_model()
+    teacher = Teacher(student, OptimConfig(distillation=0.5, teacher_steps=10))
+    with torch.no_grad():
+        for weight, averaged in zip(student.parameters(), average.parameters(), strict=True):
+            weight += 1
+            averaged += 0.1
+    teacher.follow(step=1000)
+    ids, targets = torch.tensor([[1, 2, 3]]), torch.tensor([2, 3, PADDING])
+    logits, taught = student(ids)[0], (average(ids)[0] / TEMPERATURE).softmax(-1)
+    expected = -(taught * logits.log_softmax(-1))[:2].sum()
+    torch.testing.assert_close(teacher.disagreement(ids, logits, targets), expected)
+    assert [teacher.share(step) for step in (0, 10, 99)] == [0, 0.25, 0.5]
+
+
+def test_a_taught_run_differs_and_resumes_exactly(train):
+    taught = {"optim__distillation": 0.8, "optim__teacher_steps": 3, "optim__cooldown": 0}
+    taught |= {"optim__weight_decay": 0, "optim__ngram_decay": 0}
+    whole, broken = train(train__steps=20, **taught), train(train__steps=10, **taught)
+    gpt_cli.train(broken, {"train.steps": 20}, resume=True)
+    assert_same_weights(whole, broken)
+    plain = train(train__steps=20, **taught | {"optim__distillation": 0})
+    assert metrics(plain)[-1]["val_loss"] != pytest.approx(metrics(whole)[-1]["val_loss"], abs=0.01)
