@@ -28,7 +28,8 @@ docs: .venv/.installed
 	$(BIN)/python docs/write_config_reference.py
 
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks.headline --corpus $(CORPUS) $(if $(NANOGPT),--nanogpt $(NANOGPT)) $(ARGS)
+	$(BIN)/python -m benchmarks.headline --corpus $(CORPUS) $(if $(NANOGPT),--nanogpt $(NANOGPT)) \
+		$(if $(LLAMA2C),--llama2c $(LLAMA2C)) $(ARGS)
 
 bench-wide: .venv/.dev
 	$(BIN)/python -m benchmarks.wide $(ARGS)

@@ -1,17 +1,19 @@
-"""`make bench`: gpt and nanoGPT in turn, on one machine, in one run."""
+"""`make bench`: gpt and its peers in turn, on one machine, in one run."""
 
 import argparse
 import statistics
 import tempfile
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from benchmarks import ours
+from benchmarks.llama2c import Llama2c
 from benchmarks.nanogpt import CPU_RECIPE, SHAPES, TUNED_RECIPE, NanoGPT
 from benchmarks.process import machine, print_heading, print_row, python
 
-PARTS = ["loss", "best", "classic", "step", "sampling", "stream", "start"]
-SAMPLE_LENGTH = 500
+PARTS = ["loss", "best", "classic", "step", "sampling", "bulk", "stream", "start"]
+SAMPLE_LENGTH, BULK = 500, 2000
 LOSS_COLUMNS = "Whole process", "Loss", "At context 256", "Seconds", "Of T", "best.safetensors"
 
 
@@ -21,6 +23,7 @@ class Bench:
         self.on_cpu = options.device == "cpu"
         self.precisions = options.precision
         self.peer = NanoGPT(options.nanogpt, scratch, options.device) if options.nanogpt else None
+        self.llama = Llama2c(options.llama2c, scratch) if options.llama2c and self.on_cpu else None
         self.recipe_seconds: float | None = None
         self.curves: dict[str, list[tuple[float, float]]] = {"gpt": []}
         if self.peer:
@@ -79,9 +82,9 @@ class Bench:
         device = self.options.device
         brief = {"train.steps": 40, "train.batch_size": 2}
         small, baby = (self._classic(name, "auto", brief) for name in SHAPES)
-        modern = self.train("shakespeare", "auto", {"train.steps": 100})
+        modern = self._default_run
         for name, rounds, cases in [
-            ("small", 3, [("", small, 1), ("", small, 10), (", against shakespeare", modern, 1)]),
+            ("small", 3, [("", small, 1), ("", small, 10), (", against our default", modern, 1)]),
             ("baby", 1, [("", baby, 1), ("", baby, 10)]),
         ]:
             theirs, mine = [], []
@@ -98,6 +101,28 @@ class Bench:
                 peer = statistics.median(theirs) if theirs else None
                 label = f"{streams} x {SAMPLE_LENGTH}, {name}{note}"
                 self._compare(label, peer, statistics.median(speeds), more=True)
+
+    def bulk(self) -> None:
+        """Samples that fit one window, since llama2.c cannot go beyond it."""
+        print_heading("Within a window, characters/s", "llama2.c", "gpt", "Ratio")
+        brief = {"train.steps": 40, "train.batch_size": 2}
+        runs = {name: self._classic(name, "auto", brief) for name in SHAPES}
+        for name, run, streams, note in [
+            ("small", runs["small"], 1, ""),
+            ("baby", runs["baby"], 1, ""),
+            ("small", runs["small"], BULK, ", against two processes"),
+            ("baby", runs["baby"], 64, ", against two processes"),
+            ("small", self._default_run, BULK, ", against our default"),
+        ]:
+            shape, theirs, mine = SHAPES[name][0], [], []
+            length = shape["block_size"] - 1
+            for _ in range(3):
+                if self.llama:
+                    samples = 200 if name == "small" else 2
+                    theirs.append(self.llama.speed(shape, samples, min(streams, 2)))
+                mine.append(ours.sampling_speed(run.folder, streams, length, self.options.device))
+            medians = statistics.median(theirs) if theirs else None, statistics.median(mine)
+            self._compare(f"{streams:,} x {length}, {name}{note}", *medians, more=True)
 
     def stream(self) -> None:
         run, device = self.train("shakespeare", "auto", {"train.steps": 100}), self.options.device
@@ -121,6 +146,10 @@ class Bench:
         # An upper bound: the whole of a one-step run, with its evaluation and saves.
         self._compare("Seconds", theirs and theirs.seconds, run.seconds - imports.lines[0][0])
         self._compare("Peak MB", theirs and theirs.megabytes, run.megabytes - imports.megabytes)
+
+    @cached_property
+    def _default_run(self) -> ours.Run:
+        return ours.train(self.options.corpus, self.scratch, {"train.device": self.options.device})
 
     def _classic(self, shape_name: str, precision: str, settings: dict[str, Any]) -> ours.Run:
         shape, batch_size = SHAPES[shape_name]
@@ -151,7 +180,7 @@ class Bench:
     @staticmethod
     def _compare(label: str, theirs: float | None, mine: float, more: bool = False) -> None:
         cells = [f"{x:,.{0 if x >= 100 else 1}f}" if x else "" for x in (theirs, mine)]
-        ratio = f"{mine / theirs if more else theirs / mine:.1f}x" if theirs else ""
+        ratio = f"{mine / theirs if more else theirs / mine:.2f}x" if theirs else ""
         print_row([label, *cells, ratio])
 
 
@@ -178,6 +207,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", type=Path, required=True, help="Tiny Shakespeare")
     parser.add_argument("--nanogpt", type=Path, help="a checkout; without it, our column alone")
+    parser.add_argument("--llama2c", type=Path, help="a checkout, with its `run` built")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", nargs="+", default=["auto"], help="such as: auto fp32")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 import gpt_cli
-from benchmarks import ours
+from benchmarks import ours, serving
 from benchmarks.process import machine, print_heading, print_row
 
 SIZES = {"20 KB": 2 * 10**4, "1 MB": 10**6, "100 MB": 10**8}
@@ -68,7 +68,12 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
     yield "eval", command("eval", "--ckpt", run)
     yield "eval 20 KB, per line", command("eval", "--ckpt", run, scored, "--per-line")
     yield "info", command("info", "--ckpt", run)
+    yield "inspect", command("inspect", run, "--prompt", scored.read_text("utf-8")[:200])
+    yield "serve, to a first completion", lambda: first_completion(run)
     yield "compare", command("compare", run, listed)
+    yield "compare --plot", command("compare", run, listed, "--csv", "--plot", scratch / "a.png")
+    grid = ["--grid=model.n_layer=1,2", "--jobs=2", "--out", scratch / "sweep"]
+    yield "sweep, 2 runs of 20 steps", command("sweep", text, *brief, *grid)
     if preset == "modern":
         yield from other_sources(text, brief, scratch)
     to = "hf" if preset == "classic" else "onnx"
@@ -79,6 +84,7 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
     yield "API read the text", lambda: model.corpus
     yield "API generate 500", model.generate
     yield "API evaluate 20 KB", lambda: model.evaluate_file(scored)
+    yield "API inspect 200", lambda: model.inspect(scored.read_text("utf-8")[:200])
     yield "API novelty", model.novelty
     yield (
         "API train, 1 step",
@@ -117,6 +123,11 @@ def other_sources(text: Path, brief: list[str], scratch: Path) -> Iterator[Opera
     yield "sample 20 that match", command("sample", run, "-n", 20, "--match=.{4,9}")
     yield "eval by category", command("eval", run)
     yield "train --more 3s", command("train", scratch / "zip", "--more", "3s")
+
+
+def first_completion(run: Path) -> None:
+    with serving.served(run) as url:
+        serving.complete(url)
 
 
 def command(*arguments: object) -> Callable[[], Any]:

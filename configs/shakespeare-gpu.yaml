@@ -1,4 +1,4 @@
-# Tiny Shakespeare in few, large steps, which should suit a GPU. It has never been run on one.
+# Tiny Shakespeare in few, large steps: what `make bench` runs on a GPU. It has never been run on one.
 data:
   path: ../data/tinyshakespeare.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt

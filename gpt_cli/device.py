@@ -4,16 +4,21 @@ import ctypes
 import math
 import os
 import platform
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import torch
 
 from gpt_cli.errors import GptError
+from gpt_cli.terminal import notify
 from gpt_cli.torch_internals import onednn_uses_bf16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+NO_TENSOR_CORES = re.compile(r"GTX 16|MX[45]|\bT\d{3,4}\b")  # though of a generation that has them
 CGROUP = Path("/sys/fs/cgroup")  # a container's limits, which the usual calls do not report
 
 
@@ -26,9 +31,12 @@ def present_devices() -> list[str]:
 
 def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     """Resolves a device setting. Under torchrun, each process takes the GPU of its rank."""
+    if name == "cpu":
+        return torch.device(name)
     present = present_devices()
     gpus = [device for device in present if device.startswith("cuda")]
-    if local_rank is not None and name not in ("auto", "cuda", "cpu"):
+    asked = name
+    if local_rank is not None and name not in ("auto", "cuda"):
         raise GptError(f"Several processes cannot share {name}. Use --device cuda, or cpu.")
     if name in ("auto", "cuda") and gpus and local_rank is not None:
         name = f"cuda:{local_rank}"
@@ -38,7 +46,23 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
         name = present[0] if local_rank is None else "cpu"  # MPS has no distributed backend
     if name not in present:
         raise GptError(f"There is no device {name} here. Present: {', '.join(present)}.")
+    if name in gpus and (problem := _why_unusable(name)):
+        if asked != "auto" or local_rank is not None:
+            raise GptError(problem)
+        notify(f"{problem} Using the CPU.")
+        name = "cpu"
     return torch.device(name)
+
+
+def unused_gpu() -> str | None:
+    """Why torch sees no GPU on a machine that has NVIDIA's driver."""
+    hidden = "CUDA_VISIBLE_DEVICES" in os.environ
+    if hidden or not shutil.which("nvidia-smi") or torch.cuda.is_available():
+        return None
+    cause = "its driver is too old for this torch, or it is not working"
+    if torch.version.cuda is None:
+        cause = "this torch is built for CPUs only, as pip's is on Windows"
+    return f"This machine's NVIDIA GPU is not used: {cause}. See pytorch.org/get-started."
 
 
 def device_of(model: torch.nn.Module) -> torch.device:
@@ -51,7 +75,10 @@ def choose_precision(name: str, device: torch.device) -> str:
         return name
     if device.type == "cuda":
         capability = torch.cuda.get_device_capability(device)
-        return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
+        if capability >= (8, 0):
+            return "bf16"
+        lacking = capability < (7, 0) or NO_TENSOR_CORES.search(torch.cuda.get_device_name(device))
+        return "fp32" if lacking else "fp16"
     return "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"
 
 
@@ -80,12 +107,11 @@ def synchronize(device: torch.device) -> None:
 
 
 def total_memory(device: torch.device) -> float:
-    """In bytes; infinite where the system does not say."""
+    """In bytes."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    memory = math.inf
-    with suppress(AttributeError, OSError, ValueError):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
         memory = min(memory, int((CGROUP / "memory.max").read_text()))
     return memory
 
@@ -121,6 +147,15 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _why_unusable(gpu: str) -> str | None:
+    """A card that is too old for torch's kernels is listed all the same. Only running one tells."""
+    try:
+        torch.ones(1, device=gpu).add(1).item()
+    except RuntimeError as error:
+        return f"This torch cannot run on {gpu}: {str(error).splitlines()[0]}."
+    return None
 
 
 def _free_memory(gpu: str) -> int:

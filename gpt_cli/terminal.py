@@ -1,10 +1,12 @@
 """Printing that users' and generated text cannot abuse, and that cannot end a run."""
 
+import errno
 import os
+import re
 import shlex
-import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 # Control characters, which could move the cursor or retitle a window, are shown as escapes.
 ESCAPES = {
@@ -20,6 +22,17 @@ def write_result(text: str) -> None:
     """To stdout: harmless on a terminal, exact in a pipe."""
     sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
+
+
+@contextmanager
+def until_the_reader_leaves() -> Iterator[None]:
+    """`gpt sample | head` has had all it wants. Windows tells of that in its own way."""
+    try:
+        yield
+    except OSError as error:
+        on_windows = os.name == "nt" and error.errno == errno.EINVAL and error.filename is None
+        if not (isinstance(error, BrokenPipeError) or on_windows):
+            raise
 
 
 def notify(message: str) -> None:
@@ -40,4 +53,13 @@ def command(*words: str | os.PathLike[str]) -> str:
 
 
 def quoted(words: list[str]) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return " ".join(map(_for_windows, words)) if os.name == "nt" else shlex.join(words)
+
+
+def _for_windows(word: str) -> str:
+    """Double quotes serve both cmd and PowerShell. What they cannot hold is for PowerShell."""
+    if re.fullmatch(r"[\w.\\/:=+-]+", word):
+        return word
+    if re.search(r'["“”„$`%\n]|\\$', word):
+        return "'" + re.sub("(['‘’‚‛])", r"\1\1", word) + "'"
+    return f'"{word}"'

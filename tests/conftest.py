@@ -13,12 +13,22 @@ def pytest_configure():
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
     else:  # the tests start hundreds of commands, which should not each compile the package
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # an idle thread must not hold a worker's core
         compileall.compile_dir(ROOT / "gpt_cli", quiet=1)
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("posix") and os.name == "nt":
+        pytest.skip("needs signals, a shell or files that Windows lacks")
+
+
+@pytest.fixture(autouse=True)
+def _keep_the_number_of_threads():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(autouse=True)

@@ -115,6 +115,12 @@ def start(*arguments, command=GPT_COMMAND, **options):
     return subprocess.Popen([*command, *map(str, arguments)], **pipes | options)
 
 
+def limit_file_size(size):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
 def wait_for_step(process, run, step):
     deadline, log = time.monotonic() + 60, Path(run, "metrics.jsonl")
     while not (log.exists() and f'"step": {step},' in log.read_text()):

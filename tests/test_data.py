@@ -271,3 +271,23 @@ def test_a_missing_corpus_is_downloaded_once_and_checked(url, text_file, train):
     train("data/t.txt", data__url=url, data__sha256=sha256)
     assert Path("data/t.txt").read_bytes() == text_file.read_bytes()
     train("data/t.txt", data__url=url + ".gone")
+
+
+def test_a_web_page_is_not_taken_for_the_file(url, train):
+    listing = url.rpartition("/")[0] + "/"
+    with pytest.raises(GptError, match="is a web page"):
+        train("data/t.txt", data__url=listing)
+    assert not Path("data/t.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "saved", "named"),
+    [
+        ("é\x81\x9d", "latin-1", "latin1"),
+        ("𠀀€孙", "gb18030", "gbk"),
+        ("é孙", "utf-16-le", "utf16"),
+    ],
+)
+def test_encodings_are_as_wide_as_a_browsers(text, saved, named):
+    Path("t.txt").write_bytes(f"{text}{prose(9)}".encode(saved))
+    assert set(text) <= set(corpus_from(path="t.txt", encoding=named).vocabulary.characters)

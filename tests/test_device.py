@@ -4,13 +4,22 @@ import pytest
 import torch
 
 from gpt_cli import GptError, device
+from gpt_cli.cli.options import device_for
+from gpt_cli.config import recipe
 from gpt_cli.config.loading import validate
 from gpt_cli.training import decision
 
 
 @pytest.fixture
 def hardware(monkeypatch):
-    def hardware(free=(), mps=False, driver=True):
+    def hardware(free=(), mps=False, driver=True, too_old=False):
+        def ones(size, device):
+            if too_old:
+                raise RuntimeError("CUDA error: no kernel image is available\nFor debugging...")
+            return torch.zeros(size)
+
+        monkeypatch.setattr(torch, "ones", ones)
+
         def memory(name):
             if (amount := free[torch.device(name).index]) is None:
                 raise RuntimeError("CUDA error: out of memory")
@@ -58,10 +67,18 @@ def test_an_absent_device_lists_those_present(hardware, free, name, rank, presen
 
 
 @pytest.mark.parametrize(
-    ("capability", "expected"),
-    [((6, 1), "fp32"), ((7, 5), "fp16"), ((8, 0), "bf16"), ((12, 0), "bf16")],
+    ("capability", "name", "expected"),
+    [
+        ((6, 1), "GeForce GTX 1080", "fp32"),
+        ((7, 5), "GeForce GTX 1660 Ti", "fp32"),
+        ((7, 5), "NVIDIA T600", "fp32"),
+        ((7, 5), "Tesla T4", "fp16"),
+        ((8, 0), "A100", "bf16"),
+        ((12, 0), "GeForce RTX 5090", "bf16"),
+    ],
 )
-def test_gpu_precision(monkeypatch, capability, expected):
+def test_gpu_precision(monkeypatch, capability, name, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert device.choose_precision("auto", torch.device("cuda:0")) == expected
     assert device.choose_precision("fp32", torch.device("cuda:0")) == "fp32"
@@ -94,3 +111,37 @@ def test_processes_cannot_share_one_gpu(hardware):
     hardware(free=(5, 5))
     with pytest.raises(GptError, match="cannot share cuda:0"):
         device.choose_device("cuda:0", local_rank=1)
+
+
+def test_a_card_too_old_for_the_kernels_is_passed_over(hardware, capsys):
+    hardware(free=(5,), too_old=True)
+    assert device.choose_device("auto").type == "cpu" and "no kernel" in capsys.readouterr().err
+    with pytest.raises(GptError, match="cannot run on cuda:0"):
+        device.choose_device("cuda")
+
+
+def test_a_run_says_why_it_leaves_a_gpu_idle(train, monkeypatch, capsys):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(device.shutil, "which", lambda name: name)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    train(train__device="auto")
+    assert "built for CPUs only" in capsys.readouterr().err
+    train(train__device="cpu")
+    assert "GPU" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("given", [{}, {"model.n_head": 3}])
+def test_the_recipes_heads_suit_fused_attention(given):
+    settings, text = {"data.path": "x"} | given, recipe.Text(10**10, 10**5, 65, 4.5)
+    for power in range(40, 80):
+        model = recipe.choose(settings, validate(settings), text, 10 ** (power / 4)).model
+        assert model.n_embd / model.n_head % 8 == 0
+
+
+def test_a_small_model_draws_its_few_streams_on_the_cpu(run):
+    assert [device_for(*asked, run) for asked in ((1, "auto"), (1, "cuda"), (99, "auto"))] == [
+        "cpu",
+        "cuda",
+        "auto",
+    ]

@@ -58,6 +58,7 @@ def test_onnx_gives_our_logits_without_us(which, request, capsys):
     for ids, logits in zip(batches, json.loads(printed), strict=True):
         np.testing.assert_allclose(logits, model.module(ids).detach(), atol=1e-3)
 
+    Path("out/vocab.json").unlink()
     Path("out").rename("onnx-model")
     run_documented("onnxruntime")
     assert re.fullmatch(r"(?s)The .{100}\n", capsys.readouterr().out)
@@ -111,3 +112,31 @@ def test_a_missing_extra_gives_the_install_command(run, monkeypatch):
     monkeypatch.delitem(sys.modules, "gpt_cli.inference.export.to_onnx", raising=False)
     with pytest.raises(GptError, match=r'pip install "\.\[export\]"'):
         gpt_cli.export(run, "onnx", "out")
+
+
+def test_the_onnx_file_of_a_list_describes_itself(train, names_file):
+    import onnx
+
+    run = train(names_file, data__format="lines", model__preset="classic", model__n_layer=0)
+    saved = onnx.load(gpt_cli.export(run, "onnx", "out") / "model.onnx")
+    facts = {entry.key: json.loads(entry.value) for entry in saved.metadata_props}
+    assert facts.pop("vocabulary") == sorted(set(names_file.read_text()))
+    assert facts == {
+        "block_size": 16,
+        "format": "lines",
+        "mark": "\n",
+        "opening": "\n",
+        "categories": {},
+    }
+
+
+def test_the_hf_folder_is_ordinary_and_stops_at_its_last_position(classic_run):
+    from transformers import AutoModelForCausalLM, pipeline
+
+    folder = gpt_cli.export(classic_run, "hf", "out")
+    Path("plain").touch()
+    assert {file.stat().st_mode for file in folder.iterdir()} == {Path("plain").stat().st_mode}
+    assert (
+        AutoModelForCausalLM.from_pretrained(folder).generate(torch.ones(1, 5).long()).size(1) == 16
+    )
+    assert len(pipeline("text-generation", str(folder))("The ")[0]["generated_text"]) == 16

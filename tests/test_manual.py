@@ -37,6 +37,7 @@ def readers_files():
 @pytest.mark.parametrize(
     "pages", [["README.md"], ["docs/walkthroughs.md", "docs/export.md"], ["docs/experiments.md"]]
 )
+@pytest.mark.posix
 def test_the_documented_commands_run_at_small_size(pages):
     script = """set -e
     gpt() { printf '%q ' gpt "$@"; echo; }
@@ -106,6 +107,7 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.posix
 def test_shell_completion():
     asking = {"_GPT_COMPLETE": "complete_bash", "COMP_WORDS": "gpt sample --te", "COMP_CWORD": "2"}
     assert gpt(env=asking).stdout.split() == ["--temperature"]

@@ -141,12 +141,13 @@ def test_with_rope_attention_depends_on_distance_alone():
         ("relu", lambda x: x * (x > 0)),
         ("relu2", lambda x: x**2 * (x > 0)),
         ("gelu", lambda x: x * (1 + torch.erf(x / 2**0.5)) / 2),
-        ("swiglu", lambda x: x[..., :32] * x[..., :32].sigmoid() * x[..., 32:]),
+        ("swiglu", lambda x: x * x.sigmoid()),
     ],
 )
 def test_activations(name, formula):
     layer, x = random_model(activation=name).blocks[0].feed_forward, torch.randn(2, 3, 16)
-    torch.testing.assert_close(layer(x), formula(x @ layer.up.weight.T) @ layer.out.weight.T)
+    hidden = formula(x @ layer.up.weight.T) * (x @ layer.gate.weight.T if name == "swiglu" else 1)
+    torch.testing.assert_close(layer(x), hidden @ layer.out.weight.T)
 
 
 def test_token_shift_adds_a_share_of_the_previous_position():

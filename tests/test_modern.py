@@ -46,11 +46,11 @@ def test_contexts_are_equal_exactly_where_their_characters_are():
 
 def test_sequels_are_those_that_a_search_finds():
     contexts = torch.randint(6, (2, 30, 3), generator=torch.Generator().manual_seed(0))
-    found = sequels(contexts)
+    found = sequels(contexts.mT).mT
     for b, t, k in torch.ones(2, 30, 3).nonzero().tolist():
         earlier = [s for s in range(t) if contexts[b, s, k] == contexts[b, t, k]]
         assert found[b, t, k] == (earlier[-1] + 1 if earlier else 0)
-        assert newest_sequel(contexts[:, : t + 1])[b, 0, k] == found[b, t, k]
+        assert not t or newest_sequel(contexts[:, : t + 1].mT)[b, k, 0] == found[b, t, k]
 
 
 def test_repeats_hint_at_the_sequel_until_a_long_stretch_has_been_repeated():

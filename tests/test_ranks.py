@@ -1,7 +1,6 @@
 """Several processes, over gloo on loopback."""
 
 import os
-import resource
 import signal
 import socket
 import sys
@@ -10,10 +9,23 @@ from pathlib import Path
 import pytest
 
 import gpt_cli
-from tests.samples import TINY, assert_same_weights, flags, metrics, start, wait_for_step
+from tests.samples import (
+    TINY,
+    assert_same_weights,
+    flags,
+    limit_file_size,
+    metrics,
+    start,
+    wait_for_step,
+)
+
+pytestmark = pytest.mark.posix
 
 PLAIN = {"model.dropout": 0, "model.ngram_dropout": 0, "train.batch_size": 7}
-LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "MASTER_ADDR": "127.0.0.1"}
+LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "MASTER_ADDR": "127.0.0.1",
+}
 
 
 def free_port():
@@ -89,7 +101,7 @@ def test_divergence_stops_both(text_file):
 
 def test_a_failed_save_stops_both(text_file):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        limit_file_size(20_000)
 
     codes, said = finish(two_ranks(text_file, *flags(), preexec_fn=small_disk))
     assert codes == [1, 1] and all("Could not write" in each for each in said)

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import shutil
 import signal
 import time
@@ -19,6 +18,7 @@ from tests.samples import (
     events,
     flags,
     gpt,
+    limit_file_size,
     metrics,
     prose,
     start,
@@ -85,6 +85,7 @@ def test_a_second_ctrl_c_leaves_at_once_and_what_follows_the_save_is_logged_once
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.posix
 def test_a_signal_saves_and_prints_the_resume_command(text_file, train, number):
     process = start("train", text_file, "--out", "my run", *flags({"train.steps": 10**6}))
     wait_for_step(process, "my run", 10)
@@ -108,7 +109,7 @@ def test_kills_at_random_moments_change_nothing(text_file):
         time.sleep(rng.uniform(0, 0.12) if kill else 0.003)
         process.kill()
         process.communicate()
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode
     gpt(*arguments, "--out", "killed")
     gpt(*arguments, "--out", "straight")
     assert_same_weights("killed", "straight")
@@ -117,12 +118,13 @@ def test_kills_at_random_moments_change_nothing(text_file):
 
 
 @pytest.mark.parametrize("limit", [20_000, 500])
+@pytest.mark.posix
 def test_a_full_disk_leaves_the_earlier_checkpoints(train, limit):
     run = train()
     before = {file.name: file.read_bytes() for file in run.glob("*.safetensors")}
     done = gpt(
         "train", run / "config.yaml", "--resume", "--set", "train.steps=30", code=1,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        preexec_fn=lambda: limit_file_size(limit),
     )  # fmt: skip
     assert "Could not write" in done.stderr and "File too large" in done.stderr
     assert {file.name: file.read_bytes() for file in run.glob("*.safetensors*")} == before
@@ -200,6 +202,10 @@ def test_closed_output_does_not_end_training(text_file):
     process.stdout.close()
     process.stderr.close()
     assert process.wait(60) == 0 and metrics("run")[-1]["step"] == 12
+
+
+@pytest.mark.posix
+def test_absent_output_does_not_end_training(text_file):
     gpt(
         "train", text_file, "--out", "run2", *flags(), preexec_fn=lambda: [os.close(1), os.close(2)]
     )

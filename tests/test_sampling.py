@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 import unicodedata
 from collections import Counter
@@ -164,6 +163,7 @@ def test_interactive_answers_each_prompt_and_survives_a_bad_one(run):
     assert "U+00DF" in done.stderr
 
 
+@pytest.mark.posix
 def test_generated_text_cannot_drive_a_terminal_and_is_exact_in_a_pipe(train):
     Path("t.txt").write_text("\x1b]0;x\x07\x9b[red]\n" * 50, encoding="utf-8")
     arguments = [
@@ -176,7 +176,7 @@ def test_generated_text_cannot_drive_a_terminal_and_is_exact_in_a_pipe(train):
         "20",
     ]
     assert gpt(*arguments).stdout.startswith("\x1b]0;x\x07\x9b[red]")
-    screen, program = pty.openpty()
+    screen, program = os.openpty()
     subprocess.run([*GPT_COMMAND, *arguments], stdout=program, check=True)
     shown = os.read(screen, 4096).decode()
     assert shown.startswith(r"\x1b]0;x\x07\x9b[red]") and not set(shown) & set("\x1b\x07\x9b")

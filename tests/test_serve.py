@@ -212,8 +212,9 @@ def test_a_run_that_goes_on_is_served_at_its_newest_best(train):
 def test_runs_of_one_name_stay_apart(run, classic_run):
     for folder, source in (("a", run), ("b", classic_run)):
         shutil.copytree(source, f"{folder}/my")
-    with serving("a/my", "b/my", "a/my/last.safetensors", "a/my") as server:
-        assert list(server.shelf.paths) == ["my", "my-2", "my/last"]
+    shutil.copytree(run, "b/my-2")
+    with serving("a/my", "b", "a/my/last.safetensors", "a/my") as server:
+        assert list(server.shelf.paths) == ["my", "my-3", "my-2", "my/last"]
 
 
 def test_the_command_prints_its_address_and_ends_on_a_signal(run):

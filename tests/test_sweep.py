@@ -28,7 +28,7 @@ from tests.samples import (
 
 FREE = {key: value for key, value in TINY.items() if key != "model.n_layer"}
 GRID = {"model.n_layer": [0, 2], "optim.lr": [0.02, 1e30]}
-SETTINGS = FREE | {"train.steps": 30, "train.eval_interval": 10}
+SETTINGS = FREE | {"train.steps": 30}
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,7 @@ def test_the_same_command_trains_nothing_twice(swept, text_file, capsys):
     assert written == {file: file.stat().st_mtime_ns for file in out.glob("*/*")}
 
 
+@pytest.mark.posix
 def test_a_stopped_sweep_goes_on(text_file, train):
     words = ["sweep", "-", *flags({"train.steps": 150}), "--seeds=2", "--out=out", "--json"]
     with text_file.open() as text, start(*words, stdin=text) as process:
@@ -77,6 +78,17 @@ def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):
     one, *others = (gpt_cli.load(run).config.settings() for run in group.runs)
     for seed, other in enumerate(others, 2):
         assert other == one | {"train.seed": seed, "train.time": None}
+
+    shutil.rmtree("out/seed=1")
+    moved = shutil.copy(text_file, "moved.txt")
+    (again,) = gpt_cli.sweep(moved, {}, budget, out="out", seeds=4)
+    assert len(again.runs) == 4 and again.label == "all seeds"
+
+
+def test_a_run_that_stopped_short_is_labelled_so(swept):
+    run = shutil.copytree(swept[1][0].runs[0], "a=1_seed=1")
+    Path(run, "metrics.jsonl").write_text(json.dumps(metrics(run)[0]))
+    assert gpt_cli.compare(run)[0].label == "a=1 (stopped at step 10 of 30)"
 
 
 @pytest.mark.parametrize(
@@ -138,11 +150,12 @@ def test_csv_cells_stay_text(swept):
 def test_the_plot_has_each_rows_mean_and_range(swept):
     _, groups = swept
     (axes,) = figure(groups).axes
-    for group, line, band in zip(groups[::-1], axes.lines, axes.collections, strict=True):
+    for group, line, band in zip(groups[::-1], axes.lines, axes.collections[::2], strict=True):
         logged = [
             [[r["seconds"], r["val_loss"]] for r in metrics(run) if "val_loss" in r]
             for run in group.runs
         ]
+        assert len(line.get_xdata()) == 3
         np.testing.assert_allclose(line.get_xydata(), np.mean(logged, 0))
         assert set(band.get_paths()[0].vertices[:, 1]) == set(np.array(logged)[..., 1].flat)
     shutil.copytree(groups[0].runs[0], "_$x_{$")

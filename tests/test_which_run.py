@@ -169,6 +169,7 @@ def test_the_clock_leaves_out_a_pause(monkeypatch):
     assert [watch.now() for _ in range(4)] == pytest.approx([0.2, 0.2, 0.45, 0.75])
 
 
+@pytest.mark.posix
 def test_a_paused_run_keeps_its_budget_and_its_cool_down(text_file):
     process = start("train", text_file, "--out", "run", *flags({"train.steps": 300}), "--time=600")
     wait_for_step(process, "run", 10)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections import Counter
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,7 +25,7 @@ from gpt_cli.cli.options import (
     print_lines,
 )
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import notify
+from gpt_cli.terminal import notify, until_the_reader_leaves
 
 if TYPE_CHECKING:
     from gpt_cli.inference.evaluation import Score
@@ -83,7 +82,7 @@ def evaluate(
         "encoding": encoding, "errors": errors, "column": column, "separator": separator, "by": by,
         "category": category, "format": text_format,
     }  # fmt: skip
-    with suppress(BrokenPipeError):
+    with until_the_reader_leaves():
         if file and per_line:
             _print_line_scores(model, file, reading, as_json)
             return

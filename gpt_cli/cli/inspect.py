@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-from contextlib import suppress
 from typing import Annotated
 
 from typer import Option, echo, style
@@ -17,6 +16,7 @@ from gpt_cli.cli.options import (
     one_checkpoint,
     print_json,
 )
+from gpt_cli.terminal import until_the_reader_leaves
 
 
 def inspect(
@@ -31,7 +31,7 @@ def inspect(
 ) -> None:
     """Show a model's surprise at a text, what it expects next, and what it attends to."""
     found = load(one_checkpoint(checkpoint, ckpt), device, None).inspect(prompt, category)
-    with suppress(BrokenPipeError):
+    with until_the_reader_leaves():
         if as_json:
             print_json(
                 {

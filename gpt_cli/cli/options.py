@@ -49,6 +49,16 @@ def expanded(paths: list[Path]) -> list[Path]:
     return found
 
 
+def device_for(streams: int, device: str, ckpt: Path) -> str:
+    """A small model's few streams would keep a GPU waiting for launches, so `auto` is the CPU."""
+    from gpt_cli.inference.sampling.sampler import BULK, LARGE
+    from gpt_cli.runs import checkpoint
+
+    size = checkpoint.read_header(checkpoint.locate(ckpt.expanduser())).size
+    small = size.parameters - size.table_parameters < LARGE and streams < BULK
+    return "cpu" if device == "auto" and small else device
+
+
 def load(
     ckpt: Path, device: str, data: list[Path] | None, encoding: str | None = None
 ) -> "LanguageModel":

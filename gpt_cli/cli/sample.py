@@ -13,13 +13,14 @@ from gpt_cli.cli.options import (
     Data,
     Device,
     Json,
+    device_for,
     load,
     one_checkpoint,
     print_json,
 )
 from gpt_cli.config.sampling import TEMPERATURE, Sampling
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import notify, write_result
+from gpt_cli.terminal import notify, until_the_reader_leaves, write_result
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
@@ -71,8 +72,9 @@ def sample(
         "match": match, "no_prompt": no_prompt,
     }  # fmt: skip
     Sampling.checked(options)
-    model = load(one_checkpoint(checkpoint, ckpt), device, data)
-    with suppress(BrokenPipeError):  # `gpt sample | head` has had all it wants
+    path = one_checkpoint(checkpoint, ckpt)
+    model = load(path, device_for(num_samples, device, path), data)
+    with until_the_reader_leaves():
         if not interactive:
             _print_samples(model, prompt, options, as_json)
             return

@@ -21,7 +21,7 @@ def serve(
         str, Option(help="The address to listen on. 0.0.0.0 lets other machines in.")
     ] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    device: Device = "auto",
+    device: Device = "cpu",
 ) -> None:
     """Write with a model and look inside it, on a local web page."""
     if not (paths := expanded([*(checkpoints or []), *filter(None, [ckpt])])):

@@ -23,6 +23,13 @@ NO_PATH = "data.path is missing: name the text to train on"
 
 
 @dataclass(frozen=True)
+class InSweep:
+    """Such a run evaluates often enough for a plot, and other seeds may repeat it."""
+
+    speed: float | None  # of the device, measured once for all runs that have a time budget
+
+
+@dataclass(frozen=True)
 class Request:
     """What one command asks for."""
 
@@ -30,7 +37,7 @@ class Request:
     file: Settings  # empty if the source is a text
     flags: Settings
     more: float | None = None  # seconds to go on for
-    speed: float | None = None  # of the device, if a sweep has measured it for all its runs
+    sweep: InSweep | None = None
 
     @property
     def name(self) -> str:

@@ -12,12 +12,12 @@ from gpt_cli.config.schema import MUON_LR, Config, Settings, default_lr
 MOST_GENTLE_EPOCHS = 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
 LONG_RUN = 1e7  # characters
-LARGE_TEXT = 2.5e6  # characters
 USUAL_WORK = 1.2e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
 SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
 SMALLEST_STEP = 512  # characters
 SHORT_ITEM = 64  # characters, on average
 MANY_BRACKETS = 0.01  # of the characters
+PLOTTED_POINTS = 5
 EVALUATION_SHARE = 0.05  # of the training time
 
 
@@ -54,7 +54,12 @@ class Base:
 
 
 def choose(
-    settled: Settings, defaults: Config, text: Text, work: float | None, base: Base | None = None
+    settled: Settings,
+    defaults: Config,
+    text: Text,
+    work: float | None,
+    base: Base | None = None,
+    plotted: bool = False,
 ) -> Config:
     """Completes the `settled` settings, of which `defaults` is the validated form.
 
@@ -80,7 +85,11 @@ def choose(
     seen = min(most, affordable)
     if seen > LONG_RUN and s["model.ngram_words"]:
         settle({"model.ngram_words": 3})
-    settle(_table(s, text, seen))
+    # Room for most contexts to have a row to themselves. Only a long run gets over 10 MB of them.
+    rows = min(4 * min(text.characters, seen), 2**21 if seen > LONG_RUN else 2**19)
+    if text.has_short_items:
+        rows = min(rows, 2**18 if s["model.ngram_outline"] else 2**16)
+    settle({"model.ngram_rows": 2 ** max(round(math.log2(rows)), 10)})
 
     window = min(s["train.window"] or math.inf, s["model.block_size"])
     per_window = min(text.mean_item or math.inf, window)
@@ -104,15 +113,11 @@ def choose(
     if s["optim.ngram_refill"] and 1 < epochs < 5:  # so that most of the passes refill the table
         settle({"optim.cooldown": 0.85})
     regularisation = _regularisation(s["optim.name"], steps, text.characters / step_size)
-    if epochs < 1:  # no window comes twice, so the table forgets only to make room
-        crowding = steps * step_size / s["model.ngram_rows"]
-        regularisation |= _rounded(
-            {"optim.ngram_decay": min(max(crowding - 5, 0), 4) / max(steps, 20)}
-        )
     settle(regularisation | ({"optim.ngram_decay": 0.0} if gentle else {}))
     interval = max(
         evaluation_cost(s, text.val_characters, step_size) / EVALUATION_SHARE, steps / 50
     )
+    interval = min(interval, max(steps, 1) / PLOTTED_POINTS) if plotted else interval
     settle({"train.eval_interval": 10 * math.ceil(interval / 10)})
     return validate(s)
 
@@ -140,12 +145,14 @@ def _shape(settled: Settings, text: Text, work: float) -> Settings:
     if text.has_short_items and work / USUAL_WORK < text.characters / USUAL_CHARACTERS:
         depth, width = 0.85 * depth, 0.8 * width
     n_layer = min(max(round(depth), 1), 12)
-    n_embd = min(max(32 * round(width / 32), 64), 1024)
+    unit = 64 if width > 384 else 32  # a GPU's fused attention wants heads in multiples of 8
+    n_embd = min(max(unit * round(width / unit), 64), 1024)
     n_embd = settled.get("model.n_embd", n_embd)
     # Each head costs a softmax, so long windows get few: about 64 channels each.
-    n_head = math.gcd(n_embd, 8 if n_embd > 384 else 4 if n_embd > 160 or text.mean_item else 2)
+    narrow = n_embd <= (96 if text.mean_item else 160)
+    n_head = math.gcd(n_embd, 2 if narrow else 4 if n_embd <= 384 else 8)
     n_head = settled.get("model.n_head", n_head)
-    n_embd = n_head * math.ceil(n_embd / n_head)
+    n_embd = 8 * n_head * math.ceil(n_embd / n_head / 8)
     return {"model.n_layer": n_layer, "model.n_head": n_head, "model.n_embd": n_embd}
 
 
@@ -165,21 +172,6 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
         chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
         chosen["model.ngram_outline"] = text.brackets > MANY_BRACKETS
     return chosen
-
-
-def _table(s: Settings, text: Text, seen: float) -> Settings:
-    """Room for most contexts to have a row to themselves, in a checkpoint of 20 MB at most.
-
-    Only a long run gets more.
-    """
-    met, most, chosen = min(text.characters, seen), 2**19, {}
-    if text.has_short_items:
-        most = 2**18 if s["model.ngram_outline"] else 2**16
-    elif seen > LONG_RUN:
-        most = 2**21
-    elif met > LARGE_TEXT and text.vocab_size < 1000 and s["model.ngram_width"]:
-        most, chosen = 2**20, {"model.ngram_width": 24}
-    return chosen | {"model.ngram_rows": 2 ** max(round(math.log2(min(4 * met, most))), 10)}
 
 
 def most_epochs(text: Text, gentle: bool) -> float:

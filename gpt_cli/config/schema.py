@@ -182,7 +182,7 @@ class OptimConfig(Section):
     distillation: Annotated[
         Share, about("The share of the loss that follows an average of the model's recent weights.")
     ] = 0.0
-    teacher_steps: Annotated[Count, about("How many steps that average reaches back.")] = 120
+    teacher_steps: Annotated[Count, about("How many steps that average reaches back.")] = 100
     warmup_steps: Annotated[Whole, about("Steps over which the rate rises to its peak.")] = 10
     cooldown: Annotated[
         Real, about("The last share of the run, over which the rate falls to zero.", le=1)

@@ -1,11 +1,11 @@
 """The types of settings. Config files give text; the type decides what the text means."""
 
-import codecs
 import re
 from typing import Annotated, Any, Literal
 
-import webencodings
 from pydantic import AfterValidator, BeforeValidator, Field
+
+from gpt_cli.config.encodings import portable_name
 
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
@@ -29,20 +29,6 @@ def _seconds(value: Any) -> Any:
     return sum(float(amount) * SECONDS_IN[unit[0]] for amount, unit in re.findall(part, text))
 
 
-def find_encoding(label: str) -> webencodings.Encoding:
-    """An encoding by its name on the web (latin1, sjis) or in Python (latin-1, cp437)."""
-    try:
-        "".encode(label if webencodings.lookup(label) is None else "utf-8")  # refuses hex, zip
-        return webencodings.lookup(label) or webencodings.Encoding(label, codecs.lookup(label))
-    except (LookupError, ValueError):
-        raise ValueError("should be an encoding such as utf-8, cp1252, gbk or utf-16le") from None
-
-
-def _encoding(label: str) -> str:
-    find_encoding(label)
-    return label
-
-
 def _name(value: Any) -> Any:
     """From Python, a field may be given by its number."""
     return str(value) if type(value) is int else value
@@ -64,7 +50,7 @@ Count = Annotated[int, BeforeValidator(_number), Field(ge=1)]
 Real = Annotated[float, BeforeValidator(_number), Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[Real, Field(lt=1)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
-EncodingName = Annotated[str, AfterValidator(_encoding)]
+EncodingName = Annotated[str, AfterValidator(portable_name)]
 Name = Annotated[str, BeforeValidator(_name), Field(pattern=r"\S")]
 DeviceName = Annotated[str, AfterValidator(_device)]
 Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]

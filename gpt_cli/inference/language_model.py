@@ -81,7 +81,7 @@ class LanguageModel:
         """
         sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
         # Rounding could break a near tie, and greedy text should be the same on every machine.
-        model = DecodingModel.of(self.module, exact=sampling.temperature == 0)
+        model = DecodingModel.of(self.module, sampling.temperature == 0, sampling.num_samples)
         text = self.vocabulary, self._categories, self.config.data.format, self.header.opening
         generation = Generation(model, *text, prompt, sampling, on_step)
         return Selection(generation, self.corpora if sampling.new_only else [])

@@ -17,6 +17,7 @@ from gpt_cli.source_code import fingerprint
 # To have both the edit and the speed, make it here too, and take the new value from the test.
 KNOWN = "8eb87640"
 CHUNK = 256  # queries at once. Memory then grows with a window's length, not with its square.
+MANY = 16  # streams
 
 
 def is_unedited(core: attention.AttentionCore) -> bool:
@@ -44,8 +45,12 @@ class AttentionCore(attention.AttentionCore):
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         T, S = q.shape[2], k.shape[2]
-        if T == 1 and self.alibi is None and not self.training:  # a lone query sees all keys
-            return F.scaled_dot_product_attention(q, k, v, scale=self.scale)
+        many = T == 1 < S and q.shape[0] >= MANY
+        if many and q.is_cpu and not (self.training or torch.is_autocast_enabled("cpu")):
+            return self._for_many_streams(q, k, v)
+        if T == 1 and not self.training:  # a lone query sees all keys
+            costs = None if self.alibi is None else self._mask(T, S, q)
+            return F.scaled_dot_product_attention(q, k, v, costs, scale=self.scale)
         explicit = q.is_cpu and (self.training or torch.is_autocast_enabled("cpu"))
         needs_mask = explicit or self.alibi is not None or T < S
         if needs_mask and T > CHUNK:  # each chunk also skips the keys in its future
@@ -61,6 +66,19 @@ class AttentionCore(attention.AttentionCore):
         causal = mask is None
         return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
 
+    def _for_many_streams(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """The fused kernel pays a toll for each head, and a product would copy the cache first."""
+        B, H, S, D = k.shape
+        keys, values = _whole_buffer(k), _whole_buffer(v)
+        keys = keys if keys.size(2) <= 4 * S else k  # a copy is cheaper than so much empty room
+        scores = (keys @ (q * self.scale).view(B, H, D, 1))[:, :, :S].mT
+        if self.alibi is not None:
+            scores = scores + self._mask(1, S, scores)
+        rows = torch.arange(B * H)[:, None] * values.size(2) + torch.arange(S)
+        weights = scores.softmax(-1).view(B * H, S)
+        sums = F.embedding_bag(rows, values.view(-1, D), mode="sum", per_sample_weights=weights)
+        return sums.view(B, H, 1, D)
+
     def _mask(self, T: int, S: int, like: Tensor) -> Tensor:
         """What is added to the scores. It depends on distance alone, so one serves all sizes."""
         mask = None if torch.compiler.is_compiling() else self._largest_mask
@@ -75,3 +93,13 @@ class AttentionCore(attention.AttentionCore):
                 self._largest_mask = mask
         corner = mask[..., -T:, -S:]
         return corner if corner.is_cpu else corner.clone()  # GPU kernels want aligned rows
+
+
+def _whole_buffer(x: Tensor) -> Tensor:
+    """[B, H, S, D] -> [B, H, S or more, D], contiguous. Past S it may hold anything."""
+    B, H, _, D = x.shape
+    room = x.stride(1) // D
+    fills = x.untyped_storage().nbytes() == B * H * room * D * x.itemsize
+    if fills and x.stride() == (H * room * D, room * D, D, 1) and not x.storage_offset():
+        return x.as_strided((B, H, room, D), x.stride())
+    return x.contiguous()

@@ -13,7 +13,8 @@ MIN_CONVOLUTION_ROWS = 64
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         x = input
-        if x.numel() < MIN_CONVOLUTION_ROWS * self.in_features or x.dtype != torch.float32:
+        few = x.numel() < MIN_CONVOLUTION_ROWS * self.in_features
+        if few or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return F.linear(x, self.weight, self.bias)
         # As a 1x1 convolution the product goes to oneDNN: twice MKL's speed on AMD's CPUs.
         image = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
@@ -56,8 +57,12 @@ class EmbeddingBag(nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         weights = per_sample_weights
-        options = offsets, self.max_norm, self.padding_idx
-        if self.training and all(o is None for o in options) and not self.scale_grad_by_freq:
+        plain = offsets is None and self.max_norm is None and self.padding_idx is None
+        lone = input.shape[0] == 1 and weights is None and not self.training
+        if plain and lone and self.mode != "max":
+            rows = torch.embedding(self.weight, input)  # setting up a bag would cost more
+            return _narrowed(rows.sum(1) if self.mode == "sum" else rows.mean(1))
+        if plain and self.training and not self.scale_grad_by_freq:
             if self.mode == "mean" and weights is None:
                 shares = self.weight.new_full(input.shape, 1 / input.size(1))
                 return _narrowed(_Lookup.apply(self.weight, input, shares, self.sparse))

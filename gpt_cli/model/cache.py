@@ -2,29 +2,26 @@
 
 from collections.abc import Hashable
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 
 class Cache:
-    """One preallocated buffer [B, ..., T, C] for each layer that looks back."""
+    """One buffer for each layer that looks back."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.length = 0  # positions held. Lower it to forget the newest ones.
+        self.length = 0  # positions held. Set it to 0 to start again.
         self.buffers: dict[Hashable, Tensor] = {}
 
-    def extend(self, owner: Hashable, x: Tensor, zeros: int = 0) -> Tensor:
-        """Stores x; returns that many zeros, then all the positions held, x included."""
-        buffer = self.buffers.get(owner)
+    def extend(self, owner: Hashable, x: Tensor) -> Tensor:
+        """Stores x [B, ..., T, C]; returns all the positions held, x included."""
+        buffer, T = self.buffers.get(owner), x.shape[-2]
         if buffer is None:
-            buffer = x.new_empty(*x.shape[:-2], zeros + self.capacity, x.size(-1))
-            buffer.narrow(-2, 0, zeros).zero_()
-            self.buffers[owner] = buffer
-        start = zeros + self.length
-        end = start + x.shape[-2]
-        buffer[..., start:end, :] = x
-        return buffer.narrow(-2, 0, end)
+            buffer = self.buffers[owner] = x.new_empty(*x.shape[:-2], self.capacity, x.size(-1))
+        buffer.narrow(-2, self.length, T).copy_(x)
+        return buffer.narrow(-2, 0, self.length + T)
 
     def select(self, rows: Tensor) -> None:
         """Keeps only these windows."""
@@ -33,6 +30,18 @@ class Cache:
 
 def with_history(x: Tensor, count: int, owner: Hashable, cache: Cache | None) -> Tensor:
     """[B, T, C] -> [B, count + T, C]: the positions before x, or zeros where there are none."""
-    if cache is None:
-        return F.pad(x, (0, 0, count, 0))
-    return cache.extend(owner, x, zeros=count)[:, cache.length :]
+    if cache is None or not cache.length:
+        joined = F.pad(x, (0, 0, count, 0))
+    else:
+        joined = torch.cat([cache.buffers[owner], x], dim=1)
+    if cache is not None:
+        cache.buffers[owner] = joined.narrow(1, x.shape[1], count)
+    return joined
+
+
+def previous(x: Tensor, owner: Hashable, cache: Cache | None) -> Tensor:
+    """[B, T, C] -> [B, T, C]: at each position, the one before it."""
+    if cache is not None and cache.length and x.shape[1] == 1:  # as below, but with no copy
+        before, cache.buffers[owner] = cache.buffers[owner], x
+        return before
+    return with_history(x, 1, owner, cache)[:, :-1]

@@ -13,30 +13,28 @@ class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         hidden = config.ff_ratio * config.n_embd
-        self.activation, inputs = ACTIVATIONS[config.activation]
-        self.up = nn.Linear(config.n_embd, inputs * hidden, bias=config.bias)
+        self.activation = ACTIVATIONS[config.activation]
+        self.up = nn.Linear(config.n_embd, hidden, bias=config.bias)
+        gated = config.activation == "swiglu"  # then each channel is multiplied by a second one
+        self.gate = nn.Linear(config.n_embd, hidden, bias=config.bias) if gated else None
         self.out = nn.Linear(hidden, config.n_embd, bias=config.bias)
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         """[B, T, C] -> [B, T, C]"""
-        return self.dropout(self.out(self.activation(self.up(x))))
+        hidden = self.activation(self.up(x))
+        if self.gate is not None:
+            hidden = hidden * self.gate(x)
+        return self.dropout(self.out(hidden))
 
 
 def squared_relu(x: Tensor) -> Tensor:
     return x.relu() * x
 
 
-def swiglu(x: Tensor) -> Tensor:
-    """One half of the channels gates the other."""
-    gate, value = x.chunk(2, dim=-1)
-    return F.silu(gate) * value
-
-
-# Each with the number of channels that it takes to give one.
-ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], int]] = {
-    "relu": (torch.relu, 1),
-    "relu2": (squared_relu, 1),
-    "gelu": (F.gelu, 1),
-    "swiglu": (swiglu, 2),
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "relu2": squared_relu,
+    "gelu": F.gelu,
+    "swiglu": F.silu,
 }

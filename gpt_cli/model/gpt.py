@@ -32,6 +32,6 @@ class GPT(nn.Module):
             x = block(x, cache)
         if cache is not None:
             cache.length += ids.size(1)
-        if last:
+        if 0 < last < x.size(1):
             x = x[:, -last:]
         return self.head(self.norm(x))

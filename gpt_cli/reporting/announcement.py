@@ -7,6 +7,7 @@ from gpt_cli.data.batches import Batches
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import looks_like_list
 from gpt_cli.data.vocabulary import name_characters
+from gpt_cli.device import unused_gpu
 from gpt_cli.kernels.install import has_plain_attention
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs.starting_point import StartingPoint
@@ -69,5 +70,7 @@ def remarks(config: Config, corpus: Corpus, model: GPT) -> Iterator[str]:
     opening = corpus.vocabulary.decode(corpus.train.ids[:20_000])
     if config.data.format == "text" and looks_like_list(opening):
         yield "This looks like a list. To learn each line as a separate item, pass --format lines."
+    if config.train.device == "auto" and (reason := unused_gpu()):
+        yield reason
     if has_plain_attention(model):
         yield "The attention core is edited or hooked, so it runs as written, without its kernel."

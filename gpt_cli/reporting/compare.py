@@ -91,14 +91,18 @@ def compare(paths: Iterable[Path]) -> list[Group]:
 def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
     """A sweep's name for the row; else its settings, if they are few; else its first run's name."""
     first = members[0]
-    label, swept, _ = Path(first.name).name.rpartition("_seed=")
+    name = Path(first.name).name
+    label, swept, _ = f"_{name}".rpartition("_seed=")
     if swept:
-        label = re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1, ", label)
+        label = re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1, ", label[1:]) or "all seeds"
     elif 0 < len(differing) <= LABEL_SETTINGS:
         label = ", ".join(f"{key.rpartition('.')[2]}={first.settings[key]}" for key in differing)
     else:
-        label = Path(first.name).name
-    return first.name if label in taken else label
+        label = name
+    if isinstance(steps := first.settings["train.steps"], str):
+        label += f" (stopped at step {steps})"
+    numbered = (f"{label} ({number})" for number in itertools.count(2))
+    return next(each for each in itertools.chain([label], numbered) if each not in taken)
 
 
 def _read(path: Path) -> _Run:

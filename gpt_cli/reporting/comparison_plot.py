@@ -51,6 +51,7 @@ def figure(groups: list[Group]) -> "Figure":
             continue
         seconds, losses = curves
         axes.fill_between(seconds, losses.min(0), losses.max(0), color=colour, alpha=0.2, lw=0)
+        axes.vlines(seconds[-1], losses[:, -1].min(), losses[:, -1].max(), colour, linewidth=1)
         marks = {"marker": marker, "markersize": 4, "markevery": [len(seconds) - 1]}
         lines += axes.plot(seconds, losses.mean(0), color=colour, linewidth=1.3, **marks)  # type: ignore[arg-type]
         label = harmless(group.label) + ("" if group.comparable else " (another text)")

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpt_cli.config.encodings import WINDOWS_OWN
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.reader import Rules
@@ -51,7 +52,11 @@ def migrate_settings(settings: Settings) -> Settings:
     small = bool(settings.get("model.bias"))
     followed = {"model.small_embeddings": small}
     followed["train.gentle"] = settings.get("train.init_from") is not None
-    return IMPLIED | followed | settings | {"train.window": window}
+    replaced = {"train.window": window}
+    # Which one was meant is not known elsewhere. If it was another, the text's hash will tell.
+    if os.name != "nt" and str(settings.get("data.encoding")).lower() in WINDOWS_OWN:
+        replaced["data.encoding"] = "cp1252"
+    return IMPLIED | followed | settings | replaced
 
 
 def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from gpt_cli.config.schema import PATH_KEYS, Settings
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs.folder import LOCK
-from gpt_cli.runs.record import CONFIG, is_run
+from gpt_cli.runs.record import is_run
 from gpt_cli.terminal import shown
 
 RECORD = ".sweep.json"  # hidden, so that `gpt compare FOLDER/*` names only runs
@@ -28,6 +28,8 @@ class RowRecord(BaseModel):
 class SweepRecord(BaseModel):
     rows: dict[str, RowRecord] = {}
     speeds: dict[str, float] = {}  # of a worker, by device and precision
+    threads: int = 0  # of each worker
+    at_once: int = 0
     diverged: set[str] = set()
 
 
@@ -64,22 +66,23 @@ class SweepFolder:
         ignored = (*PATH_KEYS[:-1], "train.seed")  # a text may move, and its hashes tell
         settings = {key: value for key, value in asked if key not in ignored}
         row = self.record.rows.get(name)
-        if not (row and (self.path / row.first / CONFIG).exists()) and not any(map(is_run, runs)):
+        if not (row and is_run(self.path / row.first)) and not any(map(is_run, runs)):
             row = self.record.rows[name] = RowRecord(
                 settings=settings, hashes=hashes, first=runs[0].name
             )
         advice = "Name a new folder with --out."
         if row is None:
             raise GptError(f"{shown(self.path)} holds such runs, but from no sweep. {advice}")
-        changed = [*differences(row.settings, settings), *["the text"] * (row.hashes != hashes)]
+        changed = [
+            *differences(row.settings, settings),
+            *["the text or base model"] * (row.hashes != hashes),
+        ]
         if changed:
             raise GptError(
                 f"The sweep in {shown(self.path)} differs in {', '.join(changed)}. {advice}"
             )
-        if not (self.path / row.first / CONFIG).exists() and row.first not in (
-            r.name for r in runs
-        ):
-            row.first = next(filter(is_run, runs)).name
+        if not is_run(self.path / row.first):  # it may have been deleted
+            row.first = next(filter(is_run, runs), runs[0]).name
         return self.path / row.first
 
     def diverged(self, run: Path) -> bool:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import torch
 
+from gpt_cli.config.choices import present
 from gpt_cli.config.grid import SEED, Row
-from gpt_cli.config.loading import Request, read_request, refuse
+from gpt_cli.config.loading import InSweep, Request, read_request, refuse
 from gpt_cli.device import usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted
 from gpt_cli.reporting.progress_bar import live_bar, say
@@ -32,14 +33,18 @@ class Job:
     folder: Path
     row: Row
     seed: int
-    timed: bool
-    follows: Path | None  # under a time budget, the row's first run, whose settings it repeats
+    budget: float | None  # seconds
+    follows: Path | None  # under a budget, the row's first run, whose settings it repeats
 
     def request(self, speed: float | None) -> Request:
+        asked = self.row.request
         flags = {SEED: self.seed, "train.out_dir": str(self.folder)}
-        if self.follows:
-            return read_request(self.follows / CONFIG, flags)
-        return replace(self.row.request.with_flags(flags), speed=speed)
+        if self.follows:  # its text may have moved since
+            texts = present({key: asked.asked(key) for key in ("data.path", "data.val_path")})
+            return read_request(self.follows / CONFIG, flags | texts)
+        # A default budget is stated too, or it would not hold on resuming.
+        flags |= present({"train.time": self.budget})
+        return replace(asked.with_flags(flags), sweep=InSweep(speed))
 
 
 def sweep(rows: list[Row], out: Path, at_once: int) -> list[Path]:
@@ -78,7 +83,7 @@ def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
             continue
         for seed, place in zip(row.seeds, places, strict=True):
             follows = first if config.train.time and place != first else None
-            jobs.append(Job(place, row, seed, bool(config.train.time), follows))
+            jobs.append(Job(place, row, seed, config.train.time, follows))
     refuse(
         [
             text if len(names) == len(rows) else f"{', '.join(names):.300}: {text}"
@@ -101,15 +106,20 @@ class _Schedule:
 
     def run(self, at_once: int) -> list[Job]:
         """Returns the runs that failed, other than by diverging."""
+        most = max(usable_cores(), torch.cuda.device_count())
+        if at_once > most:
+            notify(f"There are {most} cores here, so {most} runs go at once.")
+            at_once = most
         with (
             StopRequest() as stop,
-            _workers(min(at_once, len(self.waiting)), at_once) as (idle, threads),
+            _workers(self.waiting, at_once, self._threads(at_once)) as (idle, threads),
             live_bar(total=self.total, initial=self.done, bar_format=FORMAT, smoothing=0) as bar,
         ):
             speeds = {job.folder: self._speed(job, idle, threads) for job in self.waiting}
             while (self.waiting or self.running) and not stop.signal_number:
                 while idle and (job := self._next()):
-                    future = threads.submit(_train, job, idle[-1], speeds[job.folder])
+                    orphaned = any(job.follows == other.folder for other in self.failed)
+                    future = threads.submit(_train, job, idle[-1], speeds[job.folder], orphaned)
                     self.running[future] = job, idle.pop()
                 for future in wait(self.running, 0.25, FIRST_COMPLETED).done:
                     if not stop.signal_number:
@@ -121,6 +131,18 @@ class _Schedule:
             message = "Stopped and saved. The same command goes on from here."
             raise Interrupted(message, stop.signal_number)
         return self.failed
+
+    def _threads(self, at_once: int) -> int:
+        """For each run. Under a budget they stay as they began, or later rows would differ."""
+        record = self.folder.record
+        share = max(min(torch.get_num_threads(), usable_cores()) // at_once, 1)
+        if record.speeds and (share, at_once) != (record.threads, record.at_once):
+            raise GptError(
+                f"This sweep's time budgets began with --jobs {record.at_once} on "
+                f"{record.threads * record.at_once} threads. Go on with those, or rows differ."
+            )
+        record.threads, record.at_once = share, at_once
+        return share
 
     def _next(self) -> Job | None:
         unsettled = {job.folder for job in (*self.waiting, *(j for j, _ in self.running.values()))}
@@ -146,7 +168,7 @@ class _Schedule:
 
     def _speed(self, job: Job, workers: list[Worker], threads: ThreadPoolExecutor) -> float | None:
         """Measured once, on all workers together, so that chance gives no row a larger model."""
-        if not job.timed:
+        if not job.budget:
             return None
         kind = [job.row.request.asked(key) or "auto" for key in ("train.device", "train.precision")]
         if (key := " ".join(kind)) not in self.folder.record.speeds:
@@ -156,18 +178,20 @@ class _Schedule:
         return self.folder.record.speeds[key]
 
 
-def _train(job: Job, process: Worker, speed: float | None) -> None:
+def _train(job: Job, process: Worker, speed: float | None, orphaned: bool) -> None:
+    if orphaned:
+        raise GptError("The run that was to settle its recipe has failed.")
     process.call(worker.train, job.request(speed), job.folder)
 
 
 @contextmanager
-def _workers(count: int, at_once: int) -> Iterator[tuple[list[Worker], ThreadPoolExecutor]]:
-    """And a thread to wait for each. A run has the same share of cores however few are left."""
-    most = max(usable_cores(), torch.cuda.device_count())
-    if at_once > most:
-        notify(f"There are {most} cores here, so {most} runs go at once.")
-    cores = max(min(torch.get_num_threads(), usable_cores()) // at_once, 1)
-    workers = [Worker(number, cores) for number in range(min(count, most))]
+def _workers(
+    jobs: list[Job], at_once: int, cores: int
+) -> Iterator[tuple[list[Worker], ThreadPoolExecutor]]:
+    """And a thread to wait for each."""
+    any_gpu = all(job.row.request.asked("train.device") in (None, "auto", "cuda") for job in jobs)
+    numbers = range(min(at_once, len(jobs)))
+    workers = [Worker(cores, gpu=n if any_gpu and at_once > 1 else None) for n in numbers]
     with ThreadPoolExecutor(len(workers)) as threads:
         try:
             yield list(workers), threads

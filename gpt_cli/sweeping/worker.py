@@ -21,7 +21,8 @@ import torch
 from gpt_cli.clock import Clock
 from gpt_cli.config.loading import Request
 from gpt_cli.device import choose_device, choose_precision, prepare
-from gpt_cli.errors import GptError, Interrupted, explain_file_errors
+from gpt_cli.errors import GptError, explain_file_errors
+from gpt_cli.terminal import notify
 from gpt_cli.training import run
 from gpt_cli.training.time_budget import measure_speed
 
@@ -32,14 +33,14 @@ Result = TypeVar("Result")
 class Worker:
     """One process, on its own share of the cores or its own GPU. It starts again if it dies."""
 
-    def __init__(self, number: int, threads: int) -> None:
+    def __init__(self, threads: int, gpu: int | None) -> None:
         self._environment = os.environ | {
             "OMP_NUM_THREADS": str(threads),
             "PYTHONPATH": os.pathsep.join(sys.path),
         }
-        if gpus := torch.cuda.device_count():
+        if gpu is not None and (gpus := torch.cuda.device_count()):
             listed = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
-            self._environment["CUDA_VISIBLE_DEVICES"] = listed.split(",")[number % gpus]
+            self._environment["CUDA_VISIBLE_DEVICES"] = listed.split(",")[gpu % gpus]
         self._stopped = False
         self._start()
 
@@ -51,7 +52,6 @@ class Worker:
             process.stdin.flush()
             result = pickle.load(process.stdout)
         except (EOFError, OSError, ValueError):
-            self._close()
             code = self.wait()
             if not self._stopped:
                 self._start()
@@ -66,8 +66,10 @@ class Worker:
         self._close()
 
     def wait(self) -> int:
-        with self._process:
-            return self._process.wait()
+        self._close()
+        with suppress(OSError), self._process:  # which closes its pipes
+            pass
+        return self._process.wait()
 
     def _close(self) -> None:
         assert self._process.stdin
@@ -101,7 +103,8 @@ def train(request: Request, folder: Path) -> None:
         ):
             try:
                 run.train(request, True, clock)
-            except (GptError, OSError):
+            except (GptError, OSError) as error:
+                notify(str(error))
                 raise
             except Exception as error:  # such as from an edit to the model
                 traceback.print_exc()
@@ -113,7 +116,7 @@ def main() -> None:
     os.dup2(2, 1)  # so that a print in an edited model cannot garble them
     calls = queue.SimpleQueue[Any]()
     threading.Thread(target=_listen, args=[calls], daemon=True).start()
-    with suppress(Interrupted, BrokenPipeError):
+    with suppress(KeyboardInterrupt, BrokenPipeError):
         while call := calls.get():
             try:
                 result = call[0](*call[1])

@@ -9,7 +9,7 @@ import torch
 from gpt_cli.clock import Clock
 from gpt_cli.config import recipe
 from gpt_cli.config.choices import LOOKUPS, differences
-from gpt_cli.config.loading import validate
+from gpt_cli.config.loading import InSweep, validate
 from gpt_cli.config.schema import INCIDENTAL, Config
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.corpus import Corpus, check_size
@@ -48,11 +48,10 @@ def decide(
     device: torch.device,
     ranks: Ranks,
     clock: Clock,
-    speed: float | None = None,
+    sweep: InSweep | None = None,
 ) -> Decision:
-    """A `speed` comes from a sweep, whose other seeds will repeat this run."""
     settled, progress = start.choices.values, start.progress
-    asked = validate(settled)
+    asked, speed = validate(settled), sweep and sweep.speed
     _check_text(start, asked, corpus)
     precision = choose_precision(asked.train.precision, device)
     budget = work = None
@@ -73,7 +72,7 @@ def decide(
         open_keys = {f"model.{key}" for key in LOOKUPS} - start.stated
         settled = {key: value for key, value in settled.items() if key not in open_keys}
         asked = validate(settled)
-    config = recipe.choose(settled, asked, text, work and work + done, base)
+    config = recipe.choose(settled, asked, text, work and work + done, base, bool(sweep))
     most_epochs = recipe.most_epochs(text, config.train.gentle)
     progress.most_epochs = most_epochs * text.characters / len(corpus.train)
     progress.train_characters = text.characters

@@ -11,7 +11,6 @@ MAX_PARAMETERS = 2_000_000_000
 LOWER = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
 CPU_STREAM = 2**19  # numbers in the residual stream of a pass that stays in a CPU's cache
 CPU_LOGITS = 2**22
-CPU_LIST_PASS = 2600  # characters. Small passes of like items have little padding.
 
 
 def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:
@@ -20,8 +19,7 @@ def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:
         return config.train.micro_batch_size * config.window
     if device.type != "cpu":
         return int(min(2**20, total_memory(device) / 2 / _bytes_per_character(config, vocab_size)))
-    size = min(CPU_STREAM // config.model.n_embd, CPU_LOGITS // vocab_size)
-    return size if config.data.format == "text" else min(size, CPU_LIST_PASS)
+    return min(CPU_STREAM // config.model.n_embd, CPU_LOGITS // vocab_size)
 
 
 def check_memory(config: Config, size: Size, vocab_size: int, device: torch.device) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from gpt_cli.clock import Clock
-from gpt_cli.config.loading import Request, validate
+from gpt_cli.config.loading import InSweep, Request, validate
 from gpt_cli.config.schema import Config, DataConfig
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.download import download
@@ -60,7 +60,7 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
 
         start, files, corpus = _read(start, ranks)
         prepare(device)
-        decision = decide(start, corpus, device, ranks, clock, request.speed)
+        decision = decide(start, corpus, device, ranks, clock, request.sweep)
         config, progress = decision.config, start.progress
         outcome = Outcome(path, corpus, decision.validation)
         if start.own and progress.step >= config.train.steps and progress.val_loss is not None:
@@ -103,16 +103,16 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
 def rehearse(request: Request) -> tuple[Config, dict[str, str]]:
     """Fails as a new run would before its first step, but writes no run.
 
-    Gives the settings that it would have, and the hashes of its text.
+    Gives the settings that it would have, and the hashes of its text and base model.
     """
     ranks, start = Ranks(), new_starting_point(request)
     with torch.random.fork_rng(devices=[]):
         device = choose_device(validate(start.choices.values).train.device)
         start, _, corpus = _read(start, ranks)
-        decision = decide(start, corpus, device, ranks, Clock(), ROUGH_SPEED)
+        decision = decide(start, corpus, device, ranks, Clock(), InSweep(ROUGH_SPEED))
         model = _first_model(decision, corpus, start, device)
         Optimizer(model, decision.config, decision.precision)
-    return decision.config, corpus.hashes
+    return decision.config, corpus.hashes | {"base": start.provenance.base or ""}
 
 
 def _read(start: StartingPoint, ranks: Ranks) -> tuple[StartingPoint, TextFiles, Corpus]:

@@ -107,8 +107,11 @@ class Trainer:
         gradients = [dense_values(gradient(parameter)) for parameter in self.parameters]
         if self.loss_scale:
             self.loss_scale.remove_from(gradients)
-        foreach = self.device.type != "mps"
-        norm = nn.utils.get_total_norm(gradients, foreach=foreach)
+        foreach = self.device.type in ("cpu", "cuda")
+        if foreach:
+            norm = nn.utils.get_total_norm(gradients, foreach=True)
+        else:  # MPS has neither foreach nor a fast norm
+            norm = torch.stack([grad.square().sum() for grad in gradients]).sum().sqrt()
         limit = self.config.optim.grad_clip
         if limit and (not norm.is_cpu or norm > limit):  # asking a GPU would mean waiting for it
             nn.utils.clip_grads_with_norm_(self.parameters, limit, norm, foreach=foreach)

@@ -15,7 +15,7 @@ from gpt_cli.data.batches import PADDING
 from gpt_cli.kernels.inference_copy import fast_copy, plain_copy
 from gpt_cli.model.gpt import GPT
 
-TEMPERATURE = 1.03  # of the teacher, who is still a little too sure of a text that it has read
+TEMPERATURE = 1.04  # of the teacher, who is still a little too sure of a text that it has read
 
 
 class Teacher:

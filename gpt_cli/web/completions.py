@@ -107,8 +107,9 @@ def _draw(shelf: Shelf, asked: Completion, on_step: Callable[[], None]) -> Itera
     if asked.new_only:
         shelf.texts(model)
     options: dict[str, Any] = {"on_step": on_step, "no_prompt": True, **asked.options}
-    requests = [(prompt, model.samples(prompt, **options)) for prompt in asked.prompt]
-    samples = ((prompt, sample) for prompt, drawn in requests for sample in drawn)
+    for prompt in asked.prompt:  # an unknown character is refused before anything is sent
+        model.encode(prompt)
+    samples = ((p, sample) for p in asked.prompt for sample in model.samples(p, **options))
     length = TEXT_LENGTH if asked.max_tokens is None else asked.max_tokens
     for choice, (prompt, sample) in enumerate(samples):
         if asked.echo:

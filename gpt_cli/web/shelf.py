@@ -3,6 +3,7 @@
 Errors about files name paths, so they go to the terminal, and the page gets words of its own.
 """
 
+import itertools
 import threading
 import time
 from collections.abc import Iterator
@@ -47,15 +48,11 @@ class Shelf:
         for path in found.values():
             checkpoint.read_header(checkpoint.locate(path))
         self.paths: dict[str, Path] = {}
-        for place, path in found.items():
-            name = wanted = (
-                f"{place.parent.name}/{place.stem}"
-                if place.name in checkpoint.NAMES
-                else place.name
-            )
-            while name in self.paths:
-                name = f"{wanted}-{sum(n.startswith(wanted) for n in self.paths) + 1}"
-            self.paths[name.encode(errors="replace").decode()] = path
+        wanted = list(map(_name, found))
+        for name, path in zip(wanted, found.values(), strict=True):
+            numbered = (f"{name}-{number}" for number in itertools.count(2))
+            free = (other for other in numbered if other not in (*wanted, *self.paths))
+            self.paths[next(free) if name in self.paths else name] = path
         self._device, self._lock = device, threading.Lock()
         self._load = lru_cache(IN_MEMORY)(self._loaded)
         prepare(device_of(self._newest(next(iter(self.paths.values()))).module))
@@ -126,6 +123,11 @@ class Shelf:
         model = api.load(file, self._device)
         model.samples()  # torch's first pass is slow, and no request should wait for it
         return model
+
+
+def _name(place: Path) -> str:
+    name = f"{place.parent.name}/{place.stem}" if place.name in checkpoint.NAMES else place.name
+    return name.encode(errors="replace").decode()
 
 
 def _state(path: Path) -> str:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+import torch
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
@@ -25,6 +26,7 @@ class Workshop:
 
     def __init__(self) -> None:
         self.busy, self.closing = 0, False
+        self._threads = torch.get_num_threads()
         self._queue, self._changed = deque[object](), threading.Condition()
 
     async def results(self, request: Request, task: Task) -> AsyncIterator[list[Any]]:
@@ -80,6 +82,7 @@ class Workshop:
                 self._enter(abandoned)
                 since = time.monotonic()
 
+        torch.set_num_threads(self._threads)  # a new thread would inherit another request's number
         ending = None
         self._enter(abandoned)
         try:

@@ -10,6 +10,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 
 TIMEOUT_SECONDS = 20
+WEB_PAGES = ("text/html", "application/xhtml+xml")
 
 
 def download(url: str, sha256: str | None, path: Path) -> None:
@@ -17,6 +18,11 @@ def download(url: str, sha256: str | None, path: Path) -> None:
         with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
             if (response.length or 0) > MAX_BYTES:
                 raise OSError("it is over the size limit for a text")
+            if not sha256 and response.headers.get_content_type() in WEB_PAGES:
+                raise GptError(
+                    f"{url} is a web page, and not the file itself. Use the address behind its "
+                    '"Raw" or "Download" button; or, to train on the page, set data.sha256.'
+                )
             content = response.read()
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise GptError(

@@ -8,7 +8,7 @@ from typing import IO
 
 import webencodings
 
-from gpt_cli.config.values import find_encoding
+from gpt_cli.config.encodings import find_encoding
 from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, File, too_large
 from gpt_cli.data.reading.kinds import HEAD_BYTES, refuse_other_kinds
 from gpt_cli.data.reading.sources import PYTHON_DOCS

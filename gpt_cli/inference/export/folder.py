@@ -2,11 +2,12 @@
 
 import importlib
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
-from gpt_cli.data.categories import Categories
 from gpt_cli.errors import GptError, require_extra
+from gpt_cli.inference.export.metadata import categories_of
 from gpt_cli.inference.language_model import LanguageModel
 
 NEEDS = {"onnx": ("onnx", "onnxscript"), "hf": ("transformers",)}
@@ -24,14 +25,13 @@ def export(model: LanguageModel, to: str, out: Path) -> Path:
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         writer.write(model, Path(scratch))
         if model.categories:
-            categories = Categories(model.header.categories)
-            signs = dict(zip(categories.sizes, categories.signs, strict=True))
-            listed = {
-                name: {"character": signs[name], "id": model.encode(signs[name])[0], "size": size}
-                for name, size in model.categories.items()
-            }
-            Path(scratch, "categories.json").write_text(json.dumps(listed, indent=1), "ascii")
+            Path(scratch, "categories.json").write_text(
+                json.dumps(categories_of(model), indent=1), "ascii"
+            )
         target.mkdir(exist_ok=True)
-        for file in list(Path(scratch).iterdir()):
+        files = list(Path(scratch).iterdir())
+        (ordinary := Path(scratch, "ordinary")).touch()
+        for file in files:
+            shutil.copymode(ordinary, file)  # safetensors writes for the owner alone
             file.rename(target / file.name)
     return out

@@ -61,6 +61,7 @@ def write(model: LanguageModel, folder: Path) -> None:
         )
     )
     _load(opt.eval(), model)
+    opt.generation_config.max_length = config.block_size  # it has no positions beyond
     if signs := Categories(model.header.categories).signs:
         opt.generation_config.suppress_tokens = model.encode(signs)
     transformers.logging.disable_progress_bar()

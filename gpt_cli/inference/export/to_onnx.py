@@ -1,15 +1,14 @@
 """ONNX, traced from the model's one forward pass."""
 
-import json
 import logging
 import warnings
 from pathlib import Path
 
-import onnxscript  # noqa: F401  (torch imports it late, and its absence should show first)
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gpt_cli.inference.export.metadata import metadata_of
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.kernels.inference_copy import plain_copy
 
@@ -48,6 +47,7 @@ def write(model: LanguageModel, folder: Path) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():  # their stack traces name this machine's files
         node.metadata_props.clear()
+    metadata = metadata_of(model)
+    program.model.metadata_props.update(metadata)
     program.save(folder / "model.onnx", external_data=False)
-    characters = json.dumps(list(model.vocabulary.characters))
-    (folder / "vocab.json").write_text(characters, encoding="ascii")
+    (folder / "vocab.json").write_text(metadata["vocabulary"], encoding="ascii")

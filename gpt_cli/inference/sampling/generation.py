@@ -84,7 +84,7 @@ class Generation:
             held = ""
             for _, ids, ending in steps:
                 self.on_step()
-                held += self.vocabulary.characters[ids[0]]
+                held += self.vocabulary.characters[ids.item()]
                 held = held[: len(held) - ending.item()]
                 if len(held) > delay:
                     yield held[0]
@@ -97,10 +97,10 @@ class Generation:
         """That fit in memory, and that draw about so many `characters` at most."""
         config = self.model.module.config
         positions = min(config.block_size, len(self.context) + self.length)
-        # Four bytes for each number of the cache, of a refill's pass, of the logits and the text.
+        # The numbers of the cache, of a refill's pass, of the logits and the text.
         numbers = positions * config.n_embd * (4 * config.n_layer + 8)
         numbers += 8 * len(self.vocabulary) + self.length
-        most = min(MAX_STREAMS, BATCH_BYTES // (4 * numbers))
+        most = min(MAX_STREAMS, BATCH_BYTES // (numbers * self.model.number_bytes))
         if characters:  # an item is seldom longer than the window
             most = min(most, characters // max(positions if self.mark else self.length, 1))
         return max(most, 1)

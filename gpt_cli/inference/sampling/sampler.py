@@ -20,6 +20,7 @@ from gpt_cli.terminal import notify
 
 COLDEST, HOTTEST = 1e-30, 1e30  # keeps logits / temperature finite
 LARGE = 2_000_000  # parameters in the blocks, from which decoding is bound by reading them
+BULK = 64  # streams, from which it is bound by arithmetic and by reading the cache
 
 _told_of: WeakSet[GPT] = WeakSet()  # models whose cache fails, so that it is said once
 
@@ -31,10 +32,11 @@ class DecodingModel:
     module: GPT
     cached: bool
     products: int  # for one character, roughly
+    number_bytes: int = 4
 
     @classmethod
-    def of(cls, model: GPT, exact: bool = False) -> "DecodingModel":
-        """A large model gets bf16 unless `exact`."""
+    def of(cls, model: GPT, exact: bool = False, streams: int = 1) -> "DecodingModel":
+        """A large model, or one for many streams, gets bf16 unless `exact`."""
         module = fast_copy(model)
         cached = cache_works(module)
         if not cached and model not in _told_of:
@@ -44,11 +46,14 @@ class DecodingModel:
                 "sampling goes without one: the text is right, but comes more slowly."
             )
         products = sum(weight.numel() for weight in model.blocks.parameters())
-        halve = products >= LARGE and choose_precision("auto", device_of(model)) == "bf16"
+        heavy = products >= LARGE or streams >= BULK
+        halve = heavy and choose_precision("auto", device_of(model)) == "bf16"
+        work = products + model.vocab_size * model.config.n_embd
         if halve and not exact and not any(map(is_watched, model.modules())):
             halved = fast_copy(model, torch.bfloat16)
-            module = halved if runs_at_all(halved) else module
-        return cls(module, cached, products + model.vocab_size * model.config.n_embd)
+            if runs_at_all(halved):
+                return cls(halved, cached, work, number_bytes=2)
+        return cls(module, cached, work)
 
 
 class Decoder:
@@ -84,7 +89,7 @@ class Decoder:
         unseen = torch.from_numpy(self.window[:, self.cache.length : self.size])
         with torch.inference_mode():
             logits = self.model(unseen.to(self.device), self.cache if self.cached else None, last=1)
-        scores = logits.float().numpy(force=True)[:, 0]
+            scores = logits.to("cpu", torch.float32).numpy()[:, 0]
         if len(self.barred):
             scores[:, self.barred] = -np.inf
         return scores
@@ -107,8 +112,9 @@ def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Gen
     """One id for each row of logits. In numpy, whose calls cost a fraction of torch's."""
     if options.temperature == 0:
         return logits.argmax(-1)
-    scaled = logits - logits.max(-1, keepdims=True)
-    weights = np.exp(scaled / np.float64(min(max(options.temperature, COLDEST), HOTTEST)))
+    weights = (logits - np.maximum.reduce(logits, -1, keepdims=True)).astype(np.float64)
+    weights /= min(max(options.temperature, COLDEST), HOTTEST)
+    np.exp(weights, out=weights)
     top_p = options.top_p or 1
     if top_p < 1 or (options.top_k and options.top_k < logits.shape[-1]):
         order = np.argsort(-logits, kind="stable")[:, : options.top_k]

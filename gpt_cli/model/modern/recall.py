@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gpt_cli.model.cache import Cache, with_history
+from gpt_cli.model.cache import Cache, previous
 
 
 class Recall(nn.Module):
@@ -21,5 +21,5 @@ class Recall(nn.Module):
 
     def forward(self, k: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, H, T, D] -> [B, H, T, D]"""
-        previous = with_history(k[:, -1], 1, self, cache)[:, None, :-1]
-        return torch.cat([k[:, :-1], previous], dim=1)
+        *others, last = k.unbind(1)
+        return torch.stack([*others, previous(last, self, cache)], dim=1)

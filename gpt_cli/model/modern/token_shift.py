@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gpt_cli.model.cache import Cache, with_history
+from gpt_cli.model.cache import Cache, previous
 
 
 class TokenShift(nn.Module):
@@ -14,8 +14,7 @@ class TokenShift(nn.Module):
         self.share = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
-        previous = with_history(x, 1, self, cache)[:, :-1]
-        return torch.addcmul(x, previous, self.share.type_as(x))
+        return torch.addcmul(x, previous(x, self, cache), self.share.type_as(x))
 
 
 def unshifted(x: Tensor, cache: Cache | None = None) -> Tensor:

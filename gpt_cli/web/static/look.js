@@ -87,9 +87,20 @@ function alternatives(found, place, actual) {
 
 async function branch(start, character, place) {
   $("shaded").focus();
+  const stop = make("button", { click: () => $("stop").click() }, "Stop");
+  const earlier = [...$("detail").children];
+  $("detail").replaceChildren(make("div", { class: "row" }, muted("Writing…"), stop));
+  try {
+    await rewrite(start, character);
+  } finally {
+    $("detail").replaceChildren(...earlier);
+  }
+  await showLook(place);
+}
+
+async function rewrite(start, character) {
   if (character) await write(start + character, category(), { n: 1, match: null, new_only: false });
   else state.passage = { text: start, category: category() };
-  await showLook(place);
 }
 
 function heads({ window: symbols, heads: found }) {
@@ -153,4 +164,7 @@ $("own-form").addEventListener("submit", (event) => {
   state.passage = { text: $("own-text").value, category: null };
   action(showLook)();
 });
-on("weights", () => (shown = null));
+on("weights", () => {
+  shown = null;
+  if (!$("look").hidden && cells.length) action(showLook)(chosen);
+});

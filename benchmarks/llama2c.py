@@ -1,0 +1,54 @@
+"""The fastest peer at sampling: llama2.c's own program, on random weights of our shapes."""
+
+import re
+import statistics
+import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+VOCABULARY = 65
+
+
+class Llama2c:
+    def __init__(self, checkout: Path, scratch: Path) -> None:
+        self.program, self.scratch = checkout.resolve() / "run", scratch
+        if not self.program.is_file():
+            sys.exit(f"{self.program} is missing. Build it as its README says, with `runfast`.")
+        entries = (struct.pack("fic", 0, 1, bytes([48 + id_])) for id_ in range(VOCABULARY))
+        (scratch / "tokenizer.bin").write_bytes(struct.pack("i", 1) + b"".join(entries))
+
+    def speed(self, shape: dict[str, Any], samples: int, processes: int = 1) -> float:
+        """Characters a second over whole windows, by its own clock, which leaves out its start."""
+        command = [self.program, self._weights(shape), "-t", "0.8", "-p", "1", "-n", "0"]
+
+        def draw(_: int) -> float:
+            done = (
+                subprocess.run(command, cwd=self.scratch, capture_output=True, check=True)
+                for _ in range(samples // processes)
+            )
+            rates = [float(re.findall(rb"tok/s: (\S+)", each.stderr)[0]) for each in done]
+            return statistics.harmonic_mean(rates)
+
+        with ThreadPoolExecutor(processes) as pool:
+            return sum(pool.map(draw, range(processes)))
+
+    def _weights(self, shape: dict[str, Any]) -> Path:
+        width, layers, heads, block = (
+            shape[k] for k in ("n_embd", "n_layer", "n_head", "block_size")
+        )
+        hidden = 8 * round(width / 3)  # its three matrices then have as many weights as our two
+        header = struct.pack("7i", width, hidden, layers, heads, heads, -VOCABULARY, block)
+        blocks = layers * width * (2 + 4 * width + 3 * hidden)
+        # The stream stays positive, so that this head never draws id 1, which would end a sample.
+        head = np.zeros((VOCABULARY, width))
+        head[1] = -0.2
+        parts = [np.ones(VOCABULARY * width), np.random.default_rng(0).normal(0, 0.02, blocks)]
+        parts += [np.ones(width + block * width // heads), head.ravel()]
+        path = self.scratch / "llama.bin"
+        path.write_bytes(header + np.concatenate(parts).astype(np.float32).tobytes())
+        return path

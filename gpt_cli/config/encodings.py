@@ -1,0 +1,51 @@
+"""The names of encodings."""
+
+import codecs
+import locale
+import os
+from typing import Any
+
+import webencodings
+
+WINDOWS_OWN = ("ansi", "mbcs", "dbcs")  # whichever its region uses
+# Where Python's codec is narrower than what browsers read under the same name.
+WIDER = {"gbk": "gb18030", "utf-16": "utf-16le"}
+
+
+# Python leaves five bytes of cp1252 undefined. To Windows, browsers and Latin-1 they are controls.
+_TABLE = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+
+
+class _Western(codecs.IncrementalDecoder):
+    def decode(self, input: Any, final: bool = False) -> str:
+        return codecs.charmap_decode(input, "strict", _TABLE)[0]
+
+
+_WESTERN = codecs.CodecInfo(
+    codecs.getencoder("cp1252"),
+    codecs.getdecoder("cp1252"),
+    incrementaldecoder=_Western,
+    name="cp1252",
+)
+
+
+def find_encoding(label: str) -> webencodings.Encoding:
+    """An encoding by its name on the web (latin1, sjis) or in Python (latin-1, cp437)."""
+    try:
+        "".encode(label if webencodings.lookup(label) is None else "utf-8")  # refuses hex, zip
+        found = webencodings.lookup(label) or webencodings.Encoding(label, codecs.lookup(label))
+    except (LookupError, ValueError):
+        raise ValueError("should be an encoding such as utf-8, cp1252, gbk or utf-16le") from None
+    if found.codec_info.name == "cp1252":
+        return webencodings.Encoding(found.name, _WESTERN)
+    return webencodings.lookup(WIDER.get(found.codec_info.name, "")) or found
+
+
+def portable_name(label: str) -> str:
+    """One that means the same on any machine that a run may move to."""
+    if os.name == "nt" and label.lower() in (*WINDOWS_OWN, "oem"):
+        if label.lower() == "oem":
+            raise ValueError("should name its code page, such as cp437 or cp850")
+        label = locale.getencoding()
+    find_encoding(label)
+    return label

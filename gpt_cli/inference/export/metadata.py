@@ -1,0 +1,31 @@
+"""What a program must know of an exported model, besides its weights."""
+
+import json
+from typing import Any
+
+from gpt_cli.data.categories import Categories
+from gpt_cli.data.items import MARKS
+from gpt_cli.inference.language_model import LanguageModel
+
+
+def metadata_of(model: LanguageModel) -> dict[str, str]:
+    """Each value is JSON."""
+    text_format = model.config.data.format
+    facts = {
+        "vocabulary": list(model.vocabulary.characters),
+        "block_size": model.config.model.block_size,
+        "format": text_format,
+        "mark": MARKS[text_format] or None,
+        "opening": MARKS[text_format] or model.header.opening or model.vocabulary.line_break,
+        "categories": categories_of(model),
+    }
+    return {name: json.dumps(value) for name, value in facts.items()}
+
+
+def categories_of(model: LanguageModel) -> dict[str, dict[str, Any]]:
+    categories = Categories(model.header.categories)
+    signs = dict(zip(categories.sizes, categories.signs, strict=True))
+    return {
+        name: {"character": signs[name], "id": model.encode(signs[name])[0], "size": size}
+        for name, size in model.categories.items()
+    }
