@@ -187,3 +187,18 @@ def test_private_question_to_onednn():
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     answer = subprocess.check_output([sys.executable, "-c", code], env=capped, text=True)
     assert answer == "False\n" or platform.machine() not in ("x86_64", "AMD64")
+
+
+@pytest.mark.parametrize("streams", [1, 20])
+@pytest.mark.parametrize("settings", [{}, {"preset": "classic"}, {"positions": "rope"}])
+def test_decoding_by_the_fast_routes_gives_the_full_passs_logits(settings, streams):
+    model, ids = random_model(block_size=80, **settings), torch.randint(4, (streams, 80))
+    fast, cache = fast_copy(model), Cache(80)
+    with torch.inference_mode():
+        expected = model(ids)
+        for at in range(80):  # past the cache's first room, and past the loss of some streams
+            if at == 40:
+                cache.select(rows := torch.arange(streams)[-17:])
+                ids, expected = ids[rows], expected[rows]
+            found = fast(ids[:, at : at + 1], cache)[:, 0]
+            torch.testing.assert_close(found, expected[:, at], atol=1e-4, rtol=1e-3)

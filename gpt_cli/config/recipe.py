@@ -35,6 +35,10 @@ class Text:
     def has_short_items(self) -> bool:
         return (self.mean_item or math.inf) < SHORT_ITEM
 
+    @property
+    def has_nested_items(self) -> bool:
+        return self.has_short_items and self.brackets > MANY_BRACKETS
+
 
 @dataclass(frozen=True)
 class Base:
@@ -141,8 +145,7 @@ def _shape(settled: Settings, text: Text, work: float) -> Settings:
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
     # For the first minutes, more passes through the table pay better than more width.
     depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 12) ** 0.16
-    # An item is right or wrong as a whole. Until all have been read, more items mend more of them.
-    if text.has_short_items and work / USUAL_WORK < text.characters / USUAL_CHARACTERS:
+    if text.has_nested_items:  # the outline does much of the work, and more items teach it more
         depth, width = 0.85 * depth, 0.8 * width
     n_layer = min(max(round(depth), 1), 12)
     unit = 64 if width > 384 else 32  # a GPU's fused attention wants heads in multiples of 8
@@ -170,7 +173,7 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     if modern and text.has_short_items:
         # There is nothing to recall in a short item, but it may have brackets to close.
         chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
-        chosen["model.ngram_outline"] = text.brackets > MANY_BRACKETS
+        chosen["model.ngram_outline"] = text.has_nested_items
     return chosen
 
 

@@ -84,7 +84,7 @@ def hold_out_tail(ids: Ids, share: float) -> tuple[Split, Split]:
 
 
 def hold_out_spread(ids: Ids, vocabulary: Vocabulary, share: float) -> tuple[Split, Split]:
-    """Holds out the stretches with the lowest hashes. The training split reuses `ids`.
+    """Holds out the stretches with the lowest hashes. The splits reuse `ids`.
 
     Both the cuts and the hashes come from the characters alone. So a passage falls on the same
     side wherever it stands, however often, and whatever is added around it.
@@ -117,8 +117,9 @@ def hold_out_spread(ids: Ids, vocabulary: Vocabulary, share: float) -> tuple[Spl
         ids[end_of_train : end_of_train + end - start] = ids[start:end]
         end_of_train += end - start
     repeated = end_of_train - int((lengths - held)[first].sum())
+    ids[end_of_train:] = val  # into the room that this left
     train = Split(ids[:end_of_train], cuts=_cuts(train_parts), repeated=repeated)
-    return train, Split(val, cuts=_cuts(val_parts))
+    return train, Split(ids[end_of_train:], cuts=_cuts(val_parts))
 
 
 def hold_out_items(

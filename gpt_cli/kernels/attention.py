@@ -70,7 +70,6 @@ class AttentionCore(attention.AttentionCore):
         """The fused kernel pays a toll for each head, and a product would copy the cache first."""
         B, H, S, D = k.shape
         keys, values = _whole_buffer(k), _whole_buffer(v)
-        keys = keys if keys.size(2) <= 4 * S else k  # a copy is cheaper than so much empty room
         scores = (keys @ (q * self.scale).view(B, H, D, 1))[:, :, :S].mT
         if self.alibi is not None:
             scores = scores + self._mask(1, S, scores)

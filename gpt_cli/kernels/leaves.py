@@ -1,5 +1,6 @@
 """torch.nn's usual layers, each by the route that is fastest on a CPU."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 MIN_CONVOLUTION_ROWS = 64
+# torch 2.11 warns although the checks are turned off by name.
+warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
 
 
 class Linear(nn.Linear):

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+FIRST_ROOM = 32  # positions
+
 
 class Cache:
     """One buffer for each layer that looks back."""
@@ -18,8 +20,13 @@ class Cache:
     def extend(self, owner: Hashable, x: Tensor) -> Tensor:
         """Stores x [B, ..., T, C]; returns all the positions held, x included."""
         buffer, T = self.buffers.get(owner), x.shape[-2]
-        if buffer is None:
-            buffer = self.buffers[owner] = x.new_empty(*x.shape[:-2], self.capacity, x.size(-1))
+        if buffer is None or buffer.shape[-2] < self.length + T:
+            # Room for as many again, so that it is seldom copied, and is never mostly empty.
+            room = min(max(2 * (self.length + T), FIRST_ROOM), self.capacity)
+            larger = x.new_empty(*x.shape[:-2], room, x.size(-1))
+            if buffer is not None:
+                larger[..., : self.length, :] = buffer[..., : self.length, :]
+            buffer = self.buffers[owner] = larger
         buffer.narrow(-2, self.length, T).copy_(x)
         return buffer.narrow(-2, 0, self.length + T)
 

@@ -97,8 +97,10 @@ class Generation:
         """That fit in memory, and that draw about so many `characters` at most."""
         config = self.model.module.config
         positions = min(config.block_size, len(self.context) + self.length)
-        # The numbers of the cache, of a refill's pass, of the logits and the text.
-        numbers = positions * config.n_embd * (4 * config.n_layer + 8)
+        at_once = max(min(len(self.context), positions), positions // 4)  # in a prompt or a refill
+        # The numbers of the cache, of the largest pass, of the logits and the text.
+        numbers = config.n_embd * (3 * config.n_layer * positions + 16 * at_once)
+        numbers = numbers if self.model.cached else 16 * config.n_embd * positions
         numbers += 8 * len(self.vocabulary) + self.length
         most = min(MAX_STREAMS, BATCH_BYTES // (numbers * self.model.number_bytes))
         if characters:  # an item is seldom longer than the window
