@@ -140,7 +140,9 @@ def test_property_any_config_round_trips_and_any_damage_is_explained(seed):
     rng = random.Random(seed)
     for _ in range(40):
         settings = {
-            "data.path": "/" + "".join(rng.choices("ab #:'\"é中\\", k=6)) + "x",
+            "data.path": str(
+                Path("ab" + "".join(rng.choices("ab #:'\"é中\\", k=6)) + "x").resolve()
+            ),
             "model.preset": rng.choice(["modern", "classic"]),
             "optim.lr": 10 ** rng.uniform(-9, 0),
             "train.seed": rng.getrandbits(70),

@@ -114,6 +114,7 @@ def test_a_folder_is_read_in_natural_order_with_each_file_on_a_new_line():
     assert whole(corpus_from(path=["book/ch2.txt", "book/ch1.txt"])) == "<2>\n<1>"
 
 
+@pytest.mark.posix
 def test_links_and_strangers_metrics_are_text_and_only_our_runs_are_not(run):
     write_files({"texts/a/metrics.jsonl": "1", "texts/a/notes": "2", "elsewhere/b": "3"})
     Path("texts/linked").symlink_to(Path("elsewhere").resolve())

@@ -153,6 +153,7 @@ def test_a_failing_picture_costs_a_notice_and_no_step(train, monkeypatch, capsys
     assert gpt_cli.load(run / "last.safetensors").progress.step == 12
 
 
+@pytest.mark.posix
 def test_a_failing_evaluation_keeps_the_steps(train, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("gpt_cli.training.loop.window_losses", lambda *_: torch.empty(2**50))

@@ -254,6 +254,7 @@ def test_a_model_of_raw_tables_scores_them_raw(train):
     assert model.evaluate_file("a.csv").characters == len(Path("a.csv").read_text("utf-8")) - 1
 
 
+@pytest.mark.posix
 def test_a_link_to_a_moved_table_keeps_its_kind(train):
     Path("words.csv").write_text("word\n" + "".join(f"w{n}\n" for n in range(300)))
     run = train("words.csv", data__column="word")

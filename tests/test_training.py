@@ -132,6 +132,7 @@ def test_a_model_that_cannot_fit_is_refused_at_once(train, monkeypatch):
         train(model__n_embd=16384, model__n_layer=99)
 
 
+@pytest.mark.posix
 def test_running_out_of_memory_gets_advice(train, monkeypatch):
     monkeypatch.setattr("gpt_cli.training.step.Trainer.step", lambda *_: torch.empty(2**50))
     with pytest.raises(GptError, match=r"Out of memory\. Lower train\.micro_batch_size"):

@@ -1,7 +1,9 @@
 """ONNX, traced from the model's one forward pass."""
 
+import io
 import logging
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
@@ -35,7 +37,8 @@ def write(model: LanguageModel, folder: Path) -> None:
         if type(layer) is nn.EmbeddingBag:
             layer.__class__ = _GatheringBag
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # notes on torchvision's operators
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    chatter = io.StringIO()  # older versions print their progress
+    with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(chatter):
         program = torch.onnx.export(
             module,
             (torch.zeros(2, min(block_size, 3), dtype=torch.long),),

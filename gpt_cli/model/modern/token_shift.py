@@ -14,7 +14,7 @@ class TokenShift(nn.Module):
         self.share = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
-        return torch.addcmul(x, previous(x, self, cache), self.share.type_as(x))
+        return torch.addcmul(x, previous(x, self, cache), self.share.to(x.dtype))
 
 
 def unshifted(x: Tensor, cache: Cache | None = None) -> Tensor:
