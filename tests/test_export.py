@@ -24,7 +24,9 @@ print(json.dumps([each.tolist() for each in logits]))
 
 def run_documented(library):
     """Runs the lines of docs/export.md that use a library; they print what they generate."""
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "export.md").read_text())
+    blocks = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs" / "export.md").read_text("utf-8")
+    )
     (code,) = [block for block in blocks if library in block]
     exec(code, {})
 

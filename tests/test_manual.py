@@ -80,7 +80,7 @@ def test_every_shipped_config_trains(config, text_file):
     brief = {"train.steps": 2, "train.batch_size": 2, "train.sample_length": 0}
     run = gpt_cli.train(config, brief | {"data.path": text_file, "train.device": "cpu"})
     assert metrics(run)[-1]["step"] == 2
-    assert f"`{config.stem}`" in (ROOT / "docs" / "commands.md").read_text()
+    assert f"`{config.stem}`" in (ROOT / "docs" / "commands.md").read_text("utf-8")
 
 
 def test_the_config_reference_is_current():
@@ -89,7 +89,7 @@ def test_the_config_reference_is_current():
 
 
 def test_every_option_has_help_and_is_in_the_docs():
-    documented = (ROOT / "docs" / "commands.md").read_text()
+    documented = (ROOT / "docs" / "commands.md").read_text("utf-8")
     for command in typer.main.get_command(app).commands.values():
         assert command.help
         for parameter in command.params:

@@ -181,7 +181,7 @@ def test_dropout_acts_at_its_three_places_and_only_in_training():
     assert seen[block.attention][1] is seen[block.attention.dropout][1]
     assert seen[block.feed_forward][1] is seen[block.feed_forward.dropout][1]
     for before, after in (seen[layer] for layer in layers):
-        assert (after[before != 0] == 0).float().mean() == pytest.approx(0.5, abs=0.03)
+        assert (after[before != 0] == 0).float().mean().item() == pytest.approx(0.5, abs=0.03)
 
     without = random_model(preset="classic", n_layer=1)
     assert torch.equal(model.eval()(ids), without(ids))
