@@ -8,6 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import torch
 import uvicorn
 from pydantic import BaseModel
 from starlette.applications import Starlette
@@ -46,7 +47,9 @@ class Server(uvicorn.Server):
         listener: socket.socket,
         on_start: Callable[[], object],
     ) -> None:
-        self.shelf, self.workshop, self._on_start = Shelf(paths, device), Workshop(), on_start
+        self.shelf, self._on_start = Shelf(paths, device), on_start
+        # Each request would start a team of threads, which costs a small model more than it saves.
+        self.workshop = Workshop(1 if self.shelf.all_small else torch.get_num_threads())
         app = Guard(self._routes(), host, is_loopback(listener))
         options: dict[str, Any] = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": 3}
         super().__init__(uvicorn.Config(app, log_level="error", **options))

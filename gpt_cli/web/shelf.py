@@ -21,6 +21,7 @@ from gpt_cli.data.items import MARKS, has_one_line_items
 from gpt_cli.device import device_of, prepare
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
+from gpt_cli.inference.sampling.sampler import LARGE
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.metrics import METRICS, read_metrics
 from gpt_cli.runs.record import is_run
@@ -45,8 +46,8 @@ class Shelf:
                 for place, run in found.items()
                 if run in runs or run.suffix == ".safetensors" or not run.exists()
             }
-        for path in found.values():
-            checkpoint.read_header(checkpoint.locate(path))
+        sizes = [checkpoint.read_header(checkpoint.locate(path)).size for path in found.values()]
+        self.all_small = all(size.parameters - size.table_parameters < LARGE for size in sizes)
         self.paths: dict[str, Path] = {}
         wanted = list(map(_name, found))
         for name, path in zip(wanted, found.values(), strict=True):

@@ -24,9 +24,9 @@ Task = Callable[[Callable[[], None]], Iterable[Any]]  # given a function to call
 class Workshop:
     """Threads take turns. Left to share the interpreter, they would spend their time waiting."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         self.busy, self.closing = 0, False
-        self._threads = torch.get_num_threads()
+        self._threads = threads
         self._queue, self._changed = deque[object](), threading.Condition()
 
     async def results(self, request: Request, task: Task) -> AsyncIterator[list[Any]]:
