@@ -55,7 +55,7 @@ def device_for(streams: int, device: str, ckpt: Path) -> str:
     from gpt_cli.runs import checkpoint
 
     size = checkpoint.read_header(checkpoint.locate(ckpt.expanduser())).size
-    small = size.parameters - size.table_parameters < LARGE and streams < BULK
+    small = size.outside_table < LARGE and streams < BULK
     return "cpu" if device == "auto" and small else device
 
 

@@ -46,8 +46,12 @@ class Size(BaseModel):
     parameters: int
     table_parameters: int  # those of them that are in the n-gram table
 
+    @property
+    def outside_table(self) -> int:
+        return self.parameters - self.table_parameters
+
     def __str__(self) -> str:
-        rest, table = self.parameters - self.table_parameters, self.table_parameters
+        rest, table = self.outside_table, self.table_parameters
         return f"{rest:,} parameters" + (f" and {table:,} in the n-gram table" if table else "")
 
 

@@ -47,7 +47,7 @@ class Shelf:
                 if run in runs or run.suffix == ".safetensors" or not run.exists()
             }
         sizes = [checkpoint.read_header(checkpoint.locate(path)).size for path in found.values()]
-        self.all_small = all(size.parameters - size.table_parameters < LARGE for size in sizes)
+        self.all_small = all(size.outside_table < LARGE for size in sizes)
         self.paths: dict[str, Path] = {}
         wanted = list(map(_name, found))
         for name, path in zip(wanted, found.values(), strict=True):
