@@ -2,13 +2,16 @@
 
 import glob
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from gpt_cli import api
-from gpt_cli.terminal import write_result
+from gpt_cli.errors import Interrupted
+from gpt_cli.terminal import notify, write_result
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
@@ -68,6 +71,17 @@ def load(
 
     prepare(device_of(model.module))
     return model
+
+
+@contextmanager
+def exiting_on_a_signal(speaks: bool = True) -> Iterator[None]:
+    """Training that a signal has stopped says how to go on, and exits as a shell expects."""
+    try:
+        yield
+    except Interrupted as stopped:
+        if speaks:
+            notify(str(stopped))
+        raise Exit(128 + stopped.signal_number) from None
 
 
 def print_lines(*lines: str) -> None:

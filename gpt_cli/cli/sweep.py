@@ -5,15 +5,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Option
 
 from gpt_cli import api
 from gpt_cli.cli import training_flags as flags
 from gpt_cli.cli.compare import Csv, Plot, check_form, print_comparison
-from gpt_cli.cli.options import By, Column, Errors, Json, Separator
+from gpt_cli.cli.options import By, Column, Errors, Json, Separator, exiting_on_a_signal
 from gpt_cli.config.yaml_file import read_value
-from gpt_cli.errors import GptError, Interrupted
-from gpt_cli.terminal import notify
+from gpt_cli.errors import GptError
 
 
 def sweep(
@@ -53,7 +52,7 @@ def sweep(
     check_form(as_json, as_csv)
     # A comma starts another change only before a key, since a value may hold commas too.
     stages = [flags.assigned(re.split(r",\s*(?=[\w.]+=)", each), "--then") for each in then or []]
-    try:
+    with exiting_on_a_signal():
         groups = api.sweep(
             source,
             _axes(grid or []),
@@ -64,9 +63,6 @@ def sweep(
             jobs=jobs,
             plot=plot,
         )
-    except Interrupted as stopped:
-        notify(str(stopped))
-        raise Exit(128 + stopped.signal_number) from None
     print_comparison(groups, as_json, as_csv)
 
 

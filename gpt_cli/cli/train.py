@@ -5,13 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from gpt_cli import api
 from gpt_cli.cli import training_flags as flags
-from gpt_cli.cli.options import By, Column, Errors, Separator, print_lines
-from gpt_cli.errors import Interrupted
-from gpt_cli.terminal import notify
+from gpt_cli.cli.options import By, Column, Errors, Separator, exiting_on_a_signal, print_lines
 
 
 def train(
@@ -40,12 +38,8 @@ def train(
     """Train a model, from a config or straight from a text."""
     overrides = flags.overrides_of(locals()) | ({"train.out_dir": out} if out else {})
     leads = os.environ.get("RANK", "0") == "0"  # under torchrun, one process reports
-    try:
+    with exiting_on_a_signal(speaks=leads):
         outcome = api.run_training(source, overrides, resume, more)
-    except Interrupted as stopped:
-        if leads:
-            notify(str(stopped))
-        raise Exit(128 + stopped.signal_number) from None
     if leads:
         from gpt_cli.reporting.summary import summary
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from natsort import natsorted
-
+from gpt_cli.data.reading.sources import natural_order
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.metrics import read_metrics
@@ -14,7 +13,8 @@ def runs_in(path: Path) -> list[Path]:
     """A folder of runs stands for those runs. Anything else stands for itself."""
     if not path.is_dir() or is_run(path):
         return [path]
-    return natsorted(filter(is_run, filter(Path.is_dir, path.iterdir())), key=str) or [path]
+    runs = filter(is_run, filter(Path.is_dir, path.iterdir()))
+    return sorted(runs, key=lambda run: natural_order(run.name)) or [path]
 
 
 def is_finished(run: Path) -> bool:

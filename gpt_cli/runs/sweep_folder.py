@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpt_cli.config.choices import differences
 from gpt_cli.config.loading import Request
-from gpt_cli.config.schema import PATH_KEYS, Settings
+from gpt_cli.config.schema import Settings
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs.folder import LOCK
@@ -63,7 +63,8 @@ class SweepFolder:
     def enter(self, name: str, request: Request, hashes: dict[str, str], runs: list[Path]) -> Path:
         """Notes a row, and gives its first run. Runs that are here already must be that row's."""
         asked = (request.file | request.flags).items()
-        ignored = (*PATH_KEYS[:-1], "train.seed")  # a text may move, and its hashes tell
+        # A text may move, and its hashes tell. The other two differ from run to run.
+        ignored = ("data.path", "data.val_path", "train.out_dir", "train.seed")
         settings = {key: value for key, value in asked if key not in ignored}
         row = self.record.rows.get(name)
         if not (row and is_run(self.path / row.first)) and not any(map(is_run, runs)):
