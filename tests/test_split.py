@@ -12,6 +12,8 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.split import STRETCH
+from gpt_cli.data.stretches import cut_by_content
+from gpt_cli.data.vocabulary import encode_growing
 from tests.samples import corpus_from, invented_names, metrics
 
 
@@ -120,3 +122,11 @@ def test_fine_tuning_inherits_the_split(train, text_file):
     base = train(data__split="tail")
     tuned = gpt_cli.load(gpt_cli.train(text_file, {"train.init_from": base, "train.steps": 1}))
     assert tuned.corpus.hashes == gpt_cli.load(base).corpus.hashes
+
+
+@pytest.mark.parametrize("size", [16, 300, STRETCH])
+def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
+    vocabulary, ids = encode_growing([book(60_000)])
+    at_once, _ = cut_by_content(ids, vocabulary, size)
+    monkeypatch.setattr("gpt_cli.data.stretches.REGION", 997)
+    assert cut_by_content(ids, vocabulary, size)[0].tolist() == at_once.tolist()

@@ -1,13 +1,14 @@
 """Cutting a text at places that its own characters choose, so that equal passages are cut alike."""
 
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-PIECE = 2**18
+PIECE, REGION = 2**18, 2**22  # characters
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 CONTEXT = 32  # characters that decide whether a place is a cut
 CANDIDATES = 48  # in a stretch, on average
@@ -21,8 +22,7 @@ def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, ND
     reach = size // 2
     # A byte for each character, since ids change when the vocabulary grows.
     codes = ((vocabulary.code_points.astype(np.uint64) * MIXER) >> np.uint64(56)).astype(np.uint8)
-    places, hashes = _candidates(ids, codes, min(CANDIDATES / size, 0.5))
-    cuts = _local_minima(places, hashes, reach)
+    cuts = np.concatenate(list(_cuts(ids, codes, min(CANDIDATES / size, 0.5), reach)))
     edges = np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= len(ids) - reach)], [len(ids)]])
     # Text that keeps repeating a short pattern has no lowest place.
     for at in np.flatnonzero(np.diff(edges) > 3 * size)[::-1]:
@@ -30,6 +30,15 @@ def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, ND
     # Of each stretch's start alone, which stays when text is added after it.
     starts = (vocabulary.code_points.take(ids[at : at + reach]) for at in edges[:-1].tolist())
     return edges, np.array([zlib.crc32(start.data) for start in starts], np.uint32)
+
+
+def _cuts(ids: Ids, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
+    """A region at a time, with its margins: all candidates at once would outweigh the text."""
+    for start in range(0, len(ids), REGION):
+        first = max(start - reach, 0)
+        places, hashes = _candidates(ids[first : start + REGION + reach + CONTEXT], codes, share)
+        cuts = first + _local_minima(places, hashes, reach)
+        yield cuts[(start <= cuts) & (cuts < start + REGION)]
 
 
 def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uint64]]:

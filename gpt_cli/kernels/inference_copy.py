@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from gpt_cli.kernels.install import PLAIN, install_kernels, is_watched
+from gpt_cli.kernels.leaves import InferenceLinear, Linear
 from gpt_cli.torch_internals import layers_of, shallow_copy
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -38,6 +39,8 @@ def fast_copy(model: Model, dtype: torch.dtype | None = None) -> Model:
 def _make_direct(module: nn.Module, dtype: torch.dtype | None) -> None:
     if is_watched(module):
         return
+    if type(module) is Linear and dtype is None:  # in 16 bits, F.linear has the better kernel
+        module.__class__ = InferenceLinear
     if type(module).__call__ is nn.Module.__call__:
         kind: type = type(module)
         module.__class__ = _calling_directly(kind, type(module).forward)
@@ -50,6 +53,8 @@ def _make_direct(module: nn.Module, dtype: torch.dtype | None) -> None:
         _make_direct(layer, dtype)
     if isinstance(module, nn.Linear | nn.LayerNorm):  # a missing weight is searched for too
         attributes.update(weight=module.weight, bias=module.bias)
+    if isinstance(module, InferenceLinear):
+        module.prepare()
 
 
 @cache

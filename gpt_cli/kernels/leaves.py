@@ -25,6 +25,20 @@ class Linear(nn.Linear):
         return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
+class InferenceLinear(Linear):
+    """For one position, F.linear spends a fifth of its time on views. Here they are made once."""
+
+    def prepare(self) -> None:
+        self.one_position, self.columns = (1, 1, self.in_features), self.weight.T[None]
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape != self.one_position:
+            return super().forward(input)
+        if self.bias is None:
+            return torch.bmm(input, self.columns)
+        return torch.baddbmm(self.bias, input, self.columns)
+
+
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         x = input
@@ -50,7 +64,9 @@ class LayerNorm(nn.LayerNorm):
 
 class Embedding(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
-        return _narrowed(super().forward(input))
+        if self.max_norm is not None or torch.is_grad_enabled():
+            return _narrowed(super().forward(input))
+        return _narrowed(torch.embedding(self.weight, input))  # as with LayerNorm
 
 
 class EmbeddingBag(nn.EmbeddingBag):

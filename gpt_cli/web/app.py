@@ -1,6 +1,5 @@
 """The server, and its routes."""
 
-import mimetypes
 import socket
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +13,8 @@ from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import Route
 
 from gpt_cli.errors import GptError
 from gpt_cli.web import page_data
@@ -28,6 +26,13 @@ from gpt_cli.web.shelf import Shelf
 from gpt_cli.web.work import Workshop
 
 STATIC = Path(__file__).with_name("static")
+# Not from `mimetypes`: Windows' registry often has these wrong.
+TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
 QUESTIONS: dict[Callable[..., Any], type[BaseModel]] = {
     page_data.run: page_data.Run,
     page_data.load: page_data.Run,
@@ -63,8 +68,7 @@ class Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
     def _routes(self) -> Starlette:
-        for suffix, kind in ((".js", "text/javascript"), (".css", "text/css")):
-            mimetypes.add_type(kind, suffix)  # Windows' registry often has these wrong
+        files = {file.name: file for file in STATIC.iterdir()} | {"": STATIC / "index.html"}
         routes = [
             Route("/v1/models", self._models),
             Route(
@@ -75,7 +79,8 @@ class Server(uvicorn.Server):
                 Route(f"/page/{f.__name__}", partial(self._answer, f), methods=["POST"])
                 for f in QUESTIONS
             ),
-            Mount("/", StaticFiles(directory=STATIC, html=True)),
+            # A route each, so that no path from a request ever reaches the file system.
+            *(Route(f"/{name}", partial(_send, file)) for name, file in files.items()),
         ]
         errors = dict.fromkeys((HTTPException, GptError, ClientDisconnect, Exception), refusal)
         return Starlette(routes=routes, exception_handlers=errors)
@@ -89,6 +94,10 @@ class Server(uvicorn.Server):
     async def _answer(self, answer: Callable[..., Any], request: Request) -> Response:
         asked = await read_body(request, QUESTIONS[answer])
         return JSONResponse(await self.workshop.result(request, partial(answer, self.shelf, asked)))
+
+
+async def _send(file: Path, request: Request) -> Response:
+    return FileResponse(file, media_type=TYPES[file.suffix])
 
 
 async def _no_such_call(request: Request) -> Response:
