@@ -4,6 +4,7 @@ import argparse
 import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks import ours
@@ -38,20 +39,19 @@ def main() -> None:
     common |= dict(assignment.split("=") for assignment in options.set)
     print(machine())
     print_heading("Without", "Loss", "Spread over seeds", "Seconds of training")
-    for name in options.without:
-        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-            seeds = ({"train.seed": seed + 1} for seed in range(options.seeds))
-            jobs = [
-                pool.submit(
-                    ours.train, options.text, Path(scratch), common | ABLATIONS[name] | seed
-                )
-                for seed in seeds
-            ]
-            runs = [job.result() for job in jobs]
-        losses = [run.loss for run in runs]
-        seconds = statistics.mean(run.metrics[-1]["seconds"] for run in runs)
-        cells = f"{statistics.mean(losses):.3f}", f"{max(losses) - min(losses):.3f}"
-        print_row([name, *cells, f"{seconds:.1f}"])
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        train = partial(ours.train, options.text, Path(scratch))
+        seeds = [common | {"train.seed": seed + 1} for seed in range(options.seeds)]
+        rows = {
+            name: pool.map(train, [seed | ABLATIONS[name] for seed in seeds])
+            for name in options.without
+        }
+        for name, pending in rows.items():
+            runs = list(pending)
+            losses = [run.loss for run in runs]
+            seconds = statistics.mean(run.metrics[-1]["seconds"] for run in runs)
+            cells = f"{statistics.mean(losses):.3f}", f"{max(losses) - min(losses):.3f}"
+            print_row([name, *cells, f"{seconds:.1f}"])
 
 
 if __name__ == "__main__":

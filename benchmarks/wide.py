@@ -10,6 +10,7 @@ import importlib
 import itertools
 import json
 import shutil
+import sys
 import tempfile
 import time
 import zipfile
@@ -154,6 +155,7 @@ def main() -> None:
                     started = time.perf_counter()
                     operation()
                     seconds[name, case].append(f"{time.perf_counter() - started:.1f}")
+                    print(*case, preset, name, seconds[name, case][-1], sep=" | ", file=sys.stderr)
                 shutil.rmtree(scratch)
     print_heading(
         f"Seconds, {' / '.join(options.presets)}", *(f"{size}, {vocab:,}" for size, vocab in cases)

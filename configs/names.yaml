@@ -1,4 +1,4 @@
-# New first names. Then: gpt sample runs/names -n 20 --new-only
+# New first names. Then: gpt sample RUN -n 20 --new-only
 data:
   path: ../data/names.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/makemore/master/names.txt

@@ -1,4 +1,4 @@
-# Tiny Shakespeare to a validation loss of 1.35, in a quarter of the time of nanoGPT's CPU recipe.
+# Tiny Shakespeare in one short run. docs/performance.md has its loss and its time.
 data:
   path: ../data/tinyshakespeare.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt

@@ -20,7 +20,7 @@ only under a time budget. What you set always wins, and the run's `config.yaml` 
 BY_TEXT = {"block_size", "dropout", "ngram_order", "ngram_rows", "ngram_dropout", "weight_decay"}
 BY_TEXT |= {"ngram_lr", "ngram_decay", "batch_size", "window", "steps", "eval_interval"}
 BY_TEXT |= {"lr", "ngram_longer", "ngram_words", "ngram_refill", "repeats", "recall", "tally"}
-BY_TEXT |= {"ngram_outline"}
+BY_TEXT |= {"ngram_outline", "cooldown", "category", "gentle"}
 BY_TIME = {"n_layer", "n_head", "n_embd"}
 
 

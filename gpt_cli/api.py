@@ -1,4 +1,4 @@
-"""The Python API. Each function imports torch only once its arguments have been checked."""
+"""The Python API. Torch is imported only inside the functions, so that `--help` is quick."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -32,7 +32,7 @@ def run_training(
     source: PathName | Iterable[PathName],
     overrides: Mapping[str, Any] | None,
     resume: bool,
-    more: str | float | None = None,
+    more: str | float | None,
 ) -> "Outcome":
     """`train`, keeping what the command line's summary needs."""
     overrides = as_settings(overrides, "overrides")

@@ -30,7 +30,7 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise GptError(
             f"{purpose} needs {' and '.join(missing)}. In the project's folder, run: "
-            f'pip install ".[{extra}]"'
+            f'pip install -e ".[{extra}]"'
         )
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 # Control characters, which could move the cursor or retitle a window, are shown as escapes.
@@ -16,6 +16,10 @@ ESCAPES = {
 
 def harmless(text: str) -> str:
     return text.translate(ESCAPES)
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def write_result(text: str) -> None:

@@ -78,7 +78,7 @@ def test_configs_as_people_save_them(content):
         ("some prose", "should hold sections"),
         ("data: " + "[" * 5000, "nested too deeply"),
         ("a: &a [x, x]\nb: &b [*a, *a]\n", "line 2: settings nest only"),
-        ("#" * 70_000, "64 KB"),
+        pytest.param("#" * 17_000_000, "16 MB", id="huge"),
         ("data:\n  path: é\n".encode("cp1252"), "not UTF-8"),
     ],
 )

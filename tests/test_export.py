@@ -112,7 +112,7 @@ def test_an_export_never_overwrites(run):
 def test_a_missing_extra_gives_the_install_command(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     monkeypatch.delitem(sys.modules, "gpt_cli.inference.export.to_onnx", raising=False)
-    with pytest.raises(GptError, match=r'pip install "\.\[export\]"'):
+    with pytest.raises(GptError, match=r'pip install -e "\.\[export\]"'):
         gpt_cli.export(run, "onnx", "out")
 
 

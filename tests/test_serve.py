@@ -236,5 +236,5 @@ def test_a_taken_port_a_missing_run_and_a_missing_extra(run, monkeypatch):
     assert "is taken" in error and error.count("\n") == 1
     assert "no checkpoint" in gpt("serve", run, "absent", "--port", 0, code=1).stderr
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    with pytest.raises(gpt_cli.GptError, match=r'pip install "\.\[serve\]"'):
+    with pytest.raises(gpt_cli.GptError, match=r'pip install -e "\.\[serve\]"'):
         serve([Path(run)])

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import pickle
 import shutil
 import zipfile
@@ -69,7 +70,7 @@ def test_what_is_not_text_is_left_out_counted_and_named(holder, expected):
     )
     corpus, remarks = read(holder(CHAPTERS | CLUTTER | hidden))
     assert corpus.hashes == expected and "Left out 7, as not text" in remarks
-    assert all(name in remarks for name in CLUTTER)
+    assert all(str(Path(name)) in remarks for name in CLUTTER)
 
 
 @pytest.mark.parametrize("holder", [folder, archive])
@@ -136,6 +137,41 @@ def test_stdin_is_kept_so_that_the_run_resumes(train):
     gpt_cli.train("moved", {"train.steps": TINY["train.steps"] + 3}, resume=True)
     assert metrics("moved")[-1]["step"] == TINY["train.steps"] + 3
     assert '"characters": 6' in gpt("eval", "moved", "-", "--json", input="The cat").stdout
+
+
+def test_a_run_on_very_many_named_files_can_be_resumed(train):
+    files = [Path(f"{'a long name ' * 9}{n}.txt") for n in range(600)]
+    for number, path in enumerate(files):
+        path.write_text(f"Song number {number}.\n")
+    run = train(files)
+    assert (run / "config.yaml").stat().st_size > 2**16
+    gpt_cli.train(run, {"train.steps": TINY["train.steps"] + 1}, resume=True)
+    assert metrics(run)[-1]["step"] == TINY["train.steps"] + 1
+
+
+@pytest.mark.parametrize("folders", ["ab", "ba"])
+def test_an_empty_file_does_not_hide_its_namesake_in_another_folder(train, folders):
+    texts = {"a/notes": "", "a/one": prose(40), "b/notes": prose(40, seed=1)}
+    folder({name: text.encode() for name, text in texts.items()})
+    files = gpt_cli.load(train(list(folders))).corpus.files
+    assert {Path(file).name for file in files} == {"notes", "one"}
+
+
+def test_a_name_that_starts_with_a_tilde_is_a_name(train):
+    Path("~draft 1.txt").write_text(prose())
+    assert metrics(train("./~draft 1.txt"))
+
+
+def test_a_folder_without_text_says_what_it_has():
+    with pytest.raises(GptError, match=r"only .*paper\.pdf\. Save"):
+        read(folder({"book/paper.pdf": b"%PDF-1.4"}))
+
+
+@pytest.mark.posix
+def test_a_named_pipe_is_refused_with_the_way_to_read_it(train):
+    os.mkfifo("pipe")
+    with pytest.raises(GptError, match=r"is a pipe\. Name -"):
+        train("pipe")
 
 
 def test_a_piped_text_that_is_refused_leaves_no_run():

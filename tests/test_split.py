@@ -1,5 +1,6 @@
 """The validation split must stand for the text, and hold none of the training text."""
 
+import os
 import random
 from collections import Counter
 from functools import cache
@@ -100,7 +101,7 @@ def test_a_file_is_read_once_and_never_on_both_sides(train, capsys):
     assert [Path(file).name for file in corpus_from(path="texts").files] == ["a", "b", "c"]
     corpus = gpt_cli.load(train("texts", data__val_path="texts/b")).corpus
     assert stretches(corpus, "train") == [f"{book(500)}\n{book(500, 2)}"]
-    assert "texts/a copy, texts/b" in capsys.readouterr().err
+    assert "texts/a copy, texts/b".replace("/", os.sep) in capsys.readouterr().err
     with pytest.raises(GptError, match="nothing to train on"):
         train("texts/a", data__val_path="texts/a copy")
 
@@ -130,3 +131,11 @@ def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
     at_once, _ = cut_by_content(ids, vocabulary, size)
     monkeypatch.setattr("gpt_cli.data.stretches.REGION", 997)
     assert cut_by_content(ids, vocabulary, size)[0].tolist() == at_once.tolist()
+
+
+def test_runs_with_other_contexts_are_validated_on_the_same_characters(train):
+    Path("t.txt").write_text(book(400_000))
+    runs = (train("t.txt", data__val_fraction=0.45, model__block_size=n) for n in (24, 256))
+    short, long = (gpt_cli.load(run).progress for run in runs)
+    assert short.val_characters == long.val_characters < 2**17 + 5000
+    assert short.frequency_loss == pytest.approx(long.frequency_loss, abs=1e-9)

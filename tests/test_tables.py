@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -141,6 +142,7 @@ def test_two_candidates_are_never_guessed_between(content):
         read(saved("a.json", content))
 
 
+@pytest.mark.posix
 def test_a_link_is_known_by_its_own_name():
     Path("a.csv").symlink_to(saved("9f2c", table()))
     assert sorted(items_of(read("a.csv", column="lyrics")[0])) == LYRICS
@@ -205,7 +207,7 @@ def test_a_column_in_a_folder_leaves_out_what_is_no_table():
     saved("d/users.json", '[{"name": "Al"}]')
     saved("d/README.md", "About these songs.")
     corpus, remarks = read("d", column="lyrics")
-    assert sorted(items_of(corpus)) == LYRICS and "not tables: d/README.md" in remarks
+    assert sorted(items_of(corpus)) == LYRICS and f"not tables: d{os.sep}README.md" in remarks
     assert "without that field: d/users.json" in remarks and "--column" in read("d")[1]
     with pytest.raises(GptError, match="no field 'words'"):
         read("d", column="words")
@@ -224,7 +226,8 @@ def test_fields_as_lines_as_running_text_or_raw():
 def test_a_table_trains_the_model_of_its_list_and_is_scored_alike(names_run, names_file):
     saved("n.csv", table([("id", "Name"), *enumerate(invented_names())]))
     done = gpt("train", "n.csv", *flags(), "--steps", 20, "--seed", 3)
-    assert "Reading the field 'Name'" in done.stderr and "gpt sample runs/n -n 20" in done.stdout
+    assert "Reading the field 'Name'" in done.stderr
+    assert f"gpt sample runs{os.sep}n -n 20" in done.stdout
     model = gpt_cli.load("runs/n")
     assert (model.config.train.steps, model.config.train.seed) == (20, 3)
     assert model.evaluate().characters == gpt_cli.load(names_run).evaluate().characters

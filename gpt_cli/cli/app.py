@@ -43,8 +43,9 @@ def run() -> None:
     # Importing torch makes a million lasting objects. Collecting rarely, and not at all on the
     # way out, takes a third off every start.
     gc.set_threshold(100_000)
+    advice = "Close other programs. On a GPU, try --device cpu."
     try:
-        with explain_file_errors(), explain_out_of_memory("Try --device cpu, or lower -n."):
+        with explain_file_errors(), explain_out_of_memory(advice):
             app(prog_name="gpt", windows_expand_args=False)
     except GptError as error:
         if _first_to_report(str(error)):

@@ -67,8 +67,8 @@ def evaluate(
     """Score a model on a text, or check it for quoting."""
     if ckpt and not file:
         checkpoint, file = None, checkpoint
-    if not file and (column or separator or by or text_format):
-        raise GptError("--column, --separator, --by and --format say how to read a FILE. Name one.")
+    if not file and (column or separator or by or text_format or errors):
+        raise GptError("--column, --separator, --by, --format and --errors all need a FILE.")
     if per_line and (file is None or novelty or context or stride):
         raise GptError(
             "--per-line needs a FILE, and goes with no --novelty, --context or --stride."
@@ -90,7 +90,7 @@ def evaluate(
             score = model.evaluate_file(file, context=context, stride=stride, **reading)
         else:
             score = model.evaluate(context=context, stride=stride, category=category)
-        _report_unknown(score.unknown)
+        _report_unknown(score.unknown, "skipped")
         trend = verdict(model.path.parent) if model.path.name in NAMES else None
         copying = model.novelty() if novelty else None
         baseline = score.baseline_bits_per_char
@@ -130,7 +130,7 @@ def _print_line_scores(
             print_json({"line": number, "text": line} | _fields(score))
         else:
             print_lines(f"{score.loss:.4f}\t" + line.replace("\n", "\\n"))
-    _report_unknown(unknown)
+    _report_unknown(unknown, "whose lines score inf")
 
 
 def _category_lines(score: "Score") -> list[str]:
@@ -150,12 +150,12 @@ def _fields(score: "Score") -> dict[str, Any]:
     }
 
 
-def _report_unknown(unknown: dict[str, int]) -> None:
+def _report_unknown(unknown: dict[str, int], effect: str) -> None:
     from gpt_cli.data.vocabulary import name_characters
 
     if unknown:
         notify(
-            f"Characters outside the vocabulary, skipped: {sum(unknown.values()):,}. "
+            f"Characters outside the vocabulary, {effect}: {sum(unknown.values()):,}. "
             f"They are {name_characters(unknown)}."
         )
 
@@ -168,7 +168,10 @@ def _novelty_fields(novelty: "Novelty | None") -> dict[str, Any]:
 
 
 def _novelty_lines(novelty: "Novelty", text_format: str) -> list[str]:
-    what = "characters in verbatim runs of 30 or more" if text_format == "text" else "whole items"
+    from gpt_cli.inference.novelty import LONG_COPY
+
+    long_runs = f"characters in verbatim runs of {LONG_COPY} or more"
+    what = long_runs if text_format == "text" else "whole items"
     lines = ["", f"Copied from the training text ({what}):", f"{'':16}copied_share  longest_copy"]
     real = "validation" if text_format == "text" else "real items"
     for name, found in (("samples", novelty.samples), (real, novelty.validation)):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Exit, Option
 
 from gpt_cli import api
+from gpt_cli.arguments import as_path
 from gpt_cli.errors import Interrupted
 from gpt_cli.terminal import notify, write_result
 
@@ -53,13 +54,12 @@ def expanded(paths: list[Path]) -> list[Path]:
 
 
 def device_for(streams: int, device: str, ckpt: Path) -> str:
-    """A small model's few streams would keep a GPU waiting for launches, so `auto` is the CPU."""
-    from gpt_cli.inference.sampling.sampler import BULK, LARGE
+    """`auto` is the CPU for a small model's few streams, whose operations are tiny."""
+    from gpt_cli.inference.sampling.sampler import BULK
     from gpt_cli.runs import checkpoint
 
-    size = checkpoint.read_header(checkpoint.locate(ckpt.expanduser())).size
-    small = size.outside_table < LARGE and streams < BULK
-    return "cpu" if device == "auto" and small else device
+    size = checkpoint.read_header(checkpoint.locate(as_path(ckpt, "checkpoint"))).size
+    return "cpu" if device == "auto" and size.is_small and streams < BULK else device
 
 
 def load(

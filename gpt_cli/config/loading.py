@@ -15,6 +15,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from gpt_cli.arguments import as_path, as_paths
 from gpt_cli.config.schema import BUILTIN, KEYS, PATH_KEYS, SECTIONS, STDIN, Config, Settings
 from gpt_cli.config.yaml_file import read_yaml
 from gpt_cli.errors import GptError
@@ -57,9 +58,7 @@ def read_request(
     sources: Path | Sequence[Path], overrides: Mapping[str, Any], more: object = None
 ) -> Request:
     """Checks each setting by itself, and reports every problem at once."""
-    source, *others = (
-        p.expanduser() for p in ([sources] if isinstance(sources, Path) else sources)
-    )
+    source, *others = as_paths(sources, "source")
     if others and any(map(is_config, (source, *others))):
         raise GptError("Name one config, or any number of texts. --data changes a config's text.")
     flags = {key: _anchored(key, value, Path()) for key, value in flatten(overrides)}
@@ -185,7 +184,9 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
         return value
     if value == "" or str(value).startswith(BUILTIN) or (key, str(value)) == ("data.path", STDIN):
         return str(value) or None
-    path = folder / Path(value).expanduser()
+    path = folder / as_path(value, key)
+    if key.startswith("data.") and os.path.exists(path) and path.is_fifo():  # noqa: PTH110
+        raise GptError(f"{value} is a pipe. Name - instead, so that the run can keep the text.")
     return str(absolute(path) if key.startswith("data.") else path.resolve())
 
 

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from gpt_cli.config.loading import validate
-from gpt_cli.config.schema import MUON_LR, Config, Settings, default_lr
+from gpt_cli.config.schema import MUON_LR, NGRAM_LR, Config, Settings, default_lr
 
 MOST_GENTLE_EPOCHS = 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
@@ -112,7 +112,7 @@ def choose(
         slower = min(1200 / max(steps, 1), 1) ** 0.4
         if s["train.init_from"] is not None:  # large steps over a small text undo the head start
             slower = min(slower, max(epochs, 1) ** -0.6)
-        settle(_rounded({"optim.lr": MUON_LR * slower, "optim.ngram_lr": 0.7 / slower}))
+        settle(_rounded({"optim.lr": MUON_LR * slower, "optim.ngram_lr": NGRAM_LR / slower}))
     settle({"optim.ngram_refill": s["model.ngram_order"] > 1 and not gentle})
     if s["optim.ngram_refill"] and 1 < epochs < 5:  # so that most of the passes refill the table
         settle({"optim.cooldown": 0.85})
@@ -148,7 +148,7 @@ def _shape(settled: Settings, text: Text, work: float) -> Settings:
     if text.has_nested_items:  # the outline does much of the work, and more items teach it more
         depth, width = 0.85 * depth, 0.8 * width
     n_layer = min(max(round(depth), 1), 12)
-    unit = 64 if width > 384 else 32  # a GPU's fused attention wants heads in multiples of 8
+    unit = 64 if width > 384 else 32  # so that a head's size is a multiple of 8
     n_embd = min(max(unit * round(width / unit), 64), 1024)
     n_embd = settled.get("model.n_embd", n_embd)
     # Each head costs a softmax, so long windows get few: about 64 channels each.

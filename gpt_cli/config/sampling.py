@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from gpt_cli.config.values import Count, Name, Real, Whole
+from gpt_cli.config.values import Count, Name, Real, Whole, listed
 from gpt_cli.errors import GptError
 
 if TYPE_CHECKING:
@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 
 TEMPERATURE = 0.8  # at 1, the model's many unlikely characters add up to misspelt words
 MOST_REPEATS = 10**5  # in a pattern, where each one takes memory
-
-
-def listed(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str) else value
 
 
 class Sampling(BaseModel):

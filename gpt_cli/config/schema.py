@@ -23,7 +23,7 @@ Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
 
 BUILTIN, STDIN = "builtin:", "-"
 PLACES = ("file", "folder")  # what can give a category, besides a field
-MUON_LR, OTHER_LR = 0.02, 2e-3
+MUON_LR, OTHER_LR, NGRAM_LR = 0.02, 2e-3, 0.7
 
 # How the textbook model differs from the defaults below, which are the modern preset's.
 CLASSIC = {
@@ -98,7 +98,12 @@ class ModelConfig(Section):
     ] = 2
     n_head: Annotated[Count, about("Attention heads in a block. Must divide `n_embd`.")] = 4
     n_embd: Annotated[Count, about("Width of the residual stream.", le=16384)] = 128
-    block_size: Annotated[Count, about("Characters that the model sees at once.", le=8192)] = 256
+    block_size: Annotated[
+        Count,
+        about(
+            "Characters that the model sees at once. By default, up to 1,024 with `alibi`.", le=8192
+        ),
+    ] = 256
     dropout: Annotated[Share, about("On attention weights and each sublayer's output.")] = 0.0
     norm_position: Annotated[
         Literal["pre", "post"], about("Normalise each sublayer's input, or the sum after it.")
@@ -114,7 +119,7 @@ class ModelConfig(Section):
     ff_ratio: Annotated[Count, about("Feed-forward width over `n_embd`.", le=16)] = 2
     activation: Annotated[
         Literal["relu", "relu2", "gelu", "swiglu"],
-        about("In the feed-forward layer. `relu2` is its square."),
+        about("In the feed-forward layer. `relu2` is ReLU squared."),
     ] = "relu2"
     small_embeddings: Annotated[
         bool, about("Embeddings start with a deviation of 0.05, not 1.")
@@ -171,7 +176,7 @@ class OptimConfig(Section):
         ),
     ] = MUON_LR
     weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
-    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = 0.7
+    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = NGRAM_LR
     ngram_decay: Annotated[
         Share, about("The share that the n-gram table forgets in a step at the peak rate.")
     ] = 0.02
@@ -207,7 +212,11 @@ class TrainConfig(Section):
     ] = None
     batch_size: Annotated[Count, about("Windows in a step, over all processes.", le=2**20)] = 24
     micro_batch_size: Annotated[
-        Count | None, about("Windows in one pass; gradients accumulate. Unset: what is fastest.")
+        Count | None,
+        about(
+            "Windows in one pass; gradients accumulate. "
+            "Unset: what fits a CPU's cache, or half a GPU's memory."
+        ),
     ] = None
     window: Annotated[
         Count | None,

@@ -10,6 +10,10 @@ from gpt_cli.config.encodings import portable_name
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
+def listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")

@@ -9,7 +9,7 @@ import yaml
 
 from gpt_cli.errors import GptError
 
-MAX_BYTES = 64 * 1024
+MAX_BYTES = 16 * 2**20  # a run's config lists every file that was named
 NESTING = "settings nest only as a section, a key, and a value or a list of values"
 BACKSLASH = "in double quotes a backslash starts an escape: use single quotes or forward slashes"
 
@@ -21,7 +21,7 @@ def read_yaml(path: Path) -> Iterator[tuple[str, Value, str]]:
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
-        raise GptError(f"{path} is over {MAX_BYTES // 1024} KB, the limit for a config.")
+        raise GptError(f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a config.")
     try:
         text, _ = webencodings.decode(raw, "utf-8", errors="strict")
     except UnicodeDecodeError as error:

@@ -5,7 +5,7 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -34,8 +34,8 @@ class Corpus:
     vocabulary: Vocabulary
     train: Split
     val: Split
-    files: dict[str, int] = field(default_factory=dict)  # a checksum of each one's text
-    categories: Categories = field(default_factory=Categories)
+    files: dict[str, int]  # a checksum of each one's text
+    categories: Categories
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -120,7 +120,7 @@ def load_corpus(
     elif mark is not None:
         hashes = np.concatenate([np.empty(0, np.uint32), *text.hashes])
         if not len(hashes) or hashes.min() == hashes.max():
-            raise GptError(f"{data.path} is too short: the minimum is 2 different {data.format}.")
+            raise GptError(f"The list is too short: the minimum is 2 different {data.format}.")
         train, val = hold_out_items(whole, hashes, data.val_fraction, reader.rules.common_share)
     else:
         spread = partial(hold_out_spread, vocabulary=vocabulary)
@@ -137,7 +137,7 @@ def load_corpus(
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
     """Refuses a text that cannot fill one training window and one validation window."""
     if data.val_path and not len(corpus.val):
-        raise GptError(f"{data.val_path} is too short: the minimum is 2 characters or 1 item.")
+        raise GptError("data.val_path is too short: the minimum is 2 characters or 1 item.")
     needed = block_size if corpus.train.mark is None else 1
     if len(corpus.train) < needed or not len(corpus.val):
         size, minimum = len(corpus.train.ids), needed + 1
@@ -148,6 +148,6 @@ def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
             )
         advice = " Add text, or lower train.window or model.block_size." if size > 20 else ""
         raise GptError(
-            f"{data.path} is too short: it has {size:,} characters, and the minimum is "
+            f"The text is too short: it has {size:,} characters, and the minimum is "
             f"{max(minimum, size + 1):,}.{advice}"
         )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt_cli.errors import GptError
+from gpt_cli.terminal import some_of
 
 Ids = NDArray[np.integer]
 UNKNOWN = -1
@@ -103,10 +104,10 @@ def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 
 
-def name_characters(characters: Iterable[str], most: int = 8) -> str:
+def name_characters(characters: Iterable[str]) -> str:
     """Such as: 'é' (U+00E9 LATIN SMALL LETTER E WITH ACUTE). One letter has its name, many not."""
     distinct = list(dict.fromkeys(characters))
-    names = [f"{character!r} (U+{ord(character):04X})" for character in distinct[:most]]
+    names = [f"{character!r} (U+{ord(character):04X})" for character in distinct]
     if len(distinct) == 1 and (name := unicodedata.name(distinct[0], "")):
         return f"{names[0][:-1]} {name})"
-    return ", ".join(names) + (f" and {len(distinct) - most} more" if distinct[most:] else "")
+    return some_of(names, 8)

@@ -91,7 +91,7 @@ class AttentionCore(attention.AttentionCore):
             if not torch.compiler.is_compiling():
                 self._largest_mask = mask
         corner = mask[..., -T:, -S:]
-        return corner if corner.is_cpu else corner.clone()  # GPU kernels want aligned rows
+        return corner if corner.is_cpu else corner.clone()  # a slice may start unaligned
 
 
 def _whole_buffer(x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ PLAIN[attention.AttentionCore] = AttentionCore
 
 
 def install_kernels(model: nn.Module, compiled: bool = False) -> None:
-    """A GPU and the compiler are best left with torch's own leaves."""
+    """The fast leaves are for an uncompiled model on a CPU."""
     _install(model, CPU_LEAVES if device_of(model).type == "cpu" and not compiled else {})
 
 

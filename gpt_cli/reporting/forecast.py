@@ -26,7 +26,7 @@ class Forecast:
             return None
         return (
             f"At this speed, {steps:,} steps will take about {_duration(left)}. Ctrl-C saves the "
-            "run at any time; for a shorter one, pass --time 5m."
+            "run at any time; for a shorter one, pass --time 1m."
         )
 
 

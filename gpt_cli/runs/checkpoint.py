@@ -29,9 +29,11 @@ class Progress(BaseModel):
     val_loss: float | None = None  # of these weights, if they were evaluated
     train_characters: int = 0
     val_characters: int = 0  # that evaluations during the run use
-    bzip2_bits_per_char: float = 0.0  # on those characters
-    frequency_loss: float | None = None  # on them, of guessing by character frequencies alone
+    frequency_loss: float | None = None  # on those, of guessing by character frequencies alone
     budget: tuple[float, int | None] | None = None  # the train.time and train.steps asked for
+
+    def has_finished(self, steps: int) -> bool:
+        return self.step >= steps and self.val_loss is not None
 
 
 class Provenance(BaseModel):
@@ -49,6 +51,11 @@ class Size(BaseModel):
     @property
     def outside_table(self) -> int:
         return self.parameters - self.table_parameters
+
+    @property
+    def is_small(self) -> bool:
+        """So that a pass over one position is too little work to share out."""
+        return self.outside_table < 2_000_000
 
     def __str__(self) -> str:
         rest, table = self.outside_table, self.table_parameters

@@ -10,6 +10,7 @@ import filelock
 
 from gpt_cli.config.loading import Request
 from gpt_cli.config.schema import STDIN
+from gpt_cli.config.values import listed
 from gpt_cli.data.reading.sources import is_empty, is_our_output
 from gpt_cli.errors import GptError
 from gpt_cli.runs.record import CONFIG, Record, has_own_config, is_run, read_record
@@ -113,8 +114,7 @@ class RunFolder:
                 return 3 if same_text else 2
         elif record.source and Path(record.source).exists():
             return 0
-        paths = [text] if isinstance(text, str) else text or []
-        return int(same_text or not any(Path(path).exists() for path in paths))
+        return int(same_text or not any(Path(path).exists() for path in listed(text)))
 
 
 def _is_log(file: Path) -> bool:

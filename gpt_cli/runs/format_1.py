@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gpt_cli.config.encodings import WINDOWS_OWN
 from gpt_cli.config.schema import Config, Settings
+from gpt_cli.config.values import listed
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.reader import Rules
 from gpt_cli.data.reading.sources import Finder
@@ -31,7 +32,7 @@ IMPLIED = {
     "model.ngram_outline": False,
     "optim.ngram_refill": False,
 }
-RULES = Rules(between_files="", trim_paragraph=str.strip, common_share=1.0)
+RULES = Rules(between_files="", trim_paragraph=str.strip, common_share=1.0, least_sampled=0)
 TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.lookups.ngrams.table.weight"
 # In the order of that model's parameters, by which the optimiser's state was numbered.
 BLOCK = (
@@ -113,7 +114,7 @@ def migrate_tensors(
 
 def text_files(paths: str | list[str]) -> list[File]:
     files = []
-    for path in [paths] if isinstance(paths, str) else paths:
+    for path in listed(paths):
         # The finder has the messages for what is missing.
         files += [*map(File, _walk(Path(path)))] or Finder(lambda *_: False).find(path)
     return sorted(files, key=lambda file: file.path)

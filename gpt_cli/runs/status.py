@@ -19,9 +19,7 @@ def runs_in(path: Path) -> list[Path]:
 
 def is_finished(run: Path) -> bool:
     last = _last(run)
-    if last is None or last.progress.val_loss is None:
-        return False
-    return last.progress.step >= last.config.train.steps
+    return last is not None and last.progress.has_finished(last.config.train.steps)
 
 
 def share_done(run: Path) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpt_cli.config.loading import absolute
 from gpt_cli.config.schema import DataConfig
+from gpt_cli.config.values import listed
 from gpt_cli.data.corpus import Corpus, load_corpus
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.options import with_tables
@@ -15,7 +16,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint, format_1
 from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.record import TextRecord, is_run, read_own_config, read_record, section
-from gpt_cli.terminal import command, shown
+from gpt_cli.terminal import command, shown, some_of
 
 
 class TextFiles:
@@ -24,6 +25,7 @@ class TextFiles:
     def __init__(self, data: DataConfig, logs: Collection[str] = ()) -> None:
         self.data = data
         self.logs = set(logs)
+        self._roots: dict[Path, int] = {}  # the folders that were named, numbered from 1
         self.passed_over: dict[str, list[File]] = {}  # by the reason
         self.val = self._find(data.val_path) if data.val_path else []
         self.train = self._find(data.path)
@@ -70,7 +72,7 @@ class TextFiles:
         )
 
     def _find(self, paths: str | list[str]) -> list[File]:
-        for path in [paths] if isinstance(paths, str) else paths:
+        for path in listed(paths):
             if is_run(Path(path)):
                 raise GptError(
                     f"{shown(path)} is a run, not a text. To continue it: "
@@ -87,6 +89,8 @@ class TextFiles:
         if path.is_dir():
             return is_run(path)
         name = path.relative_to(root).as_posix()  # the same if the folder moves
+        if (number := self._roots.setdefault(root, len(self._roots) + 1)) > 1:
+            name += f" (in folder {number})"
         # A log that comes through `tee` is still empty when the text is first read.
         if is_empty(path) or is_our_output(path):
             self.logs.add(name)
@@ -112,9 +116,9 @@ def texts_behind(path: Path, header: Header) -> list[TextRecord]:
     if path.name in checkpoint.NAMES and is_run(path.parent):
         record = read_record(path.parent)
         if record.text.hashes == header.hashes:
-            listed = read_own_config(path.parent) or record.written  # a moved text's new path
-            located = {key: listed.get(key) for key in ("data.path", "data.val_path")}
-            located["data.encoding"] = listed.get("data.encoding")
+            own_config = read_own_config(path.parent) or record.written  # has a text's new path
+            keys = "data.path", "data.val_path", "data.encoding"
+            located = {key: own_config.get(key) for key in keys}
             own = record.text.model_copy(update={"settings": record.text.settings | located})
             base = record.written.get("train.init_from")
             return [own, *(record.base_texts or (_texts_of_base(base) if base else []))]
@@ -175,5 +179,4 @@ def what_changed(then: TextRecord, now: Corpus) -> str:
 
 
 def name_files(files: Collection[str | File], most: int = 8) -> str:
-    names = [shown(str(file)) for file in files]
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+    return some_of([shown(str(file)) for file in files], most)

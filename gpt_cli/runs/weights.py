@@ -17,7 +17,7 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngrams import tables_of
 from gpt_cli.runs.checkpoint import Checkpoint, Size
 from gpt_cli.source_code import fingerprint
-from gpt_cli.terminal import notify
+from gpt_cli.terminal import notify, some_of
 
 COSTLY = 10**8  # parameters. The meta device takes a second to start, which is worth it from here.
 WITNESS_TOLERANCE = 0.02
@@ -97,11 +97,7 @@ def _check_fit(model: GPT, weights: dict[str, Tensor]) -> None:
             if held.get(name, shape) != shape
         ],
     }
-    lines = [
-        f"  {kind}: {', '.join(names[:6])}" + (f" and {len(names) - 6} more" if names[6:] else "")
-        for kind, names in problems.items()
-        if names
-    ]
+    lines = [f"  {kind}: {some_of(names, 6)}" for kind, names in problems.items() if names]
     if lines:
         heading = "The checkpoint does not fit the code in gpt_cli/model. Has that been edited?"
         raise GptError("\n".join([heading, *lines]))

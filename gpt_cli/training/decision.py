@@ -13,19 +13,20 @@ from gpt_cli.config.loading import InSweep, validate
 from gpt_cli.config.schema import INCIDENTAL, Config
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.corpus import Corpus, check_size
+from gpt_cli.data.split import Split
 from gpt_cli.device import choose_precision
 from gpt_cli.errors import GptError
 from gpt_cli.inference.baselines import ppmd_seconds
 from gpt_cli.model.modern.outline import nesting
 from gpt_cli.runs.starting_point import StartingPoint
-from gpt_cli.runs.text import what_changed
+from gpt_cli.runs.text import rules_of, what_changed
 from gpt_cli.runs.weights import model_code
 from gpt_cli.training.fine_tuning import appraise
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.time_budget import TimeBudget, measure_speed
 
 VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
-COMPILE_FROM = 2e15  # in the recipe's cost: minutes on a fast GPU, which repay the compiler's one
+COMPILE_FROM = 2e15  # in the recipe's cost. A guess: it has not been measured on a GPU.
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,7 @@ def decide(
         raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
 
     batches = Batches(corpus.train, config.window, config.train.batch_size, config.train.seed)
-    validation = Windows.covering(corpus.val, config.model.block_size)
-    validation = validation.thinned(VALIDATION_CHARACTERS)
+    validation = _validation(corpus.val, config)
     step_cost = batches.characters_per_step * recipe.cost(config.settings(), text.vocab_size)
     ends_early = False
     if budget and work:
@@ -116,6 +116,14 @@ def compiles(config: Config, device: torch.device, step_cost: float) -> bool:
         and config.train.steps * step_cost > COMPILE_FROM
         and importlib.util.find_spec("triton") is not None
     )
+
+
+def _validation(split: Split, config: Config) -> Windows:
+    """A large split is sampled in long windows, so that shorter ones score the same characters."""
+    size = sampled = config.model.block_size
+    if len(split) > VALIDATION_CHARACTERS:
+        sampled = max(size, rules_of(config.data).least_sampled)
+    return Windows.covering(split, sampled).thinned(VALIDATION_CHARACTERS).cut(size - split.lead)
 
 
 def _check_text(start: StartingPoint, asked: Config, corpus: Corpus) -> None:

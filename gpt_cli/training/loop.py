@@ -24,7 +24,7 @@ from gpt_cli.training.schedule import rate_factor, refill_factor, refill_positio
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 
-LOG_INTERVAL = 10  # steps. Between logs, the host never waits for a GPU.
+LOG_INTERVAL = 10  # steps. Losses stay on the device until then.
 SAVE_SECONDS = 45
 LAST_EPOCH = 2**30  # refills count back from it, so that each has an order of its own
 FIRST_PROBE = 20  # the step by which a leak from the future shows, and little time is lost yet
@@ -124,8 +124,7 @@ class Loop:
             raise
         self._check_finite(progress.val_loss or 0, weights=False)
         self.ranks.on_leader(lambda: self._write(figures, save, packed))
-        if progress.val_loss is not None:
-            self.reporter.evaluated(self.config, progress, self.writer.best_loss)
+        self.reporter.evaluated(self.config, progress, self.writer.best_loss)
         self.trainer.model.train()
         self._logged_at = self.clock.now()
         self._saved_at = self._logged_at if save else self._saved_at

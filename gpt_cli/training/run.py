@@ -12,7 +12,7 @@ from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.download import download
 from gpt_cli.device import choose_device, describe, prepare, seed_generators
 from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
-from gpt_cli.inference.baselines import bzip2_bits_per_char, frequency_loss
+from gpt_cli.inference.baselines import frequency_loss
 from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting import announcement
 from gpt_cli.reporting.reporter import Reporter
@@ -63,7 +63,7 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
         decision = decide(start, corpus, device, ranks, clock, request.sweep)
         config, progress = decision.config, start.progress
         outcome = Outcome(path, corpus, decision.validation)
-        if start.own and progress.step >= config.train.steps and progress.val_loss is not None:
+        if start.own and progress.has_finished(config.train.steps):
             if ranks.leads:
                 notify("This run is finished. To go on with it, pass --more 3m.")
             return outcome
@@ -157,7 +157,6 @@ def _writer(
     """Brings what the run says of itself up to date."""
     progress, record, provenance = start.progress, start.record, start.provenance
     progress.val_characters = decision.validation.characters
-    progress.bzip2_bits_per_char = bzip2_bits_per_char(decision.validation, corpus.vocabulary)
     progress.frequency_loss = frequency_loss(decision.validation, corpus)
     record.given, record.text = sorted(decision.given), files.record(corpus)
     provenance.code = weights.model_code()

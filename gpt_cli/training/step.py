@@ -46,7 +46,7 @@ class Trainer:
         self._forward = self._compile() if compiled else self._wrapped
 
     def step(self, batch: Windows, step: int, factor: float, refill: float | None = None) -> Tensor:
-        """Trains on a batch. Returns [loss, gradient norm], without waiting for the device.
+        """Trains on a batch. Returns [loss, gradient norm], on the device.
 
         `factor` and `refill` are the schedule's shares of the peak learning rates.
         """
@@ -110,7 +110,7 @@ class Trainer:
         foreach = self.device.type in ("cpu", "cuda")
         if foreach:
             norm = nn.utils.get_total_norm(gradients, foreach=True)
-        else:  # MPS has neither foreach nor a fast norm
+        else:  # torch has no foreach for MPS
             norm = torch.stack([grad.square().sum() for grad in gradients]).sum().sqrt()
         limit = self.config.optim.grad_clip
         if limit and (not norm.is_cpu or norm > limit):  # asking a GPU would mean waiting for it

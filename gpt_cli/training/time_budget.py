@@ -85,7 +85,7 @@ class TimeBudget:
 def measure_speed(device: torch.device, precision: str) -> float:
     """The recipe's cost that this device gets through in a second."""
     shape = {"model.ngram_rows": 1024, "model.block_size": 256, "model.n_head": 2}
-    # A GPU would get through far more in larger batches, but the recipe's are about this size.
+    # Batches of about the recipe's size.
     config, count = validate({"data.path": ""} | shape), 8 if device.type == "cpu" else 24
     ids = np.random.default_rng(0).integers(64, size=count * 256 + 1)
     batch = Windows(ids, np.arange(count) * 256, np.full(count, 256))

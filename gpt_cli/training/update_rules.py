@@ -78,13 +78,13 @@ class Muon(Rule):
                 matrix.sub_(update, alpha=self.lr * max(1, rows / columns) ** 0.5)
 
 
-def orthogonalise(x: Tensor, iterations: int = 5) -> Tensor:
+def orthogonalise(x: Tensor) -> Tensor:
     """Moves every singular value of each matrix close to 1, by a Newton-Schulz iteration."""
     if x.size(1) > x.size(2):  # the products are smaller for the wide form
-        return orthogonalise(x.mT.contiguous(), iterations).mT
+        return orthogonalise(x.mT.contiguous()).mT
     a, b, c = 3.4445, -4.7750, 2.0315  # of Keller Jordan's quintic
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-9)
-    for _ in range(iterations):
+    for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x

@@ -12,8 +12,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from gpt_cli.config.sampling import TEMPERATURE, listed
-from gpt_cli.config.values import Count, Real, Whole
+from gpt_cli.config.sampling import TEMPERATURE
+from gpt_cli.config.values import Count, Real, Whole, listed
 from gpt_cli.inference.sampling.generation import TEXT_LENGTH
 from gpt_cli.web.refusal import explained, read_body
 from gpt_cli.web.shelf import Shelf

@@ -15,13 +15,13 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from gpt_cli import api
+from gpt_cli.arguments import as_path
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import MARKS, has_one_line_items
 from gpt_cli.device import device_of, prepare
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
-from gpt_cli.inference.sampling.sampler import LARGE
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.metrics import METRICS, read_metrics
 from gpt_cli.runs.record import is_run
@@ -39,7 +39,7 @@ NO_TEXT = (
 
 class Shelf:
     def __init__(self, paths: list[Path], device: str) -> None:
-        found = {run.resolve(): run for path in paths for run in runs_in(path.expanduser())}
+        found = {run.resolve(): run for path in paths for run in runs_in(as_path(path, "run"))}
         if runs := [run for run in found.values() if is_run(run)]:  # `runs/*` also names logs
             found = {
                 place: run
@@ -47,7 +47,7 @@ class Shelf:
                 if run in runs or run.suffix == ".safetensors" or not run.exists()
             }
         sizes = [checkpoint.read_header(checkpoint.locate(path)).size for path in found.values()]
-        self.all_small = all(size.outside_table < LARGE for size in sizes)
+        self.all_small = all(size.is_small for size in sizes)
         self.paths: dict[str, Path] = {}
         wanted = list(map(_name, found))
         for name, path in zip(wanted, found.values(), strict=True):

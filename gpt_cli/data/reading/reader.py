@@ -28,6 +28,7 @@ class Rules:
     between_files: str = "\n"  # where a file does not end in it
     trim_paragraph: Callable[[str], str] = trim_paragraph
     common_share: float = 0.001  # an item that is more of its list than this is never held out
+    least_sampled: int = 1024  # characters in a row, where a large validation split is sampled
 
 
 class Reader:

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from gpt_cli.config.schema import BUILTIN, STDIN
+from gpt_cli.config.values import listed
 from gpt_cli.data.reading.file import MAX_BYTES, Archive, File, too_large
 from gpt_cli.data.reading.kinds import is_not_text
 from gpt_cli.errors import GptError
+from gpt_cli.terminal import shown, some_of
 
 PYTHON_DOCS = f"{BUILTIN}python-docs"
 WILDCARD = re.compile(r"[*?[]")
@@ -28,10 +30,13 @@ class Finder:
     def find(self, paths: str | Sequence[str]) -> list[File]:
         """The files that a path or a list of paths names, in the order given."""
         files: list[File] = []
-        for path in map(Path, [paths] if isinstance(paths, str) else paths):
+        for path in map(Path, listed(paths)):
+            before = len(self.not_text)
             found = list(self._expand(path))
             if not found:
-                raise GptError(f"{path} holds no text.")
+                others = some_of([shown(str(file)) for file in self.not_text[before:]], 3)
+                advice = f" It has only {others}. Save them as plain text." if others else ""
+                raise GptError(f"{path} holds no text.{advice}")
             files += found
         size = 0
         for file in files:

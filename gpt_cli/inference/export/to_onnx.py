@@ -37,7 +37,7 @@ def write(model: LanguageModel, folder: Path) -> None:
         if type(layer) is nn.EmbeddingBag:
             layer.__class__ = _GatheringBag
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # notes on torchvision's operators
-    chatter = io.StringIO()  # older versions print their progress
+    chatter = io.StringIO()  # onnxscript 0.6 prints its progress
     with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(chatter):
         program = torch.onnx.export(
             module,
