@@ -53,7 +53,7 @@ class Quality:
 def sample_quality(model: LanguageModel) -> tuple[Quality, Quality]:
     """Of samples at the default options, and of held-out text cut to the same length."""
     corpus = model.corpus
-    known = set(re.findall(r"\w+", corpus.vocabulary.decode(corpus.train.ids)))
+    known = set(re.findall(r"\w+", corpus.vocabulary.decode(corpus.train.ids[:])))
 
     def quality(texts: Sequence[str]) -> Quality:
         words = [word in known for text in texts for word in re.findall(r"\w+", text)]

@@ -19,7 +19,7 @@ from gpt_cli.data.items import looks_like_list
 from gpt_cli.data.reading import text as reading
 from gpt_cli.data.reading.file import MAX_BYTES
 from gpt_cli.data.split import Split
-from gpt_cli.data.vocabulary import encode_growing
+from gpt_cli.data.text_ids import encode_growing
 from tests.samples import (
     FIXTURES,
     assert_same_weights,

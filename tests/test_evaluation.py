@@ -13,7 +13,7 @@ from torch.nn import functional as F
 import gpt_cli
 from gpt_cli import GptError, api
 from gpt_cli.data.split import Split
-from gpt_cli.data.vocabulary import encode_growing
+from gpt_cli.data.text_ids import encode_growing
 from gpt_cli.inference import novelty
 from gpt_cli.reporting.summary import summary
 from gpt_cli.runs import checkpoint
@@ -78,7 +78,7 @@ def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
     ]
     copied = [len({at for a, b in each if b - a >= 30 for at in range(a, b)}) for each in spans]
     longest = max(b - a for each in spans for a, b in each)
-    vocabulary, ids = encode_growing([source])
+    vocabulary, ids = encode_growing([source], "")
     assert novelty.find_copies(texts, [Split(ids)], vocabulary) == (copied, longest)
 
 
@@ -158,7 +158,7 @@ def test_a_fine_tuned_model_does_not_pass_its_bases_items_off_as_new(train, name
 
 
 def test_the_table_is_counted_apart_and_the_summary_draws_no_second_sample(text_file, monkeypatch):
-    outcome = api.run_training(text_file, TINY | {"train.sample_length": 30}, False)
+    outcome = api.run_training(text_file, TINY | {"train.sample_length": 30}, False, None)
     monkeypatch.setattr(checkpoint, "load", lambda _: pytest.fail("loaded again"))
     said = "\n".join(summary(outcome))
     assert all(line in said for line in outcome.samples[12].split("\n"))

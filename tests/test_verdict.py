@@ -1,5 +1,6 @@
 """The verdict, on runs whose truth is known."""
 
+import os
 import random
 import shlex
 from pathlib import Path
@@ -27,7 +28,11 @@ def test_too_short_and_the_named_command_does_better(train, words):
     run = train(words(20_000), train__steps=40)
     said, before = verdict(run), metrics(run)[-1]["val_loss"]
     assert said.startswith("Still improving")
-    gpt(*shlex.split(said.split(": gpt ")[1].replace("--more 30s", "--more 5s")))
+    gpt(
+        *shlex.split(
+            said.split(": gpt ")[1].replace("--more 30s", "--more 5s"), posix=os.name != "nt"
+        )
+    )
     assert metrics(run)[-1]["val_loss"] < before - 0.03
 
 

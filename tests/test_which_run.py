@@ -74,7 +74,7 @@ def test_without_out_the_newest_run_of_this_text_is_resumed(train):
     assert train("b/input.txt", resume=True, train__out_dir=None) == runs[3]
     assert train("a/input.txt", train__out_dir=None) == runs[1]
     assert train("a/input.txt", resume=True, train__out_dir=None) == runs[1]
-    with pytest.raises(GptError, match=r"no run of c/input\.txt"):
+    with pytest.raises(GptError, match=r"no run of c.input\.txt"):
         train("c/input.txt", resume=True, train__out_dir=None)
 
 
@@ -155,7 +155,7 @@ def test_changed_files_are_named(texts, train):
     edit("texts/a.txt", "cat", "Cat")
     Path("texts/b.txt").unlink()
     Path("texts/d.txt").write_text("More.")
-    named = r"Changed: texts/a\.txt\. New: texts/d\.txt\. Missing: texts/b\.txt\."
+    named = r"Changed: texts.a\.txt\. New: texts.d\.txt\. Missing: texts.b\.txt\."
     with pytest.raises(GptError, match=named):
         gpt_cli.train(run / "config.yaml", resume=True)
     with pytest.raises(GptError, match=named):

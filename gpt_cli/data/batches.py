@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from gpt_cli.data.split import Split
+from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 PADDING = -100  # the target that cross_entropy ignores
@@ -19,7 +20,7 @@ PADDING = -100  # the target that cross_entropy ignores
 class Windows:
     """Stretches of `ids`. A window of length n has n inputs, and as targets the n that follow."""
 
-    ids: Ids | Tensor
+    ids: TextIds | Tensor
     starts: Ids
     lengths: Ids
     source: Split | None = None  # if it has categories. Each window then begins with its own.
@@ -64,9 +65,8 @@ class Windows:
 
     def texts(self, vocabulary: Vocabulary) -> Iterator[str]:
         """The targets of each window."""
-        ids = np.asarray(self.ids)
         for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
-            yield vocabulary.decode(ids[start + 1 : start + 1 + length])
+            yield vocabulary.decode(np.asarray(self.ids[start + 1 : start + 1 + length]))
 
     def groups(self, characters: int) -> Iterator[Ids]:
         """Indices for passes of about that size. Like lengths go together, so little is padding."""
@@ -88,12 +88,13 @@ class Windows:
             size = min(_round_up(size), block_size)
             empty = np.zeros(_round_up(len(self)) - len(self), int)
             starts, lengths = np.append(starts, empty), np.append(lengths, empty)
-        text = torch.as_tensor(self.ids)
-        spans = torch.from_numpy(np.stack([starts, lengths])[..., None])
-        if text.is_cuda:  # from pinned memory the copy is queued, and the host goes on
+        text, spans = self.ids, torch.from_numpy(np.stack([starts, lengths])[..., None])
+        if isinstance(text, Tensor):  # on a GPU. From pinned memory the copy is only queued.
             spans = spans.pin_memory().to(text.device, non_blocking=True)
-        steps = torch.arange(size + 1, device=text.device)
-        ids = text[spans[0] + torch.minimum(steps, spans[1])].long()
+        steps = torch.arange(size + 1, device=spans.device)
+        places = spans[0] + torch.minimum(steps, spans[1])
+        ids = text[places] if isinstance(text, Tensor) else torch.from_numpy(text[places.numpy()])
+        ids = ids.long()
         targets = ids[:, 1:].masked_fill(steps[1:] > spans[1], PADDING)
         if self.source is not None and self.source.signs is not None:
             signs = torch.from_numpy(self.source.signs[self.source.span_at(starts), None])
@@ -131,7 +132,8 @@ class Batches:
     def keep_on(self, device: torch.device) -> None:
         """Moves the text to a GPU, so that a step sends it only where its windows start."""
         if device.type == "cuda":
-            self.windows = replace(self.windows, ids=torch.as_tensor(self.windows.ids).to(device))
+            ids = torch.as_tensor(self.windows.ids[:], device=device)
+            self.windows = replace(self.windows, ids=ids)
 
     @property
     def steps_per_pass(self) -> int:

@@ -15,7 +15,6 @@ from gpt_cli.data.categories import Categories, Numbering
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.reader import Reader
 from gpt_cli.data.split import (
-    PIECE,
     Split,
     hold_out_by_category,
     hold_out_items,
@@ -23,7 +22,8 @@ from gpt_cli.data.split import (
     hold_out_tail,
     labelled,
 )
-from gpt_cli.data.vocabulary import Ids, Vocabulary, encode_growing
+from gpt_cli.data.text_ids import PIECE, TextIds, cut_at, encode_growing
+from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.errors import GptError
 
 BREAKS = ("\n\n", "\n", ". ", "。", " ")
@@ -87,7 +87,7 @@ class _Side:
                 self.hashes.append(np.fromiter(map(zlib.crc32, items), np.uint32, len(items)))
             yield piece
 
-    def split(self, ids: Ids, mark: int | None, signs: Ids) -> Split:
+    def split(self, ids: TextIds, mark: int | None, signs: Ids) -> Split:
         ours = signs.take(np.concatenate(self.numbers)) if self.numbers else None
         return labelled(ids, mark, ours, self.sizes)
 
@@ -114,9 +114,10 @@ def load_corpus(
     vocabulary = Vocabulary(vocabulary.characters + names.signs[signed:])
     signs = names.ids(vocabulary).astype(vocabulary.dtype)
     mark = vocabulary.characters.index(reader.mark) if reader.mark else None
-    whole = text.split(ids[: sum(text.sizes)], mark, signs)
+    ids, given_ids = cut_at(ids, sum(text.sizes))
+    whole = text.split(ids, mark, signs)
     if data.val_path is not None:
-        train, val = whole, given.split(ids[sum(text.sizes) :], mark, signs)
+        train, val = whole, given.split(given_ids, mark, signs)
     elif mark is not None:
         hashes = np.concatenate([np.empty(0, np.uint32), *text.hashes])
         if not len(hashes) or hashes.min() == hashes.max():

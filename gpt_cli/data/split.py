@@ -9,20 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt_cli.data.stretches import cut_by_content
+from gpt_cli.data.text_ids import PIECE, TextIds, cut_at, divided, places_of
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-PIECE = 2**20
 STRETCH = 3072  # characters, on average
 FEWEST_STRETCHES = 3  # held out. A small text gets shorter ones.
 SHORTEST_SPREAD = 48  # characters held out. Fewer are not worth dividing.
 LEEWAY = 0.25  # how far the share held out may stray from the one asked for
+
+Ranges = list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Split:
     """Running text, or items with a mark before, between and after them."""
 
-    ids: Ids
+    ids: TextIds
     mark: int | None = None
     cuts: tuple[int, ...] = ()  # where running text jumps to another place in its source
     repeated: int = 0  # characters in stretches that the split holds already
@@ -38,8 +40,7 @@ class Split:
         if self.mark is None:
             edges = np.array([0, *self.cuts, len(self.ids)])
             return edges[:-1], np.maximum(np.diff(edges) - 1, 0)
-        found = (np.flatnonzero(piece == self.mark) for piece in self.pieces())
-        marks = np.concatenate([np.empty(0, int), *(at + n * PIECE for n, at in enumerate(found))])
+        marks = places_of(self.mark, self.ids)
         return marks[:-1], np.diff(marks)
 
     @property
@@ -69,7 +70,7 @@ class Split:
             yield vocabulary.decode(self.ids[start + 1 : end]).split(mark)
 
 
-def labelled(ids: Ids, mark: int | None, signs: Ids | None, sizes: Sequence[int]) -> Split:
+def labelled(ids: TextIds, mark: int | None, signs: Ids | None, sizes: Sequence[int]) -> Split:
     """`signs` are of each item, or of each piece of running text, which has those `sizes`."""
     if signs is None or mark is not None:
         return Split(ids, mark, signs=signs)
@@ -78,12 +79,12 @@ def labelled(ids: Ids, mark: int | None, signs: Ids | None, sizes: Sequence[int]
     return Split(ids, cuts=cuts, signs=signs[np.append(0, changes + 1)] if len(signs) else None)
 
 
-def hold_out_tail(ids: Ids, share: float) -> tuple[Split, Split]:
-    cut = int(len(ids) * (1 - share))
-    return Split(ids[:cut]), Split(ids[cut:])
+def hold_out_tail(ids: TextIds, share: float) -> tuple[Split, Split]:
+    train, val = cut_at(ids, int(len(ids) * (1 - share)))
+    return Split(train), Split(val)
 
 
-def hold_out_spread(ids: Ids, vocabulary: Vocabulary, share: float) -> tuple[Split, Split]:
+def hold_out_spread(ids: TextIds, vocabulary: Vocabulary, share: float) -> tuple[Split, Split]:
     """Holds out the stretches with the lowest hashes. The splits reuse `ids`.
 
     Both the cuts and the hashes come from the characters alone. So a passage falls on the same
@@ -111,15 +112,15 @@ def hold_out_spread(ids: Ids, vocabulary: Vocabulary, share: float) -> tuple[Spl
 
     starts = edges[:-1]
     val_parts, train_parts = _joined(starts, starts + held), _joined(starts + held, edges[1:])
-    val = np.concatenate([ids[start:end] for start, end in val_parts])
-    end_of_train = 0
-    for start, end in train_parts:  # moved down in place: the text may be most of the memory
-        ids[end_of_train : end_of_train + end - start] = ids[start:end]
-        end_of_train += end - start
-    repeated = end_of_train - int((lengths - held)[first].sum())
-    ids[end_of_train:] = val  # into the room that this left
-    train = Split(ids[:end_of_train], cuts=_cuts(train_parts), repeated=repeated)
-    return train, Split(ids[end_of_train:], cuts=_cuts(val_parts))
+
+    def is_held(places: Ids) -> NDArray[np.bool_]:
+        return places < (starts + held)[starts.searchsorted(places, side="right") - 1]
+
+    train, val = divided(ids, lambda array: _gathered(array, train_parts, val_parts), is_held)
+    repeated = len(train) - int((lengths - held)[first].sum())
+    return Split(train, cuts=_cuts(train_parts), repeated=repeated), Split(
+        val, cuts=_cuts(val_parts)
+    )
 
 
 def hold_out_items(
@@ -144,7 +145,7 @@ def hold_out_items(
         held_out = rare & (hashes <= np.partition(hashes[rare], rank)[rank])
         if held_out.all():
             held_out = hashes < hashes.max()
-    return _divided(whole, held_out)
+    return _without_items(whole, held_out)
 
 
 def hold_out_by_category(
@@ -152,8 +153,9 @@ def hold_out_by_category(
 ) -> tuple[Split, Split]:
     """Of running text: each category is divided by itself."""
     assert whole.signs is not None
-    stretches, signs = np.split(whole.ids, whole.cuts), np.unique(whole.signs)
-    texts = ([stretches[at] for at in np.flatnonzero(whole.signs == sign)] for sign in signs)
+    edges, signs = [0, *whole.cuts, len(whole.ids)], np.unique(whole.signs)
+    stretches = (np.flatnonzero(whole.signs == sign) for sign in signs)
+    texts = ([whole.ids[edges[at] : edges[at + 1]] for at in ours] for ours in stretches)
     train, val = zip(*(hold_out(np.concatenate(text)) for text in texts), strict=True)
     return _in_a_row(train, signs), _in_a_row(val, signs)
 
@@ -161,16 +163,37 @@ def hold_out_by_category(
 def _in_a_row(splits: Sequence[Split], signs: Ids) -> Split:
     sizes = [np.diff([0, *split.cuts, len(split.ids)]) for split in splits]
     return Split(
-        np.concatenate([split.ids for split in splits]),
+        np.concatenate([split.ids[:] for split in splits]),
         cuts=tuple(np.concatenate(sizes).cumsum()[:-1].tolist()),
         repeated=sum(split.repeated for split in splits),
         signs=np.repeat(signs, [len(each) for each in sizes]),
     )
 
 
-def _divided(whole: Split, held_out: NDArray[np.bool_]) -> tuple[Split, Split]:
-    """The training split reuses the ids, moved down in place: they may be most of the memory."""
-    ids, (starts, lengths) = whole.ids, whole.spans
+def _gathered(ids: Ids, train_parts: Ranges, val_parts: Ranges) -> tuple[Ids, Ids]:
+    """In place: the text may be most of the memory."""
+    val = np.concatenate([ids[start:end] for start, end in val_parts])
+    end_of_train = 0
+    for start, end in train_parts:
+        ids[end_of_train : end_of_train + end - start] = ids[start:end]
+        end_of_train += end - start
+    ids[end_of_train:] = val  # into the room that this left
+    return ids[:end_of_train], ids[end_of_train:]
+
+
+def _without_items(whole: Split, held_out: NDArray[np.bool_]) -> tuple[Split, Split]:
+    train, val = divided(
+        whole.ids,
+        lambda array: _gathered_items(array, whole, held_out),
+        lambda places: held_out[whole.span_at(places)],
+    )
+    signs = [None if whole.signs is None else whole.signs[side] for side in (~held_out, held_out)]
+    return Split(train, whole.mark, signs=signs[0]), Split(val, whole.mark, signs=signs[1])
+
+
+def _gathered_items(ids: Ids, whole: Split, held_out: NDArray[np.bool_]) -> tuple[Ids, Ids]:
+    """As `_gathered`, for ranges that are too many to move one by one."""
+    starts, lengths = whole.spans
     val = np.empty(1 + lengths[held_out].sum(), ids.dtype)
     val[0], val_end, train_end = ids[0], 1, 1
     firsts = np.unique(whole.span_at(np.arange(0, len(ids) - 1, PIECE))).tolist()
@@ -180,13 +203,10 @@ def _divided(whole: Split, held_out: NDArray[np.bool_]) -> tuple[Split, Split]:
         ours, theirs = piece[~held], piece[held]
         ids[train_end : train_end + len(ours)], val[val_end : val_end + len(theirs)] = ours, theirs
         train_end, val_end = train_end + len(ours), val_end + len(theirs)
-    signs = [None if whole.signs is None else whole.signs[side] for side in (~held_out, held_out)]
-    return Split(ids[:train_end], whole.mark, signs=signs[0]), Split(
-        val, whole.mark, signs=signs[1]
-    )
+    return ids[:train_end], val
 
 
-def _joined(starts: Ids, ends: Ids) -> list[tuple[int, int]]:
+def _joined(starts: Ids, ends: Ids) -> Ranges:
     """The ranges that are not empty, with those that touch made one."""
     starts, ends = starts[ends > starts], ends[ends > starts]
     apart = starts[1:] != ends[:-1]
@@ -194,5 +214,5 @@ def _joined(starts: Ids, ends: Ids) -> list[tuple[int, int]]:
     return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
-def _cuts(parts: list[tuple[int, int]]) -> tuple[int, ...]:
+def _cuts(parts: Ranges) -> tuple[int, ...]:
     return tuple(np.cumsum([end - start for start, end in parts])[:-1].tolist())

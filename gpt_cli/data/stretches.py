@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 PIECE, REGION = 2**18, 2**22  # characters
@@ -14,7 +15,9 @@ CONTEXT = 32  # characters that decide whether a place is a cut
 CANDIDATES = 48  # in a stretch, on average
 
 
-def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, NDArray[np.uint32]]:
+def cut_by_content(
+    ids: TextIds, vocabulary: Vocabulary, size: int
+) -> tuple[Ids, NDArray[np.uint32]]:
     """The edges of stretches of about `size` characters, both ends included, and a hash of each.
 
     A cut is a place whose hash is the lowest within half that size on either side.
@@ -32,7 +35,7 @@ def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, ND
     return edges, np.array([zlib.crc32(start.data) for start in starts], np.uint32)
 
 
-def _cuts(ids: Ids, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
+def _cuts(ids: TextIds, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
     """A region at a time, with its margins: all candidates at once would outweigh the text."""
     for start in range(0, len(ids), REGION):
         first = max(start - reach, 0)

@@ -1,6 +1,5 @@
 """Characters and their ids."""
 
-import mmap
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -67,37 +66,6 @@ class Vocabulary:
 
     def decode(self, ids: Ids | Sequence[int]) -> str:
         return self.code_points.take(ids).tobytes().decode("utf-32-le")
-
-
-def encode_growing(pieces: Iterable[str], known: str = "") -> tuple[Vocabulary, Ids]:
-    """Encodes a text in one pass. Characters in `known` keep their ids; the rest follow, sorted."""
-    met = Vocabulary(known)  # in the order met, until the whole text is known
-    parts = []
-    for piece in filter(None, pieces):
-        part = met.look_up(piece)
-        if part.min() == UNKNOWN:
-            new = np.unique(code_points(piece)[part == UNKNOWN])
-            met = Vocabulary(met.characters + "".join(map(chr, new)))
-            part = met.look_up(piece)
-        parts.append(_releasable(part.astype(met.dtype)))
-
-    vocabulary = Vocabulary(known + "".join(sorted(met.characters[len(known) :])))
-    renumbered = vocabulary.look_up(met.characters).astype(vocabulary.dtype)
-    ids = np.empty(end := sum(map(len, parts)), vocabulary.dtype)
-    while parts:  # each part is freed as it is copied, so the text is in memory only once
-        part = parts.pop()
-        ids[end - len(part) : end] = renumbered.take(part)
-        end -= len(part)
-    return vocabulary, ids
-
-
-def _releasable(part: Ids) -> Ids:
-    """A large part in pages of its own. Unlike the heap's, they return to the system when freed."""
-    if len(part) < 2**17:
-        return part
-    mapped = np.frombuffer(mmap.mmap(-1, part.nbytes), part.dtype)
-    mapped[:] = part
-    return mapped
 
 
 def code_points(text: str) -> NDArray[np.uint32]:

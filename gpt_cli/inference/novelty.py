@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.split import PIECE, Split
+from gpt_cli.data.split import Split
+from gpt_cli.data.text_ids import PIECE
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 LONG_COPY = 30  # characters; shorter matches are the language, not the text
