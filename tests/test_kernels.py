@@ -202,3 +202,13 @@ def test_decoding_by_the_fast_routes_gives_the_full_passs_logits(settings, strea
                 ids, expected = ids[rows], expected[rows]
             found = fast(ids[:, at : at + 1], cache)[:, 0]
             torch.testing.assert_close(found, expected[:, at], atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{"tally": True}, {"preset": "classic"}])
+def test_decoding_in_bf16_gives_the_full_passs_chances(settings, monkeypatch):
+    monkeypatch.setattr("gpt_cli.kernels.attention.MANY", 100)
+    model, ids = random_model(block_size=80, **settings), torch.randint(4, (5, 80))
+    fast, cache = fast_copy(model, torch.bfloat16), Cache(80)
+    with torch.inference_mode():
+        found = torch.cat([fast(ids[:, at : at + 1], cache) for at in range(80)], 1).float()
+        torch.testing.assert_close(found.softmax(-1), model(ids).softmax(-1), atol=0.05, rtol=0)

@@ -81,6 +81,15 @@ def test_the_options_shape_the_distribution(options, weights):
     assert [count > 0 for count in counts] == [weight > 0 for weight in weights]
 
 
+def test_a_large_vocabulary_is_drawn_from_in_proportion():
+    chances, likely = np.zeros(1000, np.float32), [0, 63, 64, 500, 999]
+    chances[likely] = 0.1, 0.3, 0.05, 0.15, 0.4
+    logits = np.tile(np.log(chances + 1e-30), (20_000, 1))
+    drawn = choose(logits, Sampling(temperature=1), np.random.default_rng(0))
+    assert np.unique(drawn).tolist() == likely
+    assert np.bincount(drawn) / 20_000 == pytest.approx(chances, abs=0.01)
+
+
 @pytest.mark.parametrize("which", ["run", "classic_run"])
 def test_real_text_scores_no_worse_through_the_samplers_moving_window(which, request):
     model = gpt_cli.load(request.getfixturevalue(which), "cpu")

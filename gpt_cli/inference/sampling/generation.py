@@ -102,7 +102,9 @@ class Generation:
         numbers = config.n_embd * (3 * config.n_layer * positions + 16 * at_once)
         numbers = numbers if self.model.cached else 16 * config.n_embd * positions
         numbers += 8 * len(self.vocabulary) + self.length
-        most = min(MAX_STREAMS, BATCH_BYTES // (numbers * self.model.number_bytes))
+        # Items seldom fill the window, and each further batch waits for its longest one.
+        room = BATCH_BYTES * (4 if self.mark else 1)
+        most = min(MAX_STREAMS, room // (numbers * self.model.number_bytes))
         if characters:  # an item is seldom longer than the window
             most = min(most, characters // max(positions if self.mark else self.length, 1))
         return max(most, 1)

@@ -20,6 +20,7 @@ from gpt_cli.terminal import notify
 
 COLDEST, HOTTEST = 1e-30, 1e30  # keeps logits / temperature finite
 LARGE = 2_000_000  # parameters in the blocks, from which decoding is bound by reading them
+GROUP = 64  # characters of a large vocabulary
 BULK = 64  # streams, from which it is bound by arithmetic and by reading the cache
 
 _told_of: WeakSet[GPT] = WeakSet()  # models whose cache fails, so that it is said once
@@ -112,7 +113,7 @@ def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Gen
     """One id for each row of logits. In numpy, whose calls cost a fraction of torch's."""
     if options.temperature == 0:
         return logits.argmax(-1)
-    weights = (logits - np.maximum.reduce(logits, -1, keepdims=True)).astype(np.float64)
+    weights = logits - np.maximum.reduce(logits, -1, keepdims=True)
     weights /= min(max(options.temperature, COLDEST), HOTTEST)
     np.exp(weights, out=weights)
     top_p = options.top_p or 1
@@ -120,14 +121,19 @@ def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Gen
         order = np.argsort(-logits, kind="stable")[:, : options.top_k]
         weights = np.take_along_axis(weights, order, -1)
         if top_p < 1:  # keep a character if those before it hold less than top_p
-            totals = weights.cumsum(-1)
+            totals = weights.cumsum(-1, np.float64)
             weights *= totals - weights < top_p * totals[:, -1:]
         return order[np.arange(len(order)), _draw(weights, random)]
     return _draw(weights, random)
 
 
-def _draw(weights: NDArray[np.float64], random: np.random.Generator) -> Ids:
-    totals = weights.cumsum(-1)
+def _draw(weights: NDArray[np.float32], random: np.random.Generator) -> Ids:
+    streams, size = weights.shape
+    if size > 4 * GROUP and weights.size > 2**14:  # running totals are slow: draw a group first
+        groups = np.pad(weights, ((0, 0), (0, -size % GROUP))).reshape(streams, -1, GROUP)
+        group = _draw(groups.sum(-1), random)
+        return GROUP * group + _draw(groups[np.arange(streams), group], random)
+    totals = weights.cumsum(-1, np.float64)
     return (totals > random.random((len(totals), 1)) * totals[:, -1:]).argmax(-1)
 
 

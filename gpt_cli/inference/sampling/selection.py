@@ -52,6 +52,7 @@ class Selection:
             if self._is_hopeless(found, attempts, time.monotonic() - last_found):
                 raise GptError(self._shortfall(found, attempts))
             streams = math.ceil((wanted - found) * (attempts + 1) / (found + 1))
+            streams += streams // 16 if self.avoided else 0  # cheaper than one more batch
             streams = min(streams, self.generation.most_streams(ROUND if self.pattern else None))
             kept = self._keep(self.generation.draw(streams))[: wanted - found]
             yield from kept

@@ -19,8 +19,8 @@ class Tally(nn.Module):
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, C]"""
         seen = (ids[..., None] % SLOTS == torch.arange(SLOTS, device=ids.device)).float()
-        if cache is None:
-            counts = seen.cumsum(1)
-        else:
-            counts = seen.cumsum(1) + cache.extend(self, seen)[:, : cache.length].sum(1, True)
+        counts = seen.cumsum(1)
+        if cache is not None:
+            counts = counts + cache.buffers[self] if cache.length else counts
+            cache.buffers[self] = counts[:, -1:]
         return self.out(torch.cat([counts % 2, counts / 4], dim=-1).type_as(self.out.weight))
