@@ -1,15 +1,18 @@
 """Every use of torch's private names, for which it has no public ones. Each has a test."""
 
+from operator import attrgetter
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as registry
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_own_hooks, _global_hooks = attrgetter(*HOOKS), attrgetter(*("_global" + name for name in HOOKS))
 
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether calling this module runs a hook: its own, or one registered for all modules."""
-    return any(getattr(module, name) or getattr(registry, "_global" + name) for name in HOOKS)
+    return any(_own_hooks(module)) or any(_global_hooks(registry))
 
 
 def shallow_copy(module: nn.Module) -> nn.Module:

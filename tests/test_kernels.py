@@ -193,7 +193,7 @@ def test_private_question_to_onednn():
 @pytest.mark.parametrize("settings", [{}, {"preset": "classic"}, {"positions": "rope"}])
 def test_decoding_by_the_fast_routes_gives_the_full_passs_logits(settings, streams):
     model, ids = random_model(block_size=80, **settings), torch.randint(4, (streams, 80))
-    fast, cache = fast_copy(model), Cache(80)
+    fast, cache = fast_copy(model, lone=streams == 1), Cache(80)
     with torch.inference_mode():
         expected = model(ids)
         for at in range(80):  # past the cache's first room, and past the loss of some streams

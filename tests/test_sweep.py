@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.grid import rows_of
+from gpt_cli.device import usable_cores
 from gpt_cli.reporting.comparison_plot import figure
 from gpt_cli.reporting.comparison_table import as_csv, table
 from tests.samples import (
@@ -83,6 +85,27 @@ def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):
     moved = shutil.copy(text_file, "moved.txt")
     (again,) = gpt_cli.sweep(moved, {}, budget, out="out", seeds=4)
     assert len(again.runs) == 4 and again.label == "all seeds"
+
+
+@pytest.mark.posix
+def test_a_dead_worker_fails_its_run_and_the_seeds_that_follow_it(text_file):
+    words = [
+        "sweep",
+        text_file,
+        *flags({"train.steps": 150}),
+        "--time=1m",
+        "--seeds=2",
+        "--out=out",
+    ]
+    with start(*words) as process:
+        wait_for_step(process, "out/seed=1", 10)
+        psutil.Process(process.pid).children()[0].kill()
+        said = process.communicate(timeout=60)[1]
+    assert "Its process died" in said and "settle its recipe has failed" in said
+    assert "2 of 2 runs failed" in said and process.returncode == 1
+    if usable_cores() > 1:
+        assert "began with --jobs 1" in gpt(*words, "--jobs=2", code=1).stderr
+    assert len(json.loads(gpt(*words, "--json").stdout)["runs"]) == 2
 
 
 def test_a_run_that_stopped_short_is_labelled_so(swept):

@@ -17,7 +17,7 @@ from gpt_cli.source_code import fingerprint
 # To have both the edit and the speed, make it here too, and take the new value from the test.
 KNOWN = "8eb87640"
 CHUNK = 256  # queries at once. Memory then grows with a window's length, not with its square.
-MANY = 1500  # keys, over all streams and heads
+MANY = 6000  # keys, over all streams and heads
 
 
 def is_unedited(core: attention.AttentionCore) -> bool:
@@ -46,8 +46,8 @@ class AttentionCore(attention.AttentionCore):
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         T, S = q.shape[2], k.shape[2]
         if T == 1 and not self.training:  # a lone query sees all keys
-            if q.dtype == torch.bfloat16 and S > 1 and q.is_cpu and k.shape[:3].numel() >= MANY:
-                return self._for_many_keys(q, k, v)
+            if q.dtype == torch.bfloat16 and q.is_cpu and not torch.is_autocast_enabled("cpu"):
+                return self._in_16_bits(q, k, v)
             costs = None if self.alibi is None else self._mask(T, S, q)
             return F.scaled_dot_product_attention(q, k, v, costs, scale=self.scale)
         explicit = q.is_cpu and (self.training or torch.is_autocast_enabled("cpu"))
@@ -65,9 +65,12 @@ class AttentionCore(attention.AttentionCore):
         causal = mask is None
         return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
 
-    def _for_many_keys(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """In 16 bits the fused kernel is slow, and a plain product would copy the cache first."""
+    def _in_16_bits(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """For a lone query, for which the fused kernel is several times slower than in 32."""
         B, H, S, D = k.shape
+        if B * H * S < MANY:
+            return self.forward(q.float(), k.float(), v.float()).bfloat16()
+        # A plain product would copy the cache first.
         keys, values = _whole_buffer(k), _whole_buffer(v)
         scores = ((q * self.scale) @ keys.mT)[..., :S]
         if self.alibi is not None:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from gpt_cli.kernels.install import PLAIN, install_kernels, is_watched
-from gpt_cli.kernels.leaves import InferenceLinear, Linear
+from gpt_cli.kernels.leaves import DecodingLinear, Linear
 from gpt_cli.torch_internals import layers_of, shallow_copy
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -25,22 +25,23 @@ def plain_copy(model: Model) -> Model:
     return cast(Model, twin)
 
 
-def fast_copy(model: Model, dtype: torch.dtype | None = None) -> Model:
+def fast_copy(model: Model, dtype: torch.dtype | None = None, lone: bool = False) -> Model:
     """In eval mode, with kernels, and without nn.Module's lookups and hook checks.
 
-    In decoding, those cost as much as a small layer's arithmetic.
+    In decoding, those cost as much as a small layer's arithmetic. For a `lone` stream in
+    fp32, the linear layers' weights are copied, and no longer follow the model's.
     """
     twin = plain_copy(model)
     install_kernels(twin)
-    _make_direct(twin, dtype)
+    _make_direct(twin, dtype, lone)
     return twin
 
 
-def _make_direct(module: nn.Module, dtype: torch.dtype | None) -> None:
+def _make_direct(module: nn.Module, dtype: torch.dtype | None, lone: bool) -> None:
     if is_watched(module):
         return
-    if type(module) is Linear and dtype is None:  # in 16 bits, F.linear has the better kernel
-        module.__class__ = InferenceLinear
+    if lone and type(module) is Linear:
+        module.__class__ = DecodingLinear
     if type(module).__call__ is nn.Module.__call__:
         kind: type = type(module)
         module.__class__ = _calling_directly(kind, type(module).forward)
@@ -50,10 +51,10 @@ def _make_direct(module: nn.Module, dtype: torch.dtype | None) -> None:
         attributes[name] = weight.detach().to(dtype)
     for name, layer in layers_of(module).items():
         attributes[name] = layer
-        _make_direct(layer, dtype)
+        _make_direct(layer, dtype, lone)
     if isinstance(module, nn.Linear | nn.LayerNorm):  # a missing weight is searched for too
         attributes.update(weight=module.weight, bias=module.bias)
-    if isinstance(module, InferenceLinear):
+    if isinstance(module, DecodingLinear):
         module.prepare()
 
 

@@ -25,18 +25,20 @@ class Linear(nn.Linear):
         return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
-class InferenceLinear(Linear):
-    """For one position, F.linear spends a fifth of its time on views. Here they are made once."""
+class DecodingLinear(Linear):
+    """For one position, F.linear spends a quarter of its time on views. Here they are made once."""
 
     def prepare(self) -> None:
-        self.one_position, self.columns = (1, 1, self.in_features), self.weight.T[None]
+        self.one_position = 1, 1, self.in_features
+        self.columns = self.weight.T[None].contiguous()
+        self.offsets = None if self.bias is None else self.bias[None, None]
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape != self.one_position:
             return super().forward(input)
-        if self.bias is None:
+        if self.offsets is None:
             return torch.bmm(input, self.columns)
-        return torch.baddbmm(self.bias, input, self.columns)
+        return torch.baddbmm(self.offsets, input, self.columns)
 
 
 class Dropout(nn.Dropout):

@@ -118,6 +118,7 @@ class Table:
         if self.errors == "strict":
             raise GptError(
                 f"{self.file}, line {line:,}: {why}.\n"
-                "Mend that row, or pass --errors ignore to leave out broken ones."
+                "Mend it, or pass --errors ignore to leave out a broken row, or a whole JSON "
+                "document."
             )
         self.broken_rows.append(line)

@@ -38,7 +38,8 @@ class DecodingModel:
     @classmethod
     def of(cls, model: GPT, exact: bool = False, streams: int = 1) -> "DecodingModel":
         """A large model, or one for many streams, gets bf16 unless `exact`."""
-        module = fast_copy(model)
+        products = sum(weight.numel() for weight in model.blocks.parameters())
+        module = fast_copy(model, lone=streams == 1 and products < LARGE)
         cached = cache_works(module)
         if not cached and model not in _told_of:
             _told_of.add(model)
@@ -46,7 +47,6 @@ class DecodingModel:
                 "A layer of this model looks at earlier positions without using the cache, so "
                 "sampling goes without one: the text is right, but comes more slowly."
             )
-        products = sum(weight.numel() for weight in model.blocks.parameters())
         heavy = products >= LARGE or streams >= BULK
         halve = heavy and choose_precision("auto", device_of(model)) == "bf16"
         work = products + model.vocab_size * model.config.n_embd
