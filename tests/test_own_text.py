@@ -5,6 +5,7 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -13,6 +14,7 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config import recipe
 from gpt_cli.config.loading import read_request, validate
+from gpt_cli.data.batches import Windows
 from gpt_cli.runs.starting_point import find_starting_point
 from gpt_cli.training import schedule
 from gpt_cli.training.time_budget import TimeBudget
@@ -39,6 +41,23 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
             widths = [model.n_layer * model.n_embd for model in line]
             assert widths == sorted(widths)
         assert table[-1][-1].n_embd > table[0][0].n_embd
+
+
+def test_a_model_without_a_table_may_read_its_text_more_often():
+    text, same = recipe.Text(10**5, 10**4, 65, 4.5), {"train.batch_size": 8}
+    modern, classic = (
+        choose(TIMED | same | {"model.preset": preset}, text, 1e15).train.steps
+        for preset in ("modern", "classic")
+    )
+    assert classic > 3 * modern
+
+
+@pytest.mark.parametrize("mean", [40, 250, 290, 2000])
+def test_the_recipe_counts_the_windows_of_long_items_as_they_are_cut(mean):
+    lengths = np.random.default_rng(0).gamma(4, mean / 4, 2000).astype(int) + 1
+    windows = Windows(np.empty(0, int), np.zeros_like(lengths), lengths).cut(256)
+    text = recipe.Text(10**5, 10**4, 65, 4.5, lengths.mean(), lengths.max())
+    assert text.mean_window(256) == pytest.approx(windows.lengths.mean(), rel=0.05)
 
 
 @pytest.mark.parametrize(

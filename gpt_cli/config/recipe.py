@@ -39,6 +39,13 @@ class Text:
     def has_nested_items(self) -> bool:
         return self.has_short_items and self.brackets > MANY_BRACKETS
 
+    def mean_window(self, window: int) -> float:
+        """An item that is cut into windows leaves the last one half empty, on average."""
+        if self.mean_item is None:
+            return window
+        is_cut = (self.longest_item or 0) > window
+        return self.mean_item / (max(self.mean_item / window + 0.5, 1) if is_cut else 1)
+
 
 @dataclass(frozen=True)
 class Base:
@@ -85,7 +92,7 @@ def choose(
     if base:
         settle({"train.gentle": base.is_worth_keeping(text, affordable)})
     gentle = s["train.gentle"]
-    most = most_epochs(text, gentle) * text.characters
+    most = most_epochs(text, s) * text.characters
     seen = min(most, affordable)
     if seen > LONG_RUN and s["model.ngram_words"]:
         settle({"model.ngram_words": 3})
@@ -96,7 +103,7 @@ def choose(
     settle({"model.ngram_rows": 2 ** max(round(math.log2(rows)), 10)})
 
     window = min(s["train.window"] or math.inf, s["model.block_size"])
-    per_window = min(text.mean_item or math.inf, window)
+    per_window = text.mean_window(window)
     step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.75 if seen < USUAL_CHARACTERS else 0.3)
     settle({"train.batch_size": max(2, round(max(step_size, SMALLEST_STEP) / per_window))})
     step_size = s["train.batch_size"] * per_window
@@ -177,11 +184,12 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     return chosen
 
 
-def most_epochs(text: Text, gentle: bool) -> float:
+def most_epochs(text: Text, s: Settings) -> float:
     """A large text bears more passes before it is known by heart. A page needs some steps."""
-    if gentle:
+    if s["train.gentle"]:
         return MOST_GENTLE_EPOCHS
-    return min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
+    most = min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
+    return most if s["model.ngram_order"] > 1 else 6 * most  # without a table it learns slowly
 
 
 def _regularisation(optimiser: str, steps: float, epoch_steps: float) -> Settings:

@@ -118,9 +118,8 @@ def hold_out_spread(ids: TextIds, vocabulary: Vocabulary, share: float) -> tuple
 
     train, val = divided(ids, lambda array: _gathered(array, train_parts, val_parts), is_held)
     repeated = len(train) - int((lengths - held)[first].sum())
-    return Split(train, cuts=_cuts(train_parts), repeated=repeated), Split(
-        val, cuts=_cuts(val_parts)
-    )
+    training = Split(train, cuts=_cuts(train_parts), repeated=repeated)
+    return training, Split(val, cuts=_cuts(val_parts))
 
 
 def hold_out_items(
@@ -157,13 +156,14 @@ def hold_out_by_category(
     stretches = (np.flatnonzero(whole.signs == sign) for sign in signs)
     texts = ([whole.ids[edges[at] : edges[at + 1]] for at in ours] for ours in stretches)
     train, val = zip(*(hold_out(np.concatenate(text)) for text in texts), strict=True)
-    return _in_a_row(train, signs), _in_a_row(val, signs)
+    rooms = np.split(whole.ids[:], [sum(len(split.ids) for split in train)])  # to reuse
+    return _in_a_row(train, signs, rooms[0]), _in_a_row(val, signs, rooms[1])
 
 
-def _in_a_row(splits: Sequence[Split], signs: Ids) -> Split:
+def _in_a_row(splits: Sequence[Split], signs: Ids, room: Ids) -> Split:
     sizes = [np.diff([0, *split.cuts, len(split.ids)]) for split in splits]
     return Split(
-        np.concatenate([split.ids[:] for split in splits]),
+        np.concatenate([split.ids[:] for split in splits], out=room),
         cuts=tuple(np.concatenate(sizes).cumsum()[:-1].tolist()),
         repeated=sum(split.repeated for split in splits),
         signs=np.repeat(signs, [len(each) for each in sizes]),

@@ -74,7 +74,7 @@ def decide(
         settled = {key: value for key, value in settled.items() if key not in open_keys}
         asked = validate(settled)
     config = recipe.choose(settled, asked, text, work and work + done, base, bool(sweep))
-    most_epochs = recipe.most_epochs(text, config.train.gentle)
+    most_epochs = recipe.most_epochs(text, config.settings())
     progress.most_epochs = most_epochs * text.characters / len(corpus.train)
     progress.train_characters = text.characters
     if config.train.batch_size < ranks.size:
