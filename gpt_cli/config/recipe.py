@@ -39,7 +39,7 @@ class Text:
     def has_nested_items(self) -> bool:
         return self.has_short_items and self.brackets > MANY_BRACKETS
 
-    def mean_window(self, window: int) -> float:
+    def mean_window(self, window: float) -> float:
         """An item that is cut into windows leaves the last one half empty, on average."""
         if self.mean_item is None:
             return window
