@@ -26,7 +26,8 @@ def as_settings(value: object, name: str) -> Mapping[str, Any]:
 def as_path(value: object, name: str) -> Path:
     if not isinstance(value, str | os.PathLike) or "\0" in str(value):
         raise GptError(f"{name} should be a path, not {value!r:.60}.")
-    return Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own raises for ~notes.txt)
+    path = Path(value)
+    return path.expanduser() if path.parts[:1] == ("~",) else path  # ~notes.txt names no user
 
 
 def as_paths(value: object, name: str) -> list[Path]:

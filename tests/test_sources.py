@@ -158,7 +158,7 @@ def test_an_empty_file_does_not_hide_its_namesake_in_another_folder(train, folde
 
 
 def test_a_name_that_starts_with_a_tilde_is_a_name(train):
-    Path("~draft 1.txt").write_text(prose())
+    Path("~draft 1.txt").write_text(prose(), encoding="utf-8")
     assert metrics(train("./~draft 1.txt"))
 
 

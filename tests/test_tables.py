@@ -208,7 +208,7 @@ def test_a_column_in_a_folder_leaves_out_what_is_no_table():
     saved("d/README.md", "About these songs.")
     corpus, remarks = read("d", column="lyrics")
     assert sorted(items_of(corpus)) == LYRICS and f"not tables: d{os.sep}README.md" in remarks
-    assert "without that field: d/users.json" in remarks and "--column" in read("d")[1]
+    assert f"without that field: d{os.sep}users.json" in remarks and "--column" in read("d")[1]
     with pytest.raises(GptError, match="no field 'words'"):
         read("d", column="words")
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import gpt_cli
+from gpt_cli.cli.app import app
 from gpt_cli.reporting.verdict import verdict
-from tests.samples import gpt, invented_names, metrics, prose
+from tests.samples import invented_names, metrics, prose
 
 UNCHECKED = {"optim__ngram_decay": 0, "model__ngram_dropout": 0, "optim__weight_decay": 0}
 
@@ -28,11 +29,9 @@ def test_too_short_and_the_named_command_does_better(train, words):
     run = train(words(20_000), train__steps=40)
     said, before = verdict(run), metrics(run)[-1]["val_loss"]
     assert said.startswith("Still improving")
-    gpt(
-        *shlex.split(
-            said.split(": gpt ")[1].replace("--more 30s", "--more 5s"), posix=os.name != "nt"
-        )
-    )
+    named = said.split(": gpt ")[1].replace("--more 30s", "--more 4s")
+    # In this process, since on a slow machine the imports would use up that time.
+    app(shlex.split(named, posix=os.name != "nt"), standalone_mode=False)
     assert metrics(run)[-1]["val_loss"] < before - 0.03
 
 
