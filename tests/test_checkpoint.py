@@ -38,7 +38,7 @@ def test_foreign_and_newer_files_are_refused(run, monkeypatch):
     assert not Path("ran").exists()
     saved = checkpoint.load(run / "best.safetensors")
     with monkeypatch.context() as future:
-        future.setattr(tensor_file, "FORMAT", 3)
+        future.setattr(tensor_file, "FORMAT", tensor_file.FORMAT + 1)
         checkpoint.save(saved, Path("new.safetensors"))
     with pytest.raises(GptError, match=r"new\.safetensors .*newer.*Upgrade"):
         gpt_cli.load("new.safetensors")

@@ -84,8 +84,8 @@ class DataConfig(Section):
         str | None, about("What the download must hash to.", pattern=r"^[0-9a-fA-F]{64}$")
     ] = None
     rules: Annotated[
-        Literal["current", "format-1"],
-        about("Runs of checkpoint format 1 join files and split lists as they did then."),
+        Literal["current", "format-1", "format-2"],
+        about("Runs of an earlier checkpoint format read and split their text as they did then."),
     ] = "current"
 
 

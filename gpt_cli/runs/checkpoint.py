@@ -11,7 +11,8 @@ from torch import Tensor
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.errors import GptError
-from gpt_cli.runs import format_1, tensor_file
+from gpt_cli.runs import tensor_file
+from gpt_cli.runs.legacy import format_1, format_2
 from gpt_cli.runs.packed_table import unpacked
 
 NAMES = BEST, LAST = "best.safetensors", "last.safetensors"
@@ -127,6 +128,8 @@ def _header(path: Path, version: int, text: str, shapes: dict[str, list[int]]) -
         if version == 1:
             weights = {k: shape for k, shape in shapes.items() if not k.startswith(STATE_PREFIX)}
             fields = format_1.migrate_header(fields, weights)
+        if version <= 2:
+            fields = format_2.migrate_header(fields)
         header = Header.model_validate(fields)
         header.config  # noqa: B018  (validates the settings)
     except (ValueError, KeyError, TypeError, GptError) as error:

@@ -14,9 +14,11 @@ from gpt_cli.config.loading import as_yaml, read_config
 from gpt_cli.config.schema import PATH_KEYS, Config, Settings, default_lr
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
-from gpt_cli.runs import checkpoint, format_1
+from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import LAST, Provenance
+from gpt_cli.runs.legacy import format_1, format_2
 from gpt_cli.runs.metrics import METRICS
+from gpt_cli.runs.tensor_file import FORMAT
 
 CONFIG, RECORD = "config.yaml", "run.json"
 PRIVATE_KEYS = (*PATH_KEYS, "data.url")
@@ -33,6 +35,7 @@ class TextRecord(BaseModel):
 
 class Record(BaseModel):
     gpt_run: bool = True
+    format: int = FORMAT
     started: float = 0.0
     source: str = ""  # the config or text that the user last named, unless it was the run's own
     source_settings: Settings = {}  # what that config said then
@@ -64,7 +67,8 @@ def has_own_config(folder: Path) -> bool:
 def read_record(folder: Path) -> Record:
     """What is missing is made up from the checkpoint and config.yaml, as for format 1."""
     if fields := _record_fields(folder):
-        return Record.model_validate(fields)
+        is_old = "format" not in fields
+        return Record.model_validate(format_2.migrate_record(fields) if is_old else fields)
     saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
     header, listed = checkpoint.read_header(saved), read_own_config(folder)
     written = header.settings | {key: listed.get(key) for key in PRIVATE_KEYS}
@@ -80,9 +84,13 @@ def read_own_config(folder: Path) -> Settings:
 
 def migrated(path: Path, settings: Settings, is_own: bool = False) -> Settings:
     """What a config file's settings mean today."""
-    unrecorded = is_own and "data.rules" not in settings and not _record_fields(path.parent)
+    record = _record_fields(path.parent) if is_own else None
+    unrecorded = is_own and "data.rules" not in settings and not record
     if unrecorded or format_1.wrote(path, settings):
-        return format_1.migrate_settings(settings) | {"train.out_dir": None}
+        settings = format_1.migrate_settings(settings) | {"train.out_dir": None}
+        return format_2.migrate_settings(settings)
+    if (record and "format" not in record) or format_2.wrote(path):
+        return format_2.migrate_settings(settings)
     return settings
 
 
@@ -130,7 +138,11 @@ def _heading(provenance: Provenance) -> str:
             f"It was changed on the way ({'; '.join(provenance.changes)}). So training afresh "
             "from this file gives a run with these settings throughout, not this run again."
         )
-    lines = ["The settings of this run. Continue it: gpt train config.yaml --resume", repeat]
+    lines = [
+        f"The settings of this run, in format {FORMAT}.",
+        "Continue it: gpt train config.yaml --resume",
+        repeat,
+    ]
     if provenance.base:
         lines.append(
             f"It is fine-tuned from the checkpoint {provenance.base}, and a repeat is the same run "

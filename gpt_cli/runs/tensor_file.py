@@ -12,7 +12,7 @@ from torch import Tensor
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 
-FORMAT = 2
+FORMAT = 3
 LONGEST_INDEX = 10**8  # safetensors' own limit
 
 

@@ -13,8 +13,9 @@ from gpt_cli.data.reading.reader import Reader, Rules
 from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
 from gpt_cli.data.reading.table import TABLES
 from gpt_cli.errors import GptError
-from gpt_cli.runs import checkpoint, format_1
+from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Header
+from gpt_cli.runs.legacy import format_1, reading
 from gpt_cli.runs.record import TextRecord, is_run, read_own_config, read_record, section
 from gpt_cli.terminal import command, shown, some_of
 
@@ -29,7 +30,7 @@ class TextFiles:
         self.passed_over: dict[str, list[File]] = {}  # by the reason
         self.val = self._find(data.val_path) if data.val_path else []
         self.train = self._find(data.path)
-        if data.rules == "current":
+        if data.rules != "format-1":
             self._drop_copies()
 
     def reader(self, data: DataConfig | None = None, category: str | None = None) -> Reader:
@@ -108,7 +109,7 @@ class TextFiles:
 
 
 def rules_of(data: DataConfig) -> Rules:
-    return format_1.RULES if data.rules == "format-1" else Rules()
+    return reading.RULES.get(data.rules, Rules())
 
 
 def texts_behind(path: Path, header: Header) -> list[TextRecord]:

@@ -7,9 +7,8 @@ import torch
 
 from gpt_cli.clock import Clock
 from gpt_cli.config.loading import InSweep, Request, validate
-from gpt_cli.config.schema import Config, DataConfig
+from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.reading.download import download
 from gpt_cli.device import choose_device, describe, prepare, seed_generators
 from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
 from gpt_cli.inference.baselines import frequency_loss
@@ -34,6 +33,7 @@ from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer, derive_seed
+from gpt_cli.training.training_text import read_text
 
 ROUGH_SPEED = 5e10  # of a core or two, in the recipe's cost. A rehearsal measures none.
 
@@ -58,7 +58,7 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
         gpus = [device] if device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))  # the caller's generators stay as they are
 
-        start, files, corpus = _read(start, ranks)
+        start, files, corpus = read_text(start, ranks)
         prepare(device)
         decision = decide(start, corpus, device, ranks, clock, request.sweep)
         config, progress = decision.config, start.progress
@@ -108,27 +108,11 @@ def rehearse(request: Request) -> tuple[Config, dict[str, str]]:
     ranks, start = Ranks(), new_starting_point(request)
     with torch.random.fork_rng(devices=[]):
         device = choose_device(validate(start.choices.values).train.device)
-        start, _, corpus = _read(start, ranks)
+        start, _, corpus = read_text(start, ranks)
         decision = decide(start, corpus, device, ranks, Clock(), InSweep(ROUGH_SPEED))
         model = _first_model(decision, corpus, start, device)
         Optimizer(model, decision.config, decision.precision)
     return decision.config, corpus.hashes | {"base": start.provenance.base or ""}
-
-
-def _read(start: StartingPoint, ranks: Ranks) -> tuple[StartingPoint, TextFiles, Corpus]:
-    """The files may imply further settings."""
-    data = validate(start.choices.values).data
-    ranks.on_leader(lambda: _fetch(data))
-    files = ranks.on_leader(lambda: TextFiles(data, start.record.text.left_out))
-    settled = ranks.on_each(lambda: start.reading(data, files.train))
-    corpus = ranks.on_each(lambda: files.read(start.header, validate(settled.choices.values).data))
-    return settled, files, corpus
-
-
-def _fetch(data: DataConfig) -> None:
-    if data.url and isinstance(data.path, str) and not Path(data.path).exists():
-        notify(f"Downloading {data.url}")
-        download(data.url, data.sha256, Path(data.path))
 
 
 def _first_model(

@@ -14,7 +14,6 @@ from gpt_cli.config.encodings import WINDOWS_OWN
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.config.values import listed
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.reader import Rules
 from gpt_cli.data.reading.sources import Finder
 from gpt_cli.source_code import fingerprint
 
@@ -32,7 +31,6 @@ IMPLIED = {
     "model.ngram_outline": False,
     "optim.ngram_refill": False,
 }
-RULES = Rules(between_files="", trim_paragraph=str.strip, common_share=1.0, least_sampled=0)
 TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.lookups.ngrams.table.weight"
 # In the order of that model's parameters, by which the optimiser's state was numbered.
 BLOCK = (

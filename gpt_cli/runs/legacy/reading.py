@@ -1,0 +1,10 @@
+"""How earlier releases read their texts. A stored run must find its text as it read it then."""
+
+from gpt_cli.data.reading.reader import Rules
+
+RULES = {
+    "format-1": Rules(
+        between_files="", trim_paragraph=str.strip, common_share=1.0, least_sampled=0
+    ),
+    "format-2": Rules(),
+}
