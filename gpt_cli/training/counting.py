@@ -1,0 +1,140 @@
+"""Counting which characters follow each context, and packing the counts into an n-gram table.
+
+A pair is a context and one of its followers, held in one integer: the hash, then the id. Sorting
+the pairs of a whole text brings equal ones together, and that is all the counting there is.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gpt_cli.data.batches import PADDING
+from gpt_cli.data.folds import FOLD_BITS, FOLDS, SEGMENT, Folds
+from gpt_cli.data.vocabulary import Ids
+from gpt_cli.model.modern.contexts import PRIME, Contexts
+from gpt_cli.model.modern.ngram_table import (
+    BUCKET_SIZE,
+    COUNT_BITS,
+    ENTRY_BITS,
+    STEPS_PER_DOUBLING,
+    NgramTable,
+)
+
+ID_BITS = 20
+MOST_KEYS = 200_000_000  # in memory at once, at 8 bytes each
+HASHED_AT_ONCE = 2**13  # characters, which stay in a CPU's cache
+COUNTED_AT_ONCE = 2**18  # keys, for the same reason
+MOST_STEPS = 2**COUNT_BITS - 1
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How often each pair occurs in each fold. Pairs that no table would hold are left out."""
+
+    pairs: Ids  # [N], sorted
+    by_fold: Ids  # [FOLDS, N]
+    min_count: int
+
+    def pack(self, table: NgramTable, without_fold: int | None = None) -> Tensor:
+        """Returns the table's entries for all of the text, or for all but one fold of it."""
+        counts = self.by_fold.sum(0, dtype=np.uint32)
+        if without_fold is not None:
+            counts -= self.by_fold[without_fold]
+        pairs, counts = self.pairs[counts > 0], counts[counts > 0]
+        kept = _recurs(pairs, counts, self.min_count)
+        return _fill_buckets(table, pairs[kept], counts[kept])
+
+
+def count_ngrams(folds: Folds, contexts: Contexts, min_count: int = 1) -> Counts:
+    """Counts the followers of every context in the segments.
+
+    A text whose keys do not fit in memory is read several times, for a range of hashes each time.
+    """
+    rounds = math.ceil(folds.segments.characters * contexts.count / MOST_KEYS)
+    pairs, by_fold = [np.empty(0, np.int64)], [np.empty((FOLDS, 0), np.uint32)]
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        for number in range(rounds):
+            keys = _keys(folds, contexts, number, rounds)
+            keys.sort()
+            pieces = _split_between_contexts(keys)
+            for found, counts in threads.map(partial(_count_sorted, min_count=min_count), pieces):
+                pairs.append(found)
+                by_fold.append(counts)
+            del keys, pieces
+    return Counts(np.concatenate(pairs), np.concatenate(by_fold, axis=1), min_count)
+
+
+@torch.inference_mode()
+def _keys(folds: Folds, contexts: Contexts, number: int, rounds: int) -> Ids:
+    """Returns a key for each context at each position: its pair, followed by its fold."""
+    segments = folds.segments
+    keys, filled = np.empty(min(segments.characters * contexts.count, 2 * MOST_KEYS), np.int64), 0
+    lowest, highest = PRIME * number // rounds, PRIME * (number + 1) // rounds
+    for group in segments.groups(HASHED_AT_ONCE):
+        inputs, targets = segments[group].tensors(torch.device("cpu"), SEGMENT + 1)
+        inputs, targets = inputs[: len(group)], targets[: len(group), :, None]
+        fold = torch.from_numpy(folds.numbers[group])[:, None, None]
+        hashes = contexts(inputs)[..., :-1]  # [B, T, K]
+        found = ((hashes << (ID_BITS + FOLD_BITS)) | (targets << FOLD_BITS | fold)).numpy()
+        found = found.reshape(-1, contexts.count).compress(targets.numpy().ravel() != PADDING, 0)
+        if rounds > 1:
+            in_range = found >> (ID_BITS + FOLD_BITS)
+            found = found[(lowest <= in_range) & (in_range < highest)]
+        keys[filled : filled + found.size] = found.ravel()
+        filled += found.size
+    return keys[:filled]
+
+
+def _split_between_contexts(keys: Ids) -> list[Ids]:
+    """Cuts sorted keys into pieces, so that all the keys of a context are in one piece."""
+    shift = ID_BITS + FOLD_BITS
+    first_of_context = keys[COUNTED_AT_ONCE::COUNTED_AT_ONCE] >> shift << shift
+    return [piece for piece in np.split(keys, keys.searchsorted(first_of_context)) if len(piece)]
+
+
+def _count_sorted(keys: Ids, min_count: int) -> tuple[Ids, Ids]:
+    """Returns the pairs that recur among sorted keys, and their counts in each fold."""
+    pairs = keys >> FOLD_BITS
+    starts = np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1]))
+    pairs, counts = pairs[starts], np.diff(starts, append=len(keys))
+    kept = _recurs(pairs, counts, min_count)
+    folds = keys.compress(np.repeat(kept, counts)) & (FOLDS - 1)
+    pairs, counts = pairs.compress(kept), counts.compress(kept)
+    pair_numbers = np.repeat(np.arange(len(pairs)), counts)
+    by_fold = np.bincount(folds * len(pairs) + pair_numbers, minlength=FOLDS * len(pairs))
+    return pairs, by_fold.astype(np.uint32).reshape(FOLDS, len(pairs))
+
+
+def _recurs(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]:
+    """Returns which pairs are counted often enough, and have a context that occurs twice or more.
+
+    With the contexts that occur only once, a model could recite its text, secrets and all.
+    """
+    contexts = pairs >> ID_BITS
+    has_other_followers = np.zeros(len(pairs), bool)
+    has_other_followers[1:] = contexts[1:] == contexts[:-1]
+    has_other_followers[:-1] |= has_other_followers[1:]
+    return (counts >= min_count) & ((counts > 1) | has_other_followers)
+
+
+def _fill_buckets(table: NgramTable, pairs: Ids, counts: Ids) -> Tensor:
+    """Returns [buckets, BUCKET_SIZE] entries. A bucket that is too full keeps its commonest."""
+    buckets, fingerprints = (t.numpy() for t in table.address(torch.from_numpy(pairs >> ID_BITS)))
+    steps = np.rint(STEPS_PER_DOUBLING * np.log2(counts + 1, dtype=np.float32)).astype(np.int64)
+    steps = np.minimum(steps, MOST_STEPS)
+    ids = pairs & (2**ID_BITS - 1)
+    entries = (fingerprints << table.id_bits | ids) << COUNT_BITS | steps
+
+    # One sort orders the entries by their bucket, and within it from the highest count down.
+    bucket_shift = COUNT_BITS + ENTRY_BITS
+    ordered = np.sort(buckets << bucket_shift | (MOST_STEPS - steps) << ENTRY_BITS | entries)
+    edges = ordered.searchsorted(np.arange(table.buckets + 1) << bucket_shift)
+    places = edges[:-1, None] + np.arange(BUCKET_SIZE)
+    entries = np.append(ordered & (2**ENTRY_BITS - 1), 0).astype(np.int32)
+    return torch.from_numpy(entries.take(places, mode="clip") * (places < edges[1:, None]))
