@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+
 from gpt_cli.clock import Clock
 from gpt_cli.config.loading import as_yaml
+from gpt_cli.config.sampling import Sampling
 from gpt_cli.config.schema import Config
+from gpt_cli.data.corpus import Corpus
 from gpt_cli.device import device_of
 from gpt_cli.inference.attention_maps import attention_maps
-from gpt_cli.inference.sampling.generation import preview
+from gpt_cli.inference.sampling.generation import Generation, preview
+from gpt_cli.inference.sampling.sampler import DecodingModel
 from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting.dashboard import Dashboard
 from gpt_cli.reporting.forecast import Forecast
@@ -19,7 +24,8 @@ from gpt_cli.reporting.summary import Outcome
 from gpt_cli.runs.checkpoint import Progress
 
 PICTURE_SHARE = 0.01  # of the training time, for samples and attention maps
-MAP_LENGTH = 32
+MAP_LENGTH = 32  # characters
+MAP_ITEMS = 4  # An item can be very short, so the maps show the longest of this many.
 
 
 class Reporter:
@@ -87,12 +93,12 @@ class Reporter:
 
     def _show_model(self, dashboard: Dashboard, config: Config, step: int) -> None:
         with self._optional("Drawing attention maps"):
-            validation = self.outcome.validation
-            longest = validation[validation.lengths.argmax(0, keepdims=True)]
-            ids, _ = longest.tensors(device_of(self.model), longest.characters)
-            ids = ids[:, :MAP_LENGTH]
-            text = self.outcome.corpus.vocabulary.decode(ids[0].tolist())
-            dashboard.attention(step, attention_maps(self.model, ids), text)
+            # The pictures spell out their text and get shared, so the model writes that text.
+            corpus = self.outcome.corpus
+            window = _sample_window(self.model, corpus, config)
+            ids = torch.from_numpy(corpus.vocabulary.encode(window)).long()
+            maps = attention_maps(self.model, ids[None].to(device_of(self.model)))
+            dashboard.attention(step, maps, window)
         if config.train.sample_length:
             with self._optional("Sampling"):
                 self.outcome.samples[step] = ""  # if it fails, the summary need not try again
@@ -111,3 +117,23 @@ class Reporter:
         if message not in self._said:
             self._said.add(message)
             say(message)
+
+
+def _sample_window(model: GPT, corpus: Corpus, config: Config) -> str:
+    """Returns a short sample as the model saw it, after its category and its opening."""
+    length = min(MAP_LENGTH, config.model.block_size)
+    generation = Generation(
+        DecodingModel.of(model),
+        corpus.vocabulary,
+        corpus.categories,
+        config.data.format,
+        corpus.opening,
+        prompt="",
+        options=Sampling(length=length, seed=0),
+    )
+    samples = generation.draw(MAP_ITEMS if generation.mark else 1)
+    longest = max(samples, key=lambda sample: len(sample.text))
+    window = corpus.vocabulary.decode(generation.context) + longest.text
+    if longest.category is not None:
+        window = corpus.categories.signs[corpus.categories.number(longest.category)] + window
+    return window[:length]
