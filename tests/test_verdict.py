@@ -61,6 +61,38 @@ def test_random_text(train, size):
     assert verdict(train("noise.txt", train__steps=100)).startswith("Learnt nothing")
 
 
+@pytest.mark.parametrize(("size", "steps"), [(20_000, 1), (20_000, 40), (300, 10)])
+def test_random_digits_are_called_random_however_short_the_run(train, size, steps):
+    Path("digits.txt").write_text("".join(random.Random(0).choices("0123456789", k=size)))
+    said = verdict(train("digits.txt", train__steps=steps))
+    assert said.startswith("Learnt nothing") and "may be random" in said
+
+
+def test_equal_chances_are_no_learning_where_they_beat_the_frequencies(train):
+    characters = [chr(0x4E00 + number) for number in range(1000)]
+    Path("noise.txt").write_text("".join(random.Random(0).choices(characters, k=3000)), "utf-8")
+    assert verdict(train("noise.txt", train__steps=1)).startswith("Learnt nothing")
+
+
+def test_a_text_with_patterns_is_not_blamed_for_a_run_that_learnt_nothing(train, words):
+    text = words(2000)
+    Path("tiny.txt").write_text(prose()[:300], encoding="utf-8")
+    assert verdict(train("tiny.txt", train__steps=1)).startswith("Too short to judge")
+    short = train(text, train__steps=1)
+    assert verdict(short).startswith("Too short to judge") and "--more" in verdict(short)
+    stuck = train(text, train__steps=50, optim__lr=1e-7)
+    assert verdict(stuck).startswith("Learnt nothing") and "does have patterns" in verdict(stuck)
+    Path(text).unlink()
+    assert verdict(short).startswith("Too short to judge")
+    assert "may be random, or optim.lr" in verdict(stuck)
+
+
+def test_a_short_run_can_level_off(train):
+    Path("digits.txt").write_text(" ".join(random.Random(0).choices("0123456789", k=50_000)))
+    run = train("digits.txt", train__steps=100, train__batch_size=32, train__eval_interval=25)
+    assert verdict(run).startswith("No longer improving")
+
+
 def test_a_run_that_ends_early_is_not_told_to_run_longer(run, words, capsys):
     tuned = gpt_cli.train(words(2000), {"train.init_from": run, "train.time": 600})
     assert "end early" in capsys.readouterr().err and verdict(tuned).startswith("About right")

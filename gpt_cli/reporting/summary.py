@@ -41,7 +41,7 @@ def summary(outcome: Outcome) -> list[str]:
             f"{loss / math.log(2):.3f} bits.",
             _baseline(outcome, seconds),
         ]
-    lines += filter(None, [verdict(run)])
+    lines += filter(None, [verdict(run, outcome.corpus)])
     if best.config.train.sample_length and (sample := _sample(outcome, best.progress.step)):
         lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
     return [*lines, "", "Next:", *(f"  {command(*words)}" for words in _next(run, best))]

@@ -1,18 +1,27 @@
 """What a run's losses say about it, and what to do next."""
 
+import math
 import statistics
 from pathlib import Path
 
+import numpy as np
+
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.vocabulary import Ids
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import LAST, Header
 from gpt_cli.runs.metrics import Row, read_metrics
+from gpt_cli.runs.text import read_again, texts_behind
 from gpt_cli.terminal import command, shown
 
 NOISE = 0.01  # nats
 WIDE_GAP = 0.2  # between training and validation loss, as a share of the latter
 SPENT = 0.9  # of the most passes that the recipe allows
-FAIR_TRIAL = 50  # steps, by which any pattern in a text has begun to show
+FAIR_TRIAL = 50  # steps, by which a sound model has begun to learn the patterns of a text
+PATTERN_SAMPLE = 2**16  # characters that are looked at to see whether a text has patterns
+SHUFFLES = 30  # of those characters, to see how much of a pattern chance alone gives
 
 
 def why_not_more(run: Path, seconds: float) -> str | None:
@@ -36,8 +45,11 @@ def why_not_more(run: Path, seconds: float) -> str | None:
     )
 
 
-def verdict(run: Path) -> str | None:
-    """None if there is no run folder to judge by."""
+def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
+    """Returns None if there is no run folder to judge by.
+
+    A run that has learnt nothing is judged by its text too, which is read if it is not given.
+    """
     try:
         last = checkpoint.read_header(run / LAST)
     except (GptError, OSError):
@@ -51,14 +63,8 @@ def verdict(run: Path) -> str | None:
         return f"Unfinished, at step {last.progress.step:,} of {steps:,}. To go on: {resume}"
 
     best, final = min(evaluated, key=lambda row: row["val_loss"]), evaluated[-1]
-    guessing = last.progress.frequency_loss
-    learnt = guessing is None or best["val_loss"] < guessing - 2 * NOISE
-    if not learnt and steps >= FAIR_TRIAL:
-        return (
-            "Learnt nothing: it predicts unseen text no better than character frequencies do. "
-            "The text may be random, or optim.lr far off. To see its characters and settings: "
-            + command("gpt", "info", run)
-        )
+    if not _beats_guessing(best["val_loss"], last):
+        return _why_nothing_was_learnt(run, last, corpus or _text_of(run, last))
     if _overfits(evaluated, last):
         return (
             f"Overfitting: validation loss rose after step {best['step']:,}, whose weights are "
@@ -81,6 +87,60 @@ def verdict(run: Path) -> str | None:
         f"Still improving after {final['epochs']:.2g} passes over the text: a longer run should do "
         f"better. To go on: {command('gpt', 'train', run, '--more', _twice_as_long(last))}"
     )
+
+
+def _beats_guessing(loss: float, last: Header) -> bool:
+    """Returns whether a validation loss is clearly lower than a guess without context gives."""
+    progress = last.progress
+    if progress.frequency_loss is None:  # The first release did not measure it.
+        return True
+    # Frequencies that were counted on little text can be a worse guess than equal chances.
+    guessing = min(progress.frequency_loss, math.log(len(last.vocabulary)))
+    # On little validation text, a model can be ahead by luck.
+    luck = 1 / math.sqrt(max(progress.val_characters, 1))
+    return loss < guessing - max(2 * NOISE, luck)
+
+
+def _why_nothing_was_learnt(run: Path, last: Header, corpus: Corpus | None) -> str:
+    """The losses cannot tell a random text from a run that was too short, but the text can."""
+    finding = "it predicts unseen text no better than character frequencies do"
+    if corpus and not _has_patterns(corpus):
+        cause = "The text shows no more pattern than it does when shuffled, so it may be random"
+    elif last.progress.step < FAIR_TRIAL:
+        more = command("gpt", "train", run, "--more", _twice_as_long(last))
+        return f"Too short to judge: at step {last.progress.step}, {finding}. To go on: {more}"
+    elif corpus:
+        cause = "The text does have patterns, so optim.lr or another setting may be far off"
+    else:
+        cause = "The text may be random, or optim.lr far off"
+    info = command("gpt", "info", run)
+    return f"Learnt nothing: {finding}. {cause}. To see its characters and settings: {info}"
+
+
+def _has_patterns(corpus: Corpus) -> bool:
+    """Returns whether the text's bigrams are clearly unlike those of its characters shuffled."""
+    training = Windows.covering(corpus.train, PATTERN_SAMPLE // 16).thinned(PATTERN_SAMPLE)
+    ids = corpus.vocabulary.look_up("".join(training.texts(corpus.vocabulary)))
+    random = np.random.default_rng(0)
+    shuffled = [_bigram_entropy(random.permutation(ids)) for _ in range(SHUFFLES)]
+    difference = abs(_bigram_entropy(ids) - statistics.mean(shuffled))
+    # The second term is for texts in which so few bigrams recur that all shuffles are alike.
+    return difference > 4 * statistics.stdev(shuffled) + 2 / len(ids)
+
+
+def _bigram_entropy(ids: Ids) -> float:
+    bigrams = ids[:-1].astype(np.int64) * 2**32 + ids[1:]
+    shares = np.unique(bigrams, return_counts=True)[1] / len(bigrams)
+    return float(-(shares * np.log(shares)).sum())
+
+
+def _text_of(run: Path, last: Header) -> Corpus | None:
+    """Returns None if the run's text has moved or changed."""
+    try:
+        text = texts_behind(run / LAST, last)[0]
+        return read_again(text, last) if text.settings["data.path"] else None
+    except (GptError, OSError):
+        return None
 
 
 def _evaluated(run: Path) -> list[Row]:
@@ -110,7 +170,10 @@ def _levelled_off(rows: list[Row], last: Header) -> bool:
         for start in (end / 3, 2 * end / 3)
     ]
     if min(map(len, thirds)) < 2:
-        return False
+        # A short run logs too few training losses, so its second half is judged by validation.
+        evaluated = [row for row in rows if "val_loss" in row]
+        first_half = [row for row in evaluated if row["step"] <= last.config.train.steps / 2]
+        return bool(first_half) and first_half[-1]["val_loss"] - evaluated[-1]["val_loss"] < NOISE
     earlier, later = map(statistics.mean, thirds)
     closing = statistics.mean(row["train_loss"] for row in rows[-len(thirds[1]) :])
     return earlier - later < NOISE and later - closing < 5 * NOISE
