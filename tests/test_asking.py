@@ -4,13 +4,16 @@ import re
 import shutil
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import gpt_cli
 from gpt_cli import GptError
+from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.inference.sampling import selection
+from gpt_cli.inference.sampling.generation import Generation
 from gpt_cli.reporting.verdict import verdict
 from tests.samples import events, gpt, invented_names, metrics, prose
 
@@ -38,14 +41,96 @@ def test_a_dot_matches_a_line_break_and_a_lone_sample_drops_its_prompt(run):
     assert "The " + "".join(model.stream("The ", seed=0, no_prompt=True)) == whole
 
 
-def test_what_was_found_comes_before_giving_up(names_run, monkeypatch):
-    monkeypatch.setattr(selection, "PATIENCE", 0.5)
+@pytest.fixture
+def clock(monkeypatch):
+    """Replaces the clock of the search by one that only moves when a test moves it."""
+    clock = SimpleNamespace(now=0.0)
+
+    def advance(seconds):
+        clock.now += seconds
+
+    clock.advance = advance
+    monkeypatch.setattr(selection, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def test_what_was_found_comes_before_giving_up(names_run, clock):
     found = []
+    asked = {"num_samples": 50, "match": "ba(ba|be|bi|bo)(ba)?", "new_only": True, "seed": 0}
+    samples = gpt_cli.load(names_run).samples("ba", on_step=lambda: clock.advance(0.002), **asked)
     with pytest.raises(GptError, match=r"match: \d of 50 in [\d,]+ tries"):
-        asked = {"num_samples": 50, "match": "ba(ba|be|bi|bo)(ba)?", "new_only": True, "seed": 0}
-        for sample in gpt_cli.load(names_run).samples("ba", **asked):
+        for sample in samples:
             found += sample
     assert found
+
+
+@pytest.mark.parametrize(("length", "message"), [(10**5, "Lower --length"), (30, "0 of 1 in")])
+def test_a_search_gives_up_on_time_in_the_middle_of_a_batch(run, clock, length, message):
+    with pytest.raises(GptError, match=message):
+        gpt_cli.load(run).generate(match="no", length=length, on_step=lambda: clock.advance(0.125))
+    assert clock.now == 10.125
+
+
+def test_a_slow_pattern_counts_against_the_time(run, clock, monkeypatch):
+    slow = SimpleNamespace(fullmatch=lambda text, timeout: clock.advance(1.5))
+    monkeypatch.setattr("gpt_cli.config.sampling.compile_pattern", lambda _: slow)
+    with pytest.raises(GptError, match="Could not find enough"):
+        gpt_cli.load(run).generate(match="no", length=5, num_samples=100)
+    assert clock.now == 10.5
+
+
+def test_each_match_renews_the_time_and_a_large_model_gets_small_batches(run, clock, monkeypatch):
+    draw = Generation.draw
+
+    def slow_draw(generation, streams):
+        clock.advance(streams)
+        return draw(generation, streams)
+
+    monkeypatch.setattr(Generation, "draw", slow_draw)
+    monkeypatch.setattr(selection, "FIRST_ROUND_PRODUCTS", 10**5)
+    assert len(gpt_cli.load(run).generate(match=".*", length=5, num_samples=30)) == 30
+    assert clock.now == 30
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r".{50}\n.{50}\n.{50}", "\n".join(["a" * 50] * 3)),
+        (r"(a.){50}(b.){50}(c.){50}", "a-" * 50 + "b-" * 50 + "c-" * 50),
+        (r"a{99}|b{99}|c{99}", "b" * 99),
+        (r"(.{1,80}\n){4}[{999}]{500}\p{L}{500}", "a\n" * 4 + "9" * 500 + "é" * 500),
+        (r"(?x) a{50} b{50} c{50}  # (three runs){999}", "a" * 50 + "b" * 50 + "c" * 50),
+    ],
+    ids=range(5),
+)
+def test_repeats_that_follow_each_other_are_accepted(pattern, text):
+    assert Sampling.checked({"match": pattern}).pattern.fullmatch(text)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "(a{400}){400}",
+        "(a{400}[(]){400}",
+        r"(a{400}\(){400}",
+        "(a{400})(?#note){400}",
+        "(?x)(a{4 0 0} # (\n) {400}",
+        "(" * 17 + "a" + ")+" * 17,
+        "a{" + "9" * 5000 + "}",
+    ],
+    ids=range(7),
+)
+def test_a_pattern_that_would_fill_the_memory_is_refused(pattern):
+    with pytest.raises(GptError, match="too large"):
+        Sampling.checked({"match": pattern})
+
+
+@pytest.mark.parametrize(
+    "pattern", ["(?a)(?u)a", "(?V0)(?V1)a", "a)", "[a", "{2}", "(" * 5000], ids=range(6)
+)
+def test_whatever_the_library_refuses_is_explained(pattern):
+    with pytest.raises(GptError, match="not a regular expression"):
+        Sampling.checked({"match": pattern})
 
 
 def test_bad_patterns(run, monkeypatch):

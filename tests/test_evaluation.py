@@ -14,7 +14,7 @@ import gpt_cli
 from gpt_cli import GptError, api
 from gpt_cli.data.split import Split
 from gpt_cli.data.text_ids import encode_growing
-from gpt_cli.inference import novelty
+from gpt_cli.inference import copy_search, novelty
 from gpt_cli.reporting.summary import summary
 from gpt_cli.runs import checkpoint
 from tests.samples import TINY, gpt, invented_names, prose
@@ -63,7 +63,7 @@ def test_per_line_scores_each_line_by_itself(which, request):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
-    monkeypatch.setattr(novelty, "PIECE", 97)
+    monkeypatch.setattr(copy_search, "PIECE", 97)
     rng = random.Random(seed)
     source = "".join(rng.choices("abc", k=1000))
 

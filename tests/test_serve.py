@@ -130,6 +130,7 @@ def test_too_many_requests_are_refused(server, monkeypatch):
         ({"logprobs": 3}, 400, "logprobs"),
         ({"presence_penalty": 1}, 400, "presence_penalty"),
         ({"match": "((a{999}){999}){999}"}, 400, "100,000"),
+        ({"match": "(?a)(?u)a"}, 400, "not a regular expression"),
         ('{"temperature": NaN}', 400, "temperature"),
         ('{"prompt": "\\ud800"}', 400, "JSON"),
         ("[" * 10_000, 400, "JSON"),

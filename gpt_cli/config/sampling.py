@@ -1,12 +1,11 @@
 """The options of sampling."""
 
-import math
-import unicodedata
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from gpt_cli.config.pattern import compile_pattern
 from gpt_cli.config.values import Count, Name, Real, Whole, listed
 from gpt_cli.errors import GptError
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     import regex
 
 TEMPERATURE = 0.8  # at 1, the model's many unlikely characters add up to misspelt words
-MOST_REPEATS = 10**5  # in a pattern, where each one takes memory
 
 
 class Sampling(BaseModel):
@@ -34,20 +32,7 @@ class Sampling(BaseModel):
 
     @cached_property
     def pattern(self) -> "regex.Pattern[str] | None":
-        """Unlike `re`, this library can give up on a match that takes for ever."""
-        if self.match is None:
-            return None
-        import regex
-
-        counts = regex.findall(r"\{\s*(\d{1,9})", regex.sub(r"\\.", "", self.match))
-        if math.prod(int(count) or 1 for count in counts) > MOST_REPEATS:
-            raise GptError(f"The counts in --match may multiply to {MOST_REPEATS:,} at most.")
-        try:
-            return regex.compile(unicodedata.normalize("NFC", self.match), regex.DOTALL)
-        except (regex.error, RecursionError, OverflowError) as error:
-            raise GptError(
-                f"--match is not a regular expression: {error}. For any text, write .* and not *."
-            ) from None
+        return None if self.match is None else compile_pattern(self.match)
 
     @classmethod
     def checked(cls, options: dict[str, Any]) -> Self:

@@ -1,28 +1,30 @@
-"""Is it only quoting? Finding the stretches of a text that the training text holds verbatim."""
+"""Is it only quoting? What counts as a copy of the training text, and how much is copied."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.split import Split
-from gpt_cli.data.text_ids import PIECE
-from gpt_cli.data.vocabulary import Ids, Vocabulary
+from gpt_cli.data.vocabulary import Vocabulary
+from gpt_cli.inference.copy_search import CopySearch
 
 LONG_COPY = 30  # characters; shorter matches are the language, not the text
-BASE = 0x9E3779B97F4A7C15  # of a polynomial hash modulo 2**64; odd, so it has an inverse
-FILTER_BITS = 20
+# Molecules, and tunes with a header, ordinarily share that much. Such lists get a greater length.
+LONG_COPIES_IN_LISTS = (LONG_COPY, 40, 50)
+ORDINARY = 0.1  # If more than this share of real items has a match of some length, it is ordinary.
 REAL_TEXT, REAL_ITEMS = 2**17, 2**16  # the most that is looked at, for comparison
+# Real items that are searched for in the rest of their list: at most so many, and one in ten.
+SEARCHED_ITEMS, SEARCHED_STEP = 1000, 10
 
 
 @dataclass(frozen=True)
 class Copying:
-    copied_share: float  # of characters inside long copies; for lists, of whole items
+    copied_share: float  # of characters inside long copies; for lists, of items that are copied
     longest_copy: int  # in characters
 
 
@@ -30,35 +32,115 @@ class Copying:
 class Novelty:
     samples: Copying
     validation: Copying | None  # how much real text "copies", for comparison
+    long_copy: int  # the number of characters from which a match counted as a long copy
+
+
+class CopyCheck:
+    """Tells which samples are copied from a run's text, or from those of its base models.
+
+    A sample is copied if it holds a long passage of the training text, or is a known item.
+    The first corpus is the run's own, and all have one vocabulary.
+    """
+
+    def __init__(self, corpora: Sequence[Corpus]) -> None:
+        self.corpora, self.vocabulary = corpora, corpora[0].vocabulary
+        self.sources = [corpus.train for corpus in corpora]
+        self.is_list = corpora[0].train.mark is not None
+
+    @cached_property
+    def long_copy(self) -> int:
+        """The number of characters from which a match is a quotation."""
+        if not self.is_list:
+            return LONG_COPY
+        lists = [source for source in self.sources if source.mark is not None]
+        return max(_long_copy_in_list(items, self.vocabulary) for items in lists)
+
+    def are_copied(self, texts: Sequence[str], prompt: str = "") -> list[bool]:
+        """The texts follow the prompt, which is part of an item but may well be a quotation."""
+        known = Counter[str]()
+        if self.is_list:
+            sides = [side for corpus in self.corpora for side in (corpus.train, corpus.val)]
+            known = count_items([prompt + text for text in texts], sides, self.vocabulary)
+        quoting = self._quoting(texts)
+        return [prompt + text in known or text in quoting for text in texts]
+
+    def _quoting(self, texts: Sequence[str]) -> set[str]:
+        """Returns the texts that hold a long copy. Short ones cannot, and so cost no search."""
+        texts = [text for text in texts if len(text) >= LONG_COPY and len(text) >= self.long_copy]
+        if not texts:
+            return set()
+        copied = CopySearch(texts, self.sources, self.vocabulary).copied_characters(self.long_copy)
+        return {text for text, count in zip(texts, copied, strict=True) if count}
 
 
 def measure_novelty(samples: Sequence[str], corpora: Sequence[Corpus]) -> Novelty:
-    """The first text is the run's own. All have one vocabulary."""
-    own, sources = corpora[0], [corpus.train for corpus in corpora]
-    vocabulary = own.vocabulary
-    if own.train.mark is None:
-        real = list(Windows.covering(own.val, REAL_TEXT).thinned(REAL_TEXT).texts(vocabulary))
-        validation = _in_text(real, sources, vocabulary) if real else None
-        return Novelty(_in_text(samples, sources, vocabulary), validation)
-
-    # Equal items share a side of the split, so held-out ones are never in the training split.
-    # What a sample can be held to is how often a real item has a twin anywhere in the data.
-    sides = [own.train, own.val] if len(own.val) else [own.train]
-    step = -(-sum(len(side.spans[0]) for side in sides) // REAL_ITEMS)
-    real = [item for side in sides for items in side.items(vocabulary) for item in items[::step]]
-    twins = count_items(real, [*sources, *sides[1:]], vocabulary) - Counter(set(real))
-    copies = count_items(samples, sources, vocabulary)
-    return Novelty(_in_list(samples, copies), _in_list(real, twins))
+    """Measures how much the samples copy, and how much real text does by the same rule."""
+    check = CopyCheck(corpora)
+    if check.is_list:
+        return Novelty(_in_items(samples, check), _in_real_items(check), check.long_copy)
+    held_out = Windows.covering(corpora[0].val, REAL_TEXT).thinned(REAL_TEXT)
+    real = list(held_out.texts(check.vocabulary))
+    return Novelty(_in_text(samples, check), _in_text(real, check) if real else None, LONG_COPY)
 
 
-def _in_text(texts: Sequence[str], sources: Sequence[Split], vocabulary: Vocabulary) -> Copying:
-    copied, longest = find_copies(texts, sources, vocabulary)
+def _in_text(texts: Sequence[str], check: CopyCheck) -> Copying:
+    copied, longest = find_copies(texts, check.sources, check.vocabulary)
     return Copying(sum(copied) / max(1, sum(map(len, texts))), longest)
 
 
-def _in_list(items: Sequence[str], found: Counter[str]) -> Copying:
-    share = sum(item in found for item in items) / len(items)
-    return Copying(share, max(map(len, found), default=0))
+def _in_items(items: Sequence[str], check: CopyCheck) -> Copying:
+    known = count_items(items, check.sources, check.vocabulary)
+    copied, longest = find_copies(items, check.sources, check.vocabulary, check.long_copy)
+    copies = [item for item, count in zip(items, copied, strict=True) if count or item in known]
+    return Copying(len(copies) / len(items), longest)
+
+
+def _in_real_items(check: CopyCheck) -> Copying:
+    """Measures how often a real item, or a long passage of it, occurs elsewhere in the data.
+
+    The validation split alone cannot tell, because it is chosen to hold no copies.
+    """
+    own, vocabulary = check.corpora[0], check.vocabulary
+    sides = [own.train, own.val] if len(own.val) else [own.train]
+    step = -(-sum(len(side.spans[0]) for side in sides) // REAL_ITEMS)
+    real = [item for side in sides for items in side.items(vocabulary) for item in items[::step]]
+    twins = count_items(real, [*check.sources, *sides[1:]], vocabulary) - Counter(set(real))
+    whole = sum(item in twins for item in real) / len(real)
+    search = _search_for_own_items(check.sources, vocabulary)
+    passages = _share_with_copies(search, check.long_copy) if search else 0
+    longest = max([search.longest_copy() if search else 0, *map(len, twins)])
+    return Copying(whole + (1 - whole) * passages, longest)
+
+
+def _long_copy_in_list(items: Split, vocabulary: Vocabulary) -> int:
+    """Returns the shortest length at which the list's real items seldom match each other."""
+    search = _search_for_own_items([items], vocabulary)
+    for length in LONG_COPIES_IN_LISTS:
+        if search is None or _share_with_copies(search, length) <= ORDINARY:
+            return length
+    # Matches that long are no accident of the notation, but passages such as a signature.
+    return LONG_COPY
+
+
+def _search_for_own_items(sources: Sequence[Split], vocabulary: Vocabulary) -> CopySearch | None:
+    """Prepares to look for items from all over the first source in the rest of the sources.
+
+    Items that occur twice are left out, because they match as a whole. Returns None if all do.
+    """
+    own = sources[0]
+    starts, lengths = own.spans
+    step = max(SEARCHED_STEP, len(starts) // SEARCHED_ITEMS, len(own) // REAL_TEXT)
+    numbers = np.arange(0, len(starts), step)
+    windows = Windows.of(own, starts[numbers], lengths[numbers] - 1)  # without their end marks
+    items = list(windows.texts(vocabulary))
+    counts = count_items(items, sources, vocabulary)
+    unique = [item for item in items if counts[item] == 1]
+    return CopySearch(unique, sources, vocabulary, ignored_items=numbers) if unique else None
+
+
+def _share_with_copies(search: CopySearch, length: int) -> float:
+    copied = search.copied_characters(length)
+    return sum(count > 0 for count in copied) / len(copied)
 
 
 def count_items(
@@ -73,83 +155,8 @@ def count_items(
 
 
 def find_copies(
-    texts: Sequence[str], sources: Sequence[Split], vocabulary: Vocabulary
+    texts: Sequence[str], sources: Sequence[Split], vocabulary: Vocabulary, length: int = LONG_COPY
 ) -> tuple[list[int], int]:
-    """For each text, its characters inside long copies; and the longest copy of any length.
-
-    The texts are small and the source may be huge, so the texts are indexed and the source is
-    passed over once.
-    """
-    gap = np.array([len(vocabulary)])  # between texts; matches nothing
-    ids = np.concatenate([part for text in texts for part in (vocabulary.look_up(text), gap)])
-    overlap = max(map(len, texts))
-    powers = _Powers(max(len(ids), min(max(len(s.ids) for s in sources), PIECE + overlap)))
-    ours = _Hashes(ids, powers)
-    index = cache(lambda length: _HashSet(ours.all(length)))
-
-    longest, copied_hashes = 0, [np.empty(0, np.uint64)]
-    pieces = (
-        s.ids[at : at + PIECE + overlap] for s in sources for at in range(0, len(s.ids), PIECE)
-    )
-    for piece in pieces:
-        theirs = _Hashes(piece, powers)
-        # Only a match that is long, or longer than any so far, is of interest.
-        length = min(longest + 1, LONG_COPY)
-        starts = index(length).find(theirs.all(length))
-        _, hashes = theirs.at(starts, LONG_COPY)
-        copied_hashes.append(np.unique(hashes[index(LONG_COPY).find(hashes)]))
-        stride = 1
-        while stride:  # lengthen the match in doubling strides, and in halving ones on a miss
-            fitting, hashes = theirs.at(starts, longest + stride)
-            if len(hashes) and len(found := index(longest + stride).find(hashes)):
-                starts, longest, stride = fitting[found], longest + stride, stride * 2
-            else:
-                stride //= 2
-
-    copied = np.zeros(len(ids), bool)
-    first = _HashSet(np.concatenate(copied_hashes)).find(ours.all(LONG_COPY))
-    copied[first[:, None] + np.arange(LONG_COPY)] = True
-    ends = np.cumsum([len(text) + 1 for text in texts])
-    return [int(part.sum()) for part in np.split(copied, ends[:-1])], longest
-
-
-class _Powers:
-    def __init__(self, count: int) -> None:
-        self.up = np.full(count, BASE, np.uint64).cumprod()
-        self.down = np.full(count, pow(BASE, -1, 2**64), np.uint64).cumprod()
-
-
-class _Hashes:
-    """The hash of any stretch of a text, from two prefix sums."""
-
-    def __init__(self, ids: Ids, powers: _Powers) -> None:
-        self.sums = np.zeros(len(ids) + 1, np.uint64)
-        np.cumsum((ids.astype(np.uint64) + 1) * powers.up[: len(ids)], out=self.sums[1:])
-        self.down = powers.down * np.uint64(BASE)
-
-    def all(self, length: int) -> NDArray[np.uint64]:
-        differences = self.sums[length:] - self.sums[:-length]
-        return differences * self.down[: len(differences)]
-
-    def at(self, starts: Ids, length: int) -> tuple[Ids, NDArray[np.uint64]]:
-        """The starts that leave room for `length`, and the hashes there."""
-        starts = starts[starts + length < len(self.sums)]
-        return starts, (self.sums[starts + length] - self.sums[starts]) * self.down[starts]
-
-
-class _HashSet:
-    def __init__(self, hashes: NDArray[np.uint64]) -> None:
-        self.sorted = np.sort(hashes)
-        # A table of top bits rules out most candidates for far less than a binary search.
-        self.filter = np.zeros(2**FILTER_BITS, bool)
-        self.filter[self._top(hashes)] = True
-
-    def find(self, hashes: NDArray[np.uint64]) -> Ids:
-        """The indices of those hashes that are in the set."""
-        maybe = np.flatnonzero(self.filter.take(self._top(hashes)))
-        nearest = self.sorted.take(self.sorted.searchsorted(hashes[maybe]), mode="clip")
-        return maybe[nearest == hashes[maybe]]
-
-    @staticmethod
-    def _top(hashes: NDArray[np.uint64]) -> Ids:
-        return (hashes >> np.uint64(64 - FILTER_BITS)).view(np.int64)
+    """For each text, its characters inside long copies; and the longest copy of any length."""
+    search = CopySearch(texts, sources, vocabulary)
+    return search.copied_characters(length), search.longest_copy()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from gpt_cli.config.sampling import Sampling
-from gpt_cli.inference.novelty import count_items
+from gpt_cli.inference.novelty import CopyCheck
 from gpt_cli.reporting.inspection_view import grade_of
 from gpt_cli.reporting.symbols import visible
 from gpt_cli.terminal import quoted
@@ -69,10 +69,9 @@ def choice(shelf: Shelf, asked: Choice, on_step: Step) -> dict[str, Any]:
 
 
 def seen(shelf: Shelf, asked: Items, on_step: Step) -> dict[str, Any]:
-    known = set[str]()
-    for corpus in shelf.texts(shelf.model(asked.model)):
-        known.update(count_items(asked.items, [corpus.train, corpus.val], corpus.vocabulary))
-    return {"seen": [item in known for item in asked.items]}
+    """Tells for each item whether `--new-only` would leave it out as a copy."""
+    check = CopyCheck(shelf.texts(shelf.model(asked.model)))
+    return {"seen": check.are_copied(asked.items)}
 
 
 def command(shelf: Shelf, asked: Completion, on_step: Step) -> dict[str, Any]:

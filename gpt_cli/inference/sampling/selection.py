@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import is_item
 from gpt_cli.errors import GptError
-from gpt_cli.inference.novelty import count_items, find_copies
+from gpt_cli.inference.novelty import CopyCheck
 from gpt_cli.inference.sampling.generation import Drawn, Generation
 
 ATTEMPTS_PER_SAMPLE, SPARE_ATTEMPTS = 20, 100
 PATIENCE = 10  # seconds without a match
-ROUND = 2**16  # characters in a batch, at most, while the clock is being watched
+# A search for matches draws small batches, so that many of them fit in that time.
+ROUND = 2**16  # characters in a batch, at most
+FIRST_ROUND_PRODUCTS = 2 * 10**10  # for a large model, until a batch has had no match
 MATCH_SECONDS = 2  # for one text. A pattern can take longer than the universe has lasted.
 
 
@@ -28,13 +30,21 @@ class Sample:
         return iter(self.pieces)
 
 
+class _OutOfPatience(Exception):
+    """Ends a batch early, because the search has gone too long without a match."""
+
+
 class Selection:
     """The samples of one request. `avoided` are the texts not to copy, for `new_only`."""
 
     def __init__(self, generation: Generation, avoided: Sequence[Corpus]) -> None:
         self.generation, self.options, self.avoided = generation, generation.options, avoided
         self.prompt, self.pattern = generation.prompt, self.options.pattern
+        self._copy_check = CopyCheck(avoided) if avoided else None
         self._seen = set[str]()
+        self._deadline = math.inf
+        if self.pattern:
+            self._on_step, generation.on_step = generation.on_step, self._check_deadline
 
     def __iter__(self) -> Iterator[Sample]:
         """A lone sample of running text is drawn as it is read."""
@@ -47,27 +57,48 @@ class Selection:
 
     def _accepted(self) -> Iterator[Drawn]:
         wanted, found, attempts = self.options.num_samples, 0, 0
-        last_found = time.monotonic()
+        # The sizes of batches never depend on the clock, so that a seed gives the same samples.
+        characters = min(ROUND, FIRST_ROUND_PRODUCTS // self.generation.model.products + 1)
+        self._deadline = time.monotonic() + PATIENCE
         while found < wanted:
-            if self._is_hopeless(found, attempts, time.monotonic() - last_found):
+            if self._is_hopeless(found, attempts):
                 raise GptError(self._shortfall(found, attempts))
             streams = math.ceil((wanted - found) * (attempts + 1) / (found + 1))
             streams += streams // 16 if self.avoided else 0  # cheaper than one more batch
-            streams = min(streams, self.generation.most_streams(ROUND if self.pattern else None))
-            kept = self._keep(self.generation.draw(streams))[: wanted - found]
+            most_streams = self.generation.most_streams(characters if self.pattern else None)
+            streams = min(streams, most_streams)
+            try:
+                drawn = self.generation.draw(streams)
+            except _OutOfPatience:
+                raise GptError(self._shortfall(found, attempts)) from None
+            kept = self._keep(drawn)[: wanted - found]
             yield from kept
             found, attempts = found + len(kept), attempts + streams
-            last_found = time.monotonic() if kept else last_found
+            if kept:
+                self._deadline = time.monotonic() + PATIENCE
+            else:
+                characters = min(ROUND, 2 * characters)
 
-    def _is_hopeless(self, found: int, attempts: int, waited: float) -> bool:
+    def _check_deadline(self) -> None:
+        """Runs after each character, because one batch of long samples can take minutes."""
+        self._on_step()
+        if time.monotonic() > self._deadline:
+            raise _OutOfPatience
+
+    def _is_hopeless(self, found: int, attempts: int) -> bool:
         greedy = self.options.temperature == 0 or self.options.top_k == 1
         if greedy and attempts and not found and self.generation.has_one_start:
             return True  # it would only draw the same refused text again
         if self.pattern:
-            return waited > PATIENCE
+            return time.monotonic() > self._deadline
         return attempts > ATTEMPTS_PER_SAMPLE * self.options.num_samples + SPARE_ATTEMPTS
 
     def _shortfall(self, found: int, attempts: int) -> str:
+        if not attempts:
+            return (
+                f"--match gives up after {PATIENCE} seconds without a match, and the first samples "
+                "took longer than that to draw. Lower --length."
+            )
         kind = "whole items" if self.generation.mark else "samples"
         kind = "new " * self.options.new_only + kind + " that match" * bool(self.pattern)
         advice = "Raise --temperature, or change --length or --prompt."
@@ -83,28 +114,33 @@ class Selection:
         if self.generation.mark:
             drawn = [d for d in drawn if d.ended and is_item(prompt + d.text, text_format)]
         if self.pattern:
-            drawn = [each for each in drawn if self._matches(prompt + each.text)]
-        if self.avoided:
-            drawn = [d for text, d in {d.text: d for d in drawn}.items() if text not in self._seen]
-            self._seen.update(each.text for each in drawn)
-        for corpus in self.avoided:
-            drawn = self._new(drawn, corpus) if drawn else []
+            drawn = list(self._matching(drawn))
+        if self._copy_check:
+            drawn = self._new(drawn, self._copy_check)
         return drawn
 
-    def _matches(self, text: str) -> bool:
+    def _matching(self, drawn: list[Drawn]) -> Iterator[Drawn]:
+        """Yields the samples that match, until the deadline: a slow pattern uses up time too."""
         assert self.pattern
-        try:
-            return self.pattern.fullmatch(text, timeout=MATCH_SECONDS) is not None
-        except TimeoutError:
-            raise GptError(
-                "--match takes too long on one sample. Avoid a repeat inside a repeat, as in (a+)*."
-            ) from None
+        for each in drawn:
+            try:
+                match = self.pattern.fullmatch(self.prompt + each.text, timeout=MATCH_SECONDS)
+            except (TimeoutError, MemoryError):
+                raise GptError(
+                    "--match takes too long, or too much memory, on one sample. "
+                    "Avoid a repeat inside a repeat, as in (a+)*."
+                ) from None
+            if match:
+                yield each
+            self._on_step()
+            if time.monotonic() > self._deadline:
+                return
 
-    def _new(self, drawn: list[Drawn], corpus: Corpus) -> list[Drawn]:
-        if corpus.train.mark is not None and self.generation.mark:
-            items = [self.prompt + each.text for each in drawn]
-            known = count_items(items, [corpus.train, corpus.val], corpus.vocabulary)
-            return [each for each, item in zip(drawn, items, strict=True) if item not in known]
-        # Without the prompt, which may well be a quote.
-        copied, _ = find_copies([each.text for each in drawn], [corpus.train], corpus.vocabulary)
-        return [each for each, count in zip(drawn, copied, strict=True) if not count]
+    def _new(self, drawn: list[Drawn], check: CopyCheck) -> list[Drawn]:
+        """Returns the samples that copy neither the data nor an earlier sample."""
+        distinct = {each.text: each for each in drawn if each.text not in self._seen}
+        if not distinct:
+            return []
+        self._seen.update(distinct)
+        copied = check.are_copied(list(distinct), self.prompt)
+        return [each for each, copy in zip(distinct.values(), copied, strict=True) if not copy]

@@ -1,0 +1,62 @@
+"""The regular expression of `--match`."""
+
+import re
+import unicodedata
+from typing import TYPE_CHECKING
+
+from gpt_cli.errors import GptError
+
+if TYPE_CHECKING:
+    import regex
+
+LARGEST_PATTERN = 10**5  # parts, when its repeats are written out. Each part takes memory.
+
+ESCAPE = r"\\[pPN]\{[\w\s=:^&./-]*\}|\\."
+CHARACTER_CLASS = r"\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*+\]"
+REPEAT = r"(?:\{(?P<count>[0-9]+)(?:,[0-9]*)?\}|(?P<plus>\+)|[*?])[?+]?"
+COMMENT = r"\(\?\#(?:\\.|[^)\\])*\)"
+FLAGS = r"\(\?(?:[abefiLmprsuwx-]|V[01])*\)"
+PART = re.compile(rf"(?s){ESCAPE}|{CHARACTER_CLASS}|{REPEAT}|(?P<skipped>{COMMENT}|{FLAGS})|.")
+# After the flag (?x), spaces and the rest of a line from # on mean nothing.
+VERBOSE_FLAG = re.compile(r"\(\?\w*x")
+VERBOSE_SPACE = re.compile(rf"(?s)({ESCAPE}|{CHARACTER_CLASS}|{COMMENT})|\s|\#[^\n]*")
+
+
+def compile_pattern(pattern: str) -> "regex.Pattern[str]":
+    """Compiles with the `regex` library, which can give up on a match that takes for ever."""
+    import regex
+
+    if written_out_size(pattern) > LARGEST_PATTERN:
+        raise GptError(
+            f"--match is too large: with its repeats written out, it would have over "
+            f"{LARGEST_PATTERN:,} parts. Lower its counts, above all those inside other repeats."
+        )
+    try:
+        return regex.compile(unicodedata.normalize("NFC", pattern), regex.DOTALL)
+    except Exception as error:  # The library raises many kinds besides its own `regex.error`.
+        hint = " For any text, write .* and not *." if "nothing to repeat" in str(error) else ""
+        raise GptError(f"--match is not a regular expression: {error}.{hint}") from None
+
+
+def written_out_size(pattern: str) -> int:
+    """Estimates the size of the compiled pattern, which holds a copy for each required repeat.
+
+    Repeats that follow each other add up, and repeats inside each other multiply.
+    """
+    if VERBOSE_FLAG.search(pattern):
+        pattern = VERBOSE_SPACE.sub(r"\1", pattern)
+    groups = [[0]]  # For each open bracket, the sizes of the parts in it so far.
+    for part in PART.finditer(pattern):
+        if part["count"]:
+            count = int(part["count"].lstrip("0")[:10] or 0)  # Ten digits are far too many already.
+            groups[-1][-1] *= count + 1  # One further copy serves any optional repeats.
+        elif part["plus"]:
+            groups[-1][-1] *= 2
+        elif part[0] == "(":
+            groups.append([0])
+        elif part[0] == ")" and len(groups) > 1:
+            size = sum(groups.pop())
+            groups[-1].append(size)
+        elif not part["skipped"]:
+            groups[-1].append(1)
+    return sum(map(sum, groups))
