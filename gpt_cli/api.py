@@ -64,8 +64,11 @@ def load(
     checked(encoding or "", str, "encoding")
 
     from gpt_cli.inference.language_model import LanguageModel
+    from gpt_cli.inference.placement import place
 
-    return LanguageModel(path, str(device), texts, encoding)
+    model = LanguageModel(path, "cpu", texts, encoding)
+    model.module = place(model.module, str(device))
+    return model
 
 
 @explain_file_errors()

@@ -7,19 +7,27 @@ import platform
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import torch
 
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, explain_out_of_memory
 from gpt_cli.terminal import notify
 from gpt_cli.torch_internals import onednn_uses_bf16
 
+CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 NO_TENSOR_CORES = re.compile(r"GTX 16|MX[45]|\bT\d{3,4}\b")  # though of a generation that has them
 CGROUP = Path("/sys/fs/cgroup")  # a container's limits, which the usual calls do not report
+# `auto` keeps an accelerator that takes up to this many times as long as the CPU. A short
+# measurement is noisy, and waits for the accelerator more often than real work does.
+ALLOWED_SLOWDOWN = 1.25
+
+
+class UnfitDevice(GptError):
+    """A device is absent, too small, too slow, fails, or computes wrong numbers."""
 
 
 def present_devices() -> list[str]:
@@ -35,7 +43,6 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
         return torch.device(name)
     present = present_devices()
     gpus = [device for device in present if device.startswith("cuda")]
-    asked = name
     if local_rank is not None and name not in ("auto", "cuda"):
         raise GptError(f"Several processes cannot share {name}. Use --device cuda, or cpu.")
     if name in ("auto", "cuda") and gpus and local_rank is not None:
@@ -45,13 +52,39 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     elif name == "auto":
         name = present[0] if local_rank is None else "cpu"  # MPS has no distributed backend
     if name not in present:
-        raise GptError(f"There is no device {name} here. Present: {', '.join(present)}.")
-    if name in gpus and (problem := _why_unusable(name)):
-        if asked != "auto" or local_rank is not None:
-            raise GptError(problem)
-        notify(f"{problem} Using the CPU.")
-        name = "cpu"
-    return torch.device(name)
+        raise UnfitDevice(f"There is no device {name} here. Present: {', '.join(present)}.")
+    device = torch.device(name)
+    if name in gpus:
+        # A card that is too old for torch's kernels is listed all the same. Only running one tells.
+        with explain_failure_of(device):
+            torch.ones(1, device=name).add(1).item()
+    return device
+
+
+@contextmanager
+def explain_failure_of(device: torch.device, memory_advice: str = "") -> Iterator[None]:
+    """Turns any error in the block into a one-line `UnfitDevice`."""
+    try:
+        with explain_out_of_memory(memory_advice):
+            yield
+    except Exception as error:  # backends raise many kinds, such as TypeError for a missing dtype
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise UnfitDevice(f"A trial on {device} failed: {cause}.") from error
+
+
+@contextmanager
+def cpu_as_fallback(name: str, quiet: bool = False) -> Iterator[None]:
+    """Ends the block if `auto` meets an unfit device, so that the code after it can use the CPU.
+
+    A device that was asked for by its name is refused instead.
+    """
+    try:
+        yield
+    except UnfitDevice as problem:
+        if name != "auto":
+            raise GptError(f"{problem} To use the CPU instead, pass --device cpu.") from problem
+        if not quiet:
+            notify(f"{problem} Using the CPU.")
 
 
 def unused_gpu() -> str | None:
@@ -102,6 +135,13 @@ def seed_generators(device: torch.device, seed: int) -> None:
         torch.get_device_module(device).manual_seed(seed)
 
 
+def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Restores the random generators of the CPU and of the device when the block ends."""
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)
+
+
 def synchronize(device: torch.device) -> None:
     torch.get_device_module(device).synchronize()
 
@@ -147,15 +187,6 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-def _why_unusable(gpu: str) -> str | None:
-    """A card that is too old for torch's kernels is listed all the same. Only running one tells."""
-    try:
-        torch.ones(1, device=gpu).add(1).item()
-    except RuntimeError as error:
-        return f"This torch cannot run on {gpu}: {str(error).splitlines()[0]}."
-    return None
 
 
 def _free_memory(gpu: str) -> int:

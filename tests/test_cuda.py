@@ -25,6 +25,13 @@ def test_auto_takes_a_gpu():
 
 
 @presets
+@pytest.mark.parametrize("products", ["ieee", "tf32"])
+def test_the_trial_accepts_a_sound_gpu(train, preset, products, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", products)
+    train(train__device="cuda", model__preset=preset, model__n_embd=384, model__n_layer=6)
+
+
+@presets
 @pytest.mark.parametrize("precision", ["auto", "fp32", "bf16", "fp16"])
 def test_each_precision_learns_and_its_checkpoint_scores_alike_on_the_cpu(train, preset, precision):
     run = train(
@@ -65,7 +72,6 @@ def test_a_step_never_waits_for_the_gpu(run, preset, precision):
     model = random_model(len(corpus.vocabulary), preset=preset, dropout=0.1).cuda().train()
     trainer = Trainer(model, validate(TINY | {"data.path": "x"}), precision, Ranks())
     batches = Batches(corpus.train, 12, 8, seed=0)
-    batches.keep_on(trainer.device)
     trainer.step(batches.at(0), 0, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:

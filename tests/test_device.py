@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from gpt_cli import GptError, device
-from gpt_cli.cli.options import device_for
 from gpt_cli.config import recipe
 from gpt_cli.config.loading import validate
 from gpt_cli.training import decision
+from gpt_cli.training.device_trial import choose_common_device
+from gpt_cli.training.ranks import Ranks
 
 
 @pytest.fixture
@@ -115,9 +116,19 @@ def test_processes_cannot_share_one_gpu(hardware):
 
 def test_a_card_too_old_for_the_kernels_is_passed_over(hardware, capsys):
     hardware(free=(5,), too_old=True)
-    assert device.choose_device("auto").type == "cpu" and "no kernel" in capsys.readouterr().err
-    with pytest.raises(GptError, match="cannot run on cuda:0"):
-        device.choose_device("cuda")
+    assert choose_common_device("auto", Ranks()).type == "cpu"
+    assert "no kernel" in capsys.readouterr().err
+    with pytest.raises(GptError, match="on cuda:0 failed"):
+        choose_common_device("cuda", Ranks())
+
+
+def test_the_generator_of_an_apple_gpu_is_restored(monkeypatch):
+    restored = []
+    monkeypatch.setattr(torch.mps, "get_rng_state", lambda _: "before")
+    monkeypatch.setattr(torch.mps, "set_rng_state", lambda state, _: restored.append(state))
+    with device.keeping_random_state(torch.device("mps")):
+        assert restored == []
+    assert restored == ["before"]
 
 
 def test_a_run_says_why_it_leaves_a_gpu_idle(train, monkeypatch, capsys):
@@ -137,11 +148,3 @@ def test_the_recipes_heads_suit_fused_attention(given):
     for power in range(40, 80):
         model = recipe.choose(settings, validate(settings), text, 10 ** (power / 4)).model
         assert model.n_embd / model.n_head % 8 == 0
-
-
-def test_a_small_model_draws_its_few_streams_on_the_cpu(run):
-    assert [device_for(*asked, run) for asked in ((1, "auto"), (1, "cuda"), (99, "auto"))] == [
-        "cpu",
-        "cuda",
-        "auto",
-    ]

@@ -53,6 +53,21 @@ def test_sequels_are_those_that_a_search_finds():
         assert not t or newest_sequel(contexts[:, : t + 1].mT)[b, k, 0] == found[b, t, k]
 
 
+def test_sequels_need_no_sort_that_is_stable_strided_or_of_64_bits(monkeypatch):
+    hashes = torch.randint(6, (2, 300, 3), generator=torch.Generator().manual_seed(0))
+    contexts = (hashes + 2**31 - 7).mT
+    expected = sequels(contexts)
+
+    def unstable_sort(x, dim):
+        assert x.is_contiguous() and x.dtype == torch.int32
+        values, places = torch.sort(x.flip(dim), dim=dim, stable=True)
+        return torch.return_types.sort([values, x.size(dim) - 1 - places])
+
+    monkeypatch.setattr(torch.Tensor, "sort", unstable_sort)
+    assert torch.equal(sequels(contexts), expected)
+    assert torch.equal(expected[..., -1:], newest_sequel(contexts))
+
+
 def test_repeats_hint_at_the_sequel_until_a_long_stretch_has_been_repeated():
     characters = "".join(map(chr, range(0x4E00, 0x4E00 + 300)))
     ids = torch.arange(200, 240).repeat(2)[None]

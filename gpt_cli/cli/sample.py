@@ -13,7 +13,6 @@ from gpt_cli.cli.options import (
     Data,
     Device,
     Json,
-    device_for,
     load,
     one_checkpoint,
     print_json,
@@ -72,8 +71,7 @@ def sample(
         "match": match, "no_prompt": no_prompt,
     }  # fmt: skip
     Sampling.checked(options)
-    path = one_checkpoint(checkpoint, ckpt)
-    model = load(path, device_for(num_samples, device, path), data)
+    model = load(one_checkpoint(checkpoint, ckpt), device, data)
     with until_the_reader_leaves():
         if not interactive:
             _print_samples(model, prompt, options, as_json)

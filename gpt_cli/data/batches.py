@@ -20,7 +20,7 @@ PADDING = -100  # the target that cross_entropy ignores
 class Windows:
     """Stretches of `ids`. A window of length n has n inputs, and as targets the n that follow."""
 
-    ids: TextIds | Tensor
+    ids: TextIds
     starts: Ids
     lengths: Ids
     source: Split | None = None  # if it has categories. Each window then begins with its own.
@@ -88,19 +88,17 @@ class Windows:
             size = min(_round_up(size), block_size)
             empty = np.zeros(_round_up(len(self)) - len(self), int)
             starts, lengths = np.append(starts, empty), np.append(lengths, empty)
-        text, spans = self.ids, torch.from_numpy(np.stack([starts, lengths])[..., None])
-        if isinstance(text, Tensor):  # on a GPU. From pinned memory the copy is only queued.
-            spans = spans.pin_memory().to(text.device, non_blocking=True)
-        steps = torch.arange(size + 1, device=spans.device)
+        spans = torch.from_numpy(np.stack([starts, lengths])[..., None])
+        steps = torch.arange(size + 1)
         places = spans[0] + torch.minimum(steps, spans[1])
-        ids = text[places] if isinstance(text, Tensor) else torch.from_numpy(text[places.numpy()])
-        ids = ids.long()
+        ids = torch.from_numpy(self.ids[places.numpy()]).long()
         targets = ids[:, 1:].masked_fill(steps[1:] > spans[1], PADDING)
         if self.source is not None and self.source.signs is not None:
             signs = torch.from_numpy(self.source.signs[self.source.span_at(starts), None])
             ids = torch.cat([signs.to(ids), ids], dim=1)
             targets = F.pad(targets, (1, 0), value=PADDING)  # what follows a category is not scored
-        return ids[:, :-1].contiguous().to(device), targets.to(device)
+        inputs, targets = _send(torch.stack([ids[:, :-1], targets]), device)  # in a single copy
+        return inputs, targets
 
 
 class Batches:
@@ -129,12 +127,6 @@ class Batches:
     def characters_per_step(self) -> float:
         return self.batch_size * self.windows.characters / len(self.windows)
 
-    def keep_on(self, device: torch.device) -> None:
-        """Moves the text to a GPU, so that a step sends it only where its windows start."""
-        if device.type == "cuda":
-            ids = torch.as_tensor(self.windows.ids[:], device=device)
-            self.windows = replace(self.windows, ids=ids)
-
     @property
     def steps_per_pass(self) -> int:
         return len(self.windows) // self.batch_size
@@ -158,6 +150,13 @@ class Batches:
         order = np.arange(len(self.windows), dtype=np.uint32)
         random.shuffle(order)
         return order, int(random.integers(self.most_slack + 1))
+
+
+def _send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copies a tensor to a device. From pinned memory, CUDA does so without making the CPU wait."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def _round_up(count: int) -> int:

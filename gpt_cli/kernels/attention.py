@@ -83,7 +83,9 @@ class AttentionCore(attention.AttentionCore):
     def _mask(self, T: int, S: int, like: Tensor) -> Tensor:
         """What is added to the scores. It depends on distance alone, so one serves all sizes."""
         mask = None if torch.compiler.is_compiling() else self._largest_mask
-        if mask is None or mask.shape[2] < T or mask.shape[3] < S or mask.dtype != like.dtype:
+        if mask is not None and (mask.dtype != like.dtype or mask.device != like.device):
+            mask = None
+        if mask is None or mask.shape[2] < T or mask.shape[3] < S:
             positions = torch.arange(CHUNK * -(-S // CHUNK), device=like.device)
             distance = positions[-T:, None] - positions
             mask = like.new_zeros(1, 1, *distance.shape)

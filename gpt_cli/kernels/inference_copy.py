@@ -1,5 +1,6 @@
-"""Copies of a model that share its weights, so that the model itself stays as its owner made it."""
+"""Copies of a model for inference, so that the model itself stays as its owner made it."""
 
+import copy
 from functools import cache
 from typing import TypeVar, cast
 
@@ -23,6 +24,11 @@ def plain_copy(model: Model) -> Model:
     for name, layer in layers_of(model).items():
         setattr(twin, name, plain_copy(layer))
     return cast(Model, twin)
+
+
+def copy_on(model: Model, device: torch.device) -> Model:
+    """Returns a plain copy on that device. Unlike the other copies, it has weights of its own."""
+    return copy.deepcopy(plain_copy(model)).to(device)
 
 
 def fast_copy(model: Model, dtype: torch.dtype | None = None, lone: bool = False) -> Model:

@@ -12,7 +12,7 @@ import torch
 from gpt_cli.config.choices import present
 from gpt_cli.config.grid import SEED, Row
 from gpt_cli.config.loading import InSweep, Request, read_request, refuse
-from gpt_cli.device import usable_cores
+from gpt_cli.device import present_devices, usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted
 from gpt_cli.reporting.progress_bar import live_bar, say
 from gpt_cli.runs import checkpoint, stdin
@@ -26,6 +26,14 @@ from gpt_cli.training.run import rehearse
 from gpt_cli.training.signals import StopRequest
 
 FORMAT = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}, {remaining} left]"
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """The speeds from which a run with a time budget chooses its size."""
+
+    device: float | None = None
+    cpu: float | None = None  # for a run whose accelerator fails its trial
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ class _Schedule:
             _workers(self.waiting, at_once, self._threads(at_once)) as (idle, threads),
             live_bar(total=self.total, initial=self.done, bar_format=FORMAT, smoothing=0) as bar,
         ):
-            speeds = {job.folder: self._speed(job, idle, threads) for job in self.waiting}
+            speeds = {job.folder: self._speeds(job, idle, threads) for job in self.waiting}
             while (self.waiting or self.running) and not stop.signal_number:
                 while idle and (job := self._next()):
                     orphaned = any(job.follows == other.folder for other in self.failed)
@@ -166,22 +174,32 @@ class _Schedule:
         say(f"[{self.done}/{self.total}] {job.folder.name}: {outcome}")
         return free
 
-    def _speed(self, job: Job, workers: list[Worker], threads: ThreadPoolExecutor) -> float | None:
-        """Measured once, on all workers together, so that chance gives no row a larger model."""
+    def _speeds(self, job: Job, workers: list[Worker], threads: ThreadPoolExecutor) -> Speeds:
         if not job.budget:
-            return None
-        kind = [job.row.request.asked(key) or "auto" for key in ("train.device", "train.precision")]
-        if (key := " ".join(kind)) not in self.folder.record.speeds:
-            measured = threads.map(lambda each: each.call(worker.speed, *kind), workers)
+            return Speeds()
+        device = job.row.request.asked("train.device") or "auto"
+        precision = job.row.request.asked("train.precision") or "auto"
+        speed = self._speed(device, precision, workers, threads)
+        if device == "auto" and present_devices() != ["cpu"]:
+            return Speeds(speed, cpu=self._speed("cpu", precision, workers, threads))
+        return Speeds(speed)
+
+    def _speed(
+        self, device: str, precision: str, workers: list[Worker], threads: ThreadPoolExecutor
+    ) -> float:
+        """Measured once, on all workers together, so that chance gives no row a larger model."""
+        key = f"{device} {precision}"
+        if key not in self.folder.record.speeds:
+            measured = threads.map(lambda each: each.call(worker.speed, device, precision), workers)
             self.folder.record.speeds[key] = statistics.median(measured)
             self.folder.save()
         return self.folder.record.speeds[key]
 
 
-def _train(job: Job, process: Worker, speed: float | None, orphaned: bool) -> None:
+def _train(job: Job, process: Worker, speeds: Speeds, orphaned: bool) -> None:
     if orphaned:
         raise GptError("The run that was to settle its recipe has failed.")
-    process.call(worker.train, job.request(speed), job.folder)
+    process.call(worker.train, job.request(speeds.device), job.folder, speeds.cpu)
 
 
 @contextmanager

@@ -20,7 +20,14 @@ import torch
 
 from gpt_cli.clock import Clock
 from gpt_cli.config.loading import Request
-from gpt_cli.device import choose_device, choose_precision, prepare
+from gpt_cli.device import (
+    CPU,
+    choose_device,
+    choose_precision,
+    cpu_as_fallback,
+    explain_failure_of,
+    prepare,
+)
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.terminal import notify
 from gpt_cli.training import run
@@ -88,11 +95,21 @@ class Worker:
 
 
 def speed(device_name: str, precision: str) -> float:
-    prepare(device := choose_device(device_name))
+    """Measures the device's speed, or the CPU's if `auto` finds no accelerator that works."""
+    with cpu_as_fallback(device_name, quiet=True):  # each run will say why
+        device = choose_device(device_name)
+        if device != CPU:
+            with explain_failure_of(device):
+                return _speed_of(device, precision)
+    return _speed_of(CPU, precision)
+
+
+def _speed_of(device: torch.device, precision: str) -> float:
+    prepare(device)
     return measure_speed(device, choose_precision(precision, device))
 
 
-def train(request: Request, folder: Path) -> None:
+def train(request: Request, folder: Path, cpu_speed: float | None) -> None:
     """Starts the run or resumes it. What it has to say goes into its folder."""
     with explain_file_errors():
         folder.mkdir(exist_ok=True)
@@ -102,7 +119,7 @@ def train(request: Request, folder: Path) -> None:
             Clock() as clock,
         ):
             try:
-                run.train(request, True, clock)
+                run.train(request, True, clock, cpu_speed)
             except (GptError, OSError) as error:
                 notify(str(error))
                 raise

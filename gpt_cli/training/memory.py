@@ -3,7 +3,7 @@
 import torch
 
 from gpt_cli.config.schema import Config
-from gpt_cli.device import total_memory
+from gpt_cli.device import UnfitDevice, total_memory
 from gpt_cli.errors import GptError
 from gpt_cli.runs.checkpoint import Size
 
@@ -37,7 +37,7 @@ def check_memory(config: Config, size: Size, vocab_size: int, device: torch.devi
     needed = (3 if device.type == "cpu" else 2) * (weights + state)
     needed += characters * _bytes_per_character(config, vocab_size) // 2  # if all is in 16 bits
     if needed > total_memory(device):
-        raise GptError(
+        raise UnfitDevice(
             f"This run needs at least {needed / 2**30:,.1f} GB of memory, and {device} has "
             f"{total_memory(device) / 2**30:,.1f} GB. {LOWER}"
         )

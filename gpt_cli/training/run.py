@@ -1,6 +1,7 @@
 """A training run from start to end: the folder, the text, the model, then the loop."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,7 +10,15 @@ from gpt_cli.clock import Clock
 from gpt_cli.config.loading import InSweep, Request, validate
 from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.device import choose_device, describe, prepare, seed_generators
+from gpt_cli.device import (
+    CPU,
+    choose_device,
+    cpu_as_fallback,
+    describe,
+    keeping_random_state,
+    prepare,
+    seed_generators,
+)
 from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
 from gpt_cli.inference.baselines import frequency_loss
 from gpt_cli.model.gpt import GPT
@@ -26,6 +35,11 @@ from gpt_cli.runs.text import TextFiles
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.terminal import command, notify, shown
 from gpt_cli.training.decision import Decision, decide
+from gpt_cli.training.device_trial import (
+    check_device,
+    check_speed_measurement,
+    choose_common_device,
+)
 from gpt_cli.training.fine_tuning import take_over
 from gpt_cli.training.loop import Loop
 from gpt_cli.training.memory import LOWER, check_memory
@@ -38,8 +52,11 @@ from gpt_cli.training.training_text import read_text
 ROUGH_SPEED = 5e10  # of a core or two, in the recipe's cost. A rehearsal measures none.
 
 
-def train(request: Request, resume: bool, clock: Clock) -> Outcome:
-    """Runs or resumes. A time budget counts from the clock's start."""
+def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None = None) -> Outcome:
+    """Runs or resumes. A time budget counts from the clock's start.
+
+    A sweep passes `cpu_speed`, which replaces its accelerator's speed if this run uses the CPU.
+    """
     ranks = Ranks.from_environment()
     with ExitStack() as stack:
         stack.enter_context(explain_out_of_memory(LOWER))
@@ -54,22 +71,19 @@ def train(request: Request, resume: bool, clock: Clock) -> Outcome:
         if request.more and (reason := why_not_more(path, request.more)):
             raise GptError(reason)
         asked = validate(start.choices.values)
-        device = ranks.on_each(lambda: choose_device(asked.train.device, ranks.local_rank))
-        gpus = [device] if device.type == "cuda" else []
-        stack.enter_context(torch.random.fork_rng(gpus))  # the caller's generators stay as they are
+        device = choose_common_device(asked.train.device, ranks)
+        stack.enter_context(keeping_random_state(device))
 
         start, files, corpus = read_text(start, ranks)
         prepare(device)
-        decision = decide(start, corpus, device, ranks, clock, request.sweep)
+        decision, model = _plan(start, corpus, device, ranks, clock, request.sweep, cpu_speed)
         config, progress = decision.config, start.progress
         outcome = Outcome(path, corpus, decision.validation)
-        if start.own and progress.has_finished(config.train.steps):
+        if model is None:
             if ranks.leads:
                 notify("This run is finished. To go on with it, pass --more 3m.")
             return outcome
 
-        model = ranks.on_each(lambda: _first_model(decision, corpus, start, device))
-        decision.batches.keep_on(device)
         trainer = Trainer(model, config, decision.precision, ranks, decision.compiled)
         stack.callback(trainer.close)
         if start.own:
@@ -106,28 +120,73 @@ def rehearse(request: Request) -> tuple[Config, dict[str, str]]:
     Gives the settings that it would have, and the hashes of its text and base model.
     """
     ranks, start = Ranks(), new_starting_point(request)
-    with torch.random.fork_rng(devices=[]):
-        device = choose_device(validate(start.choices.values).train.device)
-        start, _, corpus = read_text(start, ranks)
+    name = validate(start.choices.values).train.device
+    start, _, corpus = read_text(start, ranks)
+
+    def rehearse_on(device: torch.device) -> tuple[Config, dict[str, str]]:
         decision = decide(start, corpus, device, ranks, Clock(), InSweep(ROUGH_SPEED))
         model = _first_model(decision, corpus, start, device)
         Optimizer(model, decision.config, decision.precision)
-    return decision.config, corpus.hashes | {"base": start.provenance.base or ""}
+        return decision.config, corpus.hashes | {"base": start.provenance.base or ""}
+
+    with keeping_random_state(CPU):
+        with cpu_as_fallback(name, quiet=True):  # the run itself will say why
+            device = choose_device(name)
+            if device != CPU:
+                return rehearse_on(device)
+        return rehearse_on(CPU)
+
+
+def _plan(
+    start: StartingPoint,
+    corpus: Corpus,
+    device: torch.device,
+    ranks: Ranks,
+    clock: Clock,
+    sweep: InSweep | None,
+    cpu_speed: float | None,
+) -> tuple[Decision, GPT | None]:
+    """Decides the run and returns its first model on its device, or no model if it is finished.
+
+    The recipe suits the run to its device. So if an accelerator fails its trial, the run is decided
+    again from the start, as `--device cpu` would decide it with the time that is left.
+    """
+    asked = validate(start.choices.values).train
+
+    def plan_for(device: torch.device, sweep: InSweep | None) -> tuple[Decision, GPT | None]:
+        decision = decide(start, corpus, device, ranks, clock, sweep)
+        if start.own and start.progress.has_finished(decision.config.train.steps):
+            return decision, None
+        model = ranks.on_each(lambda: _first_model(decision, corpus, start, device))
+        if device != CPU:
+            batch = decision.batches.at(start.progress.step)[ranks.rank :: ranks.size]
+            ranks.on_each(lambda: check_device(device, model, decision.config, batch))
+        return decision, model.to(device)
+
+    if device != CPU:
+        with cpu_as_fallback(asked.device, quiet=not ranks.leads):
+            if asked.time:
+                ranks.on_each(lambda: check_speed_measurement(device, asked.precision))
+            return plan_for(device, sweep)
+    if sweep and cpu_speed:
+        sweep = replace(sweep, speed=cpu_speed)
+    return plan_for(CPU, sweep)
 
 
 def _first_model(
     decision: Decision, corpus: Corpus, start: StartingPoint, device: torch.device
 ) -> GPT:
+    """Builds the model on the CPU, provided that its run would fit in the device's memory."""
     config = decision.config
     characters, vocab_size = corpus.vocabulary.characters, len(corpus.vocabulary)
     if (outline := weights.outline(config.model, characters)) is not None:
         check_memory(config, weights.size_of(outline), vocab_size, device)
-    seed_generators(torch.device("cpu"), derive_seed(config.train.seed))
+    seed_generators(CPU, derive_seed(config.train.seed))
     model = GPT(config.model, characters)
     check_memory(config, weights.size_of(model), vocab_size, device)
     if source := start.own or start.base:
         take_over(model, weights.restore(source), decision.foreign)
-    return model.to(device)
+    return model
 
 
 def _writer(

@@ -50,14 +50,7 @@ class Trainer:
 
         `factor` and `refill` are the schedule's shares of the peak learning rates.
         """
-        seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
-        ours = batch[self.ranks.rank :: self.ranks.size]
-        share = self.ranks.size / batch.characters  # the ranks' gradients will be averaged
-
-        *earlier, final = ours.groups(self.pass_size)
-        with getattr(self._wrapped, "no_sync", nullcontext)():
-            losses = [self._backward(ours[group], share, step) for group in earlier]
-        loss = sum(losses, self._backward(ours[final], share, step))
+        loss = self.compute_gradients(batch, step)
         if self.unused is None:
             self.unused = [name for p, name in self.optimizer.names.items() if p.grad is None]
 
@@ -68,6 +61,17 @@ class Trainer:
         if self.teacher:
             self.teacher.follow(step)
         return torch.stack([loss, norm])
+
+    def compute_gradients(self, batch: Windows, step: int) -> Tensor:
+        """Adds the batch's gradients to each parameter's `grad`, and returns its mean loss."""
+        seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
+        ours = batch[self.ranks.rank :: self.ranks.size]
+        share = self.ranks.size / batch.characters  # the ranks' gradients will be averaged
+
+        *earlier, final = ours.groups(self.pass_size)
+        with getattr(self._wrapped, "no_sync", nullcontext)():
+            losses = [self._backward(ours[group], share, step) for group in earlier]
+        return sum(losses, self._backward(ours[final], share, step))
 
     def close(self) -> None:
         """Lets go of the process group."""

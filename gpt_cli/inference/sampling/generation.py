@@ -13,9 +13,10 @@ from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import MARKS, has_one_line_items, is_item
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.vocabulary import Ids, Vocabulary
-from gpt_cli.device import one_thread
+from gpt_cli.device import CPU, device_of, one_thread
 from gpt_cli.errors import GptError
-from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, decode_streams
+from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, decode_streams, is_small
+from gpt_cli.kernels.inference_copy import copy_on
 from gpt_cli.model.gpt import GPT
 
 TEXT_LENGTH = 500
@@ -127,6 +128,10 @@ class Generation:
 
 def preview(model: GPT, corpus: Corpus, config: Config) -> str:
     """A short sample that any model can give, even one that cannot end an item yet."""
+    # MPS may compile attention anew for each length of the cache, so it draws no previews at all.
+    device = device_of(model)
+    if device.type == "mps" or (device != CPU and is_small(model)):
+        model = copy_on(model, CPU)
     text_format, length = config.data.format, config.train.sample_length
     streams = 8 if has_one_line_items(text_format, corpus.vocabulary.characters) else 1
     options = Sampling(length=length // min(streams, 4), seed=0)

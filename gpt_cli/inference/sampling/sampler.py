@@ -38,7 +38,7 @@ class DecodingModel:
     @classmethod
     def of(cls, model: GPT, exact: bool = False, streams: int = 1) -> "DecodingModel":
         """A large model, or one for many streams, gets bf16 unless `exact`."""
-        products = sum(weight.numel() for weight in model.blocks.parameters())
+        products = _block_parameters(model)
         module = fast_copy(model, lone=streams == 1 and products < LARGE)
         cached = cache_works(module)
         if not cached and model not in _told_of:
@@ -55,6 +55,15 @@ class DecodingModel:
             if runs_at_all(halved):
                 return cls(halved, cached, work, number_bytes=2)
         return cls(module, cached, work)
+
+
+def is_small(model: GPT) -> bool:
+    """Returns whether one position is so little work that a GPU would mostly wait for Python."""
+    return _block_parameters(model) < LARGE
+
+
+def _block_parameters(model: GPT) -> int:
+    return sum(weight.numel() for weight in model.blocks.parameters())
 
 
 class Decoder:

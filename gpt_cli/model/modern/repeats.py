@@ -47,10 +47,13 @@ class Repeats(nn.Module):
 def sequels(contexts: Tensor) -> Tensor:
     """[B, K, S]: the position just after each context's last occurrence, or 0 if it had none."""
     S = contexts.size(-1)
-    positions = torch.arange(S, device=contexts.device)
-    # Sorted by context and then by position, each occurrence comes just after the one before it.
-    ordered, places = (contexts * S + positions).sort(dim=-1)
-    same = F.pad((ordered - places)[..., 1:] == (ordered - places)[..., :-1], (1, 0))
+    # Both sorts are of contiguous 32-bit numbers: on Apple's GPUs, torch 2.12 gets others wrong.
+    ordered, places = contexts.int().contiguous().sort(dim=-1)
+    same = F.pad(ordered[..., 1:] == ordered[..., :-1], (1, 0))
+    # Equal contexts are now side by side, and the second sort orders each group by position. One
+    # stable sort would do both, but it cannot be exported to ONNX.
+    offsets = S * (~same).cumsum(-1)
+    places = (offsets + places).int().sort(dim=-1).values - offsets
     found = F.pad(places[..., :-1] + 1, (1, 0)) * same
     return torch.zeros_like(found).scatter(-1, places, found)
 

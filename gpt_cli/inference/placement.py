@@ -1,0 +1,85 @@
+"""Choosing the device of a loaded model, and checking it against the CPU."""
+
+import statistics
+from time import perf_counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpt_cli.device import (
+    ALLOWED_SLOWDOWN,
+    CPU,
+    UnfitDevice,
+    choose_device,
+    cpu_as_fallback,
+    device_of,
+    explain_failure_of,
+)
+from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, is_small
+from gpt_cli.kernels.inference_copy import copy_on, fast_copy
+from gpt_cli.model.gpt import GPT
+
+TOLERANCE = 0.02  # of the norm of the CPU's logits
+CHECKED_LENGTH, CHECKED_IDS = 256, 8  # Few different ids make contexts recur, as in real text.
+WARM_UP_CHARACTERS, TIMED_CHARACTERS = 3, 9
+
+
+def place(model: GPT, name: str) -> GPT:
+    """Takes a model on the CPU, and returns it on the device that the setting `name` stands for."""
+    if name == "auto" and is_small(model):
+        return model
+    with cpu_as_fallback(name):
+        device = choose_device(name)
+        if device != CPU:
+            return _checked_copy(model, device, must_be_faster=name == "auto")
+    return model
+
+
+def _checked_copy(model: GPT, device: torch.device, must_be_faster: bool) -> GPT:
+    expected = _logits(model)
+    with explain_failure_of(device):
+        moved = copy_on(model, device)
+        found = _logits(moved)
+    agrees = (found - expected).norm() <= TOLERANCE * expected.norm()
+    if not agrees and expected.isfinite().all():
+        raise UnfitDevice(
+            f"The device {device} computes this model wrongly: its logits differ from the CPU's."
+        )
+
+    if must_be_faster:
+        with explain_failure_of(device):
+            seconds = _character_seconds(moved)
+        cpu_seconds = _character_seconds(model)
+        if seconds > ALLOWED_SLOWDOWN * cpu_seconds:
+            raise UnfitDevice(
+                f"Sampling a character takes {1000 * seconds:,.1f} ms on {device} and "
+                f"{1000 * cpu_seconds:,.1f} ms on the CPU."
+            )
+    return moved
+
+
+@torch.inference_mode()
+def _logits(model: GPT) -> Tensor:
+    """Returns the logits of two fixed windows, on the CPU."""
+    shape = 2, min(CHECKED_LENGTH, model.config.block_size)
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(min(CHECKED_IDS, model.vocab_size), shape, generator=generator)
+    return fast_copy(model)(ids.to(device_of(model))).cpu().double()
+
+
+def _character_seconds(model: GPT) -> float:
+    """Returns the time for one character of one stream.
+
+    The cache grows meanwhile, so a backend that compiles attention for each length pays for that.
+    """
+    first_id = np.zeros(1, np.int64)
+    length = WARM_UP_CHARACTERS + TIMED_CHARACTERS
+    decoder = Decoder(DecodingModel.of(model), first_id, streams=1, length=length)
+    times = []
+    for _ in range(length):
+        started = perf_counter()
+        decoder.logits()  # This waits for the device, because it returns the logits on the CPU.
+        times.append(perf_counter() - started)
+        decoder.append(first_id)
+    return statistics.median(times[WARM_UP_CHARACTERS:])
