@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,7 +20,8 @@ from gpt_cli.inference.sampling import generation, sampler
 from gpt_cli.kernels import install
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern import repeats
-from gpt_cli.sweeping import worker
+from gpt_cli.runs.sweep_folder import SweepFolder
+from gpt_cli.sweeping import sweep, worker
 from gpt_cli.training import decision, device_trial, memory, time_budget
 from gpt_cli.training import run as training_run
 from gpt_cli.training.step import Trainer
@@ -226,6 +228,20 @@ def test_a_sweep_measures_the_cpu_if_the_accelerator_fails(accelerator, monkeypa
     assert worker.speed("auto", "fp32") == 5.0
     with pytest.raises(GptError, match="A trial on cpu:1 failed"):
         worker.speed("mps", "fp32")
+
+
+@pytest.mark.parametrize(
+    ("present", "expected"),
+    [(["cpu"], sweep.Speeds(9.0)), (["mps", "cpu"], sweep.Speeds(9.0, 5.0))],
+)
+def test_a_sweep_measures_the_cpu_too_only_beside_an_accelerator(
+    text_file, monkeypatch, present, expected
+):
+    monkeypatch.setattr(sweep, "present_devices", lambda: present)
+    job = SimpleNamespace(budget=60, row=SimpleNamespace(request=read_request(text_file, {})))
+    process = SimpleNamespace(call=lambda _, device, precision: 5.0 if device == "cpu" else 9.0)
+    schedule = sweep._Schedule(SweepFolder(Path()), 1, [job])
+    assert schedule._speeds(job, [process], SimpleNamespace(map=map)) == expected
 
 
 def test_the_cpu_takes_only_a_part_of_a_large_batch(text_file, accelerator):
