@@ -71,6 +71,11 @@ def test_a_search_gives_up_on_time_in_the_middle_of_a_batch(run, clock, length, 
     assert clock.now == 10.125
 
 
+def test_items_that_have_ended_are_kept_when_a_batch_is_cut_short(names_run, clock):
+    asked = {"match": ".*", "num_samples": 50, "seed": 0, "on_step": lambda: clock.advance(2)}
+    assert len(next(iter(gpt_cli.load(names_run).samples(**asked))).pieces[0]) <= 5
+
+
 def test_a_slow_pattern_counts_against_the_time(run, clock, monkeypatch):
     slow = SimpleNamespace(fullmatch=lambda text, timeout: clock.advance(1.5))
     monkeypatch.setattr("gpt_cli.config.sampling.compile_pattern", lambda _: slow)
@@ -82,9 +87,9 @@ def test_a_slow_pattern_counts_against_the_time(run, clock, monkeypatch):
 def test_each_match_renews_the_time_and_a_large_model_gets_small_batches(run, clock, monkeypatch):
     draw = Generation.draw
 
-    def slow_draw(generation, streams):
+    def slow_draw(generation, streams, is_late):
         clock.advance(streams)
-        return draw(generation, streams)
+        return draw(generation, streams, is_late)
 
     monkeypatch.setattr(Generation, "draw", slow_draw)
     monkeypatch.setattr(selection, "FIRST_ROUND_PRODUCTS", 10**5)

@@ -92,7 +92,7 @@ def test_a_record_model_that_quotes_a_signature(train, monkeypatch):
     run = train("messages.csv", data__column="message", train__steps=1)
     written = [f"a new one {SIGNATURE}", "another new one, which has no signature at all"]
 
-    def draw(generation, streams):
+    def draw(generation, streams, is_late):
         return [Drawn(text, True, None) for text in written] * streams
 
     monkeypatch.setattr(Generation, "draw", draw)

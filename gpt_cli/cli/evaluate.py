@@ -168,15 +168,15 @@ def _novelty_fields(novelty: "Novelty | None") -> dict[str, Any]:
 
 
 def _novelty_lines(novelty: "Novelty", text_format: str) -> list[str]:
-    from gpt_cli.inference.novelty import LONG_COPY
-
-    long_runs = f"characters in verbatim runs of {LONG_COPY} or more"
-    what = long_runs if text_format == "text" else "whole items"
+    long_runs = f"verbatim runs of {novelty.long_copy} or more"
+    what = f"characters in {long_runs}"
+    if text_format != "text":
+        what = f"whole items, and items with {long_runs} characters"
     lines = ["", f"Copied from the training text ({what}):", f"{'':16}copied_share  longest_copy"]
     real = "validation" if text_format == "text" else "real items"
     for name, found in (("samples", novelty.samples), (real, novelty.validation)):
         if found:
             lines.append(f"  {name:14}{found.copied_share:>12.1%}{found.longest_copy:>14,}")
     if text_format != "text":
-        lines.append("For real items, it is how often one occurs elsewhere in the data.")
+        lines.append("For real items, it is how often that occurs elsewhere in the data.")
     return lines

@@ -64,16 +64,22 @@ class Generation:
     def has_one_start(self) -> bool:
         return self._category is not None or not self.categories
 
-    def draw(self, streams: int) -> list[Drawn]:
+    def draw(self, streams: int, is_late: Callable[[], bool] = lambda: False) -> list[Drawn]:
+        """Draws a batch of texts. Once `is_late`, it returns only those that have ended."""
         drawn = np.empty((self.length, streams), np.int32)
         sizes, ended = np.zeros(streams, int), np.zeros(streams, bool)
         steps, categories = self._decode(streams)
+        cut_short = False
         with one_thread() if streams * self.model.products < THREADED_FROM else nullcontext():
             for count, (rows, ids, ending) in enumerate(steps, 1):
                 drawn[count - 1, rows], sizes[rows], ended[rows] = ids, count - ending, ending
                 self.on_step()
+                if count < self.length and is_late():
+                    cut_short = True
+                    break
         texts = (self.vocabulary.decode(drawn[:n, row]) for row, n in enumerate(sizes.tolist()))
-        return list(map(Drawn, texts, ended.tolist(), categories))
+        batch = map(Drawn, texts, ended.tolist(), categories)
+        return [each for each in batch if each.ended or not cut_short]
 
     def live(self, first: str) -> tuple[Iterator[str], str | None]:
         """One text, `first` and then a character at a time as it is drawn; and its category."""

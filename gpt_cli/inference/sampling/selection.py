@@ -30,10 +30,6 @@ class Sample:
         return iter(self.pieces)
 
 
-class _OutOfPatience(Exception):
-    """Ends a batch early, because the search has gone too long without a match."""
-
-
 class Selection:
     """The samples of one request. `avoided` are the texts not to copy, for `new_only`."""
 
@@ -43,8 +39,6 @@ class Selection:
         self._copy_check = CopyCheck(avoided) if avoided else None
         self._seen = set[str]()
         self._deadline = math.inf
-        if self.pattern:
-            self._on_step, generation.on_step = generation.on_step, self._check_deadline
 
     def __iter__(self) -> Iterator[Sample]:
         """A lone sample of running text is drawn as it is read."""
@@ -67,30 +61,25 @@ class Selection:
             streams += streams // 16 if self.avoided else 0  # cheaper than one more batch
             most_streams = self.generation.most_streams(characters if self.pattern else None)
             streams = min(streams, most_streams)
-            try:
-                drawn = self.generation.draw(streams)
-            except _OutOfPatience:
-                raise GptError(self._shortfall(found, attempts)) from None
+            drawn = self.generation.draw(streams, self._is_late)
             kept = self._keep(drawn)[: wanted - found]
             yield from kept
-            found, attempts = found + len(kept), attempts + streams
+            found, attempts = found + len(kept), attempts + len(drawn)
             if kept:
                 self._deadline = time.monotonic() + PATIENCE
             else:
                 characters = min(ROUND, 2 * characters)
 
-    def _check_deadline(self) -> None:
-        """Runs after each character, because one batch of long samples can take minutes."""
-        self._on_step()
-        if time.monotonic() > self._deadline:
-            raise _OutOfPatience
+    def _is_late(self) -> bool:
+        """Is asked after each character, because one batch of long samples can take minutes."""
+        return self.pattern is not None and time.monotonic() > self._deadline
 
     def _is_hopeless(self, found: int, attempts: int) -> bool:
         greedy = self.options.temperature == 0 or self.options.top_k == 1
         if greedy and attempts and not found and self.generation.has_one_start:
             return True  # it would only draw the same refused text again
         if self.pattern:
-            return time.monotonic() > self._deadline
+            return self._is_late()
         return attempts > ATTEMPTS_PER_SAMPLE * self.options.num_samples + SPARE_ATTEMPTS
 
     def _shortfall(self, found: int, attempts: int) -> str:
@@ -122,6 +111,8 @@ class Selection:
     def _matching(self, drawn: list[Drawn]) -> Iterator[Drawn]:
         """Yields the samples that match, until the deadline: a slow pattern uses up time too."""
         assert self.pattern
+        # What a late batch has finished still gets a moment to be looked at.
+        deadline = max(self._deadline, time.monotonic() + MATCH_SECONDS)
         for each in drawn:
             try:
                 match = self.pattern.fullmatch(self.prompt + each.text, timeout=MATCH_SECONDS)
@@ -132,8 +123,8 @@ class Selection:
                 ) from None
             if match:
                 yield each
-            self._on_step()
-            if time.monotonic() > self._deadline:
+            self.generation.on_step()
+            if time.monotonic() > deadline:
                 return
 
     def _new(self, drawn: list[Drawn], check: CopyCheck) -> list[Drawn]:
