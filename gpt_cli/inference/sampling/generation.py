@@ -13,9 +13,10 @@ from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import MARKS, has_one_line_items, is_item
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.vocabulary import Ids, Vocabulary
-from gpt_cli.device import one_thread
+from gpt_cli.device import CPU, device_of, one_thread
 from gpt_cli.errors import GptError
-from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, decode_streams
+from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, decode_streams, is_small
+from gpt_cli.kernels.inference_copy import copy_on
 from gpt_cli.model.gpt import GPT
 
 TEXT_LENGTH = 500
@@ -63,16 +64,22 @@ class Generation:
     def has_one_start(self) -> bool:
         return self._category is not None or not self.categories
 
-    def draw(self, streams: int) -> list[Drawn]:
+    def draw(self, streams: int, is_late: Callable[[], bool] = lambda: False) -> list[Drawn]:
+        """Draws a batch of texts. Once `is_late`, it returns only those that have ended."""
         drawn = np.empty((self.length, streams), np.int32)
         sizes, ended = np.zeros(streams, int), np.zeros(streams, bool)
         steps, categories = self._decode(streams)
+        cut_short = False
         with one_thread() if streams * self.model.products < THREADED_FROM else nullcontext():
             for count, (rows, ids, ending) in enumerate(steps, 1):
                 drawn[count - 1, rows], sizes[rows], ended[rows] = ids, count - ending, ending
                 self.on_step()
+                if count < self.length and is_late():
+                    cut_short = True
+                    break
         texts = (self.vocabulary.decode(drawn[:n, row]) for row, n in enumerate(sizes.tolist()))
-        return list(map(Drawn, texts, ended.tolist(), categories))
+        batch = map(Drawn, texts, ended.tolist(), categories)
+        return [each for each in batch if each.ended or not cut_short]
 
     def live(self, first: str) -> tuple[Iterator[str], str | None]:
         """One text, `first` and then a character at a time as it is drawn; and its category."""
@@ -127,6 +134,10 @@ class Generation:
 
 def preview(model: GPT, corpus: Corpus, config: Config) -> str:
     """A short sample that any model can give, even one that cannot end an item yet."""
+    # MPS may compile attention anew for each length of the cache, so it draws no previews at all.
+    device = device_of(model)
+    if device.type == "mps" or (device != CPU and is_small(model)):
+        model = copy_on(model, CPU)
     text_format, length = config.data.format, config.train.sample_length
     streams = 8 if has_one_line_items(text_format, corpus.vocabulary.characters) else 1
     options = Sampling(length=length // min(streams, 4), seed=0)
