@@ -97,7 +97,9 @@ def test_a_table_of_many_pieces(name, monkeypatch):
 
 @pytest.mark.parametrize("name", ["plain.csv", "title.csv", "bare-title.csv", "array.json"])
 def test_without_a_column_the_fields_are_listed(name):
-    with pytest.raises(GptError, match=r"(?s)--column.*--format text.*style +'ballad'.*'The tide"):
+    with pytest.raises(
+        GptError, match=r"(?s)--column.*--format text.*style[ 5]+'ballad'.*'The tide"
+    ):
         read(saved(name, SAVED[name]))
 
 

@@ -79,8 +79,8 @@ def evaluate(
     from gpt_cli.runs.checkpoint import NAMES
 
     reading: dict[str, Any] = {
-        "encoding": encoding, "errors": errors, "column": column, "separator": separator, "by": by,
-        "category": category, "format": text_format,
+        "encoding": encoding, "errors": errors, "column": column or None,
+        "separator": separator, "by": by, "category": category, "format": text_format,
     }  # fmt: skip
     with until_the_reader_leaves():
         if file and per_line:

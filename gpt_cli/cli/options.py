@@ -24,7 +24,10 @@ Checkpoint = Annotated[
     ),
 ]
 CheckpointOption = Annotated[Path | None, Option("--ckpt", help="The same as CKPT.")]
-Column = Annotated[str | None, Option(help="The field of a CSV, TSV, JSON or JSONL file.")]
+Column = Annotated[
+    list[str] | None,
+    Option(help="The field of a CSV, TSV, JSON or JSONL file. Repeat it to join several."),
+]
 Separator = Annotated[str | None, Option(help="A line that holds only this text ends a record.")]
 By = Annotated[str | None, Option(help="Each item's category: a field's name, file or folder.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]

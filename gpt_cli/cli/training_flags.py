@@ -34,7 +34,6 @@ Encoding = Annotated[str | None, Option(help="Of the text, if not UTF-8: cp1252,
 
 SETTING_OF = {
     "text_format": "data.format",
-    "column": "data.column",
     "separator": "data.separator",
     "by": "data.by",
     "encoding": "data.encoding",
@@ -52,6 +51,7 @@ def overrides_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
     data = arguments["data"]
     flags = {key: arguments[name] for name, key in SETTING_OF.items()}
     flags["data.path"] = data[0] if data and len(data) == 1 else data or None
+    flags["data.column"] = arguments["column"] or None
     stated = {key: value for key, value in flags.items() if value is not None}
     return assigned(arguments["assignments"] or [], "--set") | stated
 

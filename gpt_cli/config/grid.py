@@ -93,6 +93,8 @@ def _name(settings: Settings) -> str:
     words = []
     for key, value in settings.items():
         value = Path(value).name if key in PATH_KEYS and isinstance(value, str | Path) else value
+        if key == "data.column" and isinstance(value, list | tuple):
+            value = "+".join(map(str, value))
         text = str(value).lower() if isinstance(value, bool) else value
         words.append(f"{key.rpartition('.')[2]}={'null' if value is None else text}")
     return "_".join(words)

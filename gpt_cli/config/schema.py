@@ -13,6 +13,7 @@ from gpt_cli.config.values import (
     Duration,
     EncodingName,
     Name,
+    Names,
     Real,
     Share,
     Switch,
@@ -63,7 +64,10 @@ class DataConfig(Section):
         Literal["text", "lines", "paragraphs", "records"],
         about("Running text, or a list of items. For a table or a separator, `records` if unset."),
     ] = "text"
-    column: Annotated[Name | None, about("The field of a CSV, TSV, JSON or JSONL file.")] = None
+    column: Annotated[
+        Names | None,
+        about("The field of a CSV, TSV, JSON or JSONL file, or a list to join by line breaks."),
+    ] = None
     separator: Annotated[Name | None, about("A line that holds only this ends a record.")] = None
     by: Annotated[Name | None, about("Categories: a field's name, `file` or `folder`.")] = None
     encoding: Annotated[EncodingName, about("For files without a BOM. Never guessed.")] = "utf-8"

@@ -38,6 +38,15 @@ def _name(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _single(value: Any) -> Any:
+    """A list of one name is stored as that name, so that the two compare as equal."""
+    if not isinstance(value, list | tuple):
+        return value
+    if not value:
+        raise ValueError("should be a name or a list of names")
+    return value[0] if len(value) == 1 else value
+
+
 def _switch(value: Any) -> Any:
     words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
     return words.get(value.lower(), value) if isinstance(value, str) else value
@@ -56,5 +65,6 @@ Share = Annotated[Real, Field(lt=1)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
 EncodingName = Annotated[str, AfterValidator(portable_name)]
 Name = Annotated[str, BeforeValidator(_name), Field(pattern=r"\S")]
+Names = Annotated[Name | list[Name], BeforeValidator(_single)]
 DeviceName = Annotated[str, AfterValidator(_device)]
 Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]

@@ -1,9 +1,11 @@
 """Scoring a text that is not the run's own, read as training would read it."""
 
 import itertools
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -11,9 +13,11 @@ import numpy as np
 
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import STDIN, DataConfig
+from gpt_cli.config.values import listed
 from gpt_cli.data.categories import Categories
-from gpt_cli.data.reading.options import implied_options
+from gpt_cli.data.reading.options import implied_options, is_table_with
 from gpt_cli.data.reading.reader import EACH_LINE, Batch, Reader
+from gpt_cli.data.reading.table import Parsers
 from gpt_cli.data.reading.text import lines_of
 from gpt_cli.data.split import Split, labelled
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
@@ -29,7 +33,7 @@ class Reading:
 
     encoding: str | None = None
     errors: str | None = None
-    column: str | None = None
+    column: str | Sequence[str] | None = None
     separator: str | None = None
     by: str | None = None
     category: str | None = None
@@ -49,15 +53,30 @@ class ScoredFiles:
             for key in ("encoding", "errors")
         }
         raw = options.format == "text" or header.raw_tables
-        if str(path) == STDIN and not (raw or options.separator):  # it has no suffix to go by
-            asked["data.column"] = options.column or own.column
         asked |= {"data.path": str(path), "data.format": own.format, "data.rules": own.rules}
         data = validate(asked).data
         self.files = TextFiles(data)
+        is_open = not (raw or options.separator or options.column)
+        if str(path) == STDIN and own.column and is_open and self._stdin_is_table(own, data):
+            data = data.model_copy(update={"column": own.column})
         implied = implied_options(data, self.files.train, raw, own, header.vocabulary)
         data = data.model_copy(update=implied)
         self.data: DataConfig = data.model_copy(update={"by": data.by or own.by})
         self.reader = self.files.reader(self.data, options.category)
+        # Only the run's own tables have to be read as the release that trained it read them.
+        self.reader.rules = replace(self.reader.rules, parsers=Parsers())
+
+    def _stdin_is_table(self, own: DataConfig, data: DataConfig) -> bool:
+        """Stdin has no suffix to go by, so it is a table if it has the field of the run."""
+        stack = ExitStack()
+        weakref.finalize(self, stack.close)
+        stdin = self.files.train[0].with_copy(stack)
+        self.files.train = [stdin]
+        columns = listed(own.column)
+        if is_table_with(columns, stdin, data):
+            return True
+        notify(f"Reading stdin as plain text, since it is no table with the field {columns[0]!r}.")
+        return False
 
     def batches(self) -> Iterator[Iterator[Batch]]:
         """Of each file."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from gpt_cli.config.schema import Config
+from gpt_cli.config.values import listed
 from gpt_cli.data.batches import Batches
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import looks_like_list
@@ -55,7 +56,9 @@ def origin(
 
 def reading(config: Config, corpus: Corpus, given: Collection[str]) -> Iterator[str]:
     if config.data.column and "data.column" not in given:
-        yield f"Reading the field {config.data.column!r}. --column chooses another."
+        names = listed(config.data.column)
+        fields = "fields" if len(names) > 1 else "field"
+        yield f"Reading the {fields} {', '.join(map(repr, names))}. --column chooses another."
     if sizes := corpus.categories.by_size():
         named = ", ".join(f"{name} ({size:,})" for name, size in list(sizes.items())[:6])
         rest = f" and {len(sizes) - 6:,} more" if len(sizes) > 6 else ""

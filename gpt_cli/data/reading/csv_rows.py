@@ -6,10 +6,13 @@ import itertools
 import re
 import statistics
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from gpt_cli.data.reading.csv_header import is_surely_header
+from gpt_cli.data.reading.fields import Field, ReportBroken, listing_lines, place_of, places_of
+from gpt_cli.data.reading.stray_quotes import StrayQuotes
 from gpt_cli.data.reading.text import lines_of
 
 DELIMITERS = ",;\t|"
@@ -20,54 +23,130 @@ WELL_QUOTED = re.compile(r'[^"]*|"([^"]|"")*"')
 
 
 class CsvRows:
-    """`column` helps to tell the header from a title above it. `broken(line, why)` may raise."""
+    """The first of the `columns` shows which row is the header. If it is a number, none is."""
 
-    def __init__(
-        self, pieces: Iterator[str], column: str | None, broken: Callable[[int, str], None]
-    ) -> None:
-        self.broken = broken
-        self.short_rows: list[int] = []  # their lines
+    def __init__(self, pieces: Iterator[str], columns: Sequence[str], broken: ReportBroken) -> None:
+        self._broken = broken
         opening = next(pieces, "") + next(pieces, "")
         self._lines = lines_of(itertools.chain([opening], pieces))
-        name = (column or "").strip().casefold()
+        name = columns[0].strip().casefold() if columns else ""
         self._dialect, self._header_at, rows = _dialect(opening, "" if name.isdecimal() else name)
+        self._has_spaced_delimiters = _is_punctuation(self._dialect["delimiter"], opening)
+        if list(columns) == ["1"] and self._is_prose(rows):
+            self._dialect["delimiter"] = NO_DELIMITER
+            rows = _first_rows(opening, self._dialect)
         self._header = rows[self._header_at] if rows else []
-        self.fields = [cell.strip() for cell in self._header]
-        self.sample: list[list[Any]] = rows[self._header_at + 1 :]
+        self._names = [cell.strip() for cell in self._header]
+        self._sample = rows[self._header_at + 1 :]
         numbers = [str(number + 1) for number in range(max(map(len, rows), default=0))]
-        of_pandas = [field for field in self.fields if field][:2] in (["0"], ["0", "1"])
-        if name in numbers and not (of_pandas and name in self.fields):  # there is no header
-            self.fields, self._header, self._header_at, self.sample = numbers, [], -1, rows
-        self._usual_length = statistics.mode(map(len, self.sample or [[]]))
+        of_pandas = [field for field in self._names if field][:2] in (["0"], ["0", "1"])
+        if name in numbers and not (of_pandas and name in self._names):  # there is no header
+            self._names, self._header, self._header_at, self._sample = numbers, [], -1, rows
+        self._usual_length = statistics.mode(map(len, self._sample or [[]]))
+        self._stray_quotes = StrayQuotes(self._sample, self._dialect["delimiter"])
+        # These hold the numbers of lines.
+        self._short_rows: list[int] = []
+        self._title_rows: list[int] = []
+        self._repeated_headers: list[int] = []
 
-    def values(self, places: list[int]) -> Iterator[list[list[Any]]]:
-        """Those fields of every row that is not empty: a list for each field, a batch at a time."""
+    def fields(self) -> list[Field]:
+        fields = []
+        for place, name in enumerate(self._names):
+            cells = [row[place] for row in self._sample if place < len(row)]
+            fields.append(Field(name, list(filter(str.strip, cells))))
+        return fields
+
+    def has(self, name: str) -> bool:
+        return bool(places_of(name, self._names))
+
+    has_in_rows = has
+
+    def candidates(self, besides: str | None) -> list[str]:
+        """Returns the names of the fields that could be the text."""
+        excluded = places_of(besides, self._names) if besides else []
+        others = [field for place, field in enumerate(self.fields()) if place not in excluded]
+        with_words = [field for field in others if field.has_words]
+        return [field.name for field in with_words or others]
+
+    def number_of(self, name: str) -> int:
+        return self._names.index(name) + 1
+
+    def may_lack_header(self, by: str | None = None) -> bool:
+        """Returns whether the row that is taken for the header might be one of the items."""
+        if not self._header or (by and not by.isdecimal() and self.has(by)):
+            return False
+        return not is_surely_header(self._names, self._sample)
+
+    def is_plainly_a_table(self) -> bool:
+        """Returns whether it has a header, or rows that are not just lines of ordinary text."""
+        if self._header:
+            return True
+        widths = set(map(len, self._sample))
+        return len(widths) == 1 and widths != {1} and not self._has_spaced_delimiters
+
+    def texts(self, columns: Sequence[str], by: str | None) -> Iterator[list[list[str]]]:
+        places = [place_of(name, self._names) for name in (*columns, by) if name]
         rows = self._checked()
         while batch := _unlimited(lambda: _take(rows, places[0])):
             yield [[row[place] for row in batch] for place in places]
 
+    def listing(self) -> list[str]:
+        fields = [field for field in self.fields() if field.name]
+        return [
+            "Its fields, with an example of each:",
+            *listing_lines([field.name[:60] for field in fields], fields),
+            "If it has no header, number the field instead: --column 1 is the first.",
+        ]
+
+    def notes(self, file: str) -> list[str]:
+        kinds = {
+            "with line breaks that stray quotes may have merged": self._stray_quotes.doubtful_rows,
+            "shorter than the header, and taken to end in empty fields": self._short_rows,
+            "above the header, and left out": self._title_rows,
+            "that repeat the header, and were left out": self._repeated_headers,
+        }
+        return [
+            f"Rows of {file} {what}: {len(lines):,}, from line {lines[0]:,}."
+            for what, lines in kinds.items()
+            if lines
+        ]
+
+    def _is_prose(self, rows: list[list[str]]) -> bool:
+        """Returns whether the delimiters are just the punctuation of one sentence on each line."""
+        return self._has_spaced_delimiters and len(set(map(len, rows))) > 1
+
+    def _is_merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
+        return self._stray_quotes.have_merged(row, lines, line_number)
+
     def _checked(self) -> Iterator[list[str]]:
-        width, above = len(self.fields), self._header_at + 1
+        width, above = len(self._names), self._header_at + 1
         for line, row in self._numbered():
             if not (row and row[0].strip()) and not _filled(row):
                 continue
-            if above or row == self._header:  # files that were joined repeat it
-                above = max(above - 1, 0)
+            if above:
+                above -= 1
+                if above:
+                    self._title_rows.append(line)
+            elif row == self._header:  # files that were joined repeat it
+                self._repeated_headers.append(line)
             elif len(row) == width or (len(row) == self._usual_length > width >= _filled(row)):
                 yield row
             elif len(row) < width:  # some programs leave out a row's last empty cells
-                self.short_rows.append(line)
+                self._short_rows.append(line)
                 yield row + [""] * (width - len(row))
             else:
-                self.broken(line, f"it has {len(row)} fields, and the header has {width}")
+                self._broken(line, f"it has {len(row)} fields, and the header has {width}")
 
     def _numbered(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its first line. After a broken one, the next line is read as a new row."""
+        """Yields each row with its first line. After a broken one, the next line starts a row."""
         held: list[str] = []  # the lines of the row being read
         again = deque[str]()
 
         def lines() -> Iterator[str]:
-            while line := again.popleft() if again else next(self._lines, ""):
+            while again:
+                held.append(again.popleft())
+                yield held[-1]
+            for line in self._lines:
                 held.append(line)
                 yield line
 
@@ -75,15 +154,23 @@ class CsvRows:
         while True:
             try:
                 for row in csv.reader(lines(), strict=True, **self._dialect):
+                    if len(held) > 1 and self._is_merged(row, held, number):
+                        break
                     yield number, row
                     number += len(held)
                     held.clear()
-                return
+                else:
+                    return
+                why = (
+                    f"a stray quote in it merges the rows up to line {number + len(held) - 1:,}. "
+                    "If those lines really are one field, quote the row's other fields too"
+                )
             except csv.Error:
-                self.broken(number, "a quote in it is not closed, or not doubled")
-                again.extendleft(reversed(held[1:]))
-                number += 1
-                held.clear()
+                why = "a quote in it is not closed, or not doubled"
+            self._broken(number, why)
+            again.extendleft(reversed(held[1:]))
+            number += 1
+            held.clear()
 
 
 def _take(rows: Iterator[list[str]], place: int) -> list[list[str]]:
@@ -125,6 +212,12 @@ def _dialect(opening: str, column: str) -> tuple[dict[str, Any], int, list[list[
             fit = 0
         found.append(((bool(naming), fit, len(header)), dialect, at, rows))
     return max(found, key=lambda each: each[0])[1:]
+
+
+def _is_punctuation(delimiter: str, opening: str) -> bool:
+    """Returns whether the delimiter is nearly always followed by a space, as in a sentence."""
+    as_in_prose = opening.count(f"{delimiter} ")
+    return delimiter in ",;" and as_in_prose >= 0.9 * opening.count(delimiter)
 
 
 def _has_bare_quotes(opening: str) -> bool:

@@ -5,11 +5,12 @@ import gzip
 import hashlib
 import lzma
 import sys
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -44,6 +45,7 @@ class File:
     named: bool = True  # by the user, and not just found in a folder or an archive
     member: tuple[Archive, zipfile.ZipInfo] | None = None
     is_table: bool = False
+    copy: IO[bytes] | None = None  # of a pipe, which can be read only once
 
     def __str__(self) -> str:
         return "stdin" if str(self.path) == STDIN else shown(self.path)
@@ -76,6 +78,16 @@ class File:
                 stream = stack.enter_context(UNPACKERS[self.path.suffix.lower()](stream))
             yield stream
 
+    def with_copy(self, stack: ExitStack) -> "File":
+        """Returns this pipe as a file that can be read again, until the stack is closed."""
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with self.open() as stream:
+            while chunk := stream.read(CHUNK_BYTES):
+                copy.write(chunk)
+                if copy.tell() > MAX_BYTES:
+                    raise too_large(self)
+        return replace(self, copy=copy)
+
     def head(self, size: int) -> bytes:
         with self.open() as stream:
             return stream.read(size)
@@ -105,6 +117,9 @@ class File:
         return size
 
     def _open_raw(self) -> AbstractContextManager[IO[bytes]]:
+        if self.copy:
+            self.copy.seek(0)
+            return nullcontext(self.copy)
         if self.member is None:
             return (
                 nullcontext(sys.stdin.buffer) if str(self.path) == STDIN else self.path.open("rb")

@@ -1,146 +1,209 @@
-"""JSON Lines, and JSON documents that hold a list of objects or of strings."""
+"""JSON as a table: which of its objects are the items, and the fields of each."""
 
 import itertools
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpt_cli.data.reading.text import lines_of
+from gpt_cli.data.reading.fields import Field, NoSuchField, as_text, listing_lines
+from gpt_cli.data.reading.json_file import JsonFile, Row, as_row, in_batches, pandas_rows
+from gpt_cli.data.reading.json_paths import (
+    KeyPath,
+    Paths,
+    flattened,
+    prefixes,
+    shared_start,
+    value_at,
+)
+from gpt_cli.terminal import some_of
 
-SAMPLE_ROWS, BATCH_SIZE, DEEPEST = 1000, 2**20, 4
-LARGEST_DOCUMENT = 2**29  # characters. Unlike JSON Lines, it must be in memory all at once.
-UNNAMED = "text"  # the field of a row that is just a string
-
-Row = dict[str, Any]
-_decode = json.JSONDecoder(strict=False).decode
+# The path of each field of an item, starting with its first column. None is a field that it lacks.
+ItemPaths = tuple[KeyPath, list[KeyPath | None]]
 
 
 class JsonRows:
-    """A field within another is named `outer.inner`. `broken(line, why)` may raise."""
+    """A file is a list of rows, or else one object that may hold any number of lists."""
 
-    def __init__(
-        self,
-        pieces: Iterator[str],
-        column: str | None,
-        broken: Callable[[int, str], None],
-        by_line: bool,
-    ) -> None:
-        self.broken, self.column = broken, (column or "").casefold().partition(".")[0]
-        self.short_rows: list[int] = []
-        lines = lines_of(pieces)
-        opening, filled = [], list[str]()
-        while len(filled) < 2 and (line := next(lines, "")):
-            opening.append(line)
-            filled += filter(None, [line.strip()])
-        # Either kind is often given the other's suffix.
-        several = len(filled) > 1 and _is_value(filled[0])
-        by_line = several or (by_line and filled[:1] not in (["["], ["{"]) and len(filled) != 1)
-        batches = (self._by_line if by_line else self._document)(itertools.chain(opening, lines))
-        first = next(batches, [])
-        self._batches = itertools.chain([first], batches)
-        rows = first[:SAMPLE_ROWS]
-        self._paths = list(dict.fromkeys(path for row in rows for path in _paths(row)))
-        self.fields = [".".join(path) for path in self._paths]
-        self.sample = [[_at(row, path) for path in self._paths] for row in rows]
+    def __init__(self, file: JsonFile, columns: Sequence[str]) -> None:
+        self._has_rows = True
+        self._batches: Iterator[list[Row]]
+        if file.is_by_line:
+            self._batches = itertools.chain.from_iterable(map(in_batches, file.batches()))
+        else:
+            document = file.document()
+            rows = _rows_of(document)
+            self._has_rows = rows is not None
+            self._batches = in_batches([document] if rows is None else rows)
+        self._paths = Paths(self._has_rows)
+        self._rows_seen = 0
+        self._batch = self._next_batch()
+        # The first column may be missing from any number of rows at the start.
+        self._rows_before = 0
+        while self._batch and columns and not self.has(columns[0]):
+            self._rows_before += len(self._batch)
+            self._batch = self._next_batch()
+        self._unread: list[KeyPath] = []
+        self._late_keys: set[str] = set()
 
-    def values(self, places: list[int]) -> Iterator[list[list[Any]]]:
-        """Those fields of every row: a list for each field, a batch at a time."""
-        for batch in self._batches:
-            yield [[_at(row, self._paths[place]) for row in batch] for place in places]
+    def fields(self) -> list[Field]:
+        return list(self._paths.fields.values())
 
-    def _by_line(self, lines: Iterable[str]) -> Iterator[list[Row]]:
-        batch, size = [], 0
-        for number, line in enumerate(lines, 1):
-            try:
-                batch.append(_as_row(_decode(line)))
-            except (ValueError, RecursionError) as error:
-                if not line.isspace():
-                    self.broken(number, _why(error))
-            if (size := size + len(line)) > BATCH_SIZE:
-                yield batch
-                batch, size = [], 0
-        yield batch
+    def has(self, name: str) -> bool:
+        return bool(self._paths.ending_in(name))
 
-    def _document(self, lines: Iterable[str]) -> Iterator[list[Row]]:
-        parts, size = [], 0
-        for number, line in enumerate(lines, 1):
-            parts.append(line)
-            if (size := size + len(line)) > LARGEST_DOCUMENT:
-                self.broken(number, "one JSON document can have 512 MB; JSON Lines can have more")
-                return
-        text = "".join(parts)
-        parts.clear()
-        try:
-            rows = self._rows_of(_decode(text) if text.strip() else [])
-        except (ValueError, RecursionError) as error:
-            self.broken(getattr(error, "lineno", 1), _why(error))
-            return
-        yield from (rows[at : at + SAMPLE_ROWS] for at in range(0, len(rows), SAMPLE_ROWS))
+    def has_in_rows(self, name: str) -> bool:
+        owners = self._paths.ending_in(name).values()
+        return any(owner == () or owner in self._paths.lists for owner in owners)
 
-    def _rows_of(self, document: Any) -> list[Row]:
-        """Exports wrap their rows in an object, and a folder may have one row in each file."""
-        if not isinstance(document, dict):
-            return list(map(_as_row, document if isinstance(document, list) else [document]))
-        rows = max(_lists_of_objects(document), key=len, default=[])
-        name = self.column
-        if rows and (name not in map(str.casefold, document) or name in map(str.casefold, rows[0])):
-            return list(map(_as_row, rows))
-        values = document.values()
-        if values and all(isinstance(value, dict) for value in values):
-            if not all(key.isdecimal() for value in values for key in value):
-                return list(values)
-            numbers = dict.fromkeys(key for value in values for key in value)  # as pandas writes
-            return [{key: value.get(n) for key, value in document.items()} for n in numbers]
-        columns = {key: value for key, value in document.items() if isinstance(value, list)}
-        if rows or not columns or name in map(str.casefold, document.keys() - columns.keys()):
-            return [document]
-        return [
-            dict(zip(columns, row, strict=True)) for row in itertools.zip_longest(*columns.values())
-        ]
+    def candidates(self, besides: str | None) -> list[str]:
+        paths = self._paths
+        excluded = paths.ending_in(besides) if besides else {}
+        others = [path for path in paths.fields if path not in excluded]
+        with_words = [path for path in others if paths.fields[path].has_words]
+        # A single value beside a document's lists describes the document.
+        listed = [path for path in with_words if paths.list_of(path) is not None]
+        found = listed or with_words or others
+        if len(found) == 1 and not self._has_rows and len(paths.ending_in(found[0][-1])) == 1:
+            return [found[0][-1]]  # also fits a file that has another name for its list
+        return [paths.fields[path].name for path in found]
+
+    def texts(self, columns: Sequence[str], by: str | None) -> Iterator[list[list[str]]]:
+        names = [*columns, by] if by else list(columns)
+        if not self.has(names[0]):
+            raise NoSuchField(names[0])
+        if self._rows_before:
+            yield [[""] * self._rows_before for _ in names]
+        chosen: list[ItemPaths] = []
+        settled = False
+        while self._batch:
+            if not settled:
+                chosen = self._choose(names, chosen)
+                # No later row can change what a whole path means, and not looking is faster.
+                settled = all(() in self._paths.ending_in(name).values() for name in names)
+            for first, others in chosen:
+                values = self._values(self._batch, first, others)
+                self._note_late_keys(values[0])
+                for batch in zip(*map(in_batches, values), strict=True):
+                    yield [list(map(as_text, column)) for column in batch]
+            self._batch = next(self._batches, []) if settled else self._next_batch()
+        for place, name in enumerate(names[1:]):
+            if not any(others[place] for _, others in chosen):
+                raise NoSuchField(name)
+        read = {path for first, others in chosen for path in (first, *others)}
+        named = (path for name in columns for path in self._paths.ending_in(name))
+        self._unread = [path for path in named if read.isdisjoint(prefixes(path))]
+
+    def listing(self) -> list[str]:
+        fields = [field for field in self.fields() if field.count]
+        if len(fields) > 30:  # not all are shown, so the likeliest come first
+            fields.sort(key=lambda field: (not field.has_words, -field.count))
+        width = min(max((len(field.name) for field in fields), default=0), 40)
+        labels = [f"{field.name[:100]:{width}}{field.count:>10,}" for field in fields]
+        where = f" in the first {self._rows_seen:,} rows" if self._rows_seen > 1 else ""
+        heading = f"Its fields, each with its number of values{where} and an example:"
+        hint = "The last parts of a path are enough, and then every list that has them is read."
+        return [heading, *listing_lines(labels, fields), hint]
+
+    def notes(self, file: str) -> list[str]:
+        notes = []
+        unread = [self._paths.fields[path] for path in self._unread]
+        if names := [f".{field.name}" for field in unread if field.count]:
+            notes.append(f"Other fields of {file} with that name, not read: {some_of(names, 5)}.")
+        if self._late_keys:
+            keys = some_of(sorted(self._late_keys), 5)
+            notes.append(f"Later rows of {file} lack that field, and have new ones: {keys}.")
+        return notes
+
+    def _next_batch(self) -> list[Row]:
+        """Returns the next rows, and records their paths."""
+        batch = next(self._batches, [])
+        self._paths.add(batch)
+        self._rows_seen += len(batch)
+        return batch
+
+    def _choose(self, names: list[str], earlier: list[ItemPaths]) -> list[ItemPaths]:
+        firsts = self._paths.select(names[0])
+        for path, _ in earlier:
+            if path not in firsts:  # the name would mean one field here and another above
+                raise self._paths.ambiguous(names[0], [path, *firsts])
+        others = [self._paths.beside(name, firsts) for name in names[1:]]
+        return [(first, [each[place] for each in others]) for place, first in enumerate(firsts)]
+
+    def _values(
+        self, rows: list[Row], first: KeyPath, others: list[KeyPath | None]
+    ) -> list[list[Any]]:
+        """Returns a list for each of the paths, with its value for each item."""
+        item_path = self._item_path(first, others)
+        if not item_path:
+            items = [rows]
+        else:
+            # Each item is kept with the objects around it, which may hold its other fields.
+            chains: list[tuple[Any, ...]] = [(row,) for row in rows]
+            for key in item_path:
+                chains = [
+                    (*chain, inner)
+                    for chain in chains
+                    for inner in flattened([value_at(chain[-1], (key,))])
+                ]
+            items = [[chain[depth] for chain in chains] for depth in range(len(item_path) + 1)]
+        values: list[list[Any]] = []
+        for path in (first, *others):
+            if path is None:
+                values.append([None] * len(items[0]))
+                continue
+            depth = len(shared_start(item_path, path))
+            rest = path[depth:]
+            values.append([value_at(each, rest) for each in items[depth]])
+        if self._paths.list_of(first) == first:
+            return _side_by_side([column[0] for column in values])
+        return values
+
+    def _item_path(self, first: KeyPath, others: list[KeyPath | None]) -> KeyPath:
+        """Returns the path to the objects that each give one item."""
+        if not self._has_rows:
+            return first[:-1]
+        # A row is one item, unless two of the fields go together in a list inside it.
+        shared = [shared_start(first[:-1], other[:-1]) for other in others if other]
+        lists = [start for path in shared for start in prefixes(path) if start in self._paths.lists]
+        return max(lists, key=len, default=())
+
+    def _note_late_keys(self, values: list[Any]) -> None:
+        """Notes the keys that are new in rows without the text, since it may be under those."""
+        if len(values) == len(self._batch) and None in values:
+            lacking = (row for row, value in zip(self._batch, values, strict=True) if value is None)
+            known = {path[0] for path in self._paths.fields}
+            self._late_keys |= set[str]().union(*lacking) - known
 
 
-def _lists_of_objects(value: Any, depth: int = 0) -> Iterator[list[Any]]:
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        yield value
-    elif isinstance(value, dict) and depth < DEEPEST:
-        for inner in value.values():
-            yield from _lists_of_objects(inner, depth + 1)
+def _rows_of(document: Any) -> list[Row] | None:
+    """Returns the rows of a document that is just one list of them, however that is written."""
+    if not isinstance(document, dict):
+        return list(map(as_row, document if isinstance(document, list) else [document]))
+    if _is_rows_by_name(document):
+        return pandas_rows(document) or list(document.values())
+    return pandas_rows(document)
 
 
-def _as_row(value: Any) -> Row:
-    if isinstance(value, list):
-        return {str(number): cell for number, cell in enumerate(value, 1)}
-    return value if isinstance(value, dict) else {UNNAMED: value}
+def _is_rows_by_name(document: Row) -> bool:
+    """Returns whether the object holds rows under their ids, as in {"a1": {"text": ...}, ...}."""
+    plain_keys = Counter[str]()
+    for row in document.values():
+        if not isinstance(row, dict):
+            return False
+        for key, value in row.items():
+            if not isinstance(value, list | dict):
+                plain_keys[key] += 1
+            elif isinstance(value, list) and value and isinstance(value[0], dict):
+                return False
+    return max(plain_keys.values(), default=0) > 1
 
 
-def _paths(value: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """To each value that is no object. A list of objects has the fields of its first."""
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        value = value[0]
-    if not isinstance(value, dict):
-        yield above
-    elif len(above) < DEEPEST:
-        for key, inner in value.items():
-            yield from _paths(inner, (*above, key))
-
-
-def _at(value: Any, path: tuple[str, ...]) -> Any:
-    for depth, key in enumerate(path):
-        if isinstance(value, list):
-            return [_at(each, path[depth:]) for each in value]
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _is_value(line: str) -> bool:
-    try:
-        _decode(line)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def _why(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"it is not JSON at column {error.colno:,} ({error.msg.removesuffix(' at')})"
-    return "it is nested too deeply, or holds too long a number"
+def _side_by_side(columns: list[Any]) -> list[list[Any]]:
+    """Makes the lists of an object of columns equally long. A single value is in every row."""
+    length = max(len(column) for column in columns if isinstance(column, list))
+    return [
+        [*column, *itertools.repeat(None, length - len(column))]
+        if isinstance(column, list)
+        else [column] * length
+        for column in columns
+    ]

@@ -4,12 +4,13 @@ import itertools
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpt_cli.config.schema import PLACES, DataConfig
+from gpt_cli.config.values import listed
 from gpt_cli.data.items import MARKS, split_items, trim_paragraph, trim_record
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.table import Table
+from gpt_cli.data.reading.table import MissingColumn, Parsers, Table
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
 
@@ -29,6 +30,7 @@ class Rules:
     trim_paragraph: Callable[[str], str] = trim_paragraph
     common_share: float = 0.001  # an item that is more of its list than this is never held out
     least_sampled: int = 1024  # characters in a row, where a large validation split is sampled
+    parsers: Parsers = field(default_factory=Parsers)
 
 
 class Reader:
@@ -98,28 +100,38 @@ class Reader:
                 owed = "" if last.endswith(between) else between
 
     def _table(self, file: File) -> Iterator[Batch]:
-        column, by = self.data.column, None if self.category else self.data.by
-        assert column
-        table = Table(file, self.read(file), column, self.data.errors)
-        if not (file.named or table.has(column)):  # such as the list of users in a chat's export
-            self._first_refusal = self._first_refusal if self.lacking else table.refusal(column)
+        columns = listed(self.data.column)
+        table = Table(file, self.read(file), columns, self.data.errors, self.rules.parsers)
+        by = None if self.category else self.data.by
+        if by in PLACES and not table.rows.has_in_rows(by):
+            by = None
+        place = None if by else self.category_of(file)
+        try:
+            for fields in table.texts(by):
+                records = self._joined(fields[: len(columns)])
+                if by:
+                    categories = [" ".join(label.split()) or NO_CATEGORY for label in fields[-1]]
+                else:
+                    categories = _all(place, records)
+                yield self._from_records(records, categories)
+        except MissingColumn as refusal:
+            if file.named:
+                raise
+            # A folder may hold other tables too, such as the list of users in a chat's export.
+            if not self.lacking:
+                self._first_refusal = refusal
             self.lacking.append(file)
-            return
-        self._tables_read += 1
-        by_field = [by] if by and (by not in PLACES or table.has(by)) else []
-        place = None if by_field else self.category_of(file)
-        for texts, *labels in table.texts(column, *by_field):
-            records = list(map(trim_record, texts))
-            self.empty_fields += records.count("")
-            if labels:
-                categories = [" ".join(label.split()) or NO_CATEGORY for label in labels[0]]
-            yield self._from_records(records, categories if labels else _all(place, records))
-        for lines, what in (
-            (table.broken_rows, "broken, and left out"),
-            (table.rows.short_rows, "shorter than the header, and taken to end in empty fields"),
-        ):
-            if lines:
-                self.notes.append(f"Rows of {file} {what}: {len(lines):,}, from line {lines[0]:,}.")
+        else:
+            self._tables_read += 1
+        self.notes += table.notes()
+
+    def _joined(self, columns: list[list[str]]) -> list[str]:
+        """Returns each row's fields, joined by line breaks. Empty ones are skipped and counted."""
+        columns = [list(map(trim_record, column)) for column in columns]
+        self.empty_fields += sum(column.count("") for column in columns)
+        if len(columns) == 1:
+            return columns[0]
+        return ["\n".join(filter(None, fields)) for fields in zip(*columns, strict=True)]
 
     def _separated(self, file: File) -> Iterator[Batch]:
         separator, place = normalise(self.data.separator or "").strip(), self.category_of(file)

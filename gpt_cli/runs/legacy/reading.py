@@ -1,10 +1,12 @@
 """How earlier releases read their texts. A stored run must find its text as it read it then."""
 
 from gpt_cli.data.reading.reader import Rules
+from gpt_cli.data.reading.table import Parsers
+from gpt_cli.runs.legacy.tables import Format2Csv, Format2Json
 
 RULES = {
     "format-1": Rules(
         between_files="", trim_paragraph=str.strip, common_share=1.0, least_sampled=0
     ),
-    "format-2": Rules(),
+    "format-2": Rules(parsers=Parsers(Format2Csv, Format2Json)),
 }

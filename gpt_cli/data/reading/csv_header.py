@@ -1,0 +1,43 @@
+"""Whether the first row of a CSV file is a header, when nobody has named one of its fields."""
+
+import re
+
+from gpt_cli.data.reading.fields import NOT_WORDS
+
+NAMES = """
+    answer author body caption category city comment completion content country description id
+    item label line lyric message name poem prompt question quote response review sentence
+    sequence smiles string text title tweet type value word
+"""
+# One of those, alone or as in `first_name`, `Names` or `Review Text`.
+USUAL_NAME = re.compile(
+    rf"(?i)(\w+[ _.-]|first|last|sur|user)?({'|'.join(NAMES.split())})s?(_\w+)?"
+)
+MISSING_NUMBER = re.compile(r"(?i)|n/?a|nan|null|none|unknown|inf|\W+")
+
+
+def is_surely_header(first: list[str], others: list[list[str]]) -> bool:
+    """Returns whether the first row differs from the others in a way that only a header does."""
+    named = [cell for cell in first if cell]
+    if named == [str(number) for number in range(len(named))]:  # as pandas names its columns
+        return True
+    above_numbers = {
+        place: cell for place, cell in enumerate(first) if _holds_numbers(others, place)
+    }
+    if any(NOT_WORDS.fullmatch(cell) for cell in above_numbers.values()):
+        return False
+    if any(not MISSING_NUMBER.fullmatch(cell) for cell in above_numbers.values()):
+        return True
+    if above_numbers.get(0) == "" and others[0][0] in ("0", "1"):  # an index has no name
+        return True
+    # Words above words are a header only if they are usual names, which no other row has.
+    later_cells = [cell for row in others for cell in row]
+    return any(map(USUAL_NAME.fullmatch, first)) and (
+        sum(bool(USUAL_NAME.fullmatch(cell)) for cell in later_cells) <= len(others) / 10
+    )
+
+
+def _holds_numbers(rows: list[list[str]], place: int) -> bool:
+    cells = [row[place].strip() for row in rows if place < len(row)]
+    filled = [cell for cell in cells if not MISSING_NUMBER.fullmatch(cell)]
+    return bool(filled) and all(map(NOT_WORDS.fullmatch, filled))

@@ -1,0 +1,142 @@
+"""The fields of JSON data. A field is a path of keys, which runs through every list it meets."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gpt_cli.data.reading.fields import Field, FieldError, as_text
+from gpt_cli.data.reading.text import normalise
+
+MOST_EXAMPLES = 1000
+DEEPEST = 100  # keys in a path. This keeps a walk within Python's limit on recursion.
+
+KeyPath = tuple[str, ...]
+
+
+class Paths:
+    """The paths that have been seen in a file, and which of them a name stands for."""
+
+    def __init__(self, has_rows: bool) -> None:
+        self.fields: dict[KeyPath, Field] = {}
+        # The paths that lead to a list. The empty path does if the file is a list of rows.
+        self.lists: set[KeyPath] = {()} if has_rows else set()
+
+    def add(self, values: list[Any], path: KeyPath = ()) -> None:
+        """Records the values that were found at a path, and everything inside them."""
+        if list in set(map(type, values)):
+            self.lists.add(path)
+            values = flattened(values)
+        by_key = defaultdict(list)
+        plain = []
+        for value in values:
+            if isinstance(value, dict):
+                for key, inner in value.items():
+                    by_key[key].append(inner)
+            else:
+                plain.append(value)
+        if path and (plain or not values):
+            field = self.fields.setdefault(path, Field(".".join(path), []))
+            field.count += len(plain) - plain.count(None) - plain.count("")
+            texts = filter(str.strip, map(as_text, plain))
+            field.examples += itertools.islice(texts, MOST_EXAMPLES - len(field.examples))
+        if len(path) < DEEPEST:
+            for key, inner_values in by_key.items():
+                self.add(inner_values, (*path, key))
+
+    def ending_in(self, name: str) -> dict[KeyPath, KeyPath]:
+        """Returns the paths whose last parts are the name, each with its parts before those.
+
+        A name that starts with a dot is a whole path. Letter case counts only where it tells
+        two fields of one object apart.
+        """
+        name = normalise(name).strip()
+        folded = name.casefold()
+        exact, inexact = {}, {}
+        for path, field in self.fields.items():
+            if not f".{field.name}".casefold().endswith(folded):
+                continue
+            for start in range(len(path)):
+                last_parts = ".".join(path[start:])
+                spellings = [last_parts] if start else [last_parts, f".{last_parts}"]
+                if name in spellings:
+                    exact[path] = path[:start]
+                elif folded in map(str.casefold, spellings):
+                    inexact[path] = path[:start]
+        taken = set(exact.values())
+        found = exact | {path: before for path, before in inexact.items() if before not in taken}
+        return {path: found[path] for path in self.fields if path in found}
+
+    def select(self, name: str) -> list[KeyPath]:
+        """Returns the paths that a name stands for: at most one in each list."""
+        found = self.ending_in(name)
+        # A document's own title is not one of the titles in its list of songs.
+        listed = {path: found[path] for path in found if self.list_of(path) is not None}
+        found = listed or found
+        # A post's own text goes before the text of something inside the post.
+        owners = set(found.values())
+        paths = [path for path, owner in found.items() if owners.isdisjoint(prefixes(owner)[:-1])]
+        if len(set(map(self.list_of, paths))) < len(paths):
+            raise self.ambiguous(name, paths)
+        return paths
+
+    def beside(self, name: str, paths: Sequence[KeyPath]) -> list[KeyPath | None]:
+        """Returns for each of the paths the nearest field of that name, if its items have one."""
+        below = defaultdict(list)
+        for other in self.ending_in(name):
+            for prefix in prefixes(other)[:-1]:
+                below[prefix].append(other)
+        nearest: list[KeyPath | None] = []
+        for path in paths:
+            shared = next((prefix for prefix in prefixes(path)[::-1] if prefix in below), ())
+            others = below.get(shared, [])
+            if () not in self.lists and shared != path[:-1]:
+                # What is in another of a document's lists belongs to other items.
+                own_lists = {None, *prefixes(path)}
+                others = [other for other in others if self.list_of(other) in own_lists]
+            shortest = min(map(len, others), default=0)
+            others = [other for other in others if len(other) == shortest]
+            if len(others) > 1:
+                raise self.ambiguous(name, others)
+            nearest.append(others[0] if others else None)
+        return nearest
+
+    def list_of(self, path: KeyPath) -> KeyPath | None:
+        """Returns the innermost list that the path runs through, or else the one it ends in."""
+        for prefix in [*prefixes(path)[-2::-1], path]:
+            if prefix in self.lists:
+                return prefix
+        return None
+
+    def ambiguous(self, name: str, paths: Iterable[KeyPath]) -> FieldError:
+        names = [self.fields[path].name for path in itertools.islice(paths, 2)]
+        return FieldError(
+            f"has several fields that end in {name!r}, such as .{names[0]} and .{names[1]}. "
+            "Give more of the path."
+        )
+
+
+def prefixes(path: KeyPath) -> list[KeyPath]:
+    """Returns every start of the path, from the empty one to the path itself."""
+    return [path[:length] for length in range(len(path) + 1)]
+
+
+def shared_start(one: KeyPath, other: KeyPath) -> KeyPath:
+    return next(prefix for prefix in prefixes(one)[::-1] if other[: len(prefix)] == prefix)
+
+
+def flattened(values: list[Any]) -> list[Any]:
+    """Returns the values with each list among them replaced by what it holds."""
+    while list in set(map(type, values)):
+        lists = (value if isinstance(value, list) else [value] for value in values)
+        values = list(itertools.chain.from_iterable(lists))
+    return values
+
+
+def value_at(value: Any, path: KeyPath) -> Any:
+    """Returns the value at the end of the path, or a list of them if the path meets a list."""
+    for depth, key in enumerate(path):
+        if isinstance(value, list):
+            return [value_at(each, path[depth:]) for each in value]
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,60 @@
+"""Telling a quoted field with line breaks from rows that two stray quotes have merged.
+
+Both are valid CSV. The difference is that the lines of merged rows look like the other rows.
+"""
+
+from gpt_cli.data.reading.fields import NOT_WORDS
+
+# A file that has this many real fields with line breaks was written by a program that quotes them.
+ENOUGH_REAL_FIELDS = 3
+# The lines of a real field seldom have this many delimiters in just the places that rows would.
+ENOUGH_DELIMITERS = 3
+
+
+class StrayQuotes:
+    def __init__(self, sample: list[list[str]], delimiter: str) -> None:
+        self.doubtful_rows: list[int] = []  # the lines of rows that may be merged, but were kept
+        self._delimiter = delimiter
+        plain = [row for row in sample if "\n" not in "".join(row)]
+        self._first_cells = {row[0] for row in plain}
+        self._number_places = [
+            place
+            for place, cells in enumerate(zip(*plain, strict=False))
+            if any(cells) and all(NOT_WORDS.fullmatch(cell) for cell in cells if cell)
+        ]
+        spanning = [row for row in sample if "\n" in "".join(row)]
+        self._line_breaks_are_rare = len(spanning) <= max(len(sample) / 10, 1)
+        self._real_fields = sum(not self._rows_inside(row) for row in spanning)
+
+    def have_merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
+        """Returns whether a row that was read from several lines is surely several rows."""
+        inside = self._rows_inside(row)
+        if not inside or "".join(lines).count('"') > 2:
+            self._real_fields += 1
+            return False
+        known_start = len(row) > 1 and all(cells[0] in self._first_cells for cells in inside)
+        many_delimiters = len(inside) * (len(row) - 1) >= ENOUGH_DELIMITERS
+        likely = bool(self._number_places and len(row) > 1) or known_start or many_delimiters
+        if likely and self._real_fields < ENOUGH_REAL_FIELDS:
+            return True
+        if likely or (self._line_breaks_are_rare and not self._real_fields):
+            self.doubtful_rows.append(line_number)
+        return False
+
+    def _rows_inside(self, row: list[str]) -> list[list[str]]:
+        """Returns the cells of each line after the row's first, if every one looks like a row."""
+        inside = []
+        for line in self._delimiter.join(row).split("\n")[1:]:
+            if line.strip():
+                cells = line.split(self._delimiter)
+                if not self._looks_like_row(cells, len(row)):
+                    return []
+                inside.append(cells)
+        return inside
+
+    def _looks_like_row(self, cells: list[str], width: int) -> bool:
+        # Where numbers tell a row, its text may have commas of its own.
+        if len(cells) < width or (len(cells) > width and not self._number_places):
+            return False
+        numbers = (cells[place].strip() for place in self._number_places if place < width)
+        return all(not cell or NOT_WORDS.fullmatch(cell) for cell in numbers)
