@@ -143,18 +143,15 @@ class CsvRows:
         again = deque[str]()
 
         def lines() -> Iterator[str]:
-            while again:
-                held.append(again.popleft())
-                yield held[-1]
-            for line in self._lines:
-                held.append(line)
-                yield line
+            repeated = (again.popleft() for _ in range(len(again)))
+            # `append` returns None, so every line is kept and passed on. A loop would be slower.
+            return itertools.filterfalse(held.append, itertools.chain(repeated, self._lines))
 
-        number = 1
+        number, may_merge = 1, self._stray_quotes.are_worth_seeking
         while True:
             try:
                 for row in csv.reader(lines(), strict=True, **self._dialect):
-                    if len(held) > 1 and self._is_merged(row, held, number):
+                    if may_merge and len(held) > 1 and self._is_merged(row, held, number):
                         break
                     yield number, row
                     number += len(held)

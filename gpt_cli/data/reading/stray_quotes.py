@@ -15,16 +15,17 @@ class StrayQuotes:
     def __init__(self, sample: list[list[str]], delimiter: str) -> None:
         self.doubtful_rows: list[int] = []  # the lines of rows that may be merged, but were kept
         self._delimiter = delimiter
-        plain = [row for row in sample if "\n" not in "".join(row)]
-        self._first_cells = {row[0] for row in plain}
+        self._first_cells = {row[0] for row in sample}
         self._number_places = [
             place
-            for place, cells in enumerate(zip(*plain, strict=False))
+            for place, cells in enumerate(zip(*sample, strict=False))
             if any(cells) and all(NOT_WORDS.fullmatch(cell) for cell in cells if cell)
         ]
         spanning = [row for row in sample if "\n" in "".join(row)]
         self._line_breaks_are_rare = len(spanning) <= max(len(sample) / 10, 1)
         self._real_fields = sum(not self._rows_inside(row) for row in spanning)
+        # Where real fields with line breaks are common, the program that wrote them quotes well.
+        self.are_worth_seeking = self._real_fields < max(len(sample) / 4, ENOUGH_REAL_FIELDS)
 
     def have_merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
         """Returns whether a row that was read from several lines is surely several rows."""
@@ -56,5 +57,8 @@ class StrayQuotes:
         # Where numbers tell a row, its text may have commas of its own.
         if len(cells) < width or (len(cells) > width and not self._number_places):
             return False
-        numbers = (cells[place].strip() for place in self._number_places if place < width)
-        return all(not cell or NOT_WORDS.fullmatch(cell) for cell in numbers)
+        for place in self._number_places:
+            cell = cells[place].strip() if place < width else ""
+            if cell and not NOT_WORDS.fullmatch(cell):
+                return False
+        return True
