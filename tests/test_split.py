@@ -12,7 +12,7 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import Batches, Windows
-from gpt_cli.data.split import STRETCH
+from gpt_cli.data.hash_split import SEGMENT
 from gpt_cli.data.stretches import cut_by_content
 from gpt_cli.data.text_ids import NarrowIds, encode_growing
 from tests.samples import assert_same_weights, corpus_from, invented_names, metrics
@@ -75,7 +75,7 @@ def test_a_repeated_passage_falls_on_one_side(seed):
     passage = book(300_000, seed)
     corpus = split(book(5000, 9) + passage + book(7777, 8) + passage)
     assert share_in(stretches(corpus, "val"), stretches(corpus, "train")) < 0.06
-    assert corpus.train.repeated == pytest.approx(len(corpus.train) / 2, abs=6 * STRETCH)
+    assert corpus.train.repeated == pytest.approx(len(corpus.train) / 2, abs=6 * SEGMENT)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -125,7 +125,7 @@ def test_fine_tuning_inherits_the_split(train, text_file):
     assert tuned.corpus.hashes == gpt_cli.load(base).corpus.hashes
 
 
-@pytest.mark.parametrize("size", [16, 300, STRETCH])
+@pytest.mark.parametrize("size", [16, 300, SEGMENT])
 def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
     vocabulary, ids = encode_growing([book(60_000)], "")
     at_once, _ = cut_by_content(ids, vocabulary, size)

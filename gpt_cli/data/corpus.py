@@ -5,8 +5,8 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,14 +14,8 @@ from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.categories import Categories, Numbering
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.reader import Reader
-from gpt_cli.data.split import (
-    Split,
-    hold_out_by_category,
-    hold_out_items,
-    hold_out_spread,
-    hold_out_tail,
-    labelled,
-)
+from gpt_cli.data.split import Split, divide_list, divide_text, labelled, sorted_by_category
+from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.text_ids import PIECE, TextIds, cut_at, encode_growing
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.errors import GptError
@@ -36,6 +30,7 @@ class Corpus:
     val: Split
     files: dict[str, int]  # a checksum of each one's text
     categories: Categories
+    stored_split: StoredSplit | None = None  # None if the validation text has files of its own
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -68,6 +63,36 @@ class Corpus:
         return np.bincount(sample, minlength=len(self.vocabulary))
 
 
+@dataclass(frozen=True)
+class WholeText:
+    """A text that has been read, but not yet divided."""
+
+    vocabulary: Vocabulary
+    whole: Split  # running text with categories has one segment for each
+    given_val: Split | None  # the text of data.val_path
+    item_hashes: Ids  # a checksum of each item of a list that is to be divided
+    files: dict[str, int]
+    categories: Categories
+
+    def divide(self, stored: StoredSplit | None) -> Corpus:
+        """Applies a split. This rearranges the text's memory, so it can be done only once."""
+        whole, vocabulary = self.whole, self.vocabulary
+        if self.given_val is not None:
+            train, val, stored = whole, self.given_val, None
+        else:
+            assert stored is not None
+            if whole.mark is None:
+                train, val = divide_text(whole, stored.ranges(len(whole.ids)))
+            else:
+                train, val = divide_list(whole, stored.mask(len(self.item_hashes)))
+            train = replace(train, repeated=stored.repeated)
+
+        sizes = train.sizes_by_sign(len(vocabulary)) + val.sizes_by_sign(len(vocabulary))
+        sizes = sizes[self.categories.ids(vocabulary)]
+        categories = Categories(dict(zip(self.categories.sizes, map(int, sizes), strict=True)))
+        return Corpus(vocabulary, train, val, self.files, categories, stored)
+
+
 class _Side:
     """What is noted of the text, or of the validation files, on the way to being encoded."""
 
@@ -92,14 +117,14 @@ class _Side:
         return labelled(ids, mark, ours, self.sizes)
 
 
-def load_corpus(
+def read_whole_text(
     files: Sequence[File],
     val_files: Sequence[File],
     reader: Reader,
     known: str,
     known_categories: Iterable[str],
-) -> Corpus:
-    """Reads and splits a text. Characters and categories that are known keep their ids."""
+) -> WholeText:
+    """Reads a text. Characters and categories that are known keep their ids."""
     data, numbering = reader.data, Numbering(known_categories)
     text = _Side(reader, numbering, hashed=bool(reader.mark) and data.val_path is None)
     given = _Side(reader, numbering, hashed=False)
@@ -116,23 +141,14 @@ def load_corpus(
     mark = vocabulary.characters.index(reader.mark) if reader.mark else None
     ids, given_ids = cut_at(ids, sum(text.sizes))
     whole = text.split(ids, mark, signs)
-    if data.val_path is not None:
-        train, val = whole, given.split(given_ids, mark, signs)
-    elif mark is not None:
-        hashes = np.concatenate([np.empty(0, np.uint32), *text.hashes])
+    given_val = None if data.val_path is None else given.split(given_ids, mark, signs)
+    hashes = np.concatenate([np.empty(0, np.uint32), *text.hashes])
+    if given_val is None and mark is not None:
         if not len(hashes) or hashes.min() == hashes.max():
             raise GptError(f"The list is too short: the minimum is 2 different {data.format}.")
-        train, val = hold_out_items(whole, hashes, data.val_fraction, reader.rules.common_share)
-    else:
-        spread = partial(hold_out_spread, vocabulary=vocabulary)
-        hold_out = partial(
-            spread if data.split == "spread" else hold_out_tail, share=data.val_fraction
-        )
-        train, val = hold_out_by_category(whole, hold_out) if whole.lead else hold_out(ids)
-
-    sizes = (train.sizes_by_sign(len(vocabulary)) + val.sizes_by_sign(len(vocabulary)))[signs]
-    names = Categories(dict(zip(names.sizes, map(int, sizes), strict=True)))
-    return Corpus(vocabulary, train, val, reader.checksums, names)
+    elif given_val is None and whole.lead:
+        whole = sorted_by_category(whole)
+    return WholeText(vocabulary, whole, given_val, hashes, reader.checksums, names)
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:

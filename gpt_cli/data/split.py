@@ -1,23 +1,18 @@
-"""One side of a text, and the ways to choose what is held out."""
+"""The training or validation side of a text, and dividing a text into the two."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.data.stretches import cut_by_content
-from gpt_cli.data.text_ids import PIECE, TextIds, cut_at, divided, places_of
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.text_ids import PIECE, TextIds, divided, places_of
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-STRETCH = 3072  # characters, on average
-FEWEST_STRETCHES = 3  # held out. A small text gets shorter ones.
-SHORTEST_SPREAD = 48  # characters held out. Fewer are not worth dividing.
-LEEWAY = 0.25  # how far the share held out may stray from the one asked for
-
-Ranges = list[tuple[int, int]]
+Mask = NDArray[np.bool_]  # one value for each item of a list
 
 
 @dataclass(frozen=True)
@@ -27,7 +22,7 @@ class Split:
     ids: TextIds
     mark: int | None = None
     cuts: tuple[int, ...] = ()  # where running text jumps to another place in its source
-    repeated: int = 0  # characters in stretches that the split holds already
+    repeated: int = 0  # characters that are copies of earlier text in this split
     signs: Ids | None = None  # the id of each item's or stretch's category
 
     def __len__(self) -> int:
@@ -35,11 +30,15 @@ class Split:
         return max(len(self.ids) - 1 - len(self.cuts), 0)
 
     @cached_property
+    def edges(self) -> Ids:
+        """The cuts of running text, with its start and its end."""
+        return np.array([0, *self.cuts, len(self.ids)])
+
+    @cached_property
     def spans(self) -> tuple[Ids, Ids]:
         """Where each item or stretch starts, and how many characters to predict follow that."""
         if self.mark is None:
-            edges = np.array([0, *self.cuts, len(self.ids)])
-            return edges[:-1], np.maximum(np.diff(edges) - 1, 0)
+            return self.edges[:-1], np.maximum(np.diff(self.edges) - 1, 0)
         marks = places_of(self.mark, self.ids)
         return marks[:-1], np.diff(marks)
 
@@ -63,11 +62,16 @@ class Split:
         return (self.ids[at : at + PIECE] for at in range(0, len(self.ids), PIECE))
 
     def items(self, vocabulary: Vocabulary) -> Iterator[list[str]]:
-        """Of a list, many at a time."""
-        edges = [*self.spans[0][:: PIECE // 16], len(self.ids) - 1]
+        """Yields the items of a list, many at a time."""
         mark = vocabulary.decode(self.ids[:1])
+        return (text.split(mark) for text in self.joined_items(vocabulary))
+
+    def joined_items(self, vocabulary: Vocabulary) -> Iterator[str]:
+        """Yields about a million characters of whole items at a time, with marks between them."""
+        firsts = np.unique(self.span_at(np.arange(0, len(self.ids) - 1, PIECE)))
+        edges = [*self.spans[0][firsts], len(self.ids) - 1]
         for start, end in itertools.pairwise(edges):
-            yield vocabulary.decode(self.ids[start + 1 : end]).split(mark)
+            yield vocabulary.decode(self.ids[start + 1 : end])
 
 
 def labelled(ids: TextIds, mark: int | None, signs: Ids | None, sizes: Sequence[int]) -> Split:
@@ -79,109 +83,29 @@ def labelled(ids: TextIds, mark: int | None, signs: Ids | None, sizes: Sequence[
     return Split(ids, cuts=cuts, signs=signs[np.append(0, changes + 1)] if len(signs) else None)
 
 
-def hold_out_tail(ids: TextIds, share: float) -> tuple[Split, Split]:
-    train, val = cut_at(ids, int(len(ids) * (1 - share)))
-    return Split(train), Split(val)
-
-
-def hold_out_spread(ids: TextIds, vocabulary: Vocabulary, share: float) -> tuple[Split, Split]:
-    """Holds out the stretches with the lowest hashes. The splits reuse `ids`.
-
-    Both the cuts and the hashes come from the characters alone. So a passage falls on the same
-    side wherever it stands, however often, and whatever is added around it.
-    """
-    smaller = len(ids) * min(share, 1 - share)
-    if smaller < SHORTEST_SPREAD:
-        return hold_out_tail(ids, share)
-    size = min(STRETCH, int(smaller / FEWEST_STRETCHES))
-    edges, hashes = cut_by_content(ids, vocabulary, size)
-    lengths = np.diff(edges)
-    ranks, first, group = np.unique(hashes / 2**32, return_index=True, return_inverse=True)
-    sizes = np.bincount(group, lengths)  # equal stretches go together
-
-    # Chance decides the amount within the leeway: a fixed one would move old text as more is added.
-    wanted = len(ids) * share
-    amount = np.clip(
-        sizes[ranks < share].sum(), wanted - LEEWAY * smaller, wanted + LEEWAY * smaller
-    )
-    taken = np.clip((amount - (sizes.cumsum() - sizes)) / sizes, 0, 1)  # of each group
-    held = np.rint(lengths * taken[group]).astype(int)  # from the start of each stretch
-    held[held < 2] = 0
-    if not held.any():
-        return hold_out_tail(ids, share)
-
-    starts = edges[:-1]
-    val_parts, train_parts = _joined(starts, starts + held), _joined(starts + held, edges[1:])
-
-    def is_held(places: Ids) -> NDArray[np.bool_]:
-        return places < (starts + held)[starts.searchsorted(places, side="right") - 1]
-
-    train, val = divided(ids, lambda array: _gathered(array, train_parts, val_parts), is_held)
-    repeated = len(train) - int((lengths - held)[first].sum())
-    training = Split(train, cuts=_cuts(train_parts), repeated=repeated)
-    return training, Split(val, cuts=_cuts(val_parts))
-
-
-def hold_out_items(
-    whole: Split, hashes: NDArray[np.uint32], share: float, common: float
-) -> tuple[Split, Split]:
-    """Holds out the items with the lowest hashes, so that equal items stay together.
-
-    An item that is repeated, and is more than the share `common` of the list, always trains.
-    """
-    distinct, counts = np.unique(hashes, return_counts=True)
-    frequent = distinct[counts > max(1, common * len(hashes))]
-    if len(frequent) == len(distinct):
-        # Any further item would be one of these too, so their last copies stand for it.
-        held_out = np.arange(len(hashes)) >= min(len(hashes) * (1 - share), len(hashes) - 1)
-        held_out[np.unique(hashes, return_index=True)[1]] = False
-    else:
-        rare = ~np.isin(hashes, frequent)
-        wanted = round(len(hashes) * share)
-        if len(frequent):  # training needs rare items too
-            wanted = min(wanted, round(rare.sum() * max(share, 0.5)))
-        rank = max(wanted - 1, 0)
-        held_out = rare & (hashes <= np.partition(hashes[rare], rank)[rank])
-        if held_out.all():
-            held_out = hashes < hashes.max()
-    return _without_items(whole, held_out)
-
-
-def hold_out_by_category(
-    whole: Split, hold_out: Callable[[Ids], tuple[Split, Split]]
-) -> tuple[Split, Split]:
-    """Of running text: each category is divided by itself."""
+def sorted_by_category(whole: Split) -> Split:
+    """Returns running text with all the text of each category in one segment."""
     assert whole.signs is not None
-    edges, signs = [0, *whole.cuts, len(whole.ids)], np.unique(whole.signs)
-    stretches = (np.flatnonzero(whole.signs == sign) for sign in signs)
-    texts = ([whole.ids[edges[at] : edges[at + 1]] for at in ours] for ours in stretches)
-    train, val = zip(*(hold_out(np.concatenate(text)) for text in texts), strict=True)
-    rooms = np.split(whole.ids[:], [sum(len(split.ids) for split in train)])  # to reuse
-    return _in_a_row(train, signs, rooms[0]), _in_a_row(val, signs, rooms[1])
+    edges, sizes = whole.edges, np.diff(whole.edges)
+    order = np.argsort(whole.signs, kind="stable")
+    ids = np.concatenate([whole.ids[edges[at] : edges[at + 1]] for at in order])
+    return labelled(ids, None, whole.signs[order], sizes[order].tolist())
 
 
-def _in_a_row(splits: Sequence[Split], signs: Ids, room: Ids) -> Split:
-    sizes = [np.diff([0, *split.cuts, len(split.ids)]) for split in splits]
-    return Split(
-        np.concatenate([split.ids[:] for split in splits], out=room),
-        cuts=tuple(np.concatenate(sizes).cumsum()[:-1].tolist()),
-        repeated=sum(split.repeated for split in splits),
-        signs=np.repeat(signs, [len(each) for each in sizes]),
-    )
+def divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
+    """Returns the training and validation splits of running text. They reuse its memory."""
+    if whole.signs is None:
+        return _divide_ids(whole.ids, held_out)
+    categories = [
+        _divide_ids(whole.ids[start:end], held_out.within(start, end))
+        for start, end in itertools.pairwise(whole.edges.tolist())
+    ]
+    train, val = zip(*categories, strict=True)
+    return _in_a_row(train, whole.signs), _in_a_row(val, whole.signs)
 
 
-def _gathered(ids: Ids, train_parts: Ranges, val_parts: Ranges) -> tuple[Ids, Ids]:
-    """In place: the text may be most of the memory."""
-    val = np.concatenate([ids[start:end] for start, end in val_parts])
-    end_of_train = 0
-    for start, end in train_parts:
-        ids[end_of_train : end_of_train + end - start] = ids[start:end]
-        end_of_train += end - start
-    ids[end_of_train:] = val  # into the room that this left
-    return ids[:end_of_train], ids[end_of_train:]
-
-
-def _without_items(whole: Split, held_out: NDArray[np.bool_]) -> tuple[Split, Split]:
+def divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
+    """Returns the training and validation splits of a list. The first reuses its memory."""
     train, val = divided(
         whole.ids,
         lambda array: _gathered_items(array, whole, held_out),
@@ -191,8 +115,38 @@ def _without_items(whole: Split, held_out: NDArray[np.bool_]) -> tuple[Split, Sp
     return Split(train, whole.mark, signs=signs[0]), Split(val, whole.mark, signs=signs[1])
 
 
-def _gathered_items(ids: Ids, whole: Split, held_out: NDArray[np.bool_]) -> tuple[Ids, Ids]:
-    """As `_gathered`, for ranges that are too many to move one by one."""
+def _divide_ids(ids: TextIds, held_out: Ranges) -> tuple[Split, Split]:
+    train, val = divided(
+        ids,
+        lambda array: _gathered(array, held_out),
+        lambda places: held_out.count_between(places, places + 1) > 0,
+    )
+    return Split(train, cuts=_cuts((~held_out).lengths)), Split(val, cuts=_cuts(held_out.lengths))
+
+
+def _in_a_row(splits: Sequence[Split], signs: Ids) -> Split:
+    """Joins the splits of the categories that have these signs."""
+    sizes = [np.diff(split.edges) for split in splits]
+    return Split(
+        np.concatenate([split.ids[:] for split in splits]),
+        cuts=_cuts(np.concatenate(sizes)),
+        signs=np.repeat(signs, [len(each) for each in sizes]),
+    )
+
+
+def _gathered(ids: Ids, held_out: Ranges) -> tuple[Ids, Ids]:
+    """Moves the held-out text to the end. It works in place, as the text may fill the memory."""
+    val = np.concatenate([ids[:0], *(ids[start:end] for start, end in held_out)])
+    end_of_train = 0
+    for start, end in ~held_out:
+        ids[end_of_train : end_of_train + end - start] = ids[start:end]
+        end_of_train += end - start
+    ids[end_of_train:] = val
+    return ids[:end_of_train], ids[end_of_train:]
+
+
+def _gathered_items(ids: Ids, whole: Split, held_out: Mask) -> tuple[Ids, Ids]:
+    """Does what `_gathered` does, for items, which are too many to move one by one."""
     starts, lengths = whole.spans
     val = np.empty(1 + lengths[held_out].sum(), ids.dtype)
     val[0], val_end, train_end = ids[0], 1, 1
@@ -206,13 +160,5 @@ def _gathered_items(ids: Ids, whole: Split, held_out: NDArray[np.bool_]) -> tupl
     return ids[:train_end], val
 
 
-def _joined(starts: Ids, ends: Ids) -> Ranges:
-    """The ranges that are not empty, with those that touch made one."""
-    starts, ends = starts[ends > starts], ends[ends > starts]
-    apart = starts[1:] != ends[:-1]
-    firsts, lasts = starts[np.append(True, apart)], ends[np.append(apart, True)]
-    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
-
-
-def _cuts(parts: Ranges) -> tuple[int, ...]:
-    return tuple(np.cumsum([end - start for start, end in parts])[:-1].tolist())
+def _cuts(lengths: Ids) -> tuple[int, ...]:
+    return tuple(lengths.cumsum()[:-1].tolist())

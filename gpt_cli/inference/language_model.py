@@ -32,7 +32,7 @@ from gpt_cli.inference.sampling.selection import Sample, Selection
 from gpt_cli.inference.scored_text import Reading, ScoredFiles, encoded
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
-from gpt_cli.runs.text import read_again, rules_of, texts_behind
+from gpt_cli.runs.text import read_again, read_base_texts, rules_of, texts_behind
 from gpt_cli.terminal import notify
 
 NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # samples
@@ -204,16 +204,11 @@ class LanguageModel:
     @cached_property
     def corpora(self) -> list[Corpus]:
         """The run's text, and those of the models that it was fine-tuned from."""
-        corpora = [self.corpus]
-        for base in texts_behind(self.path, self.header)[1:]:
-            try:
-                if not base.settings.get("data.path"):
-                    raise GptError("Its checkpoint came without its run folder.")
-                with explain_file_errors():
-                    corpora.append(read_again(base, self.header))
-            except GptError as error:
-                notify(f"Copies from the base model's text cannot be told from new text. {error}")
-        return corpora
+        own = self.corpus
+        bases, problems = read_base_texts(texts_behind(self.path, self.header)[1:], self.header)
+        for problem in problems:
+            notify(f"Copies from the base model's text cannot be told from new text. {problem}")
+        return [own, *bases]
 
     def _window_sizes(self, context: int | None, stride: int | None) -> tuple[int, int]:
         most = self.config.model.block_size

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import Config, Settings
+from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.errors import GptError
 from gpt_cli.runs import tensor_file
 from gpt_cli.runs.legacy import format_1, format_2
@@ -70,6 +71,7 @@ class Header(BaseModel):
     categories: dict[str, int] = {}  # see data/categories.py
     raw_tables: bool = False  # whether it learnt tables as plain text, and so scores them so
     hashes: dict[str, str]  # of the text's splits
+    split: StoredSplit | None = None  # None with data.val_path, and before format 3
     size: Size
     progress: Progress
     provenance: Provenance

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from gpt_cli.config.choices import PRESET, WINDOWS, present
 from gpt_cli.config.loading import as_yaml, read_config
 from gpt_cli.config.schema import PATH_KEYS, Config, Settings, default_lr
+from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs import checkpoint
@@ -29,6 +30,7 @@ class TextRecord(BaseModel):
 
     settings: Settings = {}  # the data section
     hashes: dict[str, str] = {}
+    split: StoredSplit | None = None  # of a base model. A run's own is in its checkpoints.
     files: dict[str, int] = {}  # a checksum of each
     left_out: list[str] = []  # logs in the text's folder
 

@@ -6,18 +6,32 @@ from pathlib import Path
 from gpt_cli.config.loading import absolute
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.config.values import listed
-from gpt_cli.data.corpus import Corpus, load_corpus
+from gpt_cli.data.corpus import Corpus, WholeText, read_whole_text
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.options import with_tables
 from gpt_cli.data.reading.reader import Reader, Rules
 from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
 from gpt_cli.data.reading.table import TABLES
-from gpt_cli.errors import GptError
+from gpt_cli.data.split import Split
+from gpt_cli.data.stored_split import StoredSplit
+from gpt_cli.data.validation import choose_split
+from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.legacy import format_1, reading
+from gpt_cli.runs.legacy import format_1, reading, splitting
 from gpt_cli.runs.record import TextRecord, is_run, read_own_config, read_record, section
 from gpt_cli.terminal import command, shown, some_of
+
+LEAST_OVERLAP_SAID = 0.001
+
+
+class ChangedText(GptError):
+    def __init__(self, changes: str) -> None:
+        super().__init__(
+            f"That is not the text that this model was trained on. {changes} "
+            "Pass the original with --data."
+        )
+        self.changes = changes
 
 
 class TextFiles:
@@ -28,6 +42,8 @@ class TextFiles:
         self.logs = set(logs)
         self._roots: dict[Path, int] = {}  # the folders that were named, numbered from 1
         self.passed_over: dict[str, list[File]] = {}  # by the reason
+        self._overlap = 0.0  # the share of the validation text that is a copy of training text
+        self._missing_bases: list[str] = []  # why each base model's text could not be read
         self.val = self._find(data.val_path) if data.val_path else []
         self.train = self._find(data.path)
         if data.rules != "format-1":
@@ -45,13 +61,32 @@ class TextFiles:
         return self._reader
 
     def read(self, known: Header | None = None, data: DataConfig | None = None) -> Corpus:
-        """The characters and categories of a `known` model keep their ids."""
+        """Reads the text, and splits it as a new run with no base model would."""
+        text = self.read_whole(known, data)
+        return text.divide(self.choose_split(text))
+
+    def read_whole(self, known: Header | None = None, data: DataConfig | None = None) -> WholeText:
+        """Reads the text. The characters and categories of a `known` model keep their ids."""
         reader = self.reader(data)
         characters, categories = (known.vocabulary, known.categories) if known else ("", {})
-        return load_corpus(self.train, self.val, reader, characters, categories)
+        return read_whole_text(self.train, self.val, reader, characters, categories)
+
+    def choose_split(
+        self, text: WholeText, base_texts: Sequence[TextRecord] = (), base: Header | None = None
+    ) -> StoredSplit | None:
+        """Chooses validation text that is new to this model, and to the `base` that it tunes."""
+        common_share = rules_of(self.data).common_share
+        if self.data.rules != "current":
+            return splitting.derive_split(text, self.data, common_share)
+        bases: list[Split] = []
+        if base is not None:
+            corpora, self._missing_bases = read_base_texts(base_texts, base)
+            bases = [corpus.train for corpus in corpora]
+        split, self._overlap = choose_split(text, self.data, common_share, bases)
+        return split
 
     def remarks(self) -> Iterator[str]:
-        """On what was left out, once the files have been read."""
+        """Says what was left out, and what may flatter the loss, once the text has been read."""
         left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
         left_out["tables without that field"] = self._reader.lacking
         for reason, files in (left_out | {"logs or empty files": sorted(self.logs)}).items():
@@ -63,6 +98,16 @@ class TextFiles:
         raw = [file for file in self.train if file.suffix in TABLES and not file.is_table]
         if raw and 2 * sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in self.train):
             yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
+        if self._overlap >= LEAST_OVERLAP_SAID:
+            yield (
+                f"{self._overlap:.1%} of the validation text is a copy of text that the model "
+                "trains on or has trained on, so the validation loss may flatter it."
+            )
+        for reason in dict.fromkeys(self._missing_bases):
+            yield (
+                "The validation loss may flatter this model, because the base model's text could "
+                f"not be checked for copies of the validation text. {reason}"
+            )
 
     def record(self, corpus: Corpus) -> TextRecord:
         return TextRecord(
@@ -98,7 +143,7 @@ class TextFiles:
         return name in self.logs
 
     def _drop_copies(self) -> None:
-        """A second copy of a file would put the same text on both sides of the split."""
+        """Reads each file once, and never trains on a file of data.val_path."""
         copies = find_copies([*self.val, *self.train])
         places = list(enumerate(self.train, len(self.val)))
         reason = "copies of other files or data.val_path"
@@ -120,10 +165,12 @@ def texts_behind(path: Path, header: Header) -> list[TextRecord]:
             own_config = read_own_config(path.parent) or record.written  # has a text's new path
             keys = "data.path", "data.val_path", "data.encoding"
             located = {key: own_config.get(key) for key in keys}
-            own = record.text.model_copy(update={"settings": record.text.settings | located})
+            settings = record.text.settings | located
+            own = record.text.model_copy(update={"settings": settings, "split": header.split})
             base = record.written.get("train.init_from")
             return [own, *(record.base_texts or (_texts_of_base(base) if base else []))]
-    unplaced = TextRecord(settings=section(header.settings, "data"), hashes=header.hashes)
+    settings = section(header.settings, "data")
+    unplaced = TextRecord(settings=settings, hashes=header.hashes, split=header.split)
     return [unplaced, *([TextRecord()] if header.provenance.base else [])]
 
 
@@ -149,15 +196,42 @@ def read_again(
             # Without it, only the training split can be had.
             settings["val_path"] = str(found) if val_path and found.exists() else ""
     settings["encoding"] = encoding or settings["encoding"] or "utf-8"
-    corpus = TextFiles(DataConfig.model_construct(**settings), text.left_out).read(known)
+    files = TextFiles(DataConfig.model_construct(**settings), text.left_out)
+    whole = files.read_whole(known)
+    must_derive = text.split is None and whole.given_val is None  # before format 3
+    corpus = whole.divide(files.choose_split(whole) if must_derive else text.split)
     sides = ("train", "val") if len(corpus.val) else ("train",)
     keys = (key for side in sides for key in (side, f"{side} categories"))
     if any(corpus.hashes.get(key) != text.hashes.get(key) for key in keys):
-        raise GptError(
-            f"That is not the text that this model was trained on. {what_changed(text, corpus)} "
-            "Pass the original with --data."
-        )
+        raise ChangedText(what_changed(text, corpus))
     return corpus
+
+
+def read_base_texts(texts: Sequence[TextRecord], known: Header) -> tuple[list[Corpus], list[str]]:
+    """Returns the texts of base models that can be read, and why each of the others cannot."""
+    corpora, problems = [], []
+    for text in texts:
+        try:
+            with explain_file_errors():
+                corpora.append(_read_base_text(text, known))
+        except ChangedText as error:
+            problems.append(f"That text has changed. {error.changes}")
+        except GptError as error:
+            problems.append(str(error))
+    return corpora, problems
+
+
+def _read_base_text(text: TextRecord, known: Header) -> Corpus:
+    if not text.settings.get("data.path"):
+        raise GptError("Its checkpoint came without its run folder.")
+    try:
+        return read_again(text, known)
+    except ChangedText:
+        # The text to fine-tune on is often added to the base's folder, beside the old files.
+        old_files = [Path(file) for file in text.files]
+        if not old_files or not all(file.is_file() for file in old_files):
+            raise
+        return read_again(text, known, old_files)
 
 
 def what_changed(then: TextRecord, now: Corpus) -> str:

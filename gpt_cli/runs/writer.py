@@ -54,6 +54,7 @@ class RunWriter:
             categories=self.corpus.categories.sizes,
             raw_tables=config.data.column is None and not suffixes.isdisjoint(TABLES),
             hashes=self.corpus.hashes,
+            split=self.corpus.stored_split,
             size=size_of(self.model),
             progress=progress,
             provenance=self.provenance,

@@ -1,0 +1,139 @@
+"""What counts as a copy, in running text and in a list.
+
+Both classes answer the same questions. Parts of running text are given as `Ranges` of characters,
+and parts of a list as a `Mask` of items.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpt_cli.data.fingerprints import RepeatedNgrams, repeated_items
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.split import Mask, Split
+from gpt_cli.data.vocabulary import Ids, Vocabulary
+
+LONG_PASSAGE = 500  # characters, or about a sonnet
+LONG_ITEM = 64  # characters. A shorter item is a copy only if all of it is.
+
+
+class TextCopies:
+    """The copies in `texts`, which count as one running text."""
+
+    def __init__(self, texts: Sequence[Split], bases: Sequence[Split]) -> None:
+        self.ngrams = RepeatedNgrams([text.ids for text in texts], [base.ids for base in bases])
+        self.long = max(LONG_PASSAGE, 8 * self.ngrams.spacing)  # so that enough n-grams tell
+
+    def known(self) -> Ranges:
+        """Returns the text that a base model trained on."""
+        return self.ngrams.passages(self.ngrams.repeats.known).at_least(LONG_ITEM)
+
+    def copies_of(self, chosen: Ranges) -> Ranges:
+        """Returns the passages anywhere in the text that repeat some of the chosen text."""
+        equal = self.ngrams.repeats.equal_to(self.ngrams.inside(chosen))
+        return self.ngrams.passages(equal).at_least(LONG_ITEM)
+
+    def not_new(self, held_out: Ranges) -> Ranges:
+        """Returns the held-out segments that are mostly trained on, and long passages that are."""
+        long_passages = self._trained_on(held_out).at_least(self.long)
+        return self.mostly_copied(held_out) | long_passages
+
+    def mostly_copied(self, held_out: Ranges) -> Ranges:
+        """Returns the held-out segments of which more than half is trained on."""
+        shared = self._trained_on(held_out).count_between(held_out.starts, held_out.ends)
+        return held_out.where(2 * shared > held_out.lengths)
+
+    def overlap(self, held_out: Ranges) -> float:
+        """Returns the share of the held-out characters that are copies of training text."""
+        copied = self.not_new(held_out) & self._trained_on(held_out)
+        return float(copied.lengths.sum() / max(held_out.lengths.sum(), 1))
+
+    def repeated(self, train: Ranges) -> int:
+        """Counts the training characters that are copies of earlier training text."""
+        later = self.ngrams.seen_before(self.ngrams.inside(train))
+        copied = self.ngrams.passages(later).at_least(self.long) & train
+        # A short pattern that goes on and on repeats itself from its first character.
+        return max(min(int(copied.lengths.sum()), int(train.lengths.sum()) - self.long), 0)
+
+    def _trained_on(self, held_out: Ranges) -> Ranges:
+        ngrams = self.ngrams
+        trained = ngrams.repeats.equal_to(ngrams.inside(~held_out)) | ngrams.repeats.known
+        return ngrams.passages(trained & ngrams.inside(held_out)) & held_out
+
+
+class ItemCopies:
+    """The copies in `lists`, which count as one list."""
+
+    def __init__(
+        self, lists: Sequence[Split], bases: Sequence[Split], vocabulary: Vocabulary
+    ) -> None:
+        self.twins = repeated_items(lists, bases, vocabulary)
+        self.lengths = lists[0].spans[1]  # with the mark that ends each
+        if len(lists) > 1:
+            self.lengths = np.concatenate([split.spans[1] for split in lists])
+
+        # Only long items are compared by their n-grams.
+        self.long = np.flatnonzero(self.lengths > LONG_ITEM)
+        starts, offset = [], 0
+        for split in lists:
+            starts.append(offset + split.spans[0][split.spans[1] > LONG_ITEM])
+            offset += len(split.ids)
+        self.starts = np.concatenate(starts)
+        self.ends = self.starts + self.lengths[self.long]
+        texts, base_texts = [split.ids for split in lists], [base.ids for base in bases]
+        self.ngrams = (
+            RepeatedNgrams(texts, base_texts) if len(self.long) else RepeatedNgrams([], [])
+        )
+
+    def known(self) -> Mask:
+        """Returns the items that a base model trained on."""
+        return self._items(self.twins.known, self.ngrams.repeats.known)
+
+    def copies_of(self, chosen: Mask) -> Mask:
+        """Returns the items that are copies of the chosen ones."""
+        twins = self.twins.equal_to(chosen[self.twins.positions])
+        return self._items(twins, self.ngrams.repeats.equal_to(self._ngrams_in(chosen)))
+
+    def not_new(self, held_out: Mask) -> Mask:
+        """Returns the held-out items that are copies of text that is trained on."""
+        return held_out & (self.copies_of(~held_out) | self.known())
+
+    def overlap(self, held_out: Mask) -> float:
+        """Returns the share of the held-out characters that are in copies of training items."""
+        copied = self.lengths[self.not_new(held_out)].sum()
+        return float(copied / max(self.lengths[held_out].sum(), 1))
+
+    def repeated(self, train: Mask) -> int:
+        """Counts the characters of long training items that are copies of earlier ones."""
+        later = self._mostly_covered(self.ngrams.seen_before(self._ngrams_in(train)))
+        copied = int(self.lengths[later[train[later]]].sum())
+        return max(min(copied, int(self.lengths.sum(where=train)) - LONG_PASSAGE), 0)
+
+    def _ngrams_in(self, items: Mask) -> Mask:
+        chosen = items[self.long]
+        size = self.ngrams.text_size
+        return self.ngrams.inside(Ranges.merged(self.starts[chosen], self.ends[chosen], size))
+
+    def _mostly_covered(self, ngrams: Mask) -> Ids:
+        covered = self.ngrams.passages(ngrams).count_between(self.starts, self.ends)
+        return self.long[2 * covered > self.ends - self.starts]
+
+    def _items(self, twins: Mask, ngrams: Mask) -> Mask:
+        """Returns the items that are among these twins, or are mostly covered by these n-grams."""
+        items = np.zeros(len(self.lengths), bool)
+        items[self.twins.positions[twins]] = True
+        items[self._mostly_covered(ngrams)] = True
+        return items
+
+
+def copied_from_bases(train: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> Ranges:
+    """Returns the positions in `train.ids` that are copies of the base models' training text.
+
+    In a list they are whole items, each with the mark that ends it. All of the splits must use
+    the ids of `vocabulary`.
+    """
+    if train.mark is None:
+        return TextCopies([train], bases).known()
+    known = ItemCopies([train], bases, vocabulary).known()
+    starts, lengths = train.spans[0][known] + 1, train.spans[1][known]
+    return Ranges.merged(starts, starts + lengths, len(train.ids))

@@ -1,0 +1,161 @@
+"""Finding the passages and items that occur more than once, by their hashes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.split import Mask, Split
+from gpt_cli.data.stretches import MIXER
+from gpt_cli.data.text_ids import TextIds
+from gpt_cli.data.vocabulary import Ids, Vocabulary
+
+NGRAM = 48  # characters. Shorter matches are the language, and not a copy.
+CHUNK = 2**18  # characters or hashes at a time, so that the work stays in the cache
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """The n-grams or items of a text that occur again, in it or in a base model's text."""
+
+    positions: Ids  # ascending
+    groups: Ids  # equal n-grams or items have the same number
+    in_bases: Mask  # whether a base model trained on each group
+
+    @classmethod
+    def among(cls, hashes: Ids, own_count: int) -> "Repeats":
+        """Finds equal hashes. The first `own_count` are the text's, and the rest the bases'."""
+        ordered = np.sort(hashes)
+        repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)[0]
+        del ordered
+        # A table of the low bits rules out most hashes, for far less than a binary search costs.
+        possible = np.zeros(2**22, bool)
+        possible[repeated & (2**22 - 1)] = True
+        chunks = np.array_split(hashes, len(hashes) // CHUNK + 1)
+        found = np.flatnonzero(np.concatenate([possible[chunk & (2**22 - 1)] for chunk in chunks]))
+        groups = repeated.searchsorted(hashes[found])
+        equal = repeated.take(groups, mode="clip") == hashes[found]
+        found, groups = found[equal], groups[equal]
+
+        own = found < own_count
+        in_bases = np.zeros(len(repeated), bool)
+        in_bases[groups[~own]] = True
+        return cls(found[own], groups[own], in_bases)
+
+    def equal_to(self, chosen: Mask) -> Mask:
+        """Returns whether each repeat is equal to one of the `chosen` repeats."""
+        has_chosen = np.zeros(len(self.in_bases), bool)
+        has_chosen[self.groups[chosen]] = True
+        return has_chosen[self.groups]
+
+    @property
+    def known(self) -> Mask:
+        """Whether a base model trained on each repeat."""
+        return self.in_bases[self.groups]
+
+
+class RepeatedNgrams:
+    """The repeats among a sample of the n-grams of `texts`, which count as one text.
+
+    An n-gram's own characters decide whether it is sampled, so its copies are sampled too.
+    """
+
+    def __init__(self, texts: Sequence[TextIds], bases: Sequence[TextIds]) -> None:
+        self.text_size = sum(map(len, texts))
+        # The larger the text, the thinner the sample: 1 in 8 for 1 MB, and 1 in 256 for 1 GB.
+        total = self.text_size + sum(map(len, bases))
+        self.spacing = min(max(round(math.sqrt(total) / 128), 1), 256)
+        positions, hashes = _sample([*texts, *bases], self.spacing)
+        self.repeats = Repeats.among(hashes, int(positions.searchsorted(self.text_size)))
+        self.starts = positions[self.repeats.positions]
+        # In a thin sample, an n-gram stands for the text up to the next one.
+        following = positions.take(self.repeats.positions + 1, mode="clip")
+        self._ends = np.clip(following, self.starts + NGRAM, self.starts + NGRAM + 8 * self.spacing)
+
+    def inside(self, ranges: Ranges) -> Mask:
+        """Returns whether each repeated n-gram lies wholly inside the ranges."""
+        return ranges.count_between(self.starts, self.starts + NGRAM) == NGRAM
+
+    def passages(self, chosen: Mask) -> Ranges:
+        """Returns the text that the chosen n-grams cover. A small edit does not end a passage."""
+        max_gap = min(6 * self.spacing, 2 * NGRAM)
+        return Ranges.merged(self.starts[chosen], self._ends[chosen], self.text_size, max_gap)
+
+    def seen_before(self, chosen: Mask) -> Mask:
+        """Returns the chosen n-grams, less the first one of each group."""
+        numbers = np.flatnonzero(chosen)
+        _, first = np.unique(self.repeats.groups[numbers], return_index=True)
+        later = chosen.copy()
+        later[numbers[first]] = False
+        return later
+
+
+def _sample(texts: Sequence[TextIds], spacing: int) -> tuple[Ids, Ids]:
+    """Returns the positions and hashes of about one n-gram in `spacing`."""
+    positions, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
+    offset = 0
+    for ids in texts:
+        for start in range(0, len(ids) - NGRAM + 1, CHUNK):
+            # The low byte of each id is enough to tell such long n-grams apart.
+            chunk = ids[start : start + CHUNK + NGRAM - 1].astype(np.uint8)
+            picked = _pick(chunk, spacing)
+            positions.append(offset + start + picked)
+            hashes.append(_hash_ngrams(chunk, picked))
+        offset += len(ids)
+    return np.concatenate(positions), np.concatenate(hashes)
+
+
+def _pick(chunk: Ids, spacing: int) -> Ids:
+    """Picks n-grams by a one-byte hash of their first 8 characters, which is very cheap."""
+    mixed = chunk
+    for distance, factor in ((1, 37), (2, 91), (4, 173)):
+        mixed = mixed[:-distance] * factor + mixed[distance:]
+    picked = np.flatnonzero(mixed[: len(chunk) - NGRAM + 1] * 157 <= 255 // spacing)
+    # A short pattern that goes on and on could have nearly all of its positions picked.
+    return picked[:: 1 + len(picked) * spacing // (4 * CHUNK)]
+
+
+def _hash_ngrams(chunk: Ids, starts: Ids) -> NDArray[np.uint64]:
+    # The eight bytes from each position on, read as one number.
+    words: NDArray[np.uint64] = np.ndarray(len(chunk) - 7, "<u8", chunk, strides=(1,))
+    hashes = np.zeros(len(starts), np.uint64)
+    for step in range(0, NGRAM, 8):
+        hashes = (hashes ^ words[starts + step]) * MIXER
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
+
+
+def repeated_items(
+    lists: Sequence[Split], bases: Sequence[Split], vocabulary: Vocabulary
+) -> Repeats:
+    """Finds the items of `lists`, which count as one list, that are equal but for letter case."""
+    mark = vocabulary.decode(lists[0].ids[:1])
+    keep_case = _are_formulas(vocabulary.decode(lists[0].ids[1:CHUNK]).split(mark))
+    parts = [np.empty(0, np.int64)]
+    for split in (*lists, *bases):
+        # A base model's running text is divided at the list's mark.
+        for text in _whole_items(split, vocabulary, mark):
+            items = (text if keep_case else text.casefold()).split(mark)
+            # Python's hashes differ from process to process, but equal items always share one.
+            parts.append(np.fromiter(map(hash, items), np.int64, len(items)))
+    hashes = np.concatenate(parts)
+    del parts
+    return Repeats.among(hashes, sum(len(split.spans[0]) for split in lists))
+
+
+def _are_formulas(items: list[str]) -> bool:
+    """In molecules and codes, a letter in the other case makes another item."""
+    first = items[:1000]
+    formulas = sum(" " not in item and any(map(str.isdigit, item)) for item in first)
+    return 2 * formulas > len(first)
+
+
+def _whole_items(split: Split, vocabulary: Vocabulary, mark: str) -> Iterator[str]:
+    """Yields many items at a time, with `mark` between them."""
+    if split.mark is None:
+        return map(vocabulary.decode, split.pieces())
+    own_mark = vocabulary.decode(split.ids[:1])
+    return (text.replace(own_mark, mark) for text in split.joined_items(vocabulary))

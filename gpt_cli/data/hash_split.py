@@ -1,0 +1,114 @@
+"""The first choice of validation text: the segments or items with the lowest hashes."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.split import Mask, Split
+from gpt_cli.data.stretches import cut_by_content
+from gpt_cli.data.text_ids import TextIds
+from gpt_cli.data.vocabulary import Ids, Vocabulary
+
+SEGMENT = 3072  # characters, on average
+FEWEST_SEGMENTS = 3  # held out. A small text gets shorter ones.
+SHORTEST_SPREAD = 48  # characters held out. Fewer are not worth dividing.
+LEEWAY = 0.25  # how far the share held out may stray from the one asked for
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The segments of one category, or of a whole text that has no categories."""
+
+    starts: Ids
+    lengths: Ids
+    hashes: Ids
+    held: Ids  # how many characters are held out at the start of each
+
+
+def choose_segments(
+    whole: Split, vocabulary: Vocabulary, share: float, tail: bool
+) -> list[Segments]:
+    """Divides each category of running text by itself."""
+    categories = []
+    for start, end in itertools.pairwise(whole.edges.tolist()):
+        ids = whole.ids[start:end] if whole.cuts else whole.ids
+        spread = None if tail else _spread(ids, vocabulary, share, start)
+        categories.append(spread or _tail(start, end, share))
+    return categories
+
+
+def held_out_ranges(categories: list[Segments], text_size: int) -> Ranges:
+    starts = np.concatenate([segments.starts for segments in categories])
+    held = np.concatenate([segments.held for segments in categories])
+    return Ranges.merged(starts, starts + held, text_size)
+
+
+def _tail(start: int, end: int, share: float) -> Segments:
+    cut = start + int((end - start) * (1 - share))
+    return Segments(
+        starts=np.array([start, cut]),
+        lengths=np.array([cut - start, end - cut]),
+        hashes=np.array([1, 0]),
+        held=np.array([0, end - cut]),
+    )
+
+
+def _spread(ids: TextIds, vocabulary: Vocabulary, share: float, offset: int) -> Segments | None:
+    """Holds out segments from all over a text. Returns None if the text is too short for that.
+
+    Both the cuts and the hashes come from the characters alone, so most of the choice stays the
+    same when text is added.
+    """
+    smaller = len(ids) * min(share, 1 - share)
+    if smaller < SHORTEST_SPREAD:
+        return None
+    size = min(SEGMENT, int(smaller / FEWEST_SEGMENTS))
+    edges, hashes = cut_by_content(ids, vocabulary, size)
+    lengths = np.diff(edges)
+    ranks, group = np.unique(hashes / 2**32, return_inverse=True)
+    sizes = np.bincount(group, lengths)  # equal segments go together
+
+    # Chance decides the amount within the leeway: a fixed one would move old text as more is added.
+    wanted = len(ids) * share
+    amount = np.clip(
+        sizes[ranks < share].sum(), wanted - LEEWAY * smaller, wanted + LEEWAY * smaller
+    )
+    held = np.rint(lengths * shares_taken(sizes, amount)[group]).astype(int)
+    held[held < 2] = 0
+    return Segments(offset + edges[:-1], lengths, hashes, held) if held.any() else None
+
+
+def shares_taken(sizes: np.ndarray, amount: float) -> np.ndarray:
+    """Returns the share of each size that is needed to reach `amount`, taking them in order."""
+    before = sizes.cumsum() - sizes
+    return np.clip((amount - before) / np.maximum(sizes, 1), 0, 1)
+
+
+def common_items(hashes: Ids, common_share: float) -> Mask:
+    """Finds the items that are repeated, and are more than `common_share` of the list."""
+    distinct, counts = np.unique(hashes, return_counts=True)
+    return np.isin(hashes, distinct[counts > max(1, common_share * len(hashes))])
+
+
+def choose_items(hashes: Ids, share: float, common: Mask) -> Mask:
+    """Holds out the items with the lowest hashes, but for the common ones, which always train."""
+    if common.all():
+        # Any further item would be one of these too, so their last copies stand for it.
+        held_out = np.arange(len(hashes)) >= min(len(hashes) * (1 - share), len(hashes) - 1)
+        held_out[np.unique(hashes, return_index=True)[1]] = False
+        return held_out
+    wanted = round(len(hashes) * share)
+    if common.any():  # training needs rare items too
+        wanted = min(wanted, round((~common).sum() * max(share, 0.5)))
+    held_out = lowest_hashes(hashes, ~common, wanted)
+    return hashes < hashes.max() if held_out.all() else held_out
+
+
+def lowest_hashes(hashes: Ids, candidates: Mask, count: int) -> Mask:
+    """Picks that many candidates, and at least one. Equal items are picked together."""
+    if not candidates.any():
+        return candidates
+    rank = max(count - 1, 0)
+    return candidates & (hashes <= np.partition(hashes[candidates], rank)[rank])

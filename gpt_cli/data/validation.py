@@ -1,0 +1,165 @@
+"""Choosing validation text that is new to the model.
+
+Hashes make a first choice. Whatever in it is a copy of training text goes back to training. If
+that leaves too little, the choice is made again, and each piece is held out with all its copies.
+"""
+
+import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from gpt_cli.config.schema import DataConfig
+from gpt_cli.data import hash_split
+from gpt_cli.data.copies import LONG_ITEM, ItemCopies, TextCopies
+from gpt_cli.data.corpus import WholeText
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.split import Mask, Split
+from gpt_cli.data.stored_split import StoredSplit
+from gpt_cli.data.vocabulary import Ids
+
+ENOUGH = 0.75  # of the first choice, in each category
+ORDINARY = 0.05  # of the validation text may be long repeated passages, as in source code
+FEWEST_ITEMS = 5  # different ones in the validation split, where the list allows it
+SEARCH_STEPS = 256  # how finely the amount is searched for that fits together with its copies
+
+Part = TypeVar("Part", Ranges, Mask)
+
+
+def choose_split(
+    text: WholeText, data: DataConfig, common_share: float, bases: Sequence[Split]
+) -> tuple[StoredSplit | None, float]:
+    """Returns the split, and the share of its validation text that is a copy of training text.
+
+    That share is 0 unless the user has chosen the validation text, or none of the text is new.
+    """
+    if text.given_val is not None:
+        return None, _overlap_of_given(text, text.given_val, bases)
+    if text.whole.mark is None:
+        return _split_running_text(text, data, bases)
+    return _split_list(text, data.val_fraction, common_share, bases)
+
+
+def _only_new(
+    first_choice: Part,
+    not_new: Callable[[Part], Part],
+    copies_of: Callable[[Part], Part],
+    choose_again: Callable[[float], Part],
+    sizes: Callable[[Part], Ids],
+) -> Part:
+    """Returns a validation set with no copy of training text, or the first choice if there is none.
+
+    `choose_again(x)` picks x times the first choice's amount, from text that no base model knows.
+    `sizes` measures a part in each category.
+    """
+    wanted = sizes(first_choice)
+    kept = _without_copies(first_choice, not_new)
+    if (sizes(kept) >= ENOUGH * wanted).all():
+        return kept if wanted.any() else first_choice
+
+    def with_copies(step: int) -> Part:
+        chosen = choose_again(step / SEARCH_STEPS)
+        return chosen | copies_of(chosen)
+
+    steps = range(1, SEARCH_STEPS + 1)
+    step = bisect.bisect(steps, wanted.sum(), key=lambda step: sizes(with_copies(step)).sum())
+    together = with_copies(max(step, 1))
+    # In a text such as one line over and over, the copies of any piece leave nothing to train on.
+    if sizes(together).sum() <= (wanted.sum() + sizes(first_choice | ~first_choice).sum()) / 2:
+        together = _without_copies(together, not_new)
+        if sizes(together).sum() >= ENOUGH * sizes(kept).sum():
+            kept = together
+    return kept if sizes(kept).any() else first_choice
+
+
+def _without_copies(held_out: Part, not_new: Callable[[Part], Part]) -> Part:
+    """Returns copies to training until none is left: each may make more held-out text a copy."""
+    while (copied := not_new(held_out)).any():
+        held_out = held_out & ~copied
+    return held_out
+
+
+def _split_running_text(
+    text: WholeText, data: DataConfig, bases: Sequence[Split]
+) -> tuple[StoredSplit, float]:
+    whole, size, tail = text.whole, len(text.whole.ids), data.split == "tail"
+    categories = hash_split.choose_segments(whole, text.vocabulary, data.val_fraction, tail)
+    held_out = hash_split.held_out_ranges(categories, size)
+    copies = TextCopies([whole], bases)
+    unknown = ~copies.known()
+
+    def choose_again(scale: float) -> Ranges:
+        chosen = [_lowest_segments(segments, unknown, scale) for segments in categories]
+        return hash_split.held_out_ranges(chosen, size) & unknown
+
+    def sizes(part: Ranges) -> Ids:
+        part = part.at_least(LONG_ITEM)  # shorter pieces cannot be told from copies
+        return part.count_between(whole.edges[:-1], whole.edges[1:])
+
+    if not tail:
+        ordinary = copies.overlap(held_out) < ORDINARY
+        not_new = copies.mostly_copied if ordinary else copies.not_new
+        held_out = _only_new(held_out, not_new, copies.copies_of, choose_again, sizes)
+    overlap = copies.overlap(held_out) if tail or not_new(held_out).any() else 0.0
+    return StoredSplit.of(held_out, copies.repeated(~held_out)), overlap
+
+
+def _lowest_segments(
+    segments: hash_split.Segments, unknown: Ranges, scale: float
+) -> hash_split.Segments:
+    """Holds out `scale` times as much as before, counting only text that is `unknown` to bases."""
+    order = np.argsort(segments.hashes, kind="stable")
+    starts, lengths = segments.starts[order], segments.lengths[order]
+    usable = unknown.count_between(starts, starts + lengths)
+    amount = scale * min(segments.held.sum(), usable.sum() / 2)  # training needs new text too
+    held = np.empty_like(lengths)
+    held[order] = np.rint(lengths * hash_split.shares_taken(usable, amount))
+    return replace(segments, held=held)
+
+
+def _split_list(
+    text: WholeText, share: float, common_share: float, bases: Sequence[Split]
+) -> tuple[StoredSplit, float]:
+    hashes = text.item_hashes
+    first_choice, common = _first_choice_of_items(text, share, common_share)
+    copies = ItemCopies([text.whole], bases, text.vocabulary)
+    usable = ~(common | copies.copies_of(common) | copies.known())
+    count = min(first_choice.sum(), usable.sum() / 2)  # training needs new items too
+
+    def choose_again(scale: float) -> Mask:
+        return hash_split.lowest_hashes(hashes, usable, round(scale * count))
+
+    def sizes(part: Mask) -> Ids:
+        return np.array([np.count_nonzero(part)])
+
+    held_out = _only_new(first_choice, copies.not_new, copies.copies_of, choose_again, sizes)
+    return StoredSplit.of(held_out, copies.repeated(~held_out)), copies.overlap(held_out)
+
+
+def _first_choice_of_items(text: WholeText, share: float, common_share: float) -> tuple[Mask, Mask]:
+    """Returns the items that hashes hold out, and those that are too common to be held out."""
+    hashes = text.item_hashes
+    common = hash_split.common_items(hashes, common_share)
+    if not common.any():
+        return hash_split.choose_items(hashes, share, common), common
+    # A short item recurs because it is common, as words do. A long one has been copied.
+    short = text.whole.spans[1] <= LONG_ITEM
+    dominant = hash_split.common_items(hashes, share / FEWEST_ITEMS)
+    common &= short | dominant
+    first_choice = hash_split.choose_items(hashes, share, common)
+    # If every item is common, the whole list has been repeated, or it has few different items.
+    return first_choice, (dominant & short if common.all() else common)
+
+
+def _overlap_of_given(text: WholeText, val: Split, bases: Sequence[Split]) -> float:
+    train = text.whole
+    if not len(train) or not len(val):
+        return 0.0
+    if train.mark is None:
+        size = len(train.ids) + len(val.ids)
+        held_out = Ranges.merged([len(train.ids)], [size], size)
+        return TextCopies([train, val], bases).overlap(held_out)
+    is_val = np.repeat([False, True], [len(train.spans[0]), len(val.spans[0])])
+    return ItemCopies([train, val], bases, text.vocabulary).overlap(is_val)
