@@ -10,18 +10,12 @@ model:
   n_embd: 192
   activation: swiglu
   ngram_order: 2  # longer ones would memorise the names
-  ngram_width: 0
-  ngram_rows: 4096
-  ngram_dropout: 0.1
   tally: false  # names have no brackets
 optim:
   lr: 0.03
   weight_decay: 0.12
   cooldown: 0.9
   distillation: 0.7  # against learning so small a list by heart
-  ngram_lr: 1.0
-  ngram_decay: 0.02
-  ngram_refill: false
 train:
   steps: 900  # eight passes
   time: 57s  # on a slower machine, fewer

@@ -9,7 +9,6 @@ model:
   n_head: 2
   n_embd: 96
   ngram_longer: 0
-  ngram_rows: 131072
 optim:
   lr: 0.03
   warmup_steps: 4

@@ -10,7 +10,6 @@ model:
   n_head: 2
   n_embd: 96
   ngram_longer: 0
-  ngram_rows: 262144  # more rows learn a little better; these keep the checkpoint under 7 MB
 train:
   steps: 520  # 1.6 passes, of which the last whole one refills the n-gram table
   batch_size: 12

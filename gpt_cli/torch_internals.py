@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules import module as registry
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -28,15 +28,6 @@ def shallow_copy(module: nn.Module) -> nn.Module:
 def layers_of(module: nn.Module) -> dict[str, nn.Module]:
     """Unlike named_children, lists a layer under each name that it has."""
     return {name: layer for name, layer in module._modules.items() if layer is not None}
-
-
-def coalesced(gradient: Tensor) -> Tensor:
-    """A sparse gradient with each row listed once, without copying it if that is so already."""
-    if gradient.is_coalesced():
-        return gradient
-    # Autograd forgets that the rows were distinct.
-    distinct = bool((gradient._indices().diff() > 0).all())
-    return gradient._coalesced_(distinct).coalesce()
 
 
 def onednn_uses_bf16() -> bool:

@@ -7,21 +7,12 @@ from gpt_cli.config.schema import CLASSIC, Settings
 
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
-LOOKUPS = (
-    "ngram_order",
-    "ngram_longer",
-    "ngram_words",
-    "ngram_outline",
-    "ngram_rows",
-    "repeats",
-    "tally",
-)
+LOOKUPS = ("ngram_order", "ngram_longer", "ngram_words", "ngram_outline", "repeats", "tally")
+TABLES = ("model.ngram_entries", "model.base_ngram_entries")
 FOR_LENGTH = (
-    "optim.lr", "optim.ngram_lr", "optim.cooldown",
-    "model.dropout", "model.ngram_dropout", "optim.weight_decay",
-    "optim.ngram_decay", "train.eval_interval",
+    "optim.lr", "optim.cooldown", "model.dropout", "optim.weight_decay",
+    "train.eval_interval", "train.first_eval", "train.counted_characters",
 )  # fmt: skip
-FOR_PASSES = ("train.steps", "train.batch_size", "optim.ngram_refill", *FOR_LENGTH)
 WINDOWS = ("model.block_size", "train.window", "train.batch_size")
 
 # A new value for the first key makes the others meaningless, whoever set them.
@@ -33,6 +24,7 @@ REPLACES = {
 }
 # What was chosen to suit the first key, and is chosen again when that changes.
 FOLLOWS = {
+    "data.path": ("model.ngram_entries",),
     "data.by": ("model.category", *WINDOWS),
     "data.format": (
         "model.ngram_outline",
@@ -47,20 +39,19 @@ FOLLOWS = {
         "model.tally",
         "model.ngram_outline",
         "model.category",
-        "optim.ngram_refill",
         *WINDOWS,
         *FOR_LENGTH,
     ),
     "model.positions": (*WINDOWS, *FOR_LENGTH),
     "model.block_size": (*WINDOWS, *FOR_LENGTH),
     "model.n_embd": ("model.n_head",),
-    "optim.name": ("optim.lr", "optim.ngram_lr", "optim.weight_decay"),
-    "train.init_from": ("train.gentle", *FOR_PASSES),
-    "train.gentle": FOR_PASSES,
+    "optim.name": ("optim.lr", "optim.weight_decay"),
+    "train.init_from": ("model.base_ngram_entries", "train.steps", "train.batch_size", *FOR_LENGTH),
+    "train.eval_interval": ("train.first_eval",),
     "train.steps": FOR_LENGTH,
     "train.batch_size": FOR_LENGTH,
     "train.window": FOR_LENGTH,
-    "train.time": (*SIZE, "train.batch_size", *FOR_LENGTH),
+    "train.time": (*SIZE, "model.ngram_entries", "train.batch_size", *FOR_LENGTH),
 }
 
 

@@ -16,6 +16,7 @@ import yaml
 from pydantic import ValidationError
 
 from gpt_cli.arguments import as_path, as_paths
+from gpt_cli.config.retired import RETIRED
 from gpt_cli.config.schema import BUILTIN, KEYS, PATH_KEYS, SECTIONS, STDIN, Config, Settings
 from gpt_cli.config.yaml_file import read_yaml
 from gpt_cli.errors import GptError
@@ -39,6 +40,7 @@ class Request:
     flags: Settings
     more: float | None = None  # seconds to go on for
     sweep: InSweep | None = None
+    retired: tuple[str, ...] = ()  # settings of earlier releases that it names
 
     @property
     def name(self) -> str:
@@ -70,12 +72,17 @@ def read_request(
         flags = {
             "data.path": _anchored("data.path", [source, *others] if others else source, Path())
         } | flags
+    retired = [key for key in RETIRED if key in file | flags]
     file, problems = _typed(file, places)
     flags, of_flags = _typed(flags, {})
     going_on, of_more = _typed({"train.time": more}, {})
     problems += of_flags + [problem.replace("train.time", "--more") for problem in of_more]
     request = Request(
-        source.resolve() if file else absolute(source), file, flags, going_on["train.time"]
+        source.resolve() if file else absolute(source),
+        file,
+        flags,
+        going_on["train.time"],
+        retired=tuple(retired),
     )
     if request.asked("data.path") is None:
         problems.append(NO_PATH)
@@ -139,7 +146,7 @@ def _parsed(settings: Settings, places: Mapping[str, str]) -> tuple[Config | Non
     for key, value in settings.items():
         if key in SECTIONS and value is not None:
             problems[key] = "is a section: put 'key: value' lines under it, indented"
-        elif key not in KEYS and key not in SECTIONS:
+        elif key not in (*KEYS, *SECTIONS, *RETIRED):
             problems[key] = f"is not a setting. Did you mean {_nearest(key)}?"
     config = None
     try:

@@ -7,18 +7,18 @@ import math
 from dataclasses import dataclass
 
 from gpt_cli.config.loading import validate
-from gpt_cli.config.schema import MUON_LR, NGRAM_LR, Config, Settings, default_lr
+from gpt_cli.config.schema import MUON_LR, Config, Settings
 
-MOST_GENTLE_EPOCHS = 3
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
-LONG_RUN = 1e7  # characters
 USUAL_WORK = 1.2e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
 SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
 SMALLEST_STEP = 512  # characters
 SHORT_ITEM = 64  # characters, on average
 MANY_BRACKETS = 0.01  # of the characters
-PLOTTED_POINTS = 5
-EVALUATION_SHARE = 0.05  # of the training time
+COUNTED_PER_SECOND = 5e5  # characters for each second of the budget, which takes about a fifth
+CHECKPOINT_BYTES = 19e6  # of a run of up to two minutes
+EVALUATIONS = 5
+EVALUATION_SHARE = 0.05  # of the budget
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,13 @@ class Text:
 class Base:
     """A model to be fine-tuned."""
 
-    knows_such_text: bool
     new_share: float  # of the text, in characters that it has never seen
     characters: int  # of its text
-    epochs: float
+    entries: int  # of its n-gram table
 
-    def is_worth_keeping(self, text: Text, affordable: float) -> bool:
-        """Its table is, unless there is both the text and the time to learn as much again."""
-        needed = min(1.2 * text.characters, 0.5 * self.epochs * self.characters)
-        return self.knows_such_text and (
-            text.characters < 0.9 * self.characters or affordable < needed
-        )
+    @property
+    def has_other_script(self) -> bool:
+        return self.new_share > 0.5
 
 
 def choose(
@@ -85,23 +81,11 @@ def choose(
     if work is not None:
         settle(_shape(settled, text, work))
     settle(_context(text, s["model.preset"] == "modern", s["model.positions"] == "alibi"))
-
     settle({"model.category": s["data.by"] is not None and s["model.preset"] == "modern"})
 
     affordable = work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS
-    if base:
-        settle({"train.gentle": base.is_worth_keeping(text, affordable)})
-    gentle = s["train.gentle"]
     most = most_epochs(text, s) * text.characters
     seen = min(most, affordable)
-    if seen > LONG_RUN and s["model.ngram_words"]:
-        settle({"model.ngram_words": 3})
-    # Room for most contexts to have a row to themselves. Only a long run gets over 10 MB of them.
-    rows = min(4 * min(text.characters, seen), 2**21 if seen > LONG_RUN else 2**19)
-    if text.has_short_items:
-        rows = min(rows, 2**18 if s["model.ngram_outline"] else 2**16)
-    settle({"model.ngram_rows": 2 ** max(round(math.log2(rows)), 10)})
-
     window = min(s["train.window"] or math.inf, s["model.block_size"])
     per_window = text.mean_window(window)
     step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.75 if seen < USUAL_CHARACTERS else 0.3)
@@ -110,49 +94,50 @@ def choose(
     # Under a budget this is a ceiling, and the deadline may come first.
     settle({"train.steps": max(40, round((most if work else seen) / step_size))})
     steps = min(s["train.steps"], seen / step_size) if work else s["train.steps"]
-    epochs = steps * step_size / text.characters
 
-    if gentle:  # the table must keep what the new text does not mention
-        settle({"optim.lr": 0.15 * default_lr(s["optim.name"])})
-        settle({"optim.ngram_lr": 0.1})
-    elif s["optim.name"] == "muon":  # a long run gets there in smaller steps; its table need not
+    if s["model.ngram_order"] > 1:
+        settle(_counted(s["train.time"], steps * step_size))
+        settle(_tables(s, text, base, steps * step_size))
+    if s["optim.name"] == "muon":  # a long run gets there in smaller steps
         slower = min(1200 / max(steps, 1), 1) ** 0.4
-        if s["train.init_from"] is not None:  # large steps over a small text undo the head start
-            slower = min(slower, max(epochs, 1) ** -0.6)
-        settle(_rounded({"optim.lr": MUON_LR * slower, "optim.ngram_lr": NGRAM_LR / slower}))
-    settle({"optim.ngram_refill": s["model.ngram_order"] > 1 and not gentle})
-    if s["optim.ngram_refill"] and 1 < epochs < 5:  # so that most of the passes refill the table
-        settle({"optim.cooldown": 0.85})
-    regularisation = _regularisation(s["optim.name"], steps, text.characters / step_size)
-    settle(regularisation | ({"optim.ngram_decay": 0.0} if gentle else {}))
-    interval = max(
-        evaluation_cost(s, text.val_characters, step_size) / EVALUATION_SHARE, steps / 50
-    )
-    interval = min(interval, max(steps, 1) / PLOTTED_POINTS) if plotted else interval
-    settle({"train.eval_interval": 10 * math.ceil(interval / 10)})
+        if s["train.init_from"] is not None and not (base and base.has_other_script):
+            slower = min(slower, 0.25)  # Large steps would undo the head start.
+        settle(_rounded({"optim.lr": MUON_LR * slower}))
+    settle(_regularisation(s["optim.name"], steps, text.characters / step_size))
+
+    budget = max(affordable / step_size, steps)
+    affordable_evaluations = EVALUATION_SHARE * budget / evaluation_cost(s, text, step_size)
+    schedule = _evaluations(steps, affordable_evaluations, plotted)
+    if "train.eval_interval" not in settled:
+        settle(schedule)
     return validate(s)
 
 
 def cost(s: Settings, vocab_size: int) -> float:
-    """The relative time that training takes for one character."""
+    """Returns the relative time that training takes for one character."""
     width = s["model.n_embd"]
     products = (4 + 2 * s["model.ff_ratio"]) * width**2
     passes = 600 * width  # norms, sums and softmax are bound by memory
     return s["model.n_layer"] * (products + passes) + (vocab_size + 200) * (width + 100)
 
 
-def evaluation_cost(s: Settings, val_characters: int, step_size: float) -> float:
-    """In steps. Scoring costs under half of training, and saving the table adds to it."""
-    rows = s["model.ngram_rows"] * (s["model.ngram_order"] > 1)
-    return (0.45 * val_characters + 8000 + rows / 40) / step_size
+def evaluation_cost(s: Settings, text: Text, step_size: float) -> float:
+    """Returns the time of an evaluation in steps: scoring the text, and saving the model."""
+    entries = s["model.ngram_entries"] * (s["model.ngram_order"] > 1)
+    return (0.4 * text.val_characters + 4000 + entries / 400) / step_size
+
+
+def most_epochs(text: Text, s: Settings) -> float:
+    """A large text bears more epochs before it is known by heart. A page needs some steps."""
+    most = min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
+    return most if s["model.ngram_order"] > 1 else 6 * most  # without counts it learns slowly
 
 
 def _shape(settled: Settings, text: Text, work: float) -> Settings:
     """More work buys a larger model, as far as the text can fill one."""
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
-    # For the first minutes, more passes through the table pay better than more width.
     depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 12) ** 0.16
-    if text.has_nested_items:  # the outline does much of the work, and more items teach it more
+    if text.has_nested_items:  # bracket n-grams do much of the work
         depth, width = 0.85 * depth, 0.8 * width
     n_layer = min(max(round(depth), 1), 12)
     unit = 64 if width > 384 else 32  # so that a head's size is a multiple of 8
@@ -167,7 +152,7 @@ def _shape(settled: Settings, text: Text, work: float) -> Settings:
 
 
 def _context(text: Text, modern: bool, alibi: bool) -> Settings:
-    """How far the model looks, and by what means."""
+    """Chooses how far the model looks, and by what means."""
     longest = text.longest_item or max(SHORTEST_WINDOW, text.characters // 16)
     chosen: Settings = {"model.block_size": min(longest, BLOCK if alibi else WINDOW)}
     if alibi:  # short windows train faster, and ALiBi carries what they teach to longer ones
@@ -184,29 +169,52 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     return chosen
 
 
-def most_epochs(text: Text, s: Settings) -> float:
-    """A large text bears more passes before it is known by heart. A page needs some steps."""
-    if s["train.gentle"]:
-        return MOST_GENTLE_EPOCHS
-    most = min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
-    return most if s["model.ngram_order"] > 1 else 6 * most  # without a table it learns slowly
+def _counted(seconds: float | None, trained: float) -> Settings:
+    """Counting is about twenty times as fast as training, and gets a fifth of the time."""
+    characters = seconds * COUNTED_PER_SECOND if seconds else max(5 * trained, 5e6)
+    return {"train.counted_characters": int(float(f"{characters:.2g}"))}
+
+
+def _tables(s: Settings, text: Text, base: Base | None, trained: float) -> Settings:
+    """Gives each table room for nearly all that recurs, as far as the checkpoint stays small."""
+    width = s["model.n_embd"]
+    weights = width * (s["model.n_layer"] * (4 + 2 * s["model.ff_ratio"]) * width)
+    weights += width * (3 * text.vocab_size + 1500)
+    long_run = max(trained * cost(s, text.vocab_size) / (8 * USUAL_WORK), 1)
+    room = max(CHECKPOINT_BYTES * min(long_run, 4) / 4 - weights, 1e6)
+
+    def wanted(characters: int) -> float:
+        return min(1.6 * min(characters, s["train.counted_characters"]) + 2**14, room)
+
+    for_base = 0.0
+    if base and not base.has_other_script:
+        for_base = base.entries or wanted(base.characters)
+    own = min(wanted(text.characters), max(room - for_base, room / 2))
+    return {
+        "model.ngram_entries": 1024 * int(own / 1024),
+        "model.base_ngram_entries": int(for_base),
+    }
 
 
 def _regularisation(optimiser: str, steps: float, epoch_steps: float) -> Settings:
     """The more often the text is repeated, the more it takes to keep it from being memorised."""
-    epochs = max(steps / epoch_steps, 1)
-    doublings = math.log2(epochs)
-    # The table must forget a window before meeting it again, or the blocks learn to trust the
-    # table too much. So decay is counted per epoch.
+    doublings = math.log2(max(steps / epoch_steps, 1))
     epoch = max(min(steps, epoch_steps), 20)
-    settings = {
-        "optim.ngram_decay": min(4 * epochs, 7) / epoch,
-        "model.ngram_dropout": min(max(0.15 * (doublings - 3.5), 0), 0.5),
-        "model.dropout": min(max(0.05 * (doublings - 3.5), 0), 0.2),
-    }
+    settings = {"model.dropout": min(max(0.05 * (doublings - 3.5), 0), 0.2)}
     if optimiser == "muon":
         settings["optim.weight_decay"] = 0.18 * (1 + doublings) / epoch / MUON_LR
     return _rounded(settings)
+
+
+def _evaluations(steps: float, affordable: float, plotted: bool) -> Settings:
+    """Spreads the evaluations evenly, and takes one early, unless that would cost too much."""
+    count = min(max(affordable, EVALUATIONS if plotted else 1), max(EVALUATIONS, steps / 500), 50)
+    has_early_one = count >= 2 and steps >= 20
+    interval = math.ceil(max(steps, 1) / max(int(count) - has_early_one, 1))
+    return {
+        "train.eval_interval": interval if count >= 3 else 2 * interval,
+        "train.first_eval": math.ceil(steps / 12) if has_early_one else 0,
+    }
 
 
 def _rounded(settings: Settings) -> Settings:

@@ -24,7 +24,7 @@ Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
 
 BUILTIN, STDIN = "builtin:", "-"
 PLACES = ("file", "folder")  # what can give a category, besides a field
-MUON_LR, OTHER_LR, NGRAM_LR = 0.02, 2e-3, 0.7
+MUON_LR, OTHER_LR = 0.02, 2e-3
 
 # How the textbook model differs from the defaults below, which are the modern preset's.
 CLASSIC = {
@@ -132,7 +132,10 @@ class ModelConfig(Section):
         True
     )
     ngram_order: Annotated[
-        Count, about("Embed the last 2, 3, ... this many characters. 1 turns the table off.", le=16)
+        Count,
+        about(
+            "Count what follows the last 2, 3, ... this many characters. 1 turns that off.", le=16
+        ),
     ] = 5
     ngram_longer: Annotated[
         Whole, about("And this many longer n-grams, each 1.6 times the last: 8, 13, 20.", le=4)
@@ -141,11 +144,12 @@ class ModelConfig(Section):
     ngram_outline: Annotated[
         bool, about("And the last characters once closed brackets are skipped.")
     ] = False
-    ngram_width: Annotated[
-        Whole, about("Numbers in a row of the n-gram table. 0 is `n_embd`.", le=16384)
-    ] = 32
-    ngram_rows: Annotated[Count, about("Rows of the hashed n-gram table.", le=2**26)] = 65536
-    ngram_dropout: Annotated[Share, about("The chance of dropping each n-gram lookup.")] = 0.0
+    ngram_entries: Annotated[
+        Count, about("Room in the n-gram table. An entry is a count, and takes 4 bytes.", le=2**28)
+    ] = 2**16
+    base_ngram_entries: Annotated[
+        Whole, about("Room in a second table, for the text of the `init_from` model.", le=2**28)
+    ] = 0
     repeats: Annotated[
         bool, about("Look up what followed the same n-grams and words earlier in the window.")
     ] = True
@@ -180,14 +184,6 @@ class OptimConfig(Section):
         ),
     ] = MUON_LR
     weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
-    ngram_lr: Annotated[Real, about("The n-gram table's rate, at the default `lr`.")] = NGRAM_LR
-    ngram_decay: Annotated[
-        Share, about("The share that the n-gram table forgets in a step at the peak rate.")
-    ] = 0.02
-    ngram_refill: Annotated[
-        bool,
-        about("In the cool-down, each whole pass starts from an empty table and forgets nothing."),
-    ] = True
     distillation: Annotated[
         Share, about("The share of the loss that follows an average of the model's recent weights.")
     ] = 0.0
@@ -227,6 +223,10 @@ class TrainConfig(Section):
         about("Train on windows shorter than `block_size`. Not with learned positions."),
     ] = None
     eval_interval: Annotated[Count, about("Steps between evaluations.")] = 250
+    first_eval: Annotated[
+        Whole,
+        about("One more evaluation after this step, so that there soon is a model. 0 is off."),
+    ] = 0
     checkpoint_interval: Annotated[
         Count | None, about("Steps between saves of `last.safetensors`. Unset: every 45 s.")
     ] = None
@@ -243,9 +243,9 @@ class TrainConfig(Section):
         Switch, about("`torch.compile`: `true`, `false`, or `auto` for long runs on CUDA only.")
     ] = "auto"
     init_from: Annotated[str | None, about("Fine-tune this checkpoint or run.")] = None
-    gentle: Annotated[
-        bool, about("Few passes, low rates, and a table that forgets nothing. For a familiar text.")
-    ] = False
+    counted_characters: Annotated[
+        Count, about("The most text to count n-grams in. Of more, a part from all over is taken.")
+    ] = 2**22
     out_dir: Annotated[str | None, about("The run folder. Unset: `runs/<name>`.")] = None
 
 
@@ -299,6 +299,7 @@ PATH_KEYS = ("data.path", "data.val_path", "train.out_dir", "train.init_from")
 INCIDENTAL = (
     *PATH_KEYS, "data.url", "data.sha256", "data.encoding", "data.errors", "data.rules",
     "data.column", "data.separator",
+    "train.first_eval",
     "train.time", "train.eval_interval", "train.checkpoint_interval", "train.sample_length",
 )  # fmt: skip
 KEYS = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from torch.nn import functional as F
 from gpt_cli.data.split import Split
 from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
+
+if TYPE_CHECKING:
+    from gpt_cli.data.folds import Folds
 
 PADDING = -100  # the target that cross_entropy ignores
 
@@ -105,35 +109,41 @@ class Batches:
     """The training windows of each step: a function of the seed and the step, with no state.
 
     Each epoch visits the windows in a new order, and cuts running text at a new offset.
+    With `folds`, it visits one fold after the other.
     """
 
-    def __init__(self, split: Split, block_size: int, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        split: Split,
+        block_size: int,
+        batch_size: int,
+        seed: int,
+        folds: "Folds | None" = None,
+    ) -> None:
         self.batch_size, self.seed, self.split_size = batch_size, seed, len(split)
+        segments = folds.segments if folds else Windows.covering(split, len(split.ids) + 1)
+        block_size -= split.lead
         if split.mark is None:
-            # Each stretch leaves a window or so free, for the others to slide in.
-            block_size -= split.lead
-            starts, lengths = (part[split.spans[1] > 0] for part in split.spans)
+            # Each segment leaves a window or so free, for the others to slide in.
+            starts, lengths = segments.starts, segments.lengths
             counts = np.maximum(lengths // block_size - 1, 1)
             covered = np.minimum(counts * block_size, lengths)
             self.windows = Windows.of(split, starts, covered).cut(block_size)
             self.slack = np.repeat(lengths - covered, counts)
         else:
-            self.windows = Windows.covering(split, block_size)
+            self.windows = segments.cut(block_size)
             self.slack = np.broadcast_to(0, len(self.windows))
         self.most_slack = int(self.slack.max())
+        self.fold_numbers = folds.of(self.windows) if folds else None
         self._epoch = lru_cache(maxsize=1)(self._shuffle)
 
     @property
     def characters_per_step(self) -> float:
         return self.batch_size * self.windows.characters / len(self.windows)
 
-    @property
-    def steps_per_pass(self) -> int:
-        return len(self.windows) // self.batch_size
-
-    def at(self, step: int, first_epoch: int = 0) -> Windows:
+    def at(self, step: int) -> Windows:
         starts, lengths = [], []
-        position = first_epoch * len(self.windows) + step * self.batch_size
+        position = step * self.batch_size
         end = position + self.batch_size
         while position < end:  # a batch can span epochs
             epoch, first = divmod(position, len(self.windows))
@@ -149,6 +159,9 @@ class Batches:
         random = np.random.default_rng([self.seed, epoch])
         order = np.arange(len(self.windows), dtype=np.uint32)
         random.shuffle(order)
+        if self.fold_numbers is not None:
+            turns = random.permutation(self.fold_numbers.max() + 1).astype(np.uint8)
+            order = order[np.argsort(turns[self.fold_numbers[order]], kind="stable")]
         return order, int(random.integers(self.most_slack + 1))
 
 

@@ -50,10 +50,21 @@ class TextCopies:
 
     def repeated(self, train: Ranges) -> int:
         """Counts the training characters that are copies of earlier training text."""
-        later = self.ngrams.seen_before(self.ngrams.inside(train))
-        copied = self.ngrams.passages(later).at_least(self.long) & train
+        copied = self.later_copies(train)
         # A short pattern that goes on and on repeats itself from its first character.
         return max(min(int(copied.lengths.sum()), int(train.lengths.sum()) - self.long), 0)
+
+    def later_copies(self, train: Ranges) -> Ranges:
+        """Returns the long passages of the training text that repeat an earlier part of it."""
+        later = self.ngrams.seen_before(self.ngrams.inside(train))
+        return self.ngrams.passages(later).at_least(self.long) & train
+
+    def original_of(self, positions: Ids) -> Ids:
+        """Returns where the text at each of these positions, which are in copies, first occurs."""
+        starts, groups = self.ngrams.starts, self.ngrams.repeats.groups
+        numbers, firsts = np.unique(groups, return_index=True)
+        nearest = starts.searchsorted(positions, side="right") - 1
+        return starts[firsts[numbers.searchsorted(groups[nearest])]]
 
     def _trained_on(self, held_out: Ranges) -> Ranges:
         ngrams = self.ngrams

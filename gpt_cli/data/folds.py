@@ -5,56 +5,106 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.split import Split
-from gpt_cli.data.text_ids import PIECE
+from gpt_cli.data.copies import LONG_ITEM, TextCopies
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.vocabulary import Ids
 
 FOLD_BITS = 3
 FOLDS = 2**FOLD_BITS
 SEGMENT = 4096  # Text just beside a window is too much like it, so it goes into the same fold.
-COMMON_SHARE = 0.001
+COPIED_SEGMENT = 512  # A copy is dealt in shorter segments, since it follows its original's folds.
+FEW_COPIES = 0.02  # of a text. So few are not worth looking for.
+COMMON_SHARE = 0.001  # of a list's items
+HASHED_ITEMS = 2**14  # at once
 
 
 @dataclass(frozen=True)
 class Folds:
-    """The training text in segments, each of which belongs to one fold."""
+    """The training text in segments, each of which belongs to one fold.
 
-    segments: Windows
+    A copy of a long passage or item is in the fold of its original, and is not counted again.
+    """
+
+    segments: Windows  # in the order of the text
     numbers: Ids  # the fold of each segment
+    is_copy: Mask
 
     def of(self, windows: Windows) -> Ids:
         """Returns the fold of each window. No window may cross the end of a segment."""
         return self.numbers[self.segments.starts.searchsorted(windows.starts, side="right") - 1]
 
+    def counted(self, most_characters: int) -> Windows:
+        """Returns the segments to count. If they are too many, it takes a part from all over."""
+        originals = self.segments[np.flatnonzero(~self.is_copy)]
+        if originals.characters <= most_characters:
+            return originals
+        draws = np.random.default_rng(0).random(len(originals), np.float32)
+        return originals[np.flatnonzero(draws < most_characters / originals.characters)]
+
 
 def deal_folds(split: Split) -> Folds:
-    """Deals running text in segments, one fold after the other, and a list by its items."""
-    if split.mark is None:
-        segments = Windows.covering(split, min(SEGMENT, len(split) // FOLDS + 1 + split.lead))
-        return Folds(segments, np.arange(len(segments)) % FOLDS)
-    segments = Windows.covering(split, SEGMENT)
-    return Folds(segments, _folds_of_items(split)[split.span_at(segments.starts)])
+    return _deal_running_text(split) if split.mark is None else _deal_items(split)
 
 
-def _folds_of_items(split: Split) -> Ids:
+def segments_outside(split: Split, ranges: Ranges) -> Windows:
+    """Returns the text that is not in the ranges, as windows that cross no cut and no item's end."""
+    starts, lengths = split.spans
+    if split.mark is not None:
+        outside = ranges.count_between(starts + 1, starts + 2) == 0
+        return Windows.of(split, starts[outside], lengths[outside])
+    edges = np.unique(np.concatenate([split.edges, ranges.starts, ranges.ends]))
+    starts, lengths = edges[:-1], np.diff(edges) - 1
+    outside = (ranges.count_between(starts, starts + 1) == 0) & (lengths > 0)
+    return Windows.of(split, starts[outside], lengths[outside])
+
+
+def _deal_running_text(split: Split) -> Folds:
+    """Deals segments to one fold after the other."""
+    size = min(SEGMENT, (len(split) - split.repeated) // FOLDS + 1)
+    if split.repeated < FEW_COPIES * len(split):
+        segments = Windows.covering(split, size + split.lead)
+        return Folds(segments, np.arange(len(segments)) % FOLDS, np.zeros(len(segments), bool))
+
+    finder = TextCopies([split], [])
+    copied = finder.later_copies(Ranges.merged([0], [len(split.ids)], len(split.ids)))
+    originals = segments_outside(split, copied).cut(size)
+    copies = segments_outside(split, ~copied).cut(min(size, COPIED_SEGMENT))
+    first_seen = finder.original_of(copies.starts + copies.lengths // 2)
+    sources = originals.starts.searchsorted(first_seen, side="right") - 1
+    numbers = np.append(np.arange(len(originals)), sources) % FOLDS
+    starts = np.append(originals.starts, copies.starts)
+    segments = Windows.of(split, starts, np.append(originals.lengths, copies.lengths))
+    order = np.argsort(starts)
+    return Folds(segments[order], numbers[order], order >= len(originals))
+
+
+def _deal_items(split: Split) -> Folds:
     """Equal items share a fold, just as they share a side of the validation split.
 
-    A common item will come again in any further text, so its copies go into all the folds.
+    A common short item will come again in any further text, so it goes into all the folds.
     """
-    hashes = _hash_items(split)
+    hashes, is_long = _hash_items(split), split.spans[1] > LONG_ITEM
     distinct, counts = np.unique(hashes, return_counts=True)
     common = distinct[counts >= max(FOLDS, COMMON_SHARE * len(hashes))]
     anywhere = np.random.default_rng(0).integers(FOLDS, size=len(hashes), dtype=np.uint8)
-    return np.where(np.isin(hashes, common), anywhere, (hashes % FOLDS).astype(np.uint8))
+    numbers = np.where(np.isin(hashes, common) & ~is_long, anywhere, hashes % FOLDS)
+
+    is_copy = is_long.copy()
+    _, firsts = np.unique(hashes[is_long], return_index=True)
+    is_copy[np.flatnonzero(is_long)[firsts]] = False
+    segments = Windows.covering(split, SEGMENT)
+    items = split.span_at(segments.starts)
+    return Folds(segments, numbers[items].astype(np.uint8), is_copy[items])
 
 
 def _hash_items(split: Split) -> Ids:
     """Returns for each item the sum of a random number for each pair of its characters."""
-    random_numbers = np.random.default_rng(0).integers(2**32, size=2**16, dtype=np.uint32)
+    random_numbers = np.random.default_rng(0).integers(2**63, size=2**16)
     marks = np.append(split.spans[0], len(split.ids) - 1)
     hashes = []
-    for first in range(0, len(marks) - 1, PIECE // 64):
-        edges = marks[first : first + PIECE // 64 + 1]
+    for first in range(0, len(marks) - 1, HASHED_ITEMS):
+        edges = marks[first : first + HASHED_ITEMS + 1]
         ids = split.ids[edges[0] : edges[-1] + 1].astype(np.uint16)
         pairs = 251 * ids[:-1] + ids[1:]
         hashes.append(np.add.reduceat(random_numbers.take(pairs), edges[:-1] - edges[0]))

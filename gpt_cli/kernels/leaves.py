@@ -1,6 +1,5 @@
 """torch.nn's usual layers, each by the route that is fastest on a CPU."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 MIN_CONVOLUTION_ROWS = 64
-# torch 2.11 warns although the checks are turned off by name.
-warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
 
 
 class Linear(nn.Linear):
@@ -72,24 +69,18 @@ class Embedding(nn.Embedding):
 
 
 class EmbeddingBag(nn.EmbeddingBag):
-    """In training, gives a gradient for only the rows looked up: a small part of a large table."""
+    """Takes the mean of each position's rows, with a backward pass that is faster than torch's."""
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        weights = per_sample_weights
         plain = offsets is None and self.max_norm is None and self.padding_idx is None
-        lone = input.shape[0] == 1 and weights is None and not self.training
-        if plain and lone and self.mode != "max":
-            rows = torch.embedding(self.weight, input)  # setting up a bag would cost more
-            return _narrowed(rows.sum(1) if self.mode == "sum" else rows.mean(1))
-        if plain and self.training and not self.scale_grad_by_freq:
-            if self.mode == "mean" and weights is None:
-                shares = self.weight.new_full(input.shape, 1 / input.size(1))
-                return _narrowed(_Lookup.apply(self.weight, input, shares, self.sparse))
-            if self.mode == "sum" and weights is not None and not weights.requires_grad:
-                return _narrowed(_Lookup.apply(self.weight, input, weights, True))
-        return _narrowed(super().forward(input, offsets, weights))
+        if plain and self.mode == "mean" and not (self.scale_grad_by_freq or self.sparse):
+            if self.training:
+                return _narrowed(_MeanOfRows.apply(self.weight, input))
+            if input.shape[0] == 1:  # setting up a bag would cost more
+                return _narrowed(torch.embedding(self.weight, input).mean(1))
+        return _narrowed(super().forward(input, offsets, per_sample_weights))
 
 
 def _narrowed(x: Tensor) -> Tensor:
@@ -97,32 +88,20 @@ def _narrowed(x: Tensor) -> Tensor:
     return x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x
 
 
-class _Lookup(torch.autograd.Function):
+class _MeanOfRows(torch.autograd.Function):
     """Both directions are one embedding bag, which sums rows without copying them first."""
 
     @staticmethod
-    def forward(context: Any, table: Tensor, rows: Tensor, weights: Tensor, sparse: bool) -> Tensor:
-        context.save_for_backward(rows, weights)
-        context.shape, context.sparse = table.shape, sparse
-        return F.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
+    def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
+        context.save_for_backward(rows)
+        context.table_rows = len(table)
+        return F.embedding_bag(rows, table, mode="mean")
 
     @staticmethod
-    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
-        rows, weights = context.saved_tensors
-        # numpy's sort is vectorised. Each number is a row, with the lookup that asked for it.
-        ordered = torch.from_numpy(
-            np.sort(rows.long().numpy().ravel() << 32 | np.arange(rows.numel()))
-        )
-        listed, lookups = ordered >> 32, ordered & (2**32 - 1)
-        listed, counts = listed.unique_consecutive(return_counts=True)
-        values = F.embedding_bag(
-            lookups // rows.size(-1),  # the position that made each lookup
-            grads[0],
-            offsets=counts.cumsum(0) - counts,
-            mode="sum",
-            per_sample_weights=weights.take(lookups),
-        )
-        gradient = torch.sparse_coo_tensor(
-            listed[None], values, context.shape, check_invariants=False
-        )
-        return gradient if context.sparse else gradient.to_dense(), None, None, None
+    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        (rows,) = context.saved_tensors
+        # numpy's sort is vectorised. Each number is a row, with the position that asked for it.
+        ordered = np.sort((rows.long().numpy() << 32 | np.arange(len(rows))[:, None]).ravel())
+        offsets = torch.from_numpy(ordered.searchsorted(np.arange(context.table_rows) << 32))
+        positions = torch.from_numpy(ordered & (2**32 - 1))
+        return F.embedding_bag(positions, grads[0], offsets, mode="sum") / rows.size(1), None

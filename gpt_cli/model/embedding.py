@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
-from gpt_cli.model.modern.lookups import Lookups
 
 
 class Embedding(nn.Module):
@@ -14,7 +13,6 @@ class Embedding(nn.Module):
         learned = config.positions == "learned"
         self.characters = nn.Embedding(len(characters), config.n_embd)
         self.positions = nn.Embedding(config.block_size, config.n_embd) if learned else None
-        self.lookups = Lookups(config, characters)  # the classic model has none
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, C]: a vector for the character, plus one for where it stands."""
@@ -22,4 +20,4 @@ class Embedding(nn.Module):
         if self.positions is not None:
             start = cache.length if cache else 0
             x = x + self.positions(torch.arange(start, start + ids.size(1), device=ids.device))
-        return self.lookups(x, ids, cache)
+        return x

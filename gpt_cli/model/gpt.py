@@ -7,6 +7,7 @@ from gpt_cli.model.block import Block
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.embedding import Embedding
 from gpt_cli.model.initialisation import initialise
+from gpt_cli.model.modern.lookups import Lookups
 
 
 class GPT(nn.Module):
@@ -14,6 +15,7 @@ class GPT(nn.Module):
         super().__init__()
         self.config, self.vocab_size = config, len(characters)
         self.embedding = Embedding(config, characters)
+        self.lookups = Lookups(config, characters)  # the classic model has none
         self.blocks = nn.ModuleList(Block(config, number) for number in range(config.n_layer))
         self.norm: nn.Module = nn.Identity()  # post-norm blocks end in a norm already
         if config.norm_position == "pre":
@@ -28,10 +30,15 @@ class GPT(nn.Module):
         just the `last` few are scored.
         """
         x = self.embedding(ids, cache)  # [B, T, C]
+        x, followers = self.lookups(x, ids, cache)
         for block in self.blocks:
             x = block(x, cache)
         if cache is not None:
             cache.length += ids.size(1)
         if 0 < last < x.size(1):
             x = x[:, -last:]
-        return self.head(self.norm(x))
+        x = self.norm(x)
+        logits = self.head(x)
+        if self.lookups.mixer is not None:  # n-gram counts have a say too
+            logits = self.lookups.mixer(logits, x, followers)
+        return logits

@@ -6,6 +6,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.config.values import listed
 from gpt_cli.data.batches import Batches
 from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.folds import Folds
 from gpt_cli.data.items import looks_like_list
 from gpt_cli.data.vocabulary import name_characters
 from gpt_cli.device import unused_gpu
@@ -50,8 +51,7 @@ def origin(
         )
         added = f"{len(new)} new character{'s' * (len(new) > 1)}: {name_characters(new)}"
         added = added if new else "no new characters"
-        how = " gently" * config.train.gentle
-        yield f"Fine-tuning{how} at learning rate {config.optim.lr:g}, with {added}."
+        yield f"Fine-tuning at learning rate {config.optim.lr:g}, with {added}."
 
 
 def reading(config: Config, corpus: Corpus, given: Collection[str]) -> Iterator[str]:
@@ -67,6 +67,25 @@ def reading(config: Config, corpus: Corpus, given: Collection[str]) -> Iterator[
         pairs = zip(corpus.categories.sizes, corpus.categories.ids(corpus.vocabulary), strict=True)
         if unlearnt := [name for name, sign in pairs if name in sizes and not trained[sign]]:
             yield f"Wholly held out for validation, and so not learnt: {', '.join(unlearnt):.200}."
+
+
+def counting(config: Config, folds: Folds | None) -> Iterator[str]:
+    if folds is None:
+        return
+    characters = int(folds.segments.lengths.sum(where=~folds.is_copy))
+    if characters > config.train.counted_characters:
+        share = config.train.counted_characters / characters
+        yield (
+            f"N-grams are counted in {100 * share:.2g}% of the training text, taken from all over "
+            "it. A longer run, or a higher train.counted_characters, counts more."
+        )
+
+
+def retired_settings(keys: Collection[str]) -> str:
+    return (
+        f"Ignoring {', '.join(keys)}: such settings served a learned n-gram table, and n-grams are "
+        "now counted."
+    )
 
 
 def remarks(config: Config, corpus: Corpus, model: GPT) -> Iterator[str]:

@@ -118,6 +118,7 @@ def _read(path: Path) -> _Run:
         "data.text": best.hashes["train"][:8],
         "train.init_from": provenance.base,
         "model.code": provenance.code,
+        "train.code": provenance.training_code,
         "changed": "; ".join(provenance.changes) or None,
     }
     rows = read_metrics(path) if path.is_dir() else []

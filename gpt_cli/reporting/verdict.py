@@ -24,7 +24,7 @@ PATTERN_SAMPLE = 2**16  # characters that are looked at to see whether a text ha
 SHUFFLES = 30  # of those characters, to see how much of a pattern chance alone gives
 
 
-def why_not_more(run: Path, seconds: float) -> str | None:
+def why_not_more(run: Path) -> str | None:
     """None if more passes over its text could still help a run."""
     last = checkpoint.read_header(run / LAST)
     progress = last.progress
@@ -32,11 +32,6 @@ def why_not_more(run: Path, seconds: float) -> str | None:
         reason = f"it has made {progress.epochs:.0f} passes over its text"
     elif progress.step == last.config.train.steps and _overfits(_evaluated(run), last):
         reason = "its validation loss has begun to rise"
-    elif progress.refill == 0 and seconds < (needed := progress.seconds / progress.epochs + 1):
-        return (
-            f"To beat {shown(run)}, training must fill its n-gram table again, and that takes a "
-            f"whole pass over its text. Give --more at least {1.25 * needed + 3:.0f}s."
-        )
     else:
         return None
     return (
@@ -148,7 +143,7 @@ def _evaluated(run: Path) -> list[Row]:
 
 
 def _overfits(evaluated: list[Row], last: Header) -> bool:
-    """Of a finished run. On the way, a high rate or an emptied table raises the loss too."""
+    """Of a finished run. On the way, a high learning rate raises the loss too."""
     losses = [row["val_loss"] for row in evaluated if row["step"] > last.config.optim.rewarm_at]
     return bool(losses) and losses[-1] > min(losses) + 2 * NOISE
 

@@ -14,7 +14,7 @@ from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.errors import GptError
 from gpt_cli.runs import tensor_file
 from gpt_cli.runs.legacy import format_1, format_2
-from gpt_cli.runs.packed_table import unpacked
+from gpt_cli.runs.legacy.learned_table import LearnedTable
 
 NAMES = BEST, LAST = "best.safetensors", "last.safetensors"
 STATE_PREFIX = "state/"
@@ -27,7 +27,6 @@ class Progress(BaseModel):
     seconds: float = 0.0  # spent in training steps
     epochs: float = 0.0  # passes over the training split
     most_epochs: float = 8.0  # that the recipe would ever choose for this text
-    refill: int | None = None  # passes after the one that is refilling the n-gram table
     val_loss: float | None = None  # of these weights, if they were evaluated
     train_characters: int = 0
     val_characters: int = 0  # that evaluations during the run use
@@ -42,13 +41,14 @@ class Provenance(BaseModel):
     """What shaped the weights, besides the settings and the text."""
 
     code: str  # a fingerprint of the model's source
+    training_code: str | None = None  # and of the source that trained it, from format 3
     base: str | None = None  # identifies the checkpoint that was fine-tuned
     changes: list[str] = []  # made while the run was under way
 
 
 class Size(BaseModel):
     parameters: int
-    table_parameters: int  # those of them that are in the n-gram table
+    table_parameters: int  # those of them that are entries of the n-gram table
 
     @property
     def outside_table(self) -> int:
@@ -61,7 +61,7 @@ class Size(BaseModel):
 
     def __str__(self) -> str:
         rest, table = self.outside_table, self.table_parameters
-        return f"{rest:,} parameters" + (f" and {table:,} in the n-gram table" if table else "")
+        return f"{rest:,} parameters" + (f" and an n-gram table of {table:,}" if table else "")
 
 
 class Header(BaseModel):
@@ -76,6 +76,7 @@ class Header(BaseModel):
     progress: Progress
     provenance: Provenance
     witness: float | None = None  # the weights' loss on fixed ids, which other code would change
+    learned_table: LearnedTable | None = None  # of a modern model from before format 3
 
     @cached_property
     def config(self) -> Config:
@@ -116,7 +117,9 @@ def load(path: Path) -> Checkpoint:
     if version == 1:
         step = header.progress.step
         tensors, state = format_1.migrate_tensors(header.config, step, tensors, state)
-    return Checkpoint(header, unpacked(tensors), state)
+    if version <= 2:
+        tensors = format_2.migrate_weights(tensors)
+    return Checkpoint(header, tensors, state)
 
 
 def read_header(path: Path) -> Header:

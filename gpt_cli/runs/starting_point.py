@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpt_cli.config.choices import LOOKUPS, WINDOWS, Choices, differences, present
+from gpt_cli.config.choices import LOOKUPS, TABLES, WINDOWS, Choices, differences, present
 from gpt_cli.config.loading import Request, is_config
 from gpt_cli.config.schema import PLACES, Config, DataConfig, Settings
 from gpt_cli.data.reading.file import File
@@ -30,9 +30,8 @@ from gpt_cli.runs.weights import model_code
 from gpt_cli.terminal import notify, shown
 
 DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
-FEW_STEPS = 40
 LENGTH = {"train.time", "train.steps"}
-NOT_SHAPE = ("model.dropout", "model.ngram_dropout", "model.category")
+NOT_SHAPE = ("model.dropout", "model.category")
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,11 @@ class StartingPoint:
         """Of the model that training starts from."""
         source = self.own or self.base
         return source.header if source else None
+
+    @property
+    def is_head_start(self) -> bool:
+        """Whether the run's own model has a learned table, so that only its other weights serve."""
+        return self.own is not None and self.own.header.learned_table is not None
 
     def reading(self, data: DataConfig, files: Sequence[File]) -> "StartingPoint":
         """With the data settings that a new run's files imply."""
@@ -104,15 +108,13 @@ def new_starting_point(request: Request) -> StartingPoint:
 
     path = checkpoint.locate(Path(asked["train.init_from"]))
     base = checkpoint.load(path)
-    shape, data = _shape(base.header.config), base.header.config.data
+    shape, data = _without_tables(_shape(base.header.config)), base.header.config.data
     # The lookups may be chosen anew for another kind of text, and a repeat then states them.
     fixed = {
         k: v for k, v in shape.items() if not (repeated and k.removeprefix("model.") in LOOKUPS)
     }
     _check_same(asked, fixed, "Cannot fine-tune a model of another shape")
     choices = choices.over(shape | {"data.format": data.format, "data.split": data.split})
-    if asked.get("train.steps", math.inf) < FEW_STEPS:  # too few to learn anything anew
-        choices = choices.over({"train.gentle": True})
     record.base_texts = texts_behind(path, base.header)
     name = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
     provenance = Provenance(code=model_code(), base=name)
@@ -135,6 +137,9 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
     private = {key: placed.get(key) for key in PRIVATE_KEYS}
     saved = present(header.config.settings() | private | {"train.time": None})
     fixed = _shape(header.config) | {"optim.name": header.config.optim.name}
+    if header.learned_table:  # The new table's size is yet to be chosen.
+        saved, fixed = _without_tables(saved), _without_tables(fixed)
+        del saved["train.counted_characters"]
     _check_same(changes, fixed, f"Cannot resume {shown(folder)} with other settings")
     if changes.pop("train.init_from", None) and header.provenance.base is None:
         raise GptError(f"{shown(folder)} was not fine-tuned, and --init-from needs a new folder.")
@@ -143,7 +148,7 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
     budget = _budget(request, changes, header)
     if request.more:
         budget = progress.seconds + request.more, None
-        progress.budget = progress.refill = None
+        progress.budget = None
         saved["optim.rewarm_at"] = progress.step
     cooling = header.config.optim.is_cooling(progress.step, header.config.train.steps)
     if budget:
@@ -164,8 +169,24 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
         progress.budget = budget
     elif not budget and choices.values.get("train.steps") != header.config.train.steps:
         progress.budget = None
+    if header.learned_table:
+        choices = _with_schedule_restarted(choices, header, is_length_asked=bool(budget))
     provenance = header.provenance.model_copy(deep=True)
     return StartingPoint(choices, record, progress, provenance, own, best_loss=_best_loss(folder))
+
+
+def _with_schedule_restarted(choices: Choices, saved: Header, is_length_asked: bool) -> Choices:
+    """The weights must learn to use counts. So an unfinished run takes all of its steps again."""
+    step, planned = saved.progress.step, saved.config.train.steps
+    restarted: Settings = {"optim.rewarm_at": step}
+    is_unchanged = not is_length_asked and choices.values.get("train.steps") == planned
+    if is_unchanged and not saved.progress.has_finished(planned):
+        restarted["train.steps"] = step + planned
+    return replace(choices, values=choices.values | restarted)
+
+
+def _without_tables(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key not in TABLES}
 
 
 def _edits_to_own_config(folder: Path, record: Record) -> Settings:

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-import gpt_cli.model
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.device import device_of
 from gpt_cli.errors import GptError
 from gpt_cli.kernels.inference_copy import plain_copy
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.ngrams import tables_of
+from gpt_cli.model.modern.lookups import tables_of
 from gpt_cli.runs.checkpoint import Checkpoint, Size
+from gpt_cli.runs.legacy.learned_table import LearnedLookups, LearnedTable
 from gpt_cli.source_code import fingerprint
 from gpt_cli.terminal import notify, some_of
 
@@ -23,32 +23,41 @@ COSTLY = 10**8  # parameters. The meta device takes a second to start, which is 
 WITNESS_TOLERANCE = 0.02
 
 
-def outline(config: ModelConfig, characters: str) -> GPT | None:
+def outline(
+    config: ModelConfig, characters: str, learned: LearnedTable | None = None
+) -> GPT | None:
     """For a model that may be costly to build: the same module without memory behind it."""
     rows = 16 * config.ff_ratio * config.n_layer * config.n_embd + 2 * len(characters)
-    table = config.ngram_rows * (config.ngram_width or config.n_embd)
-    if (rows + config.block_size + config.ngram_width) * config.n_embd + table < COSTLY:
+    table = config.ngram_entries + config.base_ngram_entries
+    if learned:
+        table += (learned.rows + config.n_embd) * (learned.width or config.n_embd)
+    if (rows + config.block_size) * config.n_embd + table < COSTLY:
         return None
     with torch.device("meta"):
-        return GPT(config, characters)
+        return _build(config, characters, learned)
+
+
+def _build(config: ModelConfig, characters: str, learned: LearnedTable | None) -> GPT:
+    model = GPT(config, characters)
+    if learned:
+        model.lookups = LearnedLookups(config, characters, learned)
+    return model
 
 
 def size_of(model: nn.Module) -> Size:
-    tables = [table.weight for table in tables_of(model).values()]
-    return Size(
-        parameters=sum(weight.numel() for weight in model.parameters()),
-        table_parameters=sum(table.numel() for table in tables),
-    )
+    entries = sum(table.entries.numel() for table in tables_of(model))
+    weights = sum(weight.numel() for weight in model.parameters())
+    return Size(parameters=weights + entries, table_parameters=entries)
 
 
 def restore(saved: Checkpoint) -> GPT:
     """The checkpoint's model, in eval mode."""
     header = saved.header
-    config, characters = header.config.model, header.vocabulary
+    shape = header.config.model, header.vocabulary, header.learned_table
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
-        if (empty := outline(config, characters)) is not None:  # the file must hold that much
+        if (empty := outline(*shape)) is not None:  # the file must hold that much
             _check_fit(empty, saved.weights)
-        model = GPT(config, characters).eval()
+        model = _build(*shape).eval()
         _check_fit(model, saved.weights)
         model.load_state_dict(saved.weights)
         if (
@@ -63,15 +72,6 @@ def restore(saved: Checkpoint) -> GPT:
     return model
 
 
-def load_grown(model: GPT, smaller: GPT) -> None:
-    """Loads a model with fewer characters. New ones keep their first weights, so they differ."""
-    fresh, grown = model.state_dict(), smaller.state_dict()
-    for name, weight in grown.items():
-        if weight.shape != fresh[name].shape:
-            grown[name] = torch.cat([weight, fresh[name][len(weight) :]])
-    model.load_state_dict(grown)
-
-
 @torch.inference_mode()
 def witness(model: GPT) -> float:
     ids = torch.arange(min(model.config.block_size, 16) + 1, device=device_of(model))
@@ -81,7 +81,19 @@ def witness(model: GPT) -> float:
 
 @cache
 def model_code() -> str:
-    files = sorted(Path(gpt_cli.model.__file__).parent.rglob("*.py"), key=Path.as_posix)
+    """Returns a fingerprint of the source that turns weights and ids into logits."""
+    return _fingerprint_of("model/**/*.py")
+
+
+@cache
+def training_code() -> str:
+    """Returns a fingerprint of the source that turns a text and settings into weights."""
+    return _fingerprint_of("training/**/*.py", "kernels/*.py", "data/batches.py", "data/folds.py")
+
+
+def _fingerprint_of(*patterns: str) -> str:
+    package = Path(__file__).parents[1]
+    files = sorted((file for each in patterns for file in package.glob(each)), key=Path.as_posix)
     return fingerprint(*(file.read_text("utf-8") for file in files))
 
 

@@ -13,7 +13,6 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
 from gpt_cli.runs.metrics import drop_rows_after
-from gpt_cli.runs.packed_table import Packed
 from gpt_cli.runs.record import Record, write_record
 from gpt_cli.runs.weights import size_of, witness
 
@@ -29,22 +28,30 @@ class RunWriter:
 
     def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
         """The checkpoint comes first: it marks the folder as a run, and holds changed settings."""
-        self._save(LAST, config, progress, Packed(self.model.state_dict(), self.model), state)
+        self._save(LAST, config, progress, state)
         drop_rows_after(self.folder, progress.step)  # those steps are about to be trained again
         write_record(self.folder, self.record, config, self.provenance)
 
-    def save_if_best(self, config: Config, progress: Progress, evaluated: Packed) -> None:
+    def save_if_best(self, config: Config, progress: Progress) -> None:
         if progress.val_loss is not None and progress.val_loss < self.best_loss:
-            self._save(BEST, config, progress, evaluated, {})
+            self._save(BEST, config, progress, {})
             self.best_loss = progress.val_loss
 
+    def keep_if_best(self, earlier: Checkpoint, loss: float) -> None:
+        """Saves an earlier checkpoint's weights as the best ones, if that loss makes them so."""
+        if loss < self.best_loss:
+            progress = earlier.header.progress.model_copy(update={"val_loss": loss})
+            header = earlier.header.model_copy(update={"progress": progress})
+            checkpoint.save(Checkpoint(header, earlier.weights), self.folder / BEST)
+            self.best_loss = loss
+
     def save_last(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
-        self._save(LAST, config, progress, Packed(self.model.state_dict(), self.model), state)
+        self._save(LAST, config, progress, state)
         if config.train.steps != self.record.written["train.steps"]:  # a budget has revised them
             write_record(self.folder, self.record, config, self.provenance)
 
     def _save(
-        self, name: str, config: Config, progress: Progress, kept: Packed, state: dict[str, Tensor]
+        self, name: str, config: Config, progress: Progress, state: dict[str, Tensor]
     ) -> None:
         suffixes = {File(Path(path)).suffix for path in self.corpus.files}
         header = Header(
@@ -58,6 +65,6 @@ class RunWriter:
             size=size_of(self.model),
             progress=progress,
             provenance=self.provenance,
-            witness=witness(kept.model),
+            witness=witness(self.model),
         )
-        checkpoint.save(Checkpoint(header, kept.weights, state), self.folder / name)
+        checkpoint.save(Checkpoint(header, self.model.state_dict(), state), self.folder / name)

@@ -5,6 +5,8 @@ the pairs of a whole text brings equal ones together, and that is all the counti
 """
 
 import math
+from array import array
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +16,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gpt_cli.data.batches import PADDING
-from gpt_cli.data.folds import FOLD_BITS, FOLDS, SEGMENT, Folds
+from gpt_cli.data.batches import PADDING, Windows
+from gpt_cli.data.folds import FOLD_BITS, FOLDS, SEGMENT
 from gpt_cli.data.vocabulary import Ids
+from gpt_cli.device import CPU
 from gpt_cli.model.modern.contexts import PRIME, Contexts
 from gpt_cli.model.modern.ngram_table import (
     BUCKET_SIZE,
@@ -31,6 +34,9 @@ MOST_KEYS = 200_000_000  # in memory at once, at 8 bytes each
 HASHED_AT_ONCE = 2**13  # characters, which stay in a CPU's cache
 COUNTED_AT_ONCE = 2**18  # keys, for the same reason
 MOST_STEPS = 2**COUNT_BITS - 1
+CHARACTERS_PER_ENTRY = 3
+
+Part = tuple[Windows, Ids]  # segments of one text, and the fold of each
 
 
 @dataclass(frozen=True)
@@ -51,16 +57,19 @@ class Counts:
         return _fill_buckets(table, pairs[kept], counts[kept])
 
 
-def count_ngrams(folds: Folds, contexts: Contexts, min_count: int = 1) -> Counts:
-    """Counts the followers of every context in the segments.
+def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -> Counts:
+    """Counts the followers of every context in some segments, for a table of that size.
 
     A text whose keys do not fit in memory is read several times, for a range of hashes each time.
     """
-    rounds = math.ceil(folds.segments.characters * contexts.count / MOST_KEYS)
+    characters = sum(segments.characters for segments, _ in parts)
+    # The rarest pairs of a large text would lose their places in the table anyway.
+    min_count = 1 + characters // (CHARACTERS_PER_ENTRY * table.entries.numel())
+    rounds = math.ceil(characters * contexts.count / MOST_KEYS)
     pairs, by_fold = [np.empty(0, np.int64)], [np.empty((FOLDS, 0), np.uint32)]
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for number in range(rounds):
-            keys = _keys(folds, contexts, number, rounds)
+            keys = _gather_keys(parts, contexts, number, rounds)
             keys.sort()
             pieces = _split_between_contexts(keys)
             for found, counts in threads.map(partial(_count_sorted, min_count=min_count), pieces):
@@ -70,25 +79,27 @@ def count_ngrams(folds: Folds, contexts: Contexts, min_count: int = 1) -> Counts
     return Counts(np.concatenate(pairs), np.concatenate(by_fold, axis=1), min_count)
 
 
+def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds: int) -> Ids:
+    """Returns the keys of one round."""
+    lowest, highest = (PRIME * n // rounds << (ID_BITS + FOLD_BITS) for n in (number, number + 1))
+    gathered = array("q")  # Unlike a list of arrays, it never holds its contents twice.
+    for segments, folds in parts:
+        for group in segments.groups(HASHED_AT_ONCE):
+            keys = _keys(segments[group], folds[group], contexts)
+            if rounds > 1:
+                keys = keys[(lowest <= keys) & (keys < highest)]
+            gathered.frombytes(keys.view(np.uint8).data)
+    return np.frombuffer(gathered, np.int64)
+
+
 @torch.inference_mode()
-def _keys(folds: Folds, contexts: Contexts, number: int, rounds: int) -> Ids:
+def _keys(segments: Windows, folds: Ids, contexts: Contexts) -> Ids:
     """Returns a key for each context at each position: its pair, followed by its fold."""
-    segments = folds.segments
-    keys, filled = np.empty(min(segments.characters * contexts.count, 2 * MOST_KEYS), np.int64), 0
-    lowest, highest = PRIME * number // rounds, PRIME * (number + 1) // rounds
-    for group in segments.groups(HASHED_AT_ONCE):
-        inputs, targets = segments[group].tensors(torch.device("cpu"), SEGMENT + 1)
-        inputs, targets = inputs[: len(group)], targets[: len(group), :, None]
-        fold = torch.from_numpy(folds.numbers[group])[:, None, None]
-        hashes = contexts(inputs)[..., :-1]  # [B, T, K]
-        found = ((hashes << (ID_BITS + FOLD_BITS)) | (targets << FOLD_BITS | fold)).numpy()
-        found = found.reshape(-1, contexts.count).compress(targets.numpy().ravel() != PADDING, 0)
-        if rounds > 1:
-            in_range = found >> (ID_BITS + FOLD_BITS)
-            found = found[(lowest <= in_range) & (in_range < highest)]
-        keys[filled : filled + found.size] = found.ravel()
-        filled += found.size
-    return keys[:filled]
+    inputs, targets = (t[: len(segments)] for t in segments.tensors(CPU, SEGMENT + 1))
+    hashes = contexts(inputs)[..., :-1]  # [B, T, K]
+    low_bits = targets << FOLD_BITS | torch.from_numpy(folds)[:, None]
+    keys = hashes << (ID_BITS + FOLD_BITS) | low_bits.unsqueeze(-1)
+    return keys.flatten(0, 1).numpy().compress(targets.numpy().ravel() != PADDING, axis=0).ravel()
 
 
 def _split_between_contexts(keys: Ids) -> list[Ids]:

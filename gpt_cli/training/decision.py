@@ -13,15 +13,16 @@ from gpt_cli.config.loading import InSweep, validate
 from gpt_cli.config.schema import INCIDENTAL, Config
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.corpus import Corpus, check_size
+from gpt_cli.data.folds import Folds, deal_folds
 from gpt_cli.data.split import Split
 from gpt_cli.device import choose_precision
 from gpt_cli.errors import GptError
 from gpt_cli.inference.baselines import ppmd_seconds
-from gpt_cli.model.modern.outline import nesting
+from gpt_cli.model.modern.bracket_ngrams import nesting
 from gpt_cli.runs.starting_point import StartingPoint
 from gpt_cli.runs.text import rules_of, what_changed
-from gpt_cli.runs.weights import model_code
-from gpt_cli.training.fine_tuning import appraise
+from gpt_cli.runs.weights import model_code, training_code
+from gpt_cli.training.fine_tuning import describe_base
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.time_budget import TimeBudget, measure_speed
 
@@ -40,7 +41,8 @@ class Decision:
     validation: Windows
     budget: TimeBudget | None
     ends_early: bool  # than its budget, because more passes would overfit
-    foreign: recipe.Base | None  # a base model that knows another kind of text
+    folds: Folds | None  # if the model counts n-grams
+    base: recipe.Base | None
 
 
 def decide(
@@ -67,9 +69,8 @@ def decide(
     text = _describe(corpus)
     # The recipe is for the whole run, with what earlier processes have done.
     done = progress.epochs * len(corpus.train) * recipe.cost(asked.settings(), text.vocab_size)
-    base = ranks.on_leader(lambda: appraise(start.base, corpus) if start.base else None)
-    foreign = None if not base or base.knows_such_text or asked.train.gentle else base
-    if foreign:  # its table is of no use, so what goes into one is chosen for this text
+    base = describe_base(start.base, corpus) if start.base else None
+    if base and base.has_other_script:  # The base's contexts would not suit this text.
         open_keys = {f"model.{key}" for key in LOOKUPS} - start.stated
         settled = {key: value for key, value in settled.items() if key not in open_keys}
         asked = validate(settled)
@@ -80,16 +81,17 @@ def decide(
     if config.train.batch_size < ranks.size:
         raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
 
-    batches = Batches(corpus.train, config.window, config.train.batch_size, config.train.seed)
+    folds = deal_folds(corpus.train) if config.model.ngram_order > 1 else None
+    batches = Batches(
+        corpus.train, config.window, config.train.batch_size, config.train.seed, folds
+    )
     validation = _validation(corpus.val, config)
     step_cost = batches.characters_per_step * recipe.cost(config.settings(), text.vocab_size)
     ends_early = False
     if budget and work:
         affordable = progress.step + max(int(work / step_cost), 10)
         ends_early = config.train.steps < 0.9 * affordable and "train.steps" not in settled
-        eval_cost = recipe.evaluation_cost(
-            config.settings(), validation.characters, batches.characters_per_step
-        )
+        eval_cost = recipe.evaluation_cost(config.settings(), text, batches.characters_per_step)
         config = budget.plan(config, affordable, eval_cost)
     changes, compiled = _changes(start, config), compiles(config, device, step_cost)
     given = start.choices.given
@@ -103,7 +105,8 @@ def decide(
         validation,
         budget,
         ends_early,
-        foreign,
+        folds,
+        base,
     )
 
 
@@ -166,6 +169,10 @@ def _changes(start: StartingPoint, config: Config) -> list[str]:
     if not before.optim.is_cooling(step, min(before.train.steps, config.train.steps)):
         changed.pop("train.steps", None)
     changes = [f"{k} from {old[k]} to {new}" for k, new in changed.items() if k not in INCIDENTAL]
-    if start.provenance.code != model_code() and start.own.header.witness is not None:
+    if start.is_head_start:
+        changes.append("its learned n-gram table for counts")
+    elif start.provenance.code != model_code() and start.own.header.witness is not None:
         changes.append("the model's code")
+    if start.provenance.training_code not in (None, training_code()):
+        changes.append("the training code")
     return changes

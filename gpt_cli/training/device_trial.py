@@ -107,7 +107,7 @@ def compute_results(device: torch.device, model: GPT, config: Config, batch: Win
     trainer.model.eval()
     loss = trainer.compute_gradients(batch, step=0)
     gradients = {
-        name: torch.zeros(weight.shape) if weight.grad is None else weight.grad.to_dense().cpu()
+        name: torch.zeros(weight.shape) if weight.grad is None else weight.grad.cpu()
         for name, weight in trainer.model.named_parameters()
     }
     return Results(loss.item(), gradients)

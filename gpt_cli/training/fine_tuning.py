@@ -1,52 +1,92 @@
-"""What a base model makes of the text that it is to be fine-tuned on."""
+"""Starting from another model: taking over its weights, and the n-gram counts of its text."""
 
-import copy
-import math
-
+import numpy as np
 import torch
 
-from gpt_cli.config.choices import LOOKUPS
 from gpt_cli.config.recipe import Base
-from gpt_cli.data.batches import Windows
+from gpt_cli.data.copies import copied_from_bases
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.inference.baselines import bzip2_bits_per_char
-from gpt_cli.inference.evaluation import window_losses
-from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.data.folds import SEGMENT, segments_outside
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.ngrams import tables_of
-from gpt_cli.runs import weights
+from gpt_cli.model.modern.ngram_table import COUNT_BITS, NgramTable
 from gpt_cli.runs.checkpoint import Checkpoint
+from gpt_cli.runs.starting_point import StartingPoint
+from gpt_cli.runs.text import read_base_texts
+from gpt_cli.terminal import notify
+from gpt_cli.training.counting import count_ngrams
 
-SCORED, COMPRESSED = 2**13, 2**20  # characters
-NEW_SHARE, OTHER_SCRIPT = 0.03, 0.5  # of the text, in characters that the base has never seen
 
-
-def appraise(base: Checkpoint, corpus: Corpus) -> Base:
-    """It knows this kind of text if, as it is, it beats a compressor that learns from the text."""
-    config, progress = base.header.config, base.header.progress
-    new = corpus.frequencies[len(base.header.vocabulary) :].sum() / corpus.frequencies.sum()
-    knows = False
-    if new < NEW_SHARE:
-        model = GPT(config.model, corpus.vocabulary.characters).eval()
-        weights.load_grown(model, weights.restore(base))
-        sample = Windows.covering(corpus.val, min(config.model.block_size, 256)).thinned(SCORED)
-        bits = window_losses(fast_copy(model), sample).sum() / sample.characters / math.log(2)
-        compressed = Windows.covering(corpus.train, SCORED).thinned(COMPRESSED)
-        knows = bits < bzip2_bits_per_char(compressed, corpus.vocabulary)
-    return Base(bool(knows), float(new), progress.train_characters, progress.epochs)
+def describe_base(base: Checkpoint, corpus: Corpus) -> Base:
+    new_characters = corpus.frequencies[len(base.header.vocabulary) :].sum()
+    table = _largest_table(base)
+    return Base(
+        new_share=float(new_characters / corpus.frequencies.sum()),
+        characters=base.header.progress.train_characters,
+        entries=0 if table is None else table.numel(),
+    )
 
 
 @torch.no_grad()
-def take_over(model: GPT, base: GPT, foreign: Base | None) -> None:
-    """Of the base for a `foreign` text, only what can help."""
-    fresh = copy.deepcopy(model.state_dict()) if foreign else {}
-    if any(getattr(model.config, key) != getattr(base.config, key) for key in LOOKUPS):
-        base.embedding.lookups = model.embedding.lookups
-    weights.load_grown(model, base)
-    if foreign is None:
-        return
-    for table in tables_of(model).values():
-        table.weight.zero_()
-    if foreign.new_share > OTHER_SCRIPT:  # what the blocks know is then mostly in the way
-        for name, weight in model.named_parameters():
-            weight.lerp_(fresh[name], foreign.new_share)
+def take_over(model: GPT, source: GPT, base: Base | None) -> None:
+    """Loads the weights of `source` that the model has a place for. Tables are not weights.
+
+    The `base` is given when `source` was trained on another text.
+    """
+    same_contexts = torch.equal(model.lookups.contexts.columns, source.lookups.contexts.columns)
+    by_context = ("lookups.tables.", "lookups.repeats.", "lookups.mixer.")
+    known = {
+        name: weight
+        for name, weight in source.state_dict().items()
+        if not name.endswith(".entries") and (same_contexts or not name.startswith(by_context))
+    }
+    # In another script, what the blocks know is mostly in the way.
+    share = 1 - base.new_share if base and base.has_other_script else 1.0
+    for name, weight in model.state_dict().items():
+        # The counts of the base's text start with the trust that the base had in its own.
+        learned = known.get(name.replace(".base_text.", ".text.") if base else name)
+        if learned is not None:
+            # New characters keep their first weights, so that they differ.
+            part = weight[tuple(map(slice, learned.shape))]
+            part.copy_(part.lerp(learned, share) if part.is_floating_point() else learned)
+
+
+def base_entries(model: GPT, start: StartingPoint, corpus: Corpus, most: int) -> torch.Tensor:
+    """Returns the entries of the table for the base's text, of which at `most` so much is counted.
+
+    What the new text holds too is left out. Otherwise this table would know the training windows
+    and the validation text.
+    """
+    table = model.lookups.table("base_text")
+    assert start.base is not None
+    texts, problems = read_base_texts(start.record.base_texts, start.base.header)
+    stored = _largest_table(start.base)
+    if problems and stored is not None and stored.shape == table.entries.shape:
+        notify(
+            "The base model's text cannot be read, so its stored counts are used as they are. "
+            "Leave any of that text out of this run's, or the model will trust them too far."
+        )
+        return _with_wider_ids(stored, len(start.base.header.vocabulary), table)
+    if problems:
+        notify(
+            "The base model's text cannot be read and counted, so the words and phrases that only "
+            f"it held are lost. {problems[0]}"
+        )
+    parts, counted = [], [corpus.train, corpus.val]
+    for text in texts:
+        copies = copied_from_bases(text.train, counted, corpus.vocabulary)
+        segments = segments_outside(text.train, copies).cut(SEGMENT).thinned(most // len(texts))
+        parts.append((segments, np.zeros(len(segments), np.uint8)))
+        counted.append(text.train)
+    return count_ngrams(parts, model.lookups.contexts, table).pack(table)
+
+
+def _largest_table(base: Checkpoint) -> torch.Tensor | None:
+    tables = [tensor for name, tensor in base.weights.items() if name.endswith(".entries")]
+    return max(tables, key=torch.count_nonzero, default=None)
+
+
+def _with_wider_ids(entries: torch.Tensor, vocab_size: int, table: NgramTable) -> torch.Tensor:
+    """A larger vocabulary may need more bits for an id, which the fingerprint gives up."""
+    low_bits = (vocab_size - 1).bit_length() + COUNT_BITS
+    fingerprints = (entries >> low_bits) & (2**table.fingerprint_bits - 1)
+    return fingerprints << (table.id_bits + COUNT_BITS) | entries & (2**low_bits - 1)

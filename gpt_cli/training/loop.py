@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gpt_cli.clock import Clock
-from gpt_cli.data.batches import Windows
 from gpt_cli.device import autocast
 from gpt_cli.errors import Diverged, GptError
 from gpt_cli.inference.evaluation import window_losses
@@ -17,16 +16,14 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.runs.checkpoint import Progress
 from gpt_cli.runs.metrics import append_row
-from gpt_cli.runs.packed_table import Packed
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.training.decision import Decision
-from gpt_cli.training.schedule import rate_factor, refill_factor, refill_position
+from gpt_cli.training.schedule import rate_factor
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 
 LOG_INTERVAL = 10  # steps. Losses stay on the device until then.
 SAVE_SECONDS = 45
-LAST_EPOCH = 2**30  # refills count back from it, so that each has an order of its own
 FIRST_PROBE = 20  # the step by which a leak from the future shows, and little time is lost yet
 
 
@@ -52,9 +49,9 @@ class Loop:
         if progress.step >= self.config.train.steps:
             self._record(evaluate=True, save=True)
         while progress.step < self.config.train.steps:
-            batch, refill = self._next_batch()
+            batch = batches.at(progress.step)
             factor = rate_factor(progress.step, self.config.train.steps, self.config.optim)
-            self._unlogged.append(self.trainer.step(batch, progress.step, factor, refill))
+            self._unlogged.append(self.trainer.step(batch, progress.step, factor))
             self._characters += batch.characters
             self._lr = factor * self.config.optim.lr
             progress.step += 1
@@ -63,28 +60,14 @@ class Loop:
             signal, save = self._agree(stop)
             self.reporter.stepped(progress.step, self.config.train.steps)
             final = progress.step == self.config.train.steps
-            evaluate = final or progress.step % self.config.train.eval_interval == 0
+            due = progress.step % self.config.train.eval_interval == 0
+            evaluate = final or due or progress.step == self.config.train.first_eval
             save = save or final or bool(signal)
             if evaluate or save or progress.step % LOG_INTERVAL == 0:
                 self._record(evaluate, save)
             if signal and not final:
                 return signal
         return 0
-
-    def _next_batch(self) -> tuple[Windows, float | None]:
-        """And the table's rate, if it is being refilled: see `refill_position`."""
-        progress, batches, train = self.progress, self.decision.batches, self.config.train
-        per_pass = batches.steps_per_pass
-        position = refill_position(progress.step, train.steps, per_pass, self.config.optim)
-        following, done = position or (None, 0)
-        # A change of length can move a pass's start into the past, and then it may be too late.
-        if following != progress.refill and done < per_pass / 2:
-            progress.refill = following
-            if following is not None:
-                self.trainer.optimizer.empty_tables()
-        if following is None or following != progress.refill:
-            return batches.at(progress.step), None
-        return batches.at(done, first_epoch=LAST_EPOCH - following), refill_factor(done, per_pass)
 
     def _agree(self, stop: StopRequest) -> tuple[int, bool]:
         """Whether to stop, whether to save, and how many steps to take: alike on every rank."""
@@ -94,9 +77,7 @@ class Loop:
         steps = planned if self.ranks.leads else 0
         if self.decision.budget and self.ranks.leads:
             trained = self.progress.seconds + now - self._logged_at
-            steps = self.decision.budget.revise(
-                step, planned, trained, self.progress.refill is not None
-            )
+            steps = self.decision.budget.revise(step, planned, trained)
         signal, save, steps = self.ranks.highest(stop.signal_number, due, steps)
         if steps != planned:
             self.config = self.config.with_steps(steps)
@@ -111,25 +92,26 @@ class Loop:
         self.trainer.model.eval()
         # Nothing is written until it is known to be sound, so the last good files stay.
         self._check_finite(*figures.values(), weights=evaluate or save)
-        progress.val_loss, packed = None, None
+        progress.val_loss = None
+        if evaluate or save:
+            self.trainer.leave_out(None)
         if evaluate or progress.step == FIRST_PROBE:
             self._check_causal()
         try:
             if evaluate:
-                packed = Packed.of(self.trainer.model)  # the loss is that of the file
-                progress.val_loss = self._validation_loss(packed.model)
+                progress.val_loss = self._validation_loss(self.trainer.model)
         except (RuntimeError, MemoryError):  # the steps are kept, and a resumed run evaluates
             if self.ranks.leads:
                 self._write(figures, save=True)
             raise
         self._check_finite(progress.val_loss or 0, weights=False)
-        self.ranks.on_leader(lambda: self._write(figures, save, packed))
+        self.ranks.on_leader(lambda: self._write(figures, save))
         self.reporter.evaluated(self.config, progress, self.writer.best_loss)
         self.trainer.model.train()
         self._logged_at = self.clock.now()
         self._saved_at = self._logged_at if save else self._saved_at
 
-    def _write(self, figures: dict[str, float], save: bool, packed: Packed | None = None) -> None:
+    def _write(self, figures: dict[str, float], save: bool) -> None:
         progress = self.progress
         row = {"step": progress.step, "seconds": round(progress.seconds, 3)}
         row |= {"epochs": round(progress.epochs, 3)}
@@ -140,8 +122,7 @@ class Loop:
             append_row(self.writer.folder, row | losses)
             self.reporter.logged(progress.step, figures, self.trainer.unused or [])
         finally:
-            if packed:
-                self.writer.save_if_best(self.config, progress, packed)
+            self.writer.save_if_best(self.config, progress)
             if save:
                 self.writer.save_last(self.config, progress, self.trainer.state)
 

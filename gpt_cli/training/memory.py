@@ -26,7 +26,7 @@ def check_memory(config: Config, size: Size, vocab_size: int, device: torch.devi
     if size.parameters > MAX_PARAMETERS:
         raise GptError(
             f"The model would have {size.parameters:,} parameters and the limit is "
-            f"{MAX_PARAMETERS:,}: lower model.n_embd, model.n_layer or model.ngram_rows."
+            f"{MAX_PARAMETERS:,}: lower model.n_embd, model.n_layer or model.ngram_entries."
         )
     train = config.train
     # Weights, gradients and two moments; and for saving, two more copies of what is kept.

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from gpt_cli.config.schema import Config, default_lr
 from gpt_cli.errors import GptError
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.ngrams import tables_of
-from gpt_cli.training.update_rules import AdamW, Muon, RowAdagrad, Rule
+from gpt_cli.training.update_rules import AdamW, Muon, Rule
 
 Rules = list[Rule | torch.optim.Optimizer]
 
@@ -23,7 +22,6 @@ HEAD_LR = 1.0  # over n_embd, so that the logits move alike at any width
 class Groups:
     """Every trainable weight of a model, each in one list."""
 
-    tables: list[Tensor] = field(default_factory=list)
     head: list[Tensor] = field(default_factory=list)
     embeddings: list[Tensor] = field(default_factory=list)
     matrices: list[Tensor] = field(default_factory=list)
@@ -32,14 +30,11 @@ class Groups:
     @classmethod
     def of(cls, model: GPT) -> "Groups":
         groups, in_head = cls(), set(model.head.parameters())
-        tables = tables_of(model).values()
         for name, weight in model.named_parameters():
             if not weight.requires_grad:
                 continue
             layer = model.get_submodule(name.rpartition(".")[0])
-            if layer in tables:
-                groups.tables.append(weight)
-            elif weight in in_head and weight.dim() == 2:
+            if weight in in_head and weight.dim() == 2:
                 groups.head.append(weight)
             elif isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 groups.embeddings.append(weight)
@@ -62,7 +57,6 @@ def muon(groups: Groups, config: Config, precision: str) -> Rules:
         AdamW(groups.embeddings, scale * EMBEDDING_LR),
         AdamW(groups.head, scale * HEAD_LR / config.model.n_embd, optim.weight_decay),
         AdamW(groups.others, scale * VECTOR_LR),
-        *table_rules(groups, config, scale),
     ]
 
 
@@ -71,7 +65,6 @@ def adamw(groups: Groups, config: Config, precision: str) -> Rules:
     return [
         AdamW(groups.decayed, optim.lr, optim.weight_decay),
         AdamW(groups.others, optim.lr),
-        *table_rules(groups, config, optim.lr / default_lr("adamw")),
     ]
 
 
@@ -81,12 +74,7 @@ def sgd(groups: Groups, config: Config, precision: str) -> Rules:
         {"params": groups.decayed, "weight_decay": config.optim.weight_decay},
         {"params": groups.others, "weight_decay": 0.0},
     ]
-    return [torch.optim.SGD(weights, config.optim.lr, momentum=0.9), *table_rules(groups, config)]
-
-
-def table_rules(groups: Groups, config: Config, scale: float = 1.0) -> Rules:
-    optim = config.optim
-    return [RowAdagrad(table, scale * optim.ngram_lr, optim.ngram_decay) for table in groups.tables]
+    return [torch.optim.SGD(weights, config.optim.lr, momentum=0.9)]
 
 
 OPTIMISERS: dict[str, Callable[[Groups, Config, str], Rules]] = {
@@ -115,20 +103,12 @@ class Optimizer:
             raise GptError(f"{config.optim.name} should train each of these once: {wrong}.")
 
     @torch.no_grad()
-    def update(self, factor: float, refill: float | None = None) -> None:
-        """The shares of the peak rates: of all weights, and of tables that are being refilled."""
+    def update(self, factor: float) -> None:
+        """Updates the weights, at `factor` times the peak learning rates."""
         for rule, peaks in zip(self.rules, self.peaks, strict=True):
-            share = factor
-            if isinstance(rule, RowAdagrad):
-                rule.forgets, share = refill is None, refill or factor
             for group, peak in zip(rule.param_groups, peaks, strict=True):
-                group["lr"] = peak * share
+                group["lr"] = peak * factor
             rule.step()
-
-    def empty_tables(self) -> None:
-        for rule in self.rules:
-            if isinstance(rule, RowAdagrad):
-                rule.empty()
 
     @property
     def state(self) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,17 +18,18 @@ from gpt_cli.device import (
     describe,
     keeping_random_state,
     prepare,
-    seed_generators,
 )
 from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
 from gpt_cli.inference.baselines import frequency_loss
+from gpt_cli.inference.evaluation import window_losses
+from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting import announcement
 from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.reporting.summary import Outcome
 from gpt_cli.reporting.verdict import why_not_more
 from gpt_cli.runs import stdin, weights
-from gpt_cli.runs.checkpoint import LAST
+from gpt_cli.runs.checkpoint import LAST, Checkpoint
 from gpt_cli.runs.folder import RunFolder
 from gpt_cli.runs.record import CONFIG
 from gpt_cli.runs.starting_point import StartingPoint, find_starting_point, new_starting_point
@@ -40,16 +42,19 @@ from gpt_cli.training.device_trial import (
     check_speed_measurement,
     choose_common_device,
 )
-from gpt_cli.training.fine_tuning import take_over
+from gpt_cli.training.first_model import build_model, fill_tables
+from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.loop import Loop
-from gpt_cli.training.memory import LOWER, check_memory
+from gpt_cli.training.memory import LOWER
 from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.signals import StopRequest
-from gpt_cli.training.step import Trainer, derive_seed
+from gpt_cli.training.step import Trainer
 from gpt_cli.training.training_text import read_text
 
 ROUGH_SPEED = 5e10  # of a core or two, in the recipe's cost. A rehearsal measures none.
+
+Plan = tuple[Decision, GPT | None, FoldTables | None]
 
 
 def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None = None) -> Outcome:
@@ -68,15 +73,19 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
         if piped != request:
             ranks.on_leader(lambda: stack.enter_context(stdin.keeping_stdin(path, path / LAST)))
         start = ranks.on_each(lambda: find_starting_point(request, path))
-        if request.more and (reason := why_not_more(path, request.more)):
+        if request.more and (reason := why_not_more(path)):
             raise GptError(reason)
+        if request.retired and ranks.leads:
+            notify(announcement.retired_settings(request.retired))
         asked = validate(start.choices.values)
         device = choose_common_device(asked.train.device, ranks)
         stack.enter_context(keeping_random_state(device))
 
         start, files, corpus = read_text(start, ranks)
         prepare(device)
-        decision, model = _plan(start, corpus, device, ranks, clock, request.sweep, cpu_speed)
+        decision, model, fold_tables = _plan(
+            start, corpus, device, ranks, clock, request.sweep, cpu_speed
+        )
         config, progress = decision.config, start.progress
         outcome = Outcome(path, corpus, decision.validation)
         if model is None:
@@ -84,9 +93,9 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
                 notify("This run is finished. To go on with it, pass --more 3m.")
             return outcome
 
-        trainer = Trainer(model, config, decision.precision, ranks, decision.compiled)
+        trainer = Trainer(model, config, decision.precision, ranks, decision.compiled, fold_tables)
         stack.callback(trainer.close)
-        if start.own:
+        if start.own and not start.is_head_start:
             trainer.load_state(start.own.state)
         writer = _writer(path, model, start, decision, files, corpus)
         reporter = Reporter(path, model, outcome, clock)
@@ -97,6 +106,8 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
         stop = stack.enter_context(StopRequest())
         try:
             model.eval()  # the loop has it in training mode only for its steps
+            if start.own and start.is_head_start:
+                ranks.on_leader(partial(_keep_if_best, start.own, decision, writer))
             ranks.on_leader(lambda: writer.start(config, progress, trainer.state))
             if ranks.leads:
                 reporter.start(config, progress.step)
@@ -125,7 +136,7 @@ def rehearse(request: Request) -> tuple[Config, dict[str, str]]:
 
     def rehearse_on(device: torch.device) -> tuple[Config, dict[str, str]]:
         decision = decide(start, corpus, device, ranks, Clock(), InSweep(ROUGH_SPEED))
-        model = _first_model(decision, corpus, start, device)
+        model = build_model(decision, corpus, start, device)
         Optimizer(model, decision.config, decision.precision)
         return decision.config, corpus.hashes | {"base": start.provenance.base or ""}
 
@@ -145,7 +156,7 @@ def _plan(
     clock: Clock,
     sweep: InSweep | None,
     cpu_speed: float | None,
-) -> tuple[Decision, GPT | None]:
+) -> Plan:
     """Decides the run and returns its first model on its device, or no model if it is finished.
 
     The recipe suits the run to its device. So if an accelerator fails its trial, the run is decided
@@ -153,15 +164,18 @@ def _plan(
     """
     asked = validate(start.choices.values).train
 
-    def plan_for(device: torch.device, sweep: InSweep | None) -> tuple[Decision, GPT | None]:
+    def plan_for(device: torch.device, sweep: InSweep | None) -> Plan:
         decision = decide(start, corpus, device, ranks, clock, sweep)
         if start.own and start.progress.has_finished(decision.config.train.steps):
-            return decision, None
-        model = ranks.on_each(lambda: _first_model(decision, corpus, start, device))
+            return decision, None, None
+        model = ranks.on_each(lambda: build_model(decision, corpus, start, device))
+        started = clock.now()
+        fold_tables = fill_tables(model, decision, corpus, start, ranks)
+        start.progress.seconds += clock.now() - started if fold_tables else 0
         if device != CPU:
             batch = decision.batches.at(start.progress.step)[ranks.rank :: ranks.size]
             ranks.on_each(lambda: check_device(device, model, decision.config, batch))
-        return decision, model.to(device)
+        return decision, model.to(device), fold_tables
 
     if device != CPU:
         with cpu_as_fallback(asked.device, quiet=not ranks.leads):
@@ -171,22 +185,6 @@ def _plan(
     if sweep and cpu_speed:
         sweep = replace(sweep, speed=cpu_speed)
     return plan_for(CPU, sweep)
-
-
-def _first_model(
-    decision: Decision, corpus: Corpus, start: StartingPoint, device: torch.device
-) -> GPT:
-    """Builds the model on the CPU, provided that its run would fit in the device's memory."""
-    config = decision.config
-    characters, vocab_size = corpus.vocabulary.characters, len(corpus.vocabulary)
-    if (outline := weights.outline(config.model, characters)) is not None:
-        check_memory(config, weights.size_of(outline), vocab_size, device)
-    seed_generators(CPU, derive_seed(config.train.seed))
-    model = GPT(config.model, characters)
-    check_memory(config, weights.size_of(model), vocab_size, device)
-    if source := start.own or start.base:
-        take_over(model, weights.restore(source), decision.foreign)
-    return model
 
 
 def _writer(
@@ -202,10 +200,16 @@ def _writer(
     progress.val_characters = decision.validation.characters
     progress.frequency_loss = frequency_loss(decision.validation, corpus)
     record.given, record.text = sorted(decision.given), files.record(corpus)
-    provenance.code = weights.model_code()
+    provenance.code, provenance.training_code = weights.model_code(), weights.training_code()
     if decision.changes:
         provenance.changes.append(f"at step {progress.step:,}, {', '.join(decision.changes)}")
     return RunWriter(path, model, corpus, record, provenance, start.best_loss)
+
+
+def _keep_if_best(old: Checkpoint, decision: Decision, writer: RunWriter) -> None:
+    """Scores a model with a learned table, since training will not go on from all of it."""
+    losses = window_losses(fast_copy(weights.restore(old)), decision.validation)
+    writer.keep_if_best(old, float(losses.sum()) / decision.validation.characters)
 
 
 def _announce(
@@ -219,6 +223,7 @@ def _announce(
     )
     lines += announcement.origin(config, corpus, start, decision.changes)
     lines += announcement.reading(config, corpus, decision.given)
+    lines += announcement.counting(config, decision.folds)
     lines += files.remarks()
     lines += announcement.remarks(config, corpus, trainer.model)
     notify("\n".join(lines))

@@ -14,19 +14,26 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.device import autocast, device_of, seed_generators
 from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.ngrams import tables_of
 from gpt_cli.terminal import notify
+from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.memory import pass_size
 from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.teacher import Teacher
-from gpt_cli.training.update_rules import dense_values, gradient
+from gpt_cli.training.update_rules import gradient
 
 
 class Trainer:
     def __init__(
-        self, model: GPT, config: Config, precision: str, ranks: Ranks, compiled: bool = False
+        self,
+        model: GPT,
+        config: Config,
+        precision: str,
+        ranks: Ranks,
+        compiled: bool = False,
+        fold_tables: FoldTables | None = None,
     ) -> None:
+        self.fold_tables = fold_tables
         self.model, self.config, self.precision, self.ranks = model, config, precision, ranks
         self.device = device_of(model)
         self.pass_size = pass_size(config, model.vocab_size, self.device)
@@ -40,22 +47,21 @@ class Trainer:
         # Only `step` calls the wrapped model. Everything else sees the plain one.
         self._wrapped: nn.Module = model
         if ranks.size > 1:
-            for table in tables_of(model).values():  # DDP must be told of sparse gradients
-                table.sparse = self.device.type == "cpu" and not compiled
-            self._wrapped = DistributedDataParallel(model)
+            # Each process leaves its own fold out of its n-gram table, which is a buffer.
+            self._wrapped = DistributedDataParallel(model, broadcast_buffers=False)
         self._forward = self._compile() if compiled else self._wrapped
 
-    def step(self, batch: Windows, step: int, factor: float, refill: float | None = None) -> Tensor:
+    def step(self, batch: Windows, step: int, factor: float) -> Tensor:
         """Trains on a batch. Returns [loss, gradient norm], on the device.
 
-        `factor` and `refill` are the schedule's shares of the peak learning rates.
+        `factor` is the schedule's share of the peak learning rates.
         """
         loss = self.compute_gradients(batch, step)
         if self.unused is None:
             self.unused = [name for p, name in self.optimizer.names.items() if p.grad is None]
 
         norm = self._clip()
-        self.optimizer.update(factor, refill)
+        self.optimizer.update(factor)
         for parameter in self.parameters:
             parameter.grad = None
         if self.teacher:
@@ -68,10 +74,20 @@ class Trainer:
         ours = batch[self.ranks.rank :: self.ranks.size]
         share = self.ranks.size / batch.characters  # the ranks' gradients will be averaged
 
-        *earlier, final = ours.groups(self.pass_size)
+        by_fold = self.fold_tables.by_fold(ours) if self.fold_tables else [(None, ours)]
+        *earlier, final = [
+            (windows[group], fold)
+            for fold, windows in by_fold
+            for group in windows.groups(self.pass_size)
+        ]
         with getattr(self._wrapped, "no_sync", nullcontext)():
-            losses = [self._backward(ours[group], share, step) for group in earlier]
-        return sum(losses, self._backward(ours[final], share, step))
+            losses = [self._backward(*micro_batch, share, step) for micro_batch in earlier]
+        return sum(losses, self._backward(*final, share, step))
+
+    def leave_out(self, fold: int | None) -> None:
+        """Leaves a fold out of the model's n-gram counts. With None, the model has all of them."""
+        if self.fold_tables:
+            self.fold_tables.leave_out(fold)
 
     def close(self) -> None:
         """Lets go of the process group."""
@@ -96,7 +112,8 @@ class Trainer:
         scale = {"loss_scale": self.loss_scale.scale} if self.loss_scale else {}
         return scale | (self.teacher.state if self.teacher else {})
 
-    def _backward(self, windows: Windows, share: float, step: int) -> Tensor:
+    def _backward(self, windows: Windows, fold: int | None, share: float, step: int) -> Tensor:
+        self.leave_out(fold)
         inputs, targets = windows.tensors(self.device, self.config.window)
         with autocast(self.device, self.precision):
             logits, targets = self._forward(inputs).flatten(0, 1).float(), targets.flatten()
@@ -108,7 +125,7 @@ class Trainer:
         return loss.detach()
 
     def _clip(self) -> Tensor:
-        gradients = [dense_values(gradient(parameter)) for parameter in self.parameters]
+        gradients = [gradient(parameter) for parameter in self.parameters]
         if self.loss_scale:
             self.loss_scale.remove_from(gradients)
         foreach = self.device.type in ("cpu", "cuda")

@@ -21,7 +21,9 @@ TEMPERATURE = 1.04  # of the teacher, who is still a little too sure of a text t
 class Teacher:
     def __init__(self, student: GPT, optim: OptimConfig) -> None:
         self.student, self.optim = student, optim
-        average = copy.deepcopy(plain_copy(student)).requires_grad_(False)
+        # The teacher shares the n-gram table, so that the same fold is left out for both.
+        shared = {id(buffer): buffer for buffer in student.buffers()}
+        average = copy.deepcopy(plain_copy(student), shared).requires_grad_(False)
         self.state: dict[str, Tensor] = {f"{n}/average": w for n, w in average.named_parameters()}
         self._average = fast_copy(average)
 

@@ -52,7 +52,7 @@ class TimeBudget:
         self.config, self.eval_cost = config, eval_cost
         return config.with_steps(min(config.train.steps, affordable))
 
-    def revise(self, step: int, steps: int, trained: float, refilling: bool = False) -> int:
+    def revise(self, step: int, steps: int, trained: float) -> int:
         """The run's length, given that `step` steps have taken `trained` seconds."""
         self.marks.append((step, trained))
         while len(self.marks) > 2 and trained - self.marks[1][1] > self.HORIZON * self.seconds:
@@ -76,15 +76,14 @@ class TimeBudget:
             return steps
         if (steps - affordable) * pace > self.LATENESS * self.seconds:
             return min(max(affordable, step + 1), steps)
-        # A pass that is refilling the table cannot be stretched: it would meet windows again.
-        if (affordable - steps) * pace > 2 * self.LATENESS * self.seconds and not refilling:
+        if (affordable - steps) * pace > 2 * self.LATENESS * self.seconds:
             return min(affordable, self.config.train.steps)
         return steps
 
 
 def measure_speed(device: torch.device, precision: str) -> float:
     """The recipe's cost that this device gets through in a second."""
-    shape = {"model.ngram_rows": 1024, "model.block_size": 256, "model.n_head": 2}
+    shape = {"model.block_size": 256, "model.n_head": 2}
     # Batches of about the recipe's size.
     config, count = validate({"data.path": ""} | shape), 8 if device.type == "cpu" else 24
     ids = np.random.default_rng(0).integers(64, size=count * 256 + 1)

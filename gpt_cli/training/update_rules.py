@@ -1,18 +1,15 @@
-"""The update rules: AdamW, Muon for block matrices, and Adagrad for rows of the n-gram table.
+"""The update rules: AdamW, and Muon for the blocks' matrices.
 
 They have torch.optim's interface, but are not its classes, because constructing the first of
 those imports the compiler, which takes a second.
 """
 
-import math
 from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
-
-from gpt_cli.torch_internals import coalesced
 
 
 class Rule:
@@ -43,7 +40,7 @@ class AdamW(Rule):
         states = self.state.values()
         means, squares, steps = ([s[key] for s in states] for key in ("mean", "square", "step"))
         adamw(
-            self.parameters, [gradient(p).to_dense() for p in self.parameters], means, squares, [],
+            self.parameters, [gradient(p) for p in self.parameters], means, squares, [],
             steps, fused=True, amsgrad=False, maximize=False, lr=self.lr, eps=self.EPSILON,
             beta1=self.BETAS[0], beta2=self.BETAS[1], weight_decay=self.weight_decay,
         )  # fmt: skip
@@ -90,49 +87,8 @@ def orthogonalise(x: Tensor) -> Tensor:
     return x
 
 
-class RowAdagrad(Rule):
-    """Adagrad with one sum for each row. Rows that a step did not look up cost nothing."""
-
-    EPSILON = 1e-10
-
-    def __init__(self, table: Tensor, lr: float, decay: float) -> None:
-        """`decay` is the share that the table forgets in a step at this rate."""
-        super().__init__([table], lr)
-        self.table, self.decay_per_lr = table, decay / lr if lr else 0.0
-        # Decay touches every row, so it is saved up until it comes to about a quarter.
-        self.interval = math.ceil(0.25 / max(decay, 0.25 / 16))
-        self.squares, self.steps = table.new_zeros(len(table), 1), torch.zeros((), dtype=torch.long)
-        self.state[table] = {"square": self.squares, "step": self.steps}
-        self.forgets = True
-
-    @torch.no_grad()
-    def empty(self) -> None:
-        self.table.zero_()
-        self.squares.zero_()
-
-    def step(self) -> None:
-        grad = gradient(self.table)
-        rows = grad.indices()[0] if grad.is_sparse else slice(None)
-        values = dense_values(grad)
-        self.squares[rows] += values.norm(dim=1, keepdim=True).square() / values.size(1)
-        values *= -self.lr * (self.squares[rows] + self.EPSILON).rsqrt()
-        if isinstance(rows, Tensor):
-            self.table.index_add_(0, rows, values)
-        else:
-            self.table += values
-        self.steps += 1
-        if self.forgets and self.decay_per_lr and self.steps % self.interval == 0:
-            self.table.mul_((1 - self.decay_per_lr * self.lr) ** self.interval)
-
-
 def gradient(parameter: Tensor) -> Tensor:
-    """Zero if the step did not use the parameter. If it is sparse, with each row listed once."""
+    """Returns the parameter's gradient, which is zero if the step did not use it."""
     if parameter.grad is None:
         parameter.grad = torch.zeros_like(parameter)
-    elif parameter.grad.is_sparse:
-        parameter.grad = coalesced(parameter.grad)
     return parameter.grad
-
-
-def dense_values(grad: Tensor) -> Tensor:
-    return grad.values() if grad.is_sparse else grad

@@ -19,7 +19,14 @@ REACH = 24  # No context has more characters than this.
 def ngram_orders(config: ModelConfig) -> list[int]:
     """Returns the lengths of the character contexts, such as 2, 3, 4, 5, 8 and 13."""
     longer = [round(config.ngram_order * 1.6**n) for n in range(1, config.ngram_longer + 1)]
-    return [order for order in [*range(int(__import__("os").environ.get("O1",2)), config.ngram_order + 1), *longer] if order < REACH]
+    return [
+        order
+        for order in [
+            *range(int(__import__("os").environ.get("O1", 2)), config.ngram_order + 1),
+            *longer,
+        ]
+        if order < REACH
+    ]
 
 
 def is_in_word(character: str) -> bool:

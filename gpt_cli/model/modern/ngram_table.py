@@ -1,24 +1,18 @@
 """The n-gram table: which characters followed each context in the training text, and how often.
 
-Nothing here is learned. training/counting.py fills the table before the first step.
+The counts are not learned. training/counting.py fills the table before the first step.
 """
-
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gpt_cli.model.modern.followers import Followers
+
+# The layout is part of the checkpoint format.
 BUCKET_SIZE = 16  # So many entries fill one line of a CPU's cache.
 ENTRY_BITS, COUNT_BITS = 31, 8
-STEPS_PER_DOUBLING = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 3%.
-
-
-class Followers(NamedTuple):
-    """The characters that followed each of K contexts. Both are [B, T, K, BUCKET_SIZE]."""
-
-    ids: Tensor
-    log_counts: Tensor  # log2(1 + count), so it is 0 in the places that hold no follower
+STEPS_PER_DOUBLING = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 4%.
 
 
 class NgramTable(nn.Module):
@@ -30,22 +24,34 @@ class NgramTable(nn.Module):
 
     entries: Tensor
 
-    def __init__(self, size: int, vocab_size: int) -> None:
+    def __init__(self, size: int, vocab_size: int, contexts: int, width: int) -> None:
         super().__init__()
         self.buckets = max(size // BUCKET_SIZE, 1)
         self.id_bits = (vocab_size - 1).bit_length()
         self.fingerprint_bits = ENTRY_BITS - self.id_bits - COUNT_BITS
         self.register_buffer("entries", torch.zeros(self.buckets, BUCKET_SIZE, dtype=torch.int32))
+        self.confidence = nn.Linear(6 * contexts, width, bias=False)
 
     def address(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the bucket and the fingerprint of each context's hash."""
         return contexts % self.buckets, (contexts // self.buckets) & (2**self.fingerprint_bits - 1)
 
-    def forward(self, contexts: Tensor) -> Followers:
-        """Looks up the hashes of contexts, [B, T, K]."""
+    def look_up(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, T, K] hashes -> the ids and log counts of their followers, [B, T, K, BUCKET_SIZE]."""
         buckets, fingerprints = self.address(contexts)
-        entries = F.embedding(buckets, self.entries)  # [B, T, K, BUCKET_SIZE]
+        entries = F.embedding(buckets, self.entries)
         is_ours = entries >> (self.id_bits + COUNT_BITS) == fingerprints.int().unsqueeze(-1)
         ids = (entries >> COUNT_BITS) & (2**self.id_bits - 1)
         steps = (entries & (2**COUNT_BITS - 1)) * is_ours
-        return Followers(ids.long(), steps.float() / STEPS_PER_DOUBLING)
+        return ids.long(), steps.float() / STEPS_PER_DOUBLING
+
+    def forward(self, contexts: Tensor) -> tuple[Tensor, Followers]:
+        """Returns a vector [B, T, C] that tells the blocks how sure the counts are, and those."""
+        ids, log_counts = self.look_up(contexts)
+        counts = log_counts.exp2() - 1
+        total, different, largest = counts.sum(-1), counts.sign().sum(-1), counts.amax(-1)
+        summary = torch.stack([total, different, largest], dim=2) + 1  # [B, T, 3, K]
+        # The blocks see each figure twice: as an order of magnitude, and as a share of the total.
+        features = torch.cat([summary.log2() / 6, (summary - 1) / summary[:, :, :1]], dim=2)
+        vector = self.confidence(features.flatten(2).type_as(self.confidence.weight))
+        return vector, Followers(ids, log_counts, counts / summary[:, :, 0, :, None])

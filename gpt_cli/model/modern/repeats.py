@@ -5,12 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpt_cli.model.cache import Cache
+from gpt_cli.model.modern.followers import Followers
 
 SLOTS = 128
 
 
 class Repeats(nn.Module):
-    """Tells the blocks those characters, as a hint. It is how a new name is spelt the second time.
+    """Finds those characters, for the blocks and the mixer. So a new name is spelt alike each time.
 
     The hints fall silent once the longest context has occurred before. Without that, a sample that
     starts to repeat itself grows ever surer of it, and loops.
@@ -18,7 +19,7 @@ class Repeats(nn.Module):
 
     first_rows: Tensor
 
-    def __init__(self, contexts: int, vocab_size: int, width: int) -> None:
+    def __init__(self, vocab_size: int, contexts: int, width: int) -> None:
         super().__init__()
         # A row for each context and character, of which a large vocabulary has too many and so
         # shares SLOTS. Then a row for each character alone. Character 0 stands for no hint.
@@ -26,8 +27,10 @@ class Repeats(nn.Module):
         self.hints = nn.EmbeddingBag.from_pretrained(empty, freeze=False, mode="mean")
         self.register_buffer("first_rows", SLOTS * torch.arange(contexts), persistent=False)
 
-    def forward(self, ids: Tensor, contexts: Tensor, cache: Cache | None = None) -> Tensor:
-        """ids [B, T], contexts [B, T, K + 1] -> [B, T, C]"""
+    def forward(
+        self, ids: Tensor, contexts: Tensor, cache: Cache | None = None
+    ) -> tuple[Tensor, Followers]:
+        """ids [B, T], contexts [B, T, K + 1] -> a hint [B, T, C], and a follower for each context"""
         B, T = ids.shape
         K = contexts.size(-1) - 1
         contexts = contexts.transpose(1, 2)  # [B, K + 1, T]: searches run along the positions
@@ -37,11 +40,14 @@ class Repeats(nn.Module):
         one_more = cache is not None and T == 1 < ids.size(1)
         found = newest_sequel(contexts) if one_more else sequels(contexts)[..., -T:]
         sequel, longest = found.transpose(1, 2).split_with_sizes([K, 1], dim=-1)
-        hinted = ids.gather(1, sequel.flatten(1)).view(B, T, K) + 1
-        hinted = hinted.masked_fill((sequel == 0) | (longest > 0), 0)
+        followed_by = ids.gather(1, sequel.flatten(1)).view(B, T, K)
+        is_found = (sequel > 0) & (longest == 0)
+        hinted = (followed_by + 1) * is_found
         by_context = hinted % SLOTS + self.first_rows
         rows = torch.cat([by_context, hinted + SLOTS * K], dim=-1)
-        return self.hints(rows.view(B * T, 2 * K)).view(B, T, -1)
+        hint = self.hints(rows.view(B * T, 2 * K)).view(B, T, -1)
+        count = is_found.float().unsqueeze(-1)  # 0 or 1, which is log2(1 + count) as well
+        return hint, Followers(followed_by.unsqueeze(-1), count, count / 2)
 
 
 def sequels(contexts: Tensor) -> Tensor:

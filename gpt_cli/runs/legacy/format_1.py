@@ -29,7 +29,6 @@ IMPLIED = {
     "model.recall": False,
     "model.tally": False,
     "model.ngram_outline": False,
-    "optim.ngram_refill": False,
 }
 TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.lookups.ngrams.table.weight"
 # In the order of that model's parameters, by which the optimiser's state was numbered.
@@ -50,7 +49,6 @@ def migrate_settings(settings: Settings) -> Settings:
     window = settings.get("train.window") or settings.get("model.block_size")
     small = bool(settings.get("model.bias"))
     followed = {"model.small_embeddings": small}
-    followed["train.gentle"] = settings.get("train.init_from") is not None
     replaced = {"train.window": window}
     # Which one was meant is not known elsewhere. If it was another, the text's hash will tell.
     if os.name != "nt" and str(settings.get("data.encoding")).lower() in WINDOWS_OWN:

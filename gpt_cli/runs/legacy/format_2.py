@@ -3,9 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from gpt_cli.config.retired import RETIRED, without_retired
 from gpt_cli.config.schema import Settings
 
 CONFIG_HEADING = b"# The settings of this run. Continue it:"
+CODES, SCALES = "/codes", "/scales"
 
 
 def wrote(config_file: Path) -> bool:
@@ -16,13 +21,26 @@ def wrote(config_file: Path) -> bool:
 
 def migrate_settings(settings: Settings) -> Settings:
     """What format 2 called the current way to read and split a text is now an earlier one."""
+    settings = without_retired(settings)
     if settings.get("data.rules") == "current":
         return settings | {"data.rules": "format-2"}
     return settings
 
 
 def migrate_header(header: dict[str, Any]) -> dict[str, Any]:
-    return header | {"settings": migrate_settings(header["settings"])}
+    settings, table = header["settings"], None
+    if settings["model.ngram_order"] > 1 or settings["model.repeats"]:
+        table = {"rows": settings["model.ngram_rows"], "width": settings["model.ngram_width"]}
+    return header | {"settings": migrate_settings(settings), "learned_table": table}
+
+
+def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The lookups have a new name, and a large learned table was stored in four bits a number."""
+    weights = {name: t for name, t in tensors.items() if not name.endswith((CODES, SCALES))}
+    for name in (name.removesuffix(CODES) for name in tensors if name.endswith(CODES)):
+        codes, scales = tensors[name + CODES], tensors[name + SCALES]
+        weights[name] = torch.cat([codes & 15, codes >> 4], dim=1).float().sub_(7).mul_(scales)
+    return {name.replace("embedding.lookups.", "lookups."): w for name, w in weights.items()}
 
 
 def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
@@ -33,6 +51,8 @@ def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
 
     return record | {
         "written": migrate_settings(record["written"]),
+        "given": [key for key in record["given"] if key not in RETIRED],
+        "source_settings": without_retired(record["source_settings"]),
         "text": migrate_text(record["text"]),
         "base_texts": [migrate_text(text) for text in record["base_texts"]],
     }

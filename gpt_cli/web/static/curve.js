@@ -37,7 +37,5 @@ export function curve({ train_losses: train, val_losses: val, steps, state, sett
     make("g", { class: "validation" }, line(val), ...val.map(([step, loss]) => make("circle", { cx: x(step), cy: y(loss), r: 3.5 }))),
   );
   const key = make("p", { class: "muted" }, "Loss by step: ", make("span", { class: "training" }, "— training "), make("span", { class: "validation" }, " ● validation"));
-  const spikes = settings["optim.ngram_refill"] && settings["model.ngram_order"] > 1;
-  if (spikes) key.append(". A spike is the n-gram table being emptied, to be filled better.");
   return [drawing, key];
 }

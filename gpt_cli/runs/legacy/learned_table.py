@@ -1,0 +1,96 @@
+"""The lookups of formats 1 and 2, whose n-gram table held learned vectors instead of counts.
+
+Models of those formats compute with this module, unchanged. It is never trained.
+"""
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gpt_cli.config.schema import ModelConfig
+from gpt_cli.config.values import Count, Whole
+from gpt_cli.model.cache import Cache, with_history
+from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, SkipBrackets
+from gpt_cli.model.modern.contexts import REACH, is_in_word, ngram_orders
+from gpt_cli.model.modern.followers import Followers
+from gpt_cli.model.modern.lookups import Lookups
+
+PRIME, MULTIPLIER = 2**31 - 1, 48271
+
+
+class LearnedTable(BaseModel):
+    """The shape of the table. A width of 0 stands for the model's own."""
+
+    rows: Count
+    width: Whole
+
+
+class LearnedLookups(Lookups):
+    word_limits: Tensor
+    multipliers: Tensor
+    bracket_multipliers: Tensor
+    in_word: Tensor
+
+    def __init__(self, config: ModelConfig, characters: str, shape: LearnedTable) -> None:
+        super().__init__(config.model_copy(update={"ngram_outline": False}), characters)
+        self.tables, self.mixer = nn.ModuleDict(), None
+        self.skip_brackets = SkipBrackets(characters) if config.ngram_outline else None
+        self.ngrams = _Table(shape, config.n_embd) if config.ngram_order > 1 else None
+
+        # Each context is a limit on characters and one on words. The last is only for repeats.
+        limits = [(order, REACH) for order in ngram_orders(config)]
+        limits += [(REACH + 2 * words, words) for words in range(1, config.ngram_words + 1)]
+        limits += [(REACH, REACH)]
+        buffers = {
+            "word_limits": [[words] for _, words in limits],
+            "multipliers": [_multipliers(16 * n, n, REACH) for n, _ in limits],
+            "bracket_multipliers": [
+                _multipliers(1000 + 16 * n, n, BRACKET_ORDERS[-1]) for n in BRACKET_ORDERS
+            ],
+            "in_word": [0, *map(is_in_word, characters)],
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+    def forward(
+        self, x: Tensor, ids: Tensor, cache: Cache | None = None
+    ) -> tuple[Tensor, dict[str, Followers]]:
+        x, _ = super().forward(x, ids, cache)
+        contexts = self._hash_contexts(ids, cache)
+        if self.ngrams is not None:
+            keys = contexts[..., :-1]
+            if self.skip_brackets is not None:
+                recent = self.skip_brackets(ids, cache).unsqueeze(2) + 1
+                keys = torch.cat([keys, (recent * self.bracket_multipliers).sum(-1) % PRIME], -1)
+            x = x + self.ngrams(keys)
+        if self.repeats is not None:
+            x = x + self.repeats(ids, contexts, cache)[0]
+        return x, {}
+
+    def _hash_contexts(self, ids: Tensor, cache: Cache | None) -> Tensor:
+        history = with_history(ids[..., None] + 1, REACH - 1, self, cache)
+        recent = history.unfold(1, REACH, 1).flip(-1)  # [B, T, 1, REACH], the newest first
+        letter = self.in_word[recent]
+        first_letter = letter > F.pad(letter, (-1, 1))
+        newer_words = F.pad(first_letter.cumsum(-1), (1, -1))
+        terms = torch.where(newer_words < self.word_limits, recent * self.multipliers, 0)
+        return terms.sum(-1) % PRIME
+
+
+class _Table(nn.Module):
+    """Sums one learned row for each of a position's contexts."""
+
+    def __init__(self, shape: LearnedTable, n_embd: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding.from_pretrained(
+            torch.empty(shape.rows, shape.width or n_embd), freeze=False
+        )
+        self.widen = nn.Linear(shape.width, n_embd, bias=False) if shape.width else nn.Identity()
+
+    def forward(self, contexts: Tensor) -> Tensor:
+        return self.widen(self.table(contexts % self.table.num_embeddings).sum(2))
+
+
+def _multipliers(first_power: int, length: int, size: int) -> list[int]:
+    return [pow(MULTIPLIER, first_power + age, PRIME) if age < length else 0 for age in range(size)]

@@ -1,0 +1,43 @@
+"""Leaving a fold's own counts out of the n-gram table while that fold trains.
+
+A table that knew the window being trained on would predict it far too well, and the blocks would
+learn to trust the counts blindly. Without the window's fold, the counts are about as good as they
+will be on new text.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor
+
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.folds import Folds
+from gpt_cli.model.gpt import GPT
+from gpt_cli.training.counting import count_ngrams
+
+
+class FoldTables:
+    """Counts the training text, and then changes the model's table as the folds take turns."""
+
+    def __init__(self, model: GPT, folds: Folds, most_characters: int) -> None:
+        self.folds, self.table = folds, model.lookups.table("text")
+        segments = folds.counted(most_characters)
+        parts = [(segments, folds.of(segments))]
+        self.counts = count_ngrams(parts, model.lookups.contexts, self.table)
+        self._packed: dict[int | None, Tensor] = {}  # by the fold that is left out
+        self._loaded: Tensor | None = None
+        self.leave_out(None)
+
+    def leave_out(self, fold: int | None) -> None:
+        """Gives the table the counts of all other folds. With None, it gets all the counts."""
+        if fold not in self._packed:
+            self._packed[fold] = self.counts.pack(self.table, without_fold=fold)
+        if self._loaded is not self._packed[fold]:
+            self._loaded = self._packed[fold]
+            self.table.entries.copy_(self._loaded)
+
+    def by_fold(self, batch: Windows) -> Iterator[tuple[int, Windows]]:
+        """Divides a batch by fold. The folds come one after the other, so most batches have one."""
+        numbers = self.folds.of(batch)
+        for fold in dict.fromkeys(numbers.tolist()):
+            yield fold, batch[np.flatnonzero(numbers == fold)]
