@@ -71,6 +71,8 @@ class Dashboard:
     def hyperparameters(self, step: int, config: Config, losses: dict[str, float]) -> None:
         shareable = config.shareable_settings().items()
         settings = {key: value for key, value in shareable if value not in (None, "")}
+        # TensorBoard takes no lists.
+        settings |= {key: str(value) for key, value in settings.items() if isinstance(value, list)}
         for message in summary.hparams(settings, losses):
             self._write(step, summary=message)
         self.scalars(step, losses)

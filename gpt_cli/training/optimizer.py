@@ -52,7 +52,13 @@ class Groups:
 def muon(groups: Groups, config: Config, precision: str) -> Rules:
     optim, scale = config.optim, config.optim.lr / default_lr("muon")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    import os
+    if GA := float(os.environ.get("GA", 0)):
+        gates = [m for m in groups.matrices if len(m) < 40]
+        groups.matrices = [m for m in groups.matrices if len(m) >= 40]
+        extra = [AdamW(gates, scale * GA / config.model.n_embd)]
     return [
+        *(extra if GA else []),
         Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),
         AdamW(groups.embeddings, scale * EMBEDDING_LR),
         AdamW(groups.head, scale * HEAD_LR / config.model.n_embd, optim.weight_decay),

@@ -13,7 +13,7 @@ function ticks(low, high, wanted) {
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => (first + at) * step);
 }
 
-export function curve({ train_losses: train, val_losses: val, steps, state, settings }, width) {
+export function curve({ train_losses: train, val_losses: val, steps, state }, width) {
   if (train.length < 2) {
     return [muted(state === "checkpoint" ? "A checkpoint by itself has no loss curve." : "There is no loss curve yet.")];
   }
