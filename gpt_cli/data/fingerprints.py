@@ -1,5 +1,6 @@
 """Finding the passages and items that occur more than once, by their hashes."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 NGRAM = 48  # characters. Shorter matches are the language, and not a copy.
 CHUNK = 2**18  # characters or hashes at a time, so that the work stays in the cache
+LOW_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,11 @@ class Repeats:
         possible[repeated & (2**22 - 1)] = True
         chunks = np.array_split(hashes, len(hashes) // CHUNK + 1)
         found = np.flatnonzero(np.concatenate([possible[chunk & (2**22 - 1)] for chunk in chunks]))
+        found = found[np.argsort(hashes[found])]  # a search is much faster in ascending order
         groups = repeated.searchsorted(hashes[found])
         equal = repeated.take(groups, mode="clip") == hashes[found]
-        found, groups = found[equal], groups[equal]
+        in_order = np.argsort(found[equal])
+        found, groups = found[equal][in_order], groups[equal][in_order]
 
         own = found < own_count
         in_bases = np.zeros(len(repeated), bool)
@@ -123,8 +127,7 @@ def _hash_ngrams(chunk: Ids, starts: Ids) -> NDArray[np.uint64]:
     words: NDArray[np.uint64] = np.ndarray(len(chunk) - 7, "<u8", chunk, strides=(1,))
     hashes = np.zeros(len(starts), np.uint64)
     for step in range(0, NGRAM, 8):
-        hashes = (hashes ^ words[starts + step]) * MIXER
-        hashes ^= hashes >> np.uint64(29)
+        hashes = _mixed(hashes ^ words[starts + step])
     return hashes
 
 
@@ -132,18 +135,18 @@ def repeated_items(
     lists: Sequence[Split], bases: Sequence[Split], vocabulary: Vocabulary
 ) -> Repeats:
     """Finds the items of `lists`, which count as one list, that are equal but for letter case."""
-    mark = vocabulary.decode(lists[0].ids[:1])
-    keep_case = _are_formulas(vocabulary.decode(lists[0].ids[1:CHUNK]).split(mark))
-    parts = [np.empty(0, np.int64)]
-    for split in (*lists, *bases):
-        # A base model's running text is divided at the list's mark.
-        for text in _whole_items(split, vocabulary, mark):
-            items = (text if keep_case else text.casefold()).split(mark)
-            # Python's hashes differ from process to process, but equal items always share one.
-            parts.append(np.fromiter(map(hash, items), np.int64, len(items)))
-    hashes = np.concatenate(parts)
-    del parts
-    return Repeats.among(hashes, sum(len(split.spans[0]) for split in lists))
+    mark = lists[0].mark
+    same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)
+    assert mark is not None
+    opening = vocabulary.decode(lists[0].ids[1:CHUNK])
+    if not _are_formulas(opening.split(vocabulary.characters[mark])):
+        first_ids: dict[str, int] = {}
+        for id_, character in enumerate(vocabulary.characters):
+            same_letter[id_] = first_ids.setdefault(character.casefold(), id_)
+    # A base model's running text is divided at the list's mark.
+    base_lists = [Split(base.ids, mark) if base.mark is None else base for base in bases]
+    parts = (part for split in (*lists, *base_lists) for part in _hash_items(split, same_letter))
+    return Repeats.among(np.concatenate(list(parts)), sum(len(split.spans[0]) for split in lists))
 
 
 def _are_formulas(items: list[str]) -> bool:
@@ -153,9 +156,26 @@ def _are_formulas(items: list[str]) -> bool:
     return 2 * formulas > len(first)
 
 
-def _whole_items(split: Split, vocabulary: Vocabulary, mark: str) -> Iterator[str]:
-    """Yields many items at a time, with `mark` between them."""
-    if split.mark is None:
-        return map(vocabulary.decode, split.pieces())
-    own_mark = vocabulary.decode(split.ids[:1])
-    return (text.replace(own_mark, mark) for text in split.joined_items(vocabulary))
+def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
+    """Hashes many items at a time, 8 bytes at a time, which is far faster than one by one."""
+    marks, lengths = split.spans
+    firsts = np.unique(marks.searchsorted(np.arange(0, len(split.ids), CHUNK)))
+    for first, end in itertools.pairwise([*firsts[firsts < len(marks)], len(marks)]):
+        ids = split.ids[marks[first] + 1 : marks[end - 1] + lengths[end - 1] + 1]
+        raw = same_letter.take(ids).tobytes() + bytes(8)
+        words: NDArray[np.uint64] = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
+        starts = (marks[first:end] - marks[first]) * same_letter.itemsize
+        sizes = (lengths[first:end] - 1) * same_letter.itemsize  # in bytes, without the mark
+
+        counts = sizes // 8 + 1  # of words. The last has 0 to 7 bytes of the item.
+        first_words = counts.cumsum() - counts
+        offsets = 8 * (np.arange(counts.sum()) - np.repeat(first_words, counts))
+        hashes = words[np.repeat(starts, counts) + offsets]
+        hashes[first_words + counts - 1] &= LOW_BYTES[sizes % 8]
+        hashes = _mixed(_mixed(hashes) + offsets.view(np.uint64))
+        yield np.add.reduceat(hashes, first_words) + sizes.astype(np.uint64)
+
+
+def _mixed(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    hashes = hashes * MIXER
+    return hashes ^ (hashes >> np.uint64(29))

@@ -63,15 +63,10 @@ class Split:
 
     def items(self, vocabulary: Vocabulary) -> Iterator[list[str]]:
         """Yields the items of a list, many at a time."""
+        edges = [*self.spans[0][:: PIECE // 16], len(self.ids) - 1]
         mark = vocabulary.decode(self.ids[:1])
-        return (text.split(mark) for text in self.joined_items(vocabulary))
-
-    def joined_items(self, vocabulary: Vocabulary) -> Iterator[str]:
-        """Yields about a million characters of whole items at a time, with marks between them."""
-        firsts = np.unique(self.span_at(np.arange(0, len(self.ids) - 1, PIECE)))
-        edges = [*self.spans[0][firsts], len(self.ids) - 1]
         for start, end in itertools.pairwise(edges):
-            yield vocabulary.decode(self.ids[start + 1 : end])
+            yield vocabulary.decode(self.ids[start + 1 : end]).split(mark)
 
 
 def labelled(ids: TextIds, mark: int | None, signs: Ids | None, sizes: Sequence[int]) -> Split:
