@@ -14,7 +14,7 @@ from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Split
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.text_ids import encode_growing
-from tests.samples import corpus_from, invented_names, read
+from tests.samples import corpus_from, invented_names, prose, read
 from tests.test_split import book, split
 
 
@@ -102,6 +102,10 @@ def test_a_chosen_validation_text_is_kept_and_its_overlap_is_said(data):
     assert share == pytest.approx(40, abs=1)
     write(b=book(5000, seed=1))
     assert "flatter" not in read("texts", **data)[1]
+
+
+def test_text_from_templates_does_not_count_as_repeated():
+    assert split(prose(6000)).train.repeated == 0
 
 
 def test_the_overlap_of_a_given_list_is_said():

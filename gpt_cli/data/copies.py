@@ -50,7 +50,7 @@ class TextCopies:
 
     def repeated(self, train: Ranges) -> int:
         """Counts the training characters that are copies of earlier training text."""
-        later = self.ngrams.seen_before(self.ngrams.inside(train))
+        later = self.ngrams.in_long_copies(self.ngrams.inside(train))
         copied = self.ngrams.passages(later).at_least(self.long) & train
         # A short pattern that goes on and on repeats itself from its first character.
         return max(min(int(copied.lengths.sum()), int(train.lengths.sum()) - self.long), 0)

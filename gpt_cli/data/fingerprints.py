@@ -96,6 +96,23 @@ class RepeatedNgrams:
         later[numbers[first]] = False
         return later
 
+    def in_long_copies(self, chosen: Mask) -> Mask:
+        """Returns the chosen n-grams whose match with an earlier place goes on beyond them.
+
+        Text that is filled in from templates repeats many earlier places, each only briefly.
+        """
+        numbers = np.flatnonzero(chosen)
+        starts = self.starts[numbers]
+        groups = self.repeats.groups[numbers]
+        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+        distances = starts - starts[first[group]]  # back to the first occurrence
+        step = math.ceil(NGRAM / 2 / self.spacing)
+        continued = (distances[step:] == distances[:-step]) & (distances[step:] > 0)
+        copied = np.zeros_like(chosen)
+        copied[numbers[step:][continued]] = True
+        copied[numbers[:-step][continued]] = True
+        return copied
+
 
 def _sample(texts: Sequence[TextIds], spacing: int) -> tuple[Ids, Ids]:
     """Returns the positions and hashes of about one n-gram in `spacing`."""
