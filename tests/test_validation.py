@@ -66,7 +66,8 @@ def test_poems_that_recur_in_another_order_are_held_out_together(text_format, on
     random.Random(0).shuffle(poems)
     corpus = split("\n\n".join(poems), format=text_format)
     assert leak(corpus) < 0.01 and 0.06 < share_held_out(corpus) < 0.13
-    assert corpus.train.repeated == pytest.approx(len(corpus.train) * 2 / 3, rel=0.2)
+    missed = 0.3 if one_in == 300 else 0.06  # edits cut some copies into pieces too short to count
+    assert corpus.train.repeated == pytest.approx(len(corpus.train) * 2 / 3, rel=missed)
 
 
 def test_a_book_and_its_excerpt_are_both_validated_on_new_text():
