@@ -14,7 +14,7 @@ from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Split
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.text_ids import encode_growing
-from tests.samples import corpus_from, invented_names, read
+from tests.samples import corpus_from, invented_names, prose, read
 from tests.test_split import book, split
 
 
@@ -66,7 +66,8 @@ def test_poems_that_recur_in_another_order_are_held_out_together(text_format, on
     random.Random(0).shuffle(poems)
     corpus = split("\n\n".join(poems), format=text_format)
     assert leak(corpus) < 0.01 and 0.06 < share_held_out(corpus) < 0.13
-    assert corpus.train.repeated == pytest.approx(len(corpus.train) * 2 / 3, rel=0.2)
+    missed = 0.3 if one_in == 300 else 0.06  # edits cut some copies into pieces too short to count
+    assert corpus.train.repeated == pytest.approx(len(corpus.train) * 2 / 3, rel=missed)
 
 
 def test_a_book_and_its_excerpt_are_both_validated_on_new_text():
@@ -102,6 +103,10 @@ def test_a_chosen_validation_text_is_kept_and_its_overlap_is_said(data):
     assert share == pytest.approx(40, abs=1)
     write(b=book(5000, seed=1))
     assert "flatter" not in read("texts", **data)[1]
+
+
+def test_text_from_templates_does_not_count_as_repeated():
+    assert split(prose(6000)).train.repeated == 0
 
 
 def test_the_overlap_of_a_given_list_is_said():

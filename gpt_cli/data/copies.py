@@ -56,7 +56,7 @@ class TextCopies:
 
     def later_copies(self, train: Ranges) -> Ranges:
         """Returns the long passages of the training text that repeat an earlier part of it."""
-        later = self.ngrams.seen_before(self.ngrams.inside(train))
+        later = self.ngrams.in_long_copies(self.ngrams.inside(train))
         return self.ngrams.passages(later).at_least(self.long) & train
 
     def original_of(self, positions: Ids) -> Ids:

@@ -5,7 +5,6 @@ the pairs of a whole text brings equal ones together, and that is all the counti
 """
 
 import math
-from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from gpt_cli.data.batches import PADDING, Windows
 from gpt_cli.data.folds import FOLD_BITS, FOLDS, SEGMENT
 from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import CPU
-from gpt_cli.model.modern.contexts import PRIME, Contexts
+from gpt_cli.model.modern.contexts import Contexts
 from gpt_cli.model.modern.ngram_table import (
     BUCKET_SIZE,
     COUNT_BITS,
@@ -30,8 +29,9 @@ from gpt_cli.model.modern.ngram_table import (
 )
 
 ID_BITS = 20
+KEY_SHIFT = ID_BITS + FOLD_BITS  # A key is a pair, followed by the fold that it was found in.
 MOST_KEYS = 200_000_000  # in memory at once, at 8 bytes each
-HASHED_AT_ONCE = 2**13  # characters, which stay in a CPU's cache
+HASHED_AT_ONCE = 2**14  # characters, which stay in a CPU's cache
 COUNTED_AT_ONCE = 2**18  # keys, for the same reason
 MOST_STEPS = 2**COUNT_BITS - 1
 CHARACTERS_PER_ENTRY = 3
@@ -81,15 +81,19 @@ def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -
 
 def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds: int) -> Ids:
     """Returns the keys of one round."""
-    lowest, highest = (PRIME * n // rounds << (ID_BITS + FOLD_BITS) for n in (number, number + 1))
-    gathered = array("q")  # Unlike a list of arrays, it never holds its contents twice.
+    lowest, highest = (2**63 * n // rounds >> KEY_SHIFT << KEY_SHIFT for n in (number, number + 1))
+    expected = sum(segments.characters for segments, _ in parts) * contexts.count // rounds
+    gathered, filled = np.empty(expected, np.int64), 0
     for segments, folds in parts:
         for group in segments.groups(HASHED_AT_ONCE):
             keys = _keys(segments[group], folds[group], contexts)
             if rounds > 1:
-                keys = keys[(lowest <= keys) & (keys < highest)]
-            gathered.frombytes(keys.view(np.uint8).data)
-    return np.frombuffer(gathered, np.int64)
+                keys = keys.compress((keys >= lowest) & (keys <= highest - 1))
+            if filled + len(keys) > len(gathered):  # Common contexts make some rounds larger.
+                gathered.resize(filled + len(keys) + expected // 16, refcheck=False)
+            gathered[filled : filled + len(keys)] = keys
+            filled += len(keys)
+    return gathered[:filled]
 
 
 @torch.inference_mode()
@@ -98,14 +102,13 @@ def _keys(segments: Windows, folds: Ids, contexts: Contexts) -> Ids:
     inputs, targets = (t[: len(segments)] for t in segments.tensors(CPU, SEGMENT + 1))
     hashes = contexts(inputs)[..., :-1]  # [B, T, K]
     low_bits = targets << FOLD_BITS | torch.from_numpy(folds)[:, None]
-    keys = hashes << (ID_BITS + FOLD_BITS) | low_bits.unsqueeze(-1)
+    keys = hashes << KEY_SHIFT | low_bits.unsqueeze(-1)
     return keys.flatten(0, 1).numpy().compress(targets.numpy().ravel() != PADDING, axis=0).ravel()
 
 
 def _split_between_contexts(keys: Ids) -> list[Ids]:
     """Cuts sorted keys into pieces, so that all the keys of a context are in one piece."""
-    shift = ID_BITS + FOLD_BITS
-    first_of_context = keys[COUNTED_AT_ONCE::COUNTED_AT_ONCE] >> shift << shift
+    first_of_context = keys[COUNTED_AT_ONCE::COUNTED_AT_ONCE] >> KEY_SHIFT << KEY_SHIFT
     return [piece for piece in np.split(keys, keys.searchsorted(first_of_context)) if len(piece)]
 
 

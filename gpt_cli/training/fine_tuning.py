@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from gpt_cli.config.choices import LOOKUPS
 from gpt_cli.config.recipe import Base
 from gpt_cli.data.copies import copied_from_bases
 from gpt_cli.data.corpus import Corpus
@@ -32,7 +33,9 @@ def take_over(model: GPT, source: GPT, base: Base | None) -> None:
 
     The `base` is given when `source` was trained on another text.
     """
-    same_contexts = torch.equal(model.lookups.contexts.columns, source.lookups.contexts.columns)
+    same_contexts = type(model.lookups) is type(source.lookups) and all(
+        getattr(model.config, key) == getattr(source.config, key) for key in LOOKUPS
+    )
     by_context = ("lookups.tables.", "lookups.repeats.", "lookups.mixer.")
     known = {
         name: weight

@@ -15,7 +15,7 @@ Rules = list[Rule | torch.optim.Optimizer]
 
 # Rates for what Muon does not train, at the default optim.lr. They scale with it.
 EMBEDDING_LR, VECTOR_LR = 0.1, 0.02
-HEAD_LR = 1.0  # over n_embd, so that the logits move alike at any width
+HEAD_LR, GATE_LR = 1.0, 0.3  # over n_embd, so that the logits move alike at any width
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Groups:
     """Every trainable weight of a model, each in one list."""
 
     head: list[Tensor] = field(default_factory=list)
+    gates: list[Tensor] = field(default_factory=list)  # of the mixer
     embeddings: list[Tensor] = field(default_factory=list)
     matrices: list[Tensor] = field(default_factory=list)
     others: list[Tensor] = field(default_factory=list)  # gains, biases, gates: never decayed
@@ -36,6 +37,8 @@ class Groups:
             layer = model.get_submodule(name.rpartition(".")[0])
             if weight in in_head and weight.dim() == 2:
                 groups.head.append(weight)
+            elif name.startswith("lookups.mixer.") and weight.dim() == 2:
+                groups.gates.append(weight)
             elif isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 groups.embeddings.append(weight)
             elif weight.squeeze().dim() > 1 or (isinstance(layer, nn.Linear) and weight.dim() == 2):
@@ -46,22 +49,17 @@ class Groups:
 
     @property
     def decayed(self) -> list[Tensor]:
-        return [*self.embeddings, *self.matrices, *self.head]
+        return [*self.embeddings, *self.matrices, *self.head, *self.gates]
 
 
 def muon(groups: Groups, config: Config, precision: str) -> Rules:
     optim, scale = config.optim, config.optim.lr / default_lr("muon")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    import os
-    if GA := float(os.environ.get("GA", 0)):
-        gates = [m for m in groups.matrices if len(m) < 40]
-        groups.matrices = [m for m in groups.matrices if len(m) >= 40]
-        extra = [AdamW(gates, scale * GA / config.model.n_embd)]
     return [
-        *(extra if GA else []),
         Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),
         AdamW(groups.embeddings, scale * EMBEDDING_LR),
         AdamW(groups.head, scale * HEAD_LR / config.model.n_embd, optim.weight_decay),
+        AdamW(groups.gates, scale * GATE_LR / config.model.n_embd),
         AdamW(groups.others, scale * VECTOR_LR),
     ]
 

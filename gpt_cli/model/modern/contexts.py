@@ -12,8 +12,10 @@ from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, SkipBrackets
 
 # The hash is part of the checkpoint format: other numbers would not find the stored counts.
 HASH_BITS = 40
-PRIME, MULTIPLIER = 2**HASH_BITS - 87, 679_535_556_937
+BASE = 0x9E3779B97F4A7C15 - 2**64  # of a polynomial hash, whose arithmetic wraps around at 2**64
+INVERSE = pow(BASE, -1, 2**64) - 2**64
 REACH = 24  # No context has more characters than this.
+LONGEST_WINDOW = 8192
 
 
 def ngram_orders(config: ModelConfig) -> list[int]:
@@ -40,50 +42,63 @@ class Contexts(nn.Module):
     first letter, with whatever follows it. Equal hashes are taken to mean equal contexts.
     """
 
-    multipliers: Tensor
+    orders: Tensor
+    words_back: Tensor
     in_word: Tensor
-    columns: Tensor
-    offsets: Tensor
+    powers: Tensor
+    inverse_powers: Tensor
+    salts: Tensor
 
     def __init__(self, config: ModelConfig, characters: str) -> None:
         super().__init__()
-        self.has_words = config.ngram_words > 0
+        self.words = config.ngram_words
+        self.has_skip_gram = self.words >= 3
         self.skip_brackets = SkipBrackets(characters) if config.ngram_outline else None
-        # `forward` hashes every length of each kind, side by side. These columns are the ones used.
-        columns = [order - 1 for order in ngram_orders(config)]
-        columns += [REACH + words for words in range(config.ngram_words)]
-        if self.skip_brackets is not None:
-            first = 2 * REACH if self.has_words else REACH
-            columns += [first + order - 1 for order in BRACKET_ORDERS]
-        self.count = len(columns)
-        columns += [REACH - 1]
-
-        multipliers = [pow(MULTIPLIER, 1 + age, PRIME) for age in range(REACH)]
-        offsets = [pow(MULTIPLIER, 100 + column, PRIME) for column in columns]
-        in_word = [False, *map(is_in_word, characters)]
-        self.register_buffer("multipliers", torch.tensor(multipliers), persistent=False)
-        self.register_buffer("in_word", torch.tensor(in_word), persistent=False)
-        self.register_buffer("columns", torch.tensor(columns), persistent=False)
-        self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
+        orders = ngram_orders(config)
+        self.count = len(orders) + self.words + self.has_skip_gram
+        self.count += len(BRACKET_ORDERS) if config.ngram_outline else 0
+        buffers = {
+            "orders": torch.tensor([*orders, REACH]),
+            "words_back": torch.arange(self.words),
+            "in_word": torch.tensor([False, *map(is_in_word, characters)]),
+            "powers": torch.full((LONGEST_WINDOW + REACH + 1,), BASE).cumprod(0),
+            "inverse_powers": torch.full((LONGEST_WINDOW + REACH,), INVERSE).cumprod(0),
+            "salts": torch.full((self.count + 1,), INVERSE).cumprod(0),
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values, persistent=False)
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, K + 1]"""
+        B, T = ids.shape
         # One is added so that no character looks like the zeros before the window.
-        history = with_history(ids.unsqueeze(-1) + 1, REACH - 1, self, cache).squeeze(-1)
-        terms = history.unfold(1, REACH, 1).flip(-1) * self.multipliers  # the newest comes first
-        hashes = [terms.cumsum(-1)]  # [B, T, REACH]: of the last 1, 2, ... characters
-        if self.has_words:
-            by_word = torch.zeros_like(terms).scatter_add(-1, self._words_back(history), terms)
-            hashes.append(by_word.cumsum(-1))  # of the last 1, 2, ... words
+        history = with_history(ids.unsqueeze(-1) + 1, REACH, self, cache).squeeze(-1)
+        here = torch.arange(REACH, REACH + T, device=ids.device).unsqueeze(-1)
+        before = (here - self.orders).expand(B, -1, -1)  # the position before each context
+        if self.words:
+            before = torch.cat([self._before_words(history, here), before], dim=-1)
+
+        # With running sums, the hash of any range of characters takes one subtraction.
+        sums = (history * self.inverse_powers[: REACH + T]).cumsum(1)
+        ranges = sums[:, REACH:, None] - sums.gather(1, before.flatten(1)).view_as(before)
+        hashes = ranges * self.powers[here + 1]  # Now they are the same wherever a range stands.
+        if self.has_skip_gram:  # the current word and the last but two, without the one between
+            third_word = (ranges[..., 2:3] - ranges[..., 1:2]) * self.powers[before[..., 1:2]]
+            hashes = torch.cat([hashes[..., :1] * self.powers[REACH] + third_word, hashes], dim=-1)
         if self.skip_brackets is not None:
             recent = self.skip_brackets(ids, cache) + 1
-            hashes.append((recent * self.multipliers[: recent.size(-1)]).cumsum(-1))
-        chosen = torch.cat(hashes, dim=-1)[..., self.columns]
-        return (chosen + self.offsets) % PRIME  # The offsets tell the K kinds of context apart.
+            by_order = (recent * self.powers[: recent.size(-1)]).cumsum(-1)
+            hashes = torch.cat([by_order[..., [n - 1 for n in BRACKET_ORDERS]], hashes], dim=-1)
+        # The salts tell the kinds of context apart. The high bits are the best mixed ones.
+        return ((hashes + self.salts) >> (64 - HASH_BITS)) & (2**HASH_BITS - 1)
 
-    def _words_back(self, history: Tensor) -> Tensor:
-        """Returns [B, T, REACH]: for each recent character, how many words have begun since."""
+    def _before_words(self, history: Tensor, here: Tensor) -> Tensor:
+        """Returns [B, T, words]: the position before each of the last few words."""
         letter = self.in_word[history]
-        word_number = (letter > F.pad(letter, (1, -1))).cumsum(1)
-        recent = word_number.unfold(1, REACH, 1).flip(-1)
-        return recent[..., :1] - recent
+        word_numbers = (letter > F.pad(letter, (1, -1))).cumsum(1)
+        ones = torch.ones_like(word_numbers)
+        lengths = torch.zeros_like(ones).scatter_add(1, word_numbers, ones)
+        starts = lengths.cumsum(1) - lengths  # of each word, by its number
+        wanted = (word_numbers[:, REACH:, None] - self.words_back).clamp(min=0)
+        before = starts.gather(1, wanted.flatten(1)).view_as(wanted) - 1
+        return torch.maximum(before, here - REACH)

@@ -27,7 +27,7 @@ class Mixer(nn.Module):
             ids, log_counts, shares = (part[:, -T:] for part in followers)
             boosts, log_weights = self.gates[name](x).float().unsqueeze(-1).chunk(2, dim=2)
             logits = logits.scatter_add(-1, ids.flatten(2), (boosts * log_counts).flatten(2))
-            if name != "repeats" or X("RM", 0):
+            if name != "repeats" or X("RM", 1):
                 mixed_in.append((ids.flatten(2), (log_weights.exp() * shares).flatten(2)))
         if X("NOMIX"):
             return logits
@@ -43,6 +43,6 @@ def _gates(contexts: int, width: int) -> nn.Linear:
     """Returns a layer with a boost and a weight for each context. At first all count alike."""
     layer = nn.Linear(width, 2 * contexts)
     layer.weight.zero_()
-    layer.bias[:contexts] = X("G0", 0.6) / contexts
-    layer.bias[contexts:] = X("M0", -2)
+    layer.bias[:contexts] = X("G0", 0.4) / contexts
+    layer.bias[contexts:] = X("M0", -1)
     return layer

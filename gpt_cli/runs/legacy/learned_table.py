@@ -11,10 +11,11 @@ from torch.nn import functional as F
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.config.values import Count, Whole
 from gpt_cli.model.cache import Cache, with_history
-from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, SkipBrackets
+from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS
 from gpt_cli.model.modern.contexts import REACH, is_in_word, ngram_orders
 from gpt_cli.model.modern.followers import Followers
 from gpt_cli.model.modern.lookups import Lookups
+from gpt_cli.model.modern.repeats import Repeats
 
 PRIME, MULTIPLIER = 2**31 - 1, 48271
 
@@ -33,15 +34,17 @@ class LearnedLookups(Lookups):
     in_word: Tensor
 
     def __init__(self, config: ModelConfig, characters: str, shape: LearnedTable) -> None:
-        super().__init__(config.model_copy(update={"ngram_outline": False}), characters)
+        super().__init__(config, characters)
         self.tables, self.mixer = nn.ModuleDict(), None
-        self.skip_brackets = SkipBrackets(characters) if config.ngram_outline else None
+        self.skip_brackets = self.contexts.skip_brackets
         self.ngrams = _Table(shape, config.n_embd) if config.ngram_order > 1 else None
 
         # Each context is a limit on characters and one on words. The last is only for repeats.
-        limits = [(order, REACH) for order in ngram_orders(config)]
+        limits = [(order, REACH) for order in ngram_orders(config) if order > 1]
         limits += [(REACH + 2 * words, words) for words in range(1, config.ngram_words + 1)]
         limits += [(REACH, REACH)]
+        if self.repeats is not None:
+            self.repeats = Repeats(len(characters), len(limits) - 1, config.n_embd)
         buffers = {
             "word_limits": [[words] for _, words in limits],
             "multipliers": [_multipliers(16 * n, n, REACH) for n, _ in limits],
