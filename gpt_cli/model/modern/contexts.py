@@ -19,16 +19,10 @@ LONGEST_WINDOW = 8192
 
 
 def ngram_orders(config: ModelConfig) -> list[int]:
-    """Returns the lengths of the character contexts, such as 2, 3, 4, 5, 8 and 13."""
+    """Returns the lengths of the character contexts, such as 1, 2, 3, 4, 5, 8 and 13."""
     longer = [round(config.ngram_order * 1.6**n) for n in range(1, config.ngram_longer + 1)]
-    return [
-        order
-        for order in [
-            *range(int(__import__("os").environ.get("O1", 2)), config.ngram_order + 1),
-            *longer,
-        ]
-        if order < REACH
-    ]
+    shorter = range(1, config.ngram_order + 1) if config.ngram_order > 1 else []
+    return [order for order in [*shorter, *longer] if order < REACH]
 
 
 def is_in_word(character: str) -> bool:
@@ -38,7 +32,7 @@ def is_in_word(character: str) -> bool:
 class Contexts(nn.Module):
     """Hashes K contexts at each position, and after them all of the last REACH characters.
 
-    A context is the last 2, 3, ... characters, or the last 1, 2, ... words. A word counts from its
+    A context is the last 1, 2, ... characters, or the last 1, 2, ... words. A word counts from its
     first letter, with whatever follows it. Equal hashes are taken to mean equal contexts.
     """
 

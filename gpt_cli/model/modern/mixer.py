@@ -22,20 +22,20 @@ class Mixer(nn.Module):
 
     def forward(self, logits: Tensor, x: Tensor, sources: dict[str, Followers]) -> Tensor:
         """logits [B, T, V], the last hidden state x [B, T, C] -> logits [B, T, V]"""
-        logits, T, mixed_in = logits.float(), x.size(1), []
+        ids, boosts, weights = [], [], []
         for name, followers in sources.items():
-            ids, log_counts, shares = (part[:, -T:] for part in followers)
-            boosts, log_weights = self.gates[name](x).float().unsqueeze(-1).chunk(2, dim=2)
-            logits = logits.scatter_add(-1, ids.flatten(2), (boosts * log_counts).flatten(2))
-            if name != "repeats" or X("RM", 1):
-                mixed_in.append((ids.flatten(2), (log_weights.exp() * shares).flatten(2)))
-        if X("NOMIX"):
-            return logits
-        mixture = logits.softmax(-1)
-        for ids, weights in mixed_in:
-            mixture = mixture.scatter_add(-1, ids, weights)
+            if followers.ids.size(1) > x.size(1):  # Sampling scores only the last positions.
+                followers = Followers(*(part[:, -x.size(1) :] for part in followers))
+            exponents, log_weights = self.gates[name](x).float().unsqueeze(-1).chunk(2, dim=2)
+            ids.append(followers.ids.flatten(2))
+            boosts.append((exponents * followers.log_counts).flatten(2))
+            weights.append((log_weights.exp() * followers.shares).flatten(2))
+        index = torch.cat(ids, dim=-1)  # [B, T, the followers of all contexts]
+
+        boosted = logits.to(torch.float32, copy=True).scatter_add_(-1, index, torch.cat(boosts, -1))
+        mixture = boosted.softmax(-1).scatter_add(-1, index, torch.cat(weights, -1))
         # Logits need not be normalised. The small number keeps the logarithm finite.
-        return (mixture + 1e-20).log()
+        return mixture.add_(1e-20).log()
 
 
 @torch.no_grad()
