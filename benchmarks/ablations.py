@@ -12,14 +12,12 @@ from benchmarks.process import machine, print_heading, print_row
 
 ABLATIONS: dict[str, dict[str, object]] = {
     "nothing": {},
-    "table": {"model.ngram_order": 1, "model.ngram_longer": 0},
-    "refill": {"optim.ngram_refill": False},
+    "counts": {"model.ngram_order": 1, "model.ngram_longer": 0},
     "longer": {"model.ngram_longer": 0},
     "words": {"model.ngram_words": 0},
     "repeats": {"model.repeats": False},
     "recall": {"model.recall": False},
-    "outline": {"model.ngram_outline": False},
-    "distillation": {"optim.distillation": 0},
+    "brackets": {"model.ngram_outline": False},
     "tally": {"model.tally": False},
     "shift": {"model.token_shift": False},
     "relu2": {"model.activation": "relu"},
@@ -36,7 +34,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="at once; set OMP_NUM_THREADS to suit")
     options = parser.parse_args()
     common = {"train.sample_length": 0, "train.steps": 400, "train.eval_interval": 10**6}
-    common |= dict(assignment.split("=") for assignment in options.set)
+    common |= dict(assignment.split("=", 1) for assignment in options.set)
     print(machine())
     print_heading("Without", "Loss", "Spread over seeds", "Seconds of training")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:

@@ -1,23 +1,76 @@
 """Fine-tuning must learn the new text, whatever it is, and keep the old one if that is named."""
 
+import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import gpt_cli
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.folds import SEGMENT
+from tests.plain_counts import (
+    CONTEXTS,
+    ROOMY,
+    assert_holds_counts_of,
+    followers_in,
+    saved,
+    spell,
+    words,
+)
 from tests.samples import assert_same_weights, invented_names, metrics, prose
 
-STEPS = {"train__steps": 150, "train__batch_size": 16}
+STEPS = {"train__steps": 60, "train__batch_size": 16, "model__ngram_entries": 2**15}
+ONE_STEP = ROOMY | CONTEXTS | {"train__steps": 1}
 
 
-def saved(text):
-    Path("new.txt").write_text(text, "utf-8")
-    return "new.txt"
+@pytest.fixture
+def base(train):
+    return train(saved(words("abc", 400), "old.txt"), train__out_dir="base", **ONE_STEP)
 
 
-def test_a_familiar_text_is_learnt_gently(run, train):
-    tuned = gpt_cli.load(train(saved(prose(20, seed=5)), train__init_from=run, **STEPS))
-    assert tuned.config.train.gentle and tuned.config.optim.ngram_decay == 0
+def training_text(run):
+    model = gpt_cli.load(run)
+    return spell(Windows.covering(model.corpus.train, SEGMENT), model.vocabulary)
+
+
+def test_the_text_of_the_base_is_counted_in_a_table_of_its_own(base, train, capsys):
+    tuned = gpt_cli.load(train(saved(words("abd")), train__init_from=base, **ONE_STEP))
+    assert_holds_counts_of(training_text(base), tuned.module, tuned.vocabulary, "base_text")
+    assert followers_in(tuned, "text").keys() == set("abd ")
+    assert "cannot be read" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("new_characters", "id_bits"), [("", 2), ("defghijklmnopqrstuvwxyz", 5)])
+def test_without_its_text_the_stored_counts_of_the_base_are_used(
+    base, train, capsys, new_characters, id_bits
+):
+    Path("old.txt").unlink()
+    text = saved(new_characters + words("abc", seed=1))
+    tuned = gpt_cli.load(train(text, train__init_from=base, **ONE_STEP)).module.lookups
+    assert "its stored counts are used" in capsys.readouterr().err
+    assert tuned.table("base_text").id_bits == id_bits
+
+    ids = torch.randint(4, (1, 300), generator=torch.Generator().manual_seed(0))
+    old = gpt_cli.load(base).module.lookups
+    expected = old.table("text").look_up(old.contexts(ids)[..., :-1])
+    assert expected[1].count_nonzero() > 1000
+    torch.testing.assert_close(
+        tuned.table("base_text").look_up(tuned.contexts(ids)[..., :-1]), expected
+    )
+
+
+def test_a_chain_of_two_keeps_both_earlier_texts(base, train, capsys):
+    second = train(saved(words("abd", 200), "second.txt"), train__init_from=base, **ONE_STEP)
+    texts = training_text(base) + training_text(second)
+    shutil.rmtree(base)  # The second run knows where the first text is.
+    third = gpt_cli.load(train(saved(words("abe")), train__init_from=second, **ONE_STEP))
+    assert_holds_counts_of(texts, third.module, third.vocabulary, "base_text")
+
+    Path("old.txt").unlink()
+    third = gpt_cli.load(train("new.txt", train__init_from=second, **ONE_STEP))
+    assert "Only the larger of its two tables is kept" in capsys.readouterr().err
+    assert followers_in(third, "base_text").keys() == set("abc ")
 
 
 def test_new_characters_are_sampled_at_their_rate(run, train):
@@ -35,15 +88,17 @@ def test_another_script_is_no_worse_than_from_scratch_and_repeats(run, train):
         text = text.replace(syllable, chr(0x4E00 + number) + chr(0x5E00 + 7 * number % 300))
     tuned, scratch = train(saved(text), train__init_from=run, **STEPS), train("new.txt", **STEPS)
     assert metrics(tuned)[-1]["val_loss"] < metrics(scratch)[-1]["val_loss"] + 0.02
+    assert list(gpt_cli.load(tuned).module.lookups.tables) == ["text"]
     orders = [gpt_cli.load(each).config.model.ngram_order for each in (tuned, scratch, run)]
     assert orders[0] == orders[1] != orders[2]
     assert_same_weights(tuned, gpt_cli.train(tuned / "config.yaml", {"train.out_dir": "again"}))
 
 
-@pytest.mark.parametrize(("with_old", "forgets"), [(True, False), (False, True)])
-def test_the_old_text_is_kept_if_it_is_named(run, train, text_file, with_old, forgets):
-    sources = [text_file] * with_old + [saved(" ".join(invented_names(1000)))]
-    longer = STEPS | {"train__steps": 400}
-    tuned, base = gpt_cli.load(train(sources, train__init_from=run, **longer)), gpt_cli.load(run)
-    old = prose(100, seed=9)
-    assert (tuned.evaluate(old).loss > base.evaluate(old).loss + 0.05) == forgets
+def test_the_old_text_is_kept_better_if_it_is_named(run, train, text_file):
+    new, old = saved(" ".join(invented_names(1000))), prose(100, seed=9)
+    named, unnamed = (
+        gpt_cli.load(train(sources, train__init_from=run, **STEPS)).evaluate(old).loss
+        for sources in ([text_file, new], [new])
+    )
+    assert named < gpt_cli.load(run).evaluate(old).loss + 0.05
+    assert named < unnamed

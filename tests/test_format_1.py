@@ -9,9 +9,9 @@ import torch
 
 import gpt_cli
 from gpt_cli.runs import checkpoint
-from tests.samples import FIXTURES, assert_same_weights, metrics
+from tests.samples import FIXTURES, assert_same_weights, metrics, prose
 
-KINDS = ["folder", "files", "lines", "paragraphs"]
+KINDS = ["folder", "files", "lines", "paragraphs"]  # Only the last has a classic model.
 
 
 def unpack(name):
@@ -32,33 +32,56 @@ def test_it_gives_its_logits_and_resumes(name):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_it_reads_its_text_and_goes_on_as_it_would_have(name, capsys):
+def test_it_reads_its_text_and_gives_its_loss(name):
     expected = unpack(name)
     score = gpt_cli.load("run", "cpu").evaluate()
     assert score.characters == expected["val_characters"]
     assert score.loss == pytest.approx(expected["val_loss"], abs=1e-5)
+
+
+def test_a_classic_run_goes_on_as_it_would_have(capsys):
+    expected = unpack("paragraphs")
     gpt_cli.train("run/config.yaml", {"train.steps": 25}, resume=True)
     assert "changing train.steps from 20 to 25." in capsys.readouterr().err
     loss = gpt_cli.load("run/last.safetensors", "cpu").evaluate().loss
     assert loss == pytest.approx(expected["val_loss_after_25_steps"], abs=1e-4)
 
 
+def test_a_learned_table_gives_way_to_counts_when_the_run_goes_on(capsys):
+    unpack("modern")
+    gpt_cli.train("run/config.yaml", {"train.steps": 25}, resume=True)
+    said = capsys.readouterr().err
+    assert "its learned n-gram table for counts" in said and said.count("Ignoring") == 1
+    last = gpt_cli.load("run/last.safetensors")
+    assert last.config.optim.rewarm_at == 20 and last.module.lookups.table("text").entries.any()
+    best = min(row["val_loss"] for row in metrics("run") if "val_loss" in row)
+    assert gpt_cli.load("run").evaluate().loss == pytest.approx(best, abs=1e-4)
+
+
+def test_a_run_with_a_learned_table_can_be_fine_tuned():
+    unpack("modern")
+    Path("new.txt").write_text(prose(30, seed=7), "utf-8")
+    tuned = gpt_cli.train("new.txt", {"train.init_from": "run", "train.steps": 1})
+    assert gpt_cli.load(tuned).module.lookups.table("base_text").entries.any()
+
+
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("config", ["run/config.yaml", "run/copy.yaml"])
-def test_it_repeats_from_its_config(name, config):
+def test_its_config_gives_the_same_text_and_a_classic_run_the_same_weights(name, config):
     unpack(name)
     shutil.copy("run/config.yaml", "run/copy.yaml")
     again = gpt_cli.train(config, {"train.out_dir": "again"})
     old, new = (checkpoint.load(Path(run, "last.safetensors")) for run in ("run", again))
     assert new.header.hashes == old.header.hashes
-    torch.testing.assert_close(new.weights, old.weights, atol=1e-3, rtol=0)
+    if name == "paragraphs":
+        torch.testing.assert_close(new.weights, old.weights, atol=1e-3, rtol=0)
     assert_same_weights(again, gpt_cli.train(again / "config.yaml", {"train.out_dir": "third"}))
 
 
 def test_an_edit_to_its_config_counts_and_its_preset_can_be_changed():
     unpack("modern")
     classic = gpt_cli.train("run/config.yaml", {"train.out_dir": "new", "model.preset": "classic"})
-    assert gpt_cli.load(classic).module.embedding.lookups.ngrams is None
+    assert gpt_cli.load(classic).header.size.table_parameters == 0
     config = Path("run/config.yaml")
     config.write_text(config.read_text().replace("  steps: 20", "  steps: 22"))
     assert metrics(gpt_cli.train(config, resume=True))[-1]["step"] == 22

@@ -1,5 +1,6 @@
 """Runs that release 0.2.0 wrote. The fixtures are its own output: never regenerate them."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -8,8 +9,11 @@ import pytest
 import torch
 
 import gpt_cli
+from gpt_cli.config.retired import RETIRED
 from gpt_cli.runs import checkpoint
-from tests.samples import FIXTURES, metrics
+from gpt_cli.training.loop import Loop
+from gpt_cli.training.step import Trainer
+from tests.samples import FIXTURES, assert_same_weights, metrics
 
 RUNS = sorted(path.parent.name for path in FIXTURES.glob("format-2/*/expected.json"))
 
@@ -56,3 +60,115 @@ def test_a_classic_run_repeats_from_its_config(config):
     old, new = (checkpoint.load(Path(run, "last.safetensors")) for run in ("classic", again))
     assert new.header.hashes == old.header.hashes
     torch.testing.assert_close(new.weights, old.weights, atol=1e-4, rtol=0)
+
+
+def test_a_classic_run_resumes_with_its_optimiser_state_and_schedule(first_step):
+    old = checkpoint.load(Path("classic/last.safetensors"))
+    gpt_cli.train("classic", {"train.steps": 22}, resume=True)
+    torch.testing.assert_close(first_step["weights"], old.weights, atol=0, rtol=0)
+    torch.testing.assert_close(first_step["state"], old.state, atol=0, rtol=0)
+    assert first_step["config"].optim.rewarm_at == 0 and first_step["number"] == 20
+
+
+@pytest.fixture
+def first_step(monkeypatch):
+    """Records what the trainer starts from."""
+    seen, step = {}, Trainer.step
+
+    def watched(self, batch, number, factor):
+        if seen.get("trainer") is not self:  # A time budget first tries a trainer of its own.
+            seen.update(trainer=self, number=number, factor=factor, config=self.config)
+            seen.update(copy.deepcopy({"weights": self.model.state_dict(), "state": self.state}))
+        return step(self, batch, number, factor)
+
+    monkeypatch.setattr(Trainer, "step", watched)
+    return seen
+
+
+def assert_is_head_start(first_step, old):
+    """The run has the old blocks and new counts, and its learning rate rises from the start."""
+    blocks = [name for name in old.weights if name.startswith("blocks.")]
+    assert blocks and all(torch.equal(first_step["weights"][n], old.weights[n]) for n in blocks)
+    assert first_step["weights"]["lookups.tables.text.entries"].any()
+    assert first_step["factor"] == pytest.approx(1 / first_step["config"].optim.warmup_steps)
+
+
+def test_an_unfinished_run_takes_all_of_its_steps_again_with_counts(first_step, capsys):
+    old = checkpoint.load(Path("unfinished/last.safetensors"))
+    gpt_cli.train("unfinished", resume=True)
+    assert "its learned n-gram table for counts" in capsys.readouterr().err
+    assert_is_head_start(first_step, old)
+    assert (first_step["number"], metrics("unfinished")[-1]["step"]) == (13, 13 + 20)
+
+
+def test_a_finished_run_is_left_alone_until_more_is_asked_for(first_step):
+    last = Path("finished/last.safetensors")
+    old, stored = checkpoint.load(last), last.read_bytes()
+    gpt_cli.train("finished", resume=True)
+    assert last.read_bytes() == stored
+    gpt_cli.train("finished", more="1s")
+    assert_is_head_start(first_step, old)
+    assert first_step["number"] == 60 < metrics("finished")[-1]["step"]
+
+
+def test_a_fine_tuned_run_that_goes_on_says_what_it_loses_of_its_base(capsys):
+    gpt_cli.train("fine-tuned", {"train.steps": 21}, resume=True)
+    assert "only the base model's text held are lost" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("has_text", [True, False])
+def test_fine_tuning_counts_the_old_text_or_says_what_is_lost(first_step, capsys, has_text):
+    if not has_text:
+        Path("texts/book.txt").unlink()
+    gpt_cli.train(
+        "texts/sequel.txt",
+        {"train.init_from": "finished", "train.steps": 2, "train.sample_length": 0},
+    )
+    assert_is_head_start(first_step, checkpoint.load(Path("finished/best.safetensors")))
+    assert first_step["weights"]["lookups.tables.base_text.entries"].any() == has_text
+    assert ("only it held are lost" in capsys.readouterr().err) != has_text
+
+
+@pytest.mark.parametrize(("name", "better"), [("unfinished", "last"), ("finished", "best")])
+def test_the_better_old_weights_stay_the_best_until_they_are_beaten(name, better, monkeypatch):
+    """The unfinished run was stopped before its last weights were evaluated."""
+    expected = json.loads(Path(name, "expected.json").read_text())
+    assert expected[better]["val_loss"] == min(
+        expected[each]["val_loss"] for each in ("best", "last")
+    )
+    expected, step = expected[better], metrics(name)[-1]["step"]
+
+    monkeypatch.setattr(Loop, "_validation_loss", lambda *_: expected["val_loss"] + 0.001)
+    gpt_cli.train(name, {"train.steps": step + 1}, resume=True)
+    best = gpt_cli.load(name, "cpu")
+    logits = best.module(torch.tensor([expected["ids"]]))[0, -3:]
+    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
+    assert best.progress.val_loss == pytest.approx(expected["val_loss"], abs=1e-5)
+
+    monkeypatch.setattr(Loop, "_validation_loss", lambda *_: expected["val_loss"] - 0.001)
+    gpt_cli.train(name, {"train.steps": step + 2}, resume=True)
+    best = gpt_cli.load(name)
+    assert best.progress.step == step + 2 and best.header.learned_table is None
+
+
+def test_retired_settings_are_dropped_from_any_config_and_from_flags_with_one_notice(capsys):
+    plain = "data: {path: texts/book.txt}\ntrain: {steps: 1, sample_length: 0, device: cpu}\n"
+    Path("plain.yaml").write_text(plain)
+    Path("old.yaml").write_text(plain + "model: {ngram_rows: 512}\n")
+    gpt_cli.train("old.yaml", {"optim.ngram_refill": "false", "train.out_dir": "old"})
+    said = capsys.readouterr().err
+    (notice,) = [line for line in said.splitlines() if "Ignoring" in line]
+    assert "model.ngram_rows" in notice and "optim.ngram_refill" in notice
+    gpt_cli.train("plain.yaml", {"train.out_dir": "plain"})
+    assert "Ignoring" not in capsys.readouterr().err
+    assert_same_weights("old", "plain")
+
+
+@pytest.mark.parametrize("name", ["classic", "finished"])
+def test_a_stored_config_gets_the_notice_only_until_the_run_rewrites_it(name, capsys):
+    planned = metrics(name)[-1]["step"]
+    for steps, notices in ((planned + 1, 1), (planned + 2, 0)):
+        gpt_cli.train(name, {"train.steps": steps}, resume=True)
+        assert capsys.readouterr().err.count("Ignoring") == notices
+    written = Path(name, "config.yaml").read_text() + Path(name, "run.json").read_text()
+    assert not [key for key in RETIRED if key.partition(".")[2] in written]

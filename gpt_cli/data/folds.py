@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.copies import LONG_ITEM, TextCopies
+from gpt_cli.data.copies import LONG_ITEM, LONG_PASSAGE, TextCopies
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.vocabulary import Ids
@@ -17,6 +17,7 @@ COPIED_SEGMENT = 512  # A copy is dealt in shorter segments, since it follows it
 FEW_COPIES = 0.02  # of a text. So few are not worth looking for.
 COMMON_SHARE = 0.001  # of a list's items
 HASHED_ITEMS = 2**14  # at once
+GOLDEN_RATIO = 2654435769  # 0.618... of 2**32
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,23 @@ class Folds:
         """Returns the fold of each window. No window may cross the end of a segment."""
         return self.numbers[self.segments.starts.searchsorted(windows.starts, side="right") - 1]
 
+    @property
+    def copies(self) -> Ranges:
+        """The characters that are in copies."""
+        copies = self.segments[np.flatnonzero(self.is_copy)]
+        return Ranges.merged(copies.starts + 1, copies.starts + 1 + copies.lengths, len(copies.ids))
+
     def counted(self, most_characters: int) -> Windows:
         """Returns the segments to count. If they are too many, it takes a part from all over."""
         originals = self.segments[np.flatnonzero(~self.is_copy)]
         if originals.characters <= most_characters:
             return originals
-        draws = np.random.default_rng(0).random(len(originals), np.float32)
-        return originals[np.flatnonzero(draws < most_characters / originals.characters)]
+        # Every n-th segment could be in the same fold. Multiples of the golden ratio, which wrap
+        # around at 2**32, spread nearly as evenly and have no period.
+        draws = np.arange(len(originals), dtype=np.uint32) * GOLDEN_RATIO
+        chosen = originals[np.flatnonzero(draws <= 2**32 * most_characters // originals.characters)]
+        fitting = chosen.lengths.cumsum().searchsorted(most_characters, side="right")
+        return chosen[: max(fitting, 1)]
 
 
 def deal_folds(split: Split) -> Folds:
@@ -48,7 +59,7 @@ def deal_folds(split: Split) -> Folds:
 
 
 def segments_outside(split: Split, ranges: Ranges) -> Windows:
-    """Returns the text that is not in the ranges, as windows that cross no cut and no item's end."""
+    """Returns the text outside the ranges, as windows that cross no cut and no item's end."""
     starts, lengths = split.spans
     if split.mark is not None:
         outside = ranges.count_between(starts + 1, starts + 2) == 0
@@ -60,14 +71,16 @@ def segments_outside(split: Split, ranges: Ranges) -> Windows:
 
 
 def _deal_running_text(split: Split) -> Folds:
-    """Deals segments to one fold after the other."""
-    size = min(SEGMENT, (len(split) - split.repeated) // FOLDS + 1)
-    if split.repeated < FEW_COPIES * len(split):
-        segments = Windows.covering(split, size + split.lead)
-        return Folds(segments, np.arange(len(segments)) % FOLDS, np.zeros(len(segments), bool))
-
+    """Deals original text to one fold after the other, and each copy to its original's fold."""
+    # A count of 0 settles nothing: with data.val_path, nobody has looked for copies yet.
+    if 0 < split.repeated < FEW_COPIES * len(split):
+        return _deal_in_turn(split)
     finder = TextCopies([split], [])
     copied = finder.later_copies(Ranges.merged([0], [len(split.ids)], len(split.ids)))
+    if copied.lengths.sum() < FEW_COPIES * len(split):
+        return _deal_in_turn(split)
+
+    size = _segment_size(split, int(copied.lengths.sum()))
     originals = segments_outside(split, copied).cut(size)
     copies = segments_outside(split, ~copied).cut(min(size, COPIED_SEGMENT))
     first_seen = finder.original_of(copies.starts + copies.lengths // 2)
@@ -77,6 +90,18 @@ def _deal_running_text(split: Split) -> Folds:
     segments = Windows.of(split, starts, np.append(originals.lengths, copies.lengths))
     order = np.argsort(starts)
     return Folds(segments[order], numbers[order], order >= len(originals))
+
+
+def _deal_in_turn(split: Split) -> Folds:
+    segments = Windows.covering(split, _segment_size(split, copied=0) + split.lead)
+    return Folds(segments, np.arange(len(segments)) % FOLDS, np.zeros(len(segments), bool))
+
+
+def _segment_size(split: Split, copied: int) -> int:
+    """Returns a size that gives each fold some of the text that is not a copy."""
+    # A short pattern that goes on and on is a copy from its first character.
+    originals = max(len(split) - copied, min(len(split), LONG_PASSAGE))
+    return min(SEGMENT, originals // FOLDS + 1)
 
 
 def _deal_items(split: Split) -> Folds:

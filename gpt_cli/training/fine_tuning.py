@@ -5,9 +5,12 @@ import torch
 
 from gpt_cli.config.choices import LOOKUPS
 from gpt_cli.config.recipe import Base
-from gpt_cli.data.copies import copied_from_bases
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.copies import LONG_ITEM, copied_from_bases
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.folds import SEGMENT, segments_outside
+from gpt_cli.data.folds import SEGMENT, deal_folds, segments_outside
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.split import Split
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, NgramTable
 from gpt_cli.runs.checkpoint import Checkpoint
@@ -68,6 +71,10 @@ def base_entries(model: GPT, start: StartingPoint, corpus: Corpus, most: int) ->
             "The base model's text cannot be read, so its stored counts are used as they are. "
             "Leave any of that text out of this run's, or the model will trust them too far."
         )
+        if len(_tables(start.base)) > 1:
+            notify(
+                "The base model is fine-tuned itself. Only the larger of its two tables is kept."
+            )
         return _with_wider_ids(stored, len(start.base.header.vocabulary), table)
     if problems:
         notify(
@@ -76,16 +83,27 @@ def base_entries(model: GPT, start: StartingPoint, corpus: Corpus, most: int) ->
         )
     parts, counted = [], [corpus.train, corpus.val]
     for text in texts:
-        copies = copied_from_bases(text.train, counted, corpus.vocabulary)
-        segments = segments_outside(text.train, copies).cut(SEGMENT).thinned(most // len(texts))
+        segments = _not_yet_counted(text.train, counted, corpus).thinned(most // len(texts))
         parts.append((segments, np.zeros(len(segments), np.uint8)))
         counted.append(text.train)
     return count_ngrams(parts, model.lookups.contexts, table).pack(table)
 
 
+def _not_yet_counted(text: Split, counted: list[Split], corpus: Corpus) -> Windows:
+    """Returns the segments that copy neither a `counted` text nor an earlier part of their own."""
+    known = copied_from_bases(text, counted, corpus.vocabulary)
+    if text.mark is None:  # A copy may reach a little further than the n-grams that reveal it.
+        starts, ends = np.maximum(known.starts - LONG_ITEM, 0), known.ends + LONG_ITEM
+        known = Ranges.merged(starts, ends, known.text_size)
+    return segments_outside(text, known | deal_folds(text).copies).cut(SEGMENT)
+
+
+def _tables(base: Checkpoint) -> list[torch.Tensor]:
+    return [tensor for name, tensor in base.weights.items() if name.endswith(".entries")]
+
+
 def _largest_table(base: Checkpoint) -> torch.Tensor | None:
-    tables = [tensor for name, tensor in base.weights.items() if name.endswith(".entries")]
-    return max(tables, key=torch.count_nonzero, default=None)
+    return max(_tables(base), key=torch.count_nonzero, default=None)
 
 
 def _with_wider_ids(entries: torch.Tensor, vocab_size: int, table: NgramTable) -> torch.Tensor:

@@ -222,6 +222,11 @@ def _announce(
         config, decision.batches, decision.ends_early, start.progress.seconds
     )
     lines += announcement.origin(config, corpus, start, decision.changes)
+    if start.is_head_start and start.provenance.base:
+        lines.append(
+            "Only this run's own text is counted, so the words and phrases that only the base "
+            "model's text held are lost. A new run with --init-from counts both texts."
+        )
     lines += announcement.reading(config, corpus, decision.given)
     lines += announcement.counting(config, decision.folds)
     lines += files.remarks()

@@ -1,0 +1,60 @@
+"""The best weights must be the ones kept, and only runs that are alike may be averaged."""
+
+from pathlib import Path
+
+import pytest
+
+import gpt_cli
+from gpt_cli.runs import weights
+from tests.plain_counts import saved, words
+from tests.samples import metrics, prose
+
+
+def evaluations(run):
+    return {row["step"]: row["val_loss"] for row in metrics(run) if "val_loss" in row}
+
+
+def assert_best_is_kept(run):
+    losses, model = evaluations(run), gpt_cli.load(run)
+    assert model.progress.step == min(losses, key=losses.get)
+    assert model.evaluate().loss == pytest.approx(min(losses.values()), abs=1e-4)
+
+
+def test_a_default_run_evaluates_about_five_times_and_early():
+    """The text is so short that the run ends long before its minute does."""
+    run = gpt_cli.train(saved(prose(60)), {"train.device": "cpu", "train.precision": "fp32"})
+    steps = list(evaluations(run))
+    assert 4 <= len(steps) <= 6 and steps[0] <= steps[-1] / 8
+    assert steps[-1] == gpt_cli.load(run / "last.safetensors").config.train.steps
+    assert_best_is_kept(run)
+
+
+def test_a_run_that_overfits_keeps_its_earlier_weights(train):
+    text = saved(words("abcdefghijkl", 40))
+    run = train(text, train__steps=40, train__eval_interval=10, data__val_fraction=0.3)
+    losses = list(evaluations(run).values())
+    assert losses[-1] > min(losses) + 0.05
+    assert_best_is_kept(run)
+
+
+def test_a_finished_run_does_not_get_clearly_worse_with_more_steps(train):
+    run = train(train__steps=200, train__batch_size=4, model__n_layer=1, model__ngram_entries=2**15)
+    finished = evaluations(run)[200]
+    gpt_cli.train(run, {"train.steps": 300}, resume=True)
+    assert evaluations(run)[300] < finished + 0.03
+    assert_best_is_kept(run)
+
+
+@pytest.mark.parametrize("file", ["optimizer.py", "schedule.py"])
+def test_runs_with_different_training_code_are_not_averaged_as_seeds(train, monkeypatch, file):
+    seeds = [train(train__steps=1, train__seed=seed) for seed in (1, 2)]
+    read_text = Path.read_text
+
+    def with_an_edit(path, *arguments, **options):
+        return read_text(path, *arguments, **options) + "\nEDITED = True\n" * (path.name == file)
+
+    monkeypatch.setattr(Path, "read_text", with_an_edit)
+    monkeypatch.setattr(weights, "training_code", weights.training_code.__wrapped__)  # uncached
+    groups = gpt_cli.compare([*seeds, train(train__steps=1, train__seed=3)])
+    assert sorted(len(group.runs) for group in groups) == [1, 2]
+    assert all(list(group.settings) == ["train.code"] for group in groups)
