@@ -53,7 +53,9 @@ for _ in range(13):
     ids.append(int(model.module(torch.tensor([ids]))[0, -1].argmax()))
 assert model.generate("The", length=13, temperature=0) == [model.decode(ids)]
 assert abs(model.evaluate().loss - model.progress.val_loss) < 1e-3
-assert model.header.size.parameters == sum(p.numel() for p in model.module.parameters())
+size = model.header.size
+assert size.table_parameters == model.module.lookups.table("text").entries.numel()
+assert size.outside_table == sum(p.numel() for p in model.module.parameters())
 info(Path("straight"))
 
 if edit != "optimiser":

@@ -78,7 +78,7 @@ def test_a_model_that_sees_the_future_is_stopped(train, add_to_feed_forward, ste
         lambda: nn.Conv1d(16, 16, 3, padding="same"), lambda self, x: self.extra(x.mT).mT
     )
     with pytest.raises(GptError, match=f"step {min(steps, 20)}: the model can see the future"):
-        train(train__steps=steps, train__out_dir="run")
+        train(train__steps=steps, train__eval_interval=steps, train__out_dir="run")
     assert not Path("run/best.safetensors").exists()
 
 
@@ -131,10 +131,12 @@ def test_hooks_fire_during_sampling(run, name):
     assert len(called) >= 50 and set(called) == {layer}
 
 
-def test_a_hook_can_steer_sampling(run):
-    model = gpt_cli.load(run, "cpu")
+@pytest.mark.parametrize(("fixture", "name"), [("classic_run", "head"), ("run", "")])
+def test_a_hook_can_steer_sampling(request, fixture, name):
+    """In the modern model the mixer comes after the head, so the whole module is hooked."""
+    model = gpt_cli.load(request.getfixturevalue(fixture), "cpu")
     boost = 99 * (torch.arange(len(model.vocabulary)) == model.encode("z")[0])
-    model.module.head.register_forward_hook(lambda _, __, logits: logits + boost)
+    model.module.get_submodule(name).register_forward_hook(lambda _, __, logits: logits + boost)
     assert model.generate(length=5, num_samples=2) == ["zzzzz"] * 2
 
 
@@ -158,7 +160,7 @@ def test_a_failing_evaluation_keeps_the_steps(train, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("gpt_cli.training.loop.window_losses", lambda *_: torch.empty(2**50))
         with pytest.raises(GptError, match="Out of memory"):
-            train(train__out_dir="run")
+            train(train__eval_interval=12, train__out_dir="run")
     assert gpt_cli.load("run/last.safetensors").progress.step == 12
     train(train__out_dir="run", resume=True)
     assert metrics("run")[-1]["val_loss"] == metrics(train())[-1]["val_loss"]

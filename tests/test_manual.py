@@ -16,7 +16,7 @@ import gpt_cli
 from gpt_cli.cli.app import app
 from tests.samples import ROOT, TINY, flags, gpt, invented_names, metrics, prose
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
 
 
@@ -59,7 +59,7 @@ def test_the_documented_commands_run_at_small_size(pages):
                 "--steps=2",
                 "--seeds=1",
                 "--jobs=1",
-                "--set=model.ngram_rows=512",
+                "--set=model.ngram_entries=4096",
                 "--set=train.sample_length=0",
             )
         else:
@@ -99,12 +99,13 @@ def test_every_option_has_help_and_is_in_the_docs():
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-            target = page.parent / name
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
             assert target.exists(), name
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
-                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+                anchors = [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+                assert anchor in anchors, page.name
 
 
 @pytest.mark.posix
