@@ -1,5 +1,6 @@
 """What the docs, the shipped configs and the package promise."""
 
+import itertools
 import os
 import re
 import runpy
@@ -26,7 +27,10 @@ def blocks(page, language):
 
 @pytest.fixture
 def readers_files():
-    Path("my.txt").write_text(prose(), encoding="utf-8")
+    # Plain prose() has so few words that any fluent sample copies it, and fails --new-only.
+    names = itertools.cycle(invented_names())
+    varied = re.sub(" ", lambda _: f" {next(names)} ", prose(200))
+    Path("my.txt").write_text(varied, encoding="utf-8")
     Path("small.txt").write_text(prose(100, seed=1), encoding="utf-8")
     Path("names.txt").write_text("\n".join(invented_names()))
     songs = [f'Song {n},{["blues", "waltz"][n % 2]},"{prose(2, n)}"\n' for n in range(60)]
