@@ -1,5 +1,6 @@
 """What the docs, the shipped configs and the package promise."""
 
+import itertools
 import os
 import re
 import runpy
@@ -16,7 +17,7 @@ import gpt_cli
 from gpt_cli.cli.app import app
 from tests.samples import ROOT, TINY, flags, gpt, invented_names, metrics, prose
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
 
 
@@ -26,7 +27,10 @@ def blocks(page, language):
 
 @pytest.fixture
 def readers_files():
-    Path("my.txt").write_text(prose(), encoding="utf-8")
+    # Plain prose() has so few words that any fluent sample copies it, and fails --new-only.
+    names = itertools.cycle(invented_names())
+    varied = re.sub(" ", lambda _: f" {next(names)} ", prose(200))
+    Path("my.txt").write_text(varied, encoding="utf-8")
     Path("small.txt").write_text(prose(100, seed=1), encoding="utf-8")
     Path("names.txt").write_text("\n".join(invented_names()))
     songs = [f'Song {n},{["blues", "waltz"][n % 2]},"{prose(2, n)}"\n' for n in range(60)]
@@ -59,7 +63,7 @@ def test_the_documented_commands_run_at_small_size(pages):
                 "--steps=2",
                 "--seeds=1",
                 "--jobs=1",
-                "--set=model.ngram_rows=512",
+                "--set=model.ngram_entries=4096",
                 "--set=train.sample_length=0",
             )
         else:
@@ -99,12 +103,13 @@ def test_every_option_has_help_and_is_in_the_docs():
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-            target = page.parent / name
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
             assert target.exists(), name
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
-                assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+                anchors = [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+                assert anchor in anchors, page.name
 
 
 @pytest.mark.posix
