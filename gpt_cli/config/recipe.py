@@ -93,7 +93,7 @@ def choose(
     step_size = s["train.batch_size"] * per_window
     # Under a budget this is a ceiling, and the deadline may come first.
     settle({"train.steps": max(40, round((most if work else seen) / step_size))})
-    steps = min(s["train.steps"], seen / step_size) if work else s["train.steps"]
+    steps = min(s["train.steps"], max(seen / step_size, 40)) if work else s["train.steps"]
 
     if s["model.ngram_order"] > 1:
         settle(_counted(s["train.time"], steps * step_size))
@@ -159,6 +159,7 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
         chosen["train.window"] = WINDOW
     if modern:  # n-grams of more than about 24 bits rarely come twice
         chosen["model.ngram_order"] = min(max(round(24 / max(text.entropy, 1)), 2), 5)
+        chosen["model.line_column"] = not text.has_short_items
     # In a script so rich, a character is a word. In a short item, long contexts only memorise.
     if modern and (chosen["model.ngram_order"] < 4 or text.has_short_items):
         chosen |= {"model.ngram_longer": 0, "model.ngram_words": 0}
@@ -184,7 +185,7 @@ def _tables(s: Settings, text: Text, base: Base | None, trained: float) -> Setti
     room = max(CHECKPOINT_BYTES * min(long_run, 4) / 4 - weights, 1e6)
 
     def wanted(characters: int) -> float:
-        return min(1.6 * min(characters, s["train.counted_characters"]) + 2**14, room)
+        return min(3 * min(characters, s["train.counted_characters"]) + 2**14, room)
 
     for_base = 0.0
     if base and not base.has_other_script:

@@ -134,13 +134,16 @@ class ModelConfig(Section):
     ngram_order: Annotated[
         Count,
         about(
-            "Count what follows the last 2, 3, ... this many characters. 1 turns that off.", le=16
+            "Count what follows the last 1, 2, ... this many characters. 1 turns that off.", le=16
         ),
     ] = 5
     ngram_longer: Annotated[
         Whole, about("And this many longer n-grams, each 1.6 times the last: 8, 13, 20.", le=4)
-    ] = 2
-    ngram_words: Annotated[Whole, about("And the last 1, 2, ... this many words.", le=4)] = 2
+    ] = 1
+    ngram_words: Annotated[
+        Whole,
+        about("And the last 1, 2, ... this many words; from 3 on, also with one skipped.", le=4),
+    ] = 3
     ngram_outline: Annotated[
         bool, about("And the last characters once closed brackets are skipped.")
     ] = False
@@ -157,6 +160,9 @@ class ModelConfig(Section):
         bool, about("One head of the last block attends to what followed similar contexts.")
     ] = True
     tally: Annotated[bool, about("Count each character of the window so far. For lists.")] = False
+    line_column: Annotated[
+        bool, about("Embed how far each character is from its line's start.")
+    ] = False
     category: Annotated[
         bool, about("Add the category to every position, not only the first. With `data.by`.")
     ] = False

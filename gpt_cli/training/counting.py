@@ -66,7 +66,8 @@ def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -
     # The rarest pairs of a large text would lose their places in the table anyway.
     min_count = 1 + characters // (CHARACTERS_PER_ENTRY * table.entries.numel())
     rounds = math.ceil(characters * contexts.count / MOST_KEYS)
-    pairs, by_fold = [np.empty(0, np.int64)], [np.empty((FOLDS, 0), np.uint32)]
+    pairs: list[Ids] = [np.empty(0, np.int64)]
+    by_fold: list[Ids] = [np.empty((FOLDS, 0), np.uint32)]
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for number in range(rounds):
             keys = _gather_keys(parts, contexts, number, rounds)

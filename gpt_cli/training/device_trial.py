@@ -36,7 +36,7 @@ from gpt_cli.training.time_budget import measure_speed
 SMALL_BATCH = 512  # characters, few enough for the CPU to take even a large model through them
 NEARLY_ZERO, RANDOM_WEIGHT_STD = 1e-6, 0.05
 
-# The tolerances are shares of the CPU's figure. docs/devices.md compares them with rounding.
+# The tolerances are shares of the CPU's figure. docs/devices.md gives their reason.
 LOSS_TOLERANCE = 0.02
 GRADIENT_TOLERANCE = 0.2  # for each parameter by itself, so that a small layer's fault shows too
 SMALLEST_LOSS = 1.0  # A smaller loss is allowed the same difference as this one.

@@ -29,16 +29,24 @@ def is_in_word(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN" or character in "_'’"
 
 
+def _folded_ids(characters: str) -> list[int]:
+    """Returns for each character the id of its lower case. All kinds of space share one id."""
+    ids = {character: id_ for id_, character in enumerate(characters)}
+    return [ids.get(" " if c.isspace() else c.lower(), ids[c]) for c in characters]
+
+
 class Contexts(nn.Module):
     """Hashes K contexts at each position, and after them all of the last REACH characters.
 
     A context is the last 1, 2, ... characters, or the last 1, 2, ... words. A word counts from its
-    first letter, with whatever follows it. Equal hashes are taken to mean equal contexts.
+    first letter, with whatever follows it, in either letter case and wherever the line breaks.
+    Equal hashes are taken to mean equal contexts.
     """
 
     orders: Tensor
     words_back: Tensor
     in_word: Tensor
+    folded: Tensor
     powers: Tensor
     inverse_powers: Tensor
     salts: Tensor
@@ -55,6 +63,7 @@ class Contexts(nn.Module):
             "orders": torch.tensor([*orders, REACH]),
             "words_back": torch.arange(self.words),
             "in_word": torch.tensor([False, *map(is_in_word, characters)]),
+            "folded": torch.tensor([0, *(1 + id_ for id_ in _folded_ids(characters))]),
             "powers": torch.full((LONGEST_WINDOW + REACH + 1,), BASE).cumprod(0),
             "inverse_powers": torch.full((LONGEST_WINDOW + REACH,), INVERSE).cumprod(0),
             "salts": torch.full((self.count + 1,), INVERSE).cumprod(0),
@@ -68,23 +77,31 @@ class Contexts(nn.Module):
         # One is added so that no character looks like the zeros before the window.
         history = with_history(ids.unsqueeze(-1) + 1, REACH, self, cache).squeeze(-1)
         here = torch.arange(REACH, REACH + T, device=ids.device).unsqueeze(-1)
-        before = (here - self.orders).expand(B, -1, -1)  # the position before each context
+        kinds = [self._hash(history, (here - self.orders).expand(B, -1, -1))]
         if self.words:
-            before = torch.cat([self._before_words(history, here), before], dim=-1)
-
-        # With running sums, the hash of any range of characters takes one subtraction.
-        sums = (history * self.inverse_powers[: REACH + T]).cumsum(1)
-        ranges = sums[:, REACH:, None] - sums.gather(1, before.flatten(1)).view_as(before)
-        hashes = ranges * self.powers[here + 1]  # Now they are the same wherever a range stands.
+            before = self._before_words(history, here)
+            kinds.insert(0, self._hash(self.folded[history], before))
         if self.has_skip_gram:  # the current word and the last but two, without the one between
-            third_word = (ranges[..., 2:3] - ranges[..., 1:2]) * self.powers[before[..., 1:2]]
-            hashes = torch.cat([hashes[..., :1] * self.powers[REACH] + third_word, hashes], dim=-1)
+            one, two, three = kinds[0][..., :3].split(1, dim=-1)
+            third_word = (three - two) * self.inverse_powers[here - before[..., 1:2]]
+            kinds.insert(0, one + third_word * self.powers[REACH])
         if self.skip_brackets is not None:
             recent = self.skip_brackets(ids, cache) + 1
             by_order = (recent * self.powers[: recent.size(-1)]).cumsum(-1)
-            hashes = torch.cat([by_order[..., [n - 1 for n in BRACKET_ORDERS]], hashes], dim=-1)
+            kinds.insert(0, by_order[..., [order - 1 for order in BRACKET_ORDERS]])
         # The salts tell the kinds of context apart. The high bits are the best mixed ones.
-        return ((hashes + self.salts) >> (64 - HASH_BITS)) & (2**HASH_BITS - 1)
+        hashes = torch.cat(kinds, dim=-1) + self.salts
+        return (hashes >> (64 - HASH_BITS)) & (2**HASH_BITS - 1)
+
+    def _hash(self, history: Tensor, before: Tensor) -> Tensor:
+        """Hashes the characters after each of the positions `before` [B, T, n], up to each position.
+
+        With running sums, the hash of any range of characters takes one subtraction.
+        """
+        length = history.size(1)
+        sums = (history * self.inverse_powers[:length]).cumsum(1)
+        ranges = sums[:, REACH:, None] - sums.gather(1, before.flatten(1)).view_as(before)
+        return ranges * self.powers[REACH + 1 : length + 1, None]  # alike wherever they stand
 
     def _before_words(self, history: Tensor, here: Tensor) -> Tensor:
         """Returns [B, T, words]: the position before each of the last few words."""

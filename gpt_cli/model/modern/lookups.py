@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.category import Category
+from gpt_cli.model.modern.column import Column
 from gpt_cli.model.modern.contexts import Contexts
 from gpt_cli.model.modern.followers import Followers
 from gpt_cli.model.modern.mixer import Mixer
@@ -30,6 +31,7 @@ class Lookups(nn.Module):
             self.tables["base_text"] = NgramTable(config.base_ngram_entries, *shape)
         self.repeats = Repeats(*shape) if config.repeats and self.contexts.count else None
         self.tally = Tally(config.n_embd) if config.tally else None
+        self.column = Column(characters, config.n_embd) if config.line_column else None
         self.category = Category() if config.category else None
         sources = [*self.tables, "repeats"] if self.repeats else [*self.tables]
         self.mixer = Mixer(sources, self.contexts.count, config.n_embd) if sources else None
@@ -46,6 +48,8 @@ class Lookups(nn.Module):
             x = x + self.category(x, cache)
         if self.tally is not None:
             x = x + self.tally(ids, cache)
+        if self.column is not None:
+            x = x + self.column(ids, cache)
         if self.mixer is not None:
             contexts = self.contexts(ids, cache)
             for name, table in self.tables.items():  # what followed them in the training text

@@ -1,8 +1,5 @@
 """The mixer, by which the Transformer decides at each position how far to trust each context."""
 
-import os
-
-X = lambda k, d=0: float(os.environ.get(k, d))
 import torch
 from torch import Tensor, nn
 
@@ -35,7 +32,7 @@ class Mixer(nn.Module):
         boosted = logits.to(torch.float32, copy=True).scatter_add_(-1, index, torch.cat(boosts, -1))
         mixture = boosted.softmax(-1).scatter_add(-1, index, torch.cat(weights, -1))
         # Logits need not be normalised. The small number keeps the logarithm finite.
-        return mixture.add_(1e-20).log()
+        return mixture.clamp(min=1e-20).log()
 
 
 @torch.no_grad()
@@ -43,6 +40,6 @@ def _gates(contexts: int, width: int) -> nn.Linear:
     """Returns a layer with a boost and a weight for each context. At first all count alike."""
     layer = nn.Linear(width, 2 * contexts)
     layer.weight.zero_()
-    layer.bias[:contexts] = X("G0", 0.4) / contexts
-    layer.bias[contexts:] = X("M0", -1)
+    layer.bias[:contexts] = 0.4 / contexts
+    layer.bias[contexts:] = -1
     return layer

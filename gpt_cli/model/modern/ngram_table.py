@@ -13,6 +13,7 @@ from gpt_cli.model.modern.followers import Followers
 BUCKET_SIZE = 16  # So many entries fill one line of a CPU's cache.
 ENTRY_BITS, COUNT_BITS = 31, 8
 STEPS_PER_DOUBLING = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 4%.
+SLOTS = 128  # in which the blocks see the followers. Those of a larger vocabulary share them.
 
 
 class NgramTable(nn.Module):
@@ -29,8 +30,9 @@ class NgramTable(nn.Module):
         self.buckets = max(size // BUCKET_SIZE, 1)
         self.id_bits = (vocab_size - 1).bit_length()
         self.fingerprint_bits = ENTRY_BITS - self.id_bits - COUNT_BITS
+        self.slots = min(2**self.id_bits, SLOTS)
         self.register_buffer("entries", torch.zeros(self.buckets, BUCKET_SIZE, dtype=torch.int32))
-        self.confidence = nn.Linear(6 * contexts, width, bias=False)
+        self.hint = nn.Linear(6 * contexts + self.slots, width, bias=False)
 
     def address(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the bucket and the fingerprint of each context's hash."""
@@ -46,12 +48,16 @@ class NgramTable(nn.Module):
         return ids.long(), steps.float() / STEPS_PER_DOUBLING
 
     def forward(self, contexts: Tensor) -> tuple[Tensor, Followers]:
-        """Returns a vector [B, T, C] that tells the blocks how sure the counts are, and those."""
+        """Returns a hint [B, T, C] of what the counts expect and how surely, and the followers."""
         ids, log_counts = self.look_up(contexts)
         counts = log_counts.exp2() - 1
         total, different, largest = counts.sum(-1), counts.sign().sum(-1), counts.amax(-1)
-        summary = torch.stack([total, different, largest], dim=2) + 1  # [B, T, 3, K]
+        shares = counts / (total + 1).unsqueeze(-1)
+
         # The blocks see each figure twice: as an order of magnitude, and as a share of the total.
-        features = torch.cat([summary.log2() / 6, (summary - 1) / summary[:, :, :1]], dim=2)
-        vector = self.confidence(features.flatten(2).type_as(self.confidence.weight))
-        return vector, Followers(ids, log_counts, counts / summary[:, :, 0, :, None])
+        figures = torch.stack([total, different, largest], dim=2)  # [B, T, 3, K]
+        sizes, ratios = figures.log1p() / 4, figures / (total + 1).unsqueeze(2)
+        expected = shares.new_zeros(*contexts.shape[:2], self.slots)
+        expected.scatter_add_(-1, ids.flatten(2) & (self.slots - 1), shares.sqrt().flatten(2))
+        features = torch.cat([sizes.flatten(2), ratios.flatten(2), expected], dim=-1)
+        return self.hint(features.type_as(self.hint.weight)), Followers(ids, log_counts, shares)
