@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ from gpt_cli.model.modern.ngram_table import (
 
 ID_BITS = 20
 KEY_SHIFT = ID_BITS + FOLD_BITS  # A key is a pair, followed by the fold that it was found in.
-MOST_KEYS = 200_000_000  # in memory at once, at 8 bytes each
+MOST_KEYS = 150_000_000  # in memory at once, at 8 bytes each
 HASHED_AT_ONCE = 2**14  # characters, which stay in a CPU's cache
 COUNTED_AT_ONCE = 2**18  # keys, for the same reason
 MOST_STEPS = 2**COUNT_BITS - 1
@@ -47,14 +47,19 @@ class Counts:
     by_fold: Ids  # [FOLDS, N]
     min_count: int
 
+    @cached_property
+    def totals(self) -> Ids:
+        return self.by_fold.sum(0, dtype=np.uint32)
+
     def pack(self, table: NgramTable, without_fold: int | None = None) -> Tensor:
         """Returns the table's entries for all of the text, or for all but one fold of it."""
-        counts = self.by_fold.sum(0, dtype=np.uint32)
+        pairs, counts = self.pairs, self.totals
         if without_fold is not None:
-            counts -= self.by_fold[without_fold]
-        pairs, counts = self.pairs[counts > 0], counts[counts > 0]
-        kept = _recurs(pairs, counts, self.min_count)
-        return _fill_buckets(table, pairs[kept], counts[kept])
+            counts = counts - self.by_fold[without_fold]
+            left = np.flatnonzero(counts > 0)
+            kept = left.compress(_recurs(pairs[left], counts[left], self.min_count))
+            pairs, counts = pairs[kept], counts[kept]
+        return _fill_buckets(table, pairs, counts)
 
 
 def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -> Counts:
