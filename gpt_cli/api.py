@@ -66,7 +66,7 @@ def load(
     from gpt_cli.inference.language_model import LanguageModel
     from gpt_cli.inference.placement import place
 
-    model = LanguageModel(path, "cpu", texts, encoding)
+    model = LanguageModel(path, texts, encoding)
     model.module = place(model.module, str(device))
     return model
 

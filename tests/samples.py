@@ -15,6 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from gpt_cli.config.loading import read_request, validate
 from gpt_cli.config.schema import DataConfig, ModelConfig
 from gpt_cli.model.gpt import GPT
+from gpt_cli.model.modern.lookups import tables_of
+from gpt_cli.model.modern.ngram_table import BUCKET_SIZE, COUNT_BITS
 from gpt_cli.runs.starting_point import find_starting_point
 from gpt_cli.runs.text import TextFiles
 from tests import forked
@@ -26,7 +28,7 @@ TINY = {
     "model.n_head": 2,
     "model.n_embd": 16,
     "model.block_size": 16,
-    "model.ngram_rows": 512,
+    "model.ngram_entries": 4096,
     "train.steps": 12,
     "train.batch_size": 8,
     "train.sample_length": 0,
@@ -57,11 +59,20 @@ def invented_names(count=600, seed=0):
 def random_model(vocab_size=11, **settings):
     """With no weight at zero, so that every path carries a signal."""
     torch.manual_seed(0)
-    shape = {"n_layer": 2, "n_head": 2, "n_embd": 16, "block_size": 12, "ngram_rows": 97}
+    shape = {"n_layer": 2, "n_head": 2, "n_embd": 16, "block_size": 12, "ngram_entries": 97 * BUCKET_SIZE}
     model = GPT(ModelConfig(**shape | settings), "abc de.(g)\n".ljust(vocab_size, "x"))
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
+    for table in tables_of(model):
+        invent_counts(table, model.vocab_size)
     return model.eval()
+
+
+def invent_counts(table, vocab_size):
+    """Shortens the fingerprints to one bit, so that any context finds about half of its bucket."""
+    table.fingerprint_bits = 1
+    fingerprints, ids, steps = (torch.randint_like(table.entries, n) for n in (2, vocab_size, 24))
+    table.entries.copy_((fingerprints << table.id_bits | ids) << COUNT_BITS | steps)
 
 
 def corpus_from(**data):

@@ -43,7 +43,7 @@ def test_each_precision_learns_and_its_checkpoint_scores_alike_on_the_cpu(train,
 
 @presets
 def test_compiled_against_eager(train, preset, capsys):
-    settings = {"train__device": "cuda", "model__preset": preset, "model__ngram_dropout": 0}
+    settings = {"train__device": "cuda", "model__preset": preset}
     compiled, eager = (final_loss(train(train__compile=on, **settings)) for on in (True, False))
     assert "Could not compile" not in capsys.readouterr().err
     assert compiled == pytest.approx(eager, abs=0.01)
@@ -51,8 +51,7 @@ def test_compiled_against_eager(train, preset, capsys):
 
 @pytest.mark.parametrize("devices", [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_run_resumes_across_devices(train, devices):
-    steady = {"optim__cooldown": 0, "model__ngram_dropout": 0, "optim__ngram_decay": 0}
-    steady |= {"optim__weight_decay": 0, "model__dropout": 0}
+    steady = {"optim__cooldown": 0, "optim__weight_decay": 0, "model__dropout": 0}
     run = train(train__device=devices[0], **steady)
     train(resume=True, train__out_dir=run, train__device=devices[1], train__steps=24, **steady)
     assert final_loss(run) == pytest.approx(final_loss(train(train__steps=24, **steady)), abs=0.01)

@@ -84,7 +84,7 @@ def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
 
 def test_novelty_tells_a_parrot_and_new_only_refuses_its_quotes(train):
     Path("t.txt").write_text("a bird sings; the fox naps; we run home quickly.\n" * 60)
-    unchecked = {"optim__weight_decay": 0, "optim__ngram_decay": 0, "model__ngram_dropout": 0}
+    unchecked = {"optim__weight_decay": 0, "model__dropout": 0}
     run = train("t.txt", data__split="tail", train__steps=200, **unchecked)
     found = json.loads(gpt("eval", "--ckpt", run, "--novelty", "--json").stdout)
     assert found["copied_share"] > 0.8 and found["longest_copy"] > 100
@@ -164,7 +164,7 @@ def test_the_table_is_counted_apart_and_the_summary_draws_no_second_sample(text_
     assert all(line in said for line in outcome.samples[12].split("\n"))
     monkeypatch.undo()
     model = gpt_cli.load(outcome.folder)
-    table = model.module.embedding.lookups.ngrams.table.weight.numel()
+    table = model.module.lookups.table("text").entries.numel()
     assert f"{table:,} in the n-gram table" in str(model.header.size)
     assert gpt_cli.compare(outcome.folder)[0].table_parameters == table
 

@@ -10,7 +10,7 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from tests.samples import ROOT, gpt
+from tests.samples import ROOT, gpt, prose
 
 RUN_ONNX = """
 import json, sys, numpy, onnxruntime
@@ -42,11 +42,18 @@ def ablated_run(train):
 
 
 @pytest.fixture
+def fine_tuned_run(train, run):
+    """It has a second table, and here the tables take up most of the checkpoint."""
+    Path("new.txt").write_text(prose(100, seed=1).replace("cat", "rat"), encoding="utf-8")
+    return train("new.txt", train__init_from=run, model__ngram_entries=2**20)
+
+
+@pytest.fixture
 def bigram_run(train):
     return train(model__preset="classic", model__n_layer=0)
 
 
-@pytest.mark.parametrize("which", ["run", "ablated_run", "bigram_run"])
+@pytest.mark.parametrize("which", ["fine_tuned_run", "ablated_run", "bigram_run"])
 def test_onnx_gives_our_logits_without_us(which, request, capsys):
     model = gpt_cli.load(run := request.getfixturevalue(which), "cpu")
     gpt_cli.export(run, "onnx", "out")
@@ -55,10 +62,15 @@ def test_onnx_gives_our_logits_without_us(which, request, capsys):
         torch.randint(len(model.vocabulary), shape) for shape in [(1, 1), (3, 2), (1, 7), (5, 16)]
     ]
     batches.append(torch.tensor([model.encode("cat. cat. cat. c")]))
+    known = model.encode(prose(40))[:256]  # The table has counts for these contexts.
+    batches.append(torch.tensor(known).view(16, 16))
     inputs = json.dumps([ids.tolist() for ids in batches])
     printed = subprocess.check_output([sys.executable, "-c", RUN_ONNX], input=inputs, text=True)
     for ids, logits in zip(batches, json.loads(printed), strict=True):
         np.testing.assert_allclose(logits, model.module(ids).detach(), atol=1e-3)
+    if which == "fine_tuned_run":  # The tables stay packed.
+        checkpoint_size = (run / "best.safetensors").stat().st_size
+        assert Path("out/model.onnx").stat().st_size < 1.5 * checkpoint_size
 
     Path("out/vocab.json").unlink()
     Path("out").rename("onnx-model")

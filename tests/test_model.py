@@ -28,8 +28,8 @@ OPTIONS = [
     {"activation": "gelu"},
     {"activation": "swiglu"},
     {"n_layer": 0},
-    {"recall": True, "repeats": True, "ngram_words": 1, "tally": True, "ngram_width": 0},
-    {"ngram_outline": True},
+    {"recall": True, "repeats": True, "ngram_words": 1, "tally": True},
+    {"ngram_outline": True, "base_ngram_entries": 512},
     {"ff_ratio": 1, "ngram_order": 16},
 ]
 every_model = pytest.mark.parametrize(
@@ -78,10 +78,18 @@ def test_block_matches_torchs_encoder_layer(position):
     torch.testing.assert_close(block(x), layer(x, mask), rtol=0, atol=1e-10)
 
 
+def test_the_counts_of_a_random_model_change_every_prediction():
+    """Otherwise the tests that use it would pass with a lookup that finds nothing."""
+    model, ids = random_model(), torch.randint(11, (3, 12))
+    with_counts = model(ids)
+    model.lookups.table("text").entries.zero_()
+    assert (with_counts - model(ids)).abs().amax(-1).min() > 0.01
+
+
 @every_model
 @pytest.mark.parametrize("training", [False, True])
 def test_later_characters_change_no_earlier_logit(settings, training):
-    model = random_model(ngram_dropout=0, **settings).train(training)
+    model = random_model(**settings).train(training)
     ids = torch.randint(11, (2, 12))
     for cut in (1, 5, 11):
         changed = torch.cat([ids[:, :cut], (ids[:, cut:] + 1) % 11], 1)

@@ -85,15 +85,14 @@ def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
         assert rates == [schedule.rate_factor(step, steps, config.optim) for step in range(steps)]
 
 
-@pytest.mark.parametrize(("refilling", "end"), [(False, 58), (True, 42)])
-def test_the_pacer_uses_the_time_that_a_faster_machine_leaves(refilling, end):
+def test_the_pacer_uses_the_time_that_a_faster_machine_leaves():
     now, step, steps = 0.0, 0, 300
     pacer = TimeBudget(60, 0, lambda: now)
     pacer.plan(validate(TIMED).with_steps(10**6), steps, eval_cost=0)
     while step < steps:
         now, step = now + (0.02 if now > 26 else 0.04), step + 1
-        steps = pacer.revise(step, steps, now, refilling)
-    assert now == pytest.approx(end, abs=5)
+        steps = pacer.revise(step, steps, now)
+    assert now == pytest.approx(58, abs=5)
 
 
 def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
@@ -178,18 +177,16 @@ def test_fine_tuning_keeps_a_lists_format(names_run, names_file):
 
 def test_the_recipes_regularisation_keeps_a_small_text_from_being_memorised(train):
     Path("t.txt").write_text(" ".join(invented_names(900)))
-    long = {"train__steps": 100, "train__batch_size": 64, "model__ngram_rows": 2**14}
-    none = {"optim__ngram_decay": 0, "optim__ngram_lr": 0.7, "optim__weight_decay": 0}
-    none |= {"model__ngram_dropout": 0, "model__dropout": 0}
+    long = {"train__steps": 100, "train__batch_size": 64, "model__ngram_entries": 2**14}
+    none = {"optim__weight_decay": 0, "model__dropout": 0}
     chosen, without = (metrics(train("t.txt", **long, **o))[-1]["val_loss"] for o in ({}, none))
     assert chosen < without - 0.2
 
 
 @pytest.mark.parametrize("passes", [2, 4, 8])
-def test_by_the_next_pass_the_table_has_forgotten_a_window_and_the_weights_have_shrunk(passes):
+def test_by_the_next_pass_the_weights_have_shrunk(passes):
     sizes = {"train.batch_size": 10, "model.block_size": 100, "train.steps": 1000 * passes}
     optim = choose({"data.path": "x"} | sizes, recipe.Text(10**6, 10**5, 65, 4.5), None).optim
-    assert (1 - optim.ngram_decay) ** 1000 < 0.01
     assert 0.3 < (1 - optim.lr * optim.weight_decay) ** 1000 < 0.8
 
 

@@ -21,7 +21,7 @@ from tests.samples import (
 
 pytestmark = pytest.mark.posix
 
-PLAIN = {"model.dropout": 0, "model.ngram_dropout": 0, "train.batch_size": 7}
+PLAIN = {"model.dropout": 0, "train.batch_size": 7}
 LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "MASTER_ADDR": "127.0.0.1",

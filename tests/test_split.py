@@ -89,7 +89,7 @@ def test_added_text_leaves_the_old_where_it_was(seed):
 def test_the_text_twice_reports_the_loss_of_the_text_once(train):
     Path("once.txt").write_text(text := book(20_000))
     Path("twice.txt").write_text(text * 2)
-    settings = {"model__ngram_rows": 2**15, "train__steps": 150, "train__batch_size": 64}
+    settings = {"model__ngram_entries": 2**15, "train__steps": 150, "train__batch_size": 64}
     once, twice = (metrics(train(f"{name}.txt", **settings))[-1] for name in ("once", "twice"))
     assert twice["val_loss"] == pytest.approx(once["val_loss"], abs=0.1)
 

@@ -75,7 +75,7 @@ def test_a_stopped_sweep_goes_on(text_file, train):
 
 
 def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):
-    budget = {"train.time": "1.5s", "train.sample_length": 0, "model.ngram_rows": 512}
+    budget = {"train.time": "1.5s", "train.sample_length": 0, "model.ngram_entries": 4096}
     (group,) = gpt_cli.sweep(text_file, {}, budget, out="out", seeds=3)
     one, *others = (gpt_cli.load(run).config.settings() for run in group.runs)
     for seed, other in enumerate(others, 2):

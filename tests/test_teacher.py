@@ -27,7 +27,7 @@ def test_the_teacher_is_a_running_average_and_padding_does_not_count():
 
 def test_a_taught_run_differs_and_resumes_exactly(train):
     taught = {"optim__distillation": 0.8, "optim__teacher_steps": 3, "optim__cooldown": 0}
-    taught |= {"optim__weight_decay": 0, "optim__ngram_decay": 0}
+    taught |= {"optim__weight_decay": 0}
     whole, broken = train(train__steps=20, **taught), train(train__steps=10, **taught)
     gpt_cli.train(broken, {"train.steps": 20}, resume=True)
     assert_same_weights(whole, broken)

@@ -53,7 +53,7 @@ def test_nothing_is_learnt_about_independent_uniform_characters(train, text_form
     lines = "\n".join(letters[at : at + 10] for at in range(0, len(letters), 10))
     Path("noise.txt").write_text(letters if text_format == "text" else lines)
     run = train(
-        "noise.txt", data__format=text_format, model__ngram_rows=2**15, train__steps=200,
+        "noise.txt", data__format=text_format, model__ngram_entries=2**17, train__steps=200,
         train__batch_size=32, train__eval_interval=20,
     )  # fmt: skip
     floor = math.log(8) * (1 if text_format == "text" else 10 / 11)  # the end mark is predictable
@@ -199,7 +199,7 @@ def test_the_loop_follows_the_schedule(train, monkeypatch):
 
 
 def test_the_seed_decides_both_the_first_weights_and_the_batches(train, run):
-    plain = {"model__dropout": 0, "model__ngram_dropout": 0}
+    plain = {"model__dropout": 0}
     for settings in ({"train__steps": 0}, {"train__steps": 1, "train__init_from": run} | plain):
         with pytest.raises(AssertionError):
             assert_same_weights(*(train(train__seed=seed, **settings) for seed in (1, 2)), 1e-5)

@@ -12,7 +12,7 @@ from gpt_cli.training import optimizer
 from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.step import LossScale, Trainer
-from gpt_cli.training.update_rules import AdamW, Muon, RowAdagrad, orthogonalise
+from gpt_cli.training.update_rules import AdamW, Muon, orthogonalise
 from tests.samples import random_model
 
 
@@ -43,19 +43,6 @@ def test_muon_is_torchs():
     assert 0.6 < values.min() < values.max() < 1.25
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-def test_row_adagrad_follows_its_formula(sparse):
-    table, expected, sums = torch.ones(6, 4), torch.ones(6, 4), torch.zeros(6, 1)
-    rule = RowAdagrad(table, lr=0.3, decay=0.01)
-    for _ in range(16):
-        grad = torch.randn(6, 4) * (torch.rand(6, 1) < 0.5)
-        sums += grad.square().mean(1, keepdim=True)
-        expected -= 0.3 * grad / (sums + 1e-10).sqrt()
-        table.grad = grad.to_sparse(1) if sparse else grad
-        rule.step()
-    torch.testing.assert_close(table, expected * 0.99**16)
-
-
 @pytest.mark.parametrize("name", ["adamw", "muon"])
 def test_every_matrix_of_the_blocks_decays_and_no_norm_or_bias_does(name):
     model = random_model(preset="classic")
@@ -75,7 +62,7 @@ def test_every_matrix_of_the_blocks_decays_and_no_norm_or_bias_does(name):
 @pytest.mark.parametrize("clip", [0, 0.1])
 def test_a_step_has_the_clipped_gradient_of_the_mean_loss(micro_batch_size, clip):
     """With windows of unequal length, however many passes it takes."""
-    model, plain = random_model(ngram_dropout=0).train(), random_model()
+    model, plain = random_model().train(), random_model()
     ids = torch.randint(11, (100,))
     batch = Windows(ids.numpy(), np.arange(6) * 13, np.array([12, 3, 7, 12, 1, 5]))
     spans = [ids[s : s + n + 1] for s, n in zip(batch.starts, batch.lengths, strict=True)]
@@ -86,9 +73,7 @@ def test_a_step_has_the_clipped_gradient_of_the_mean_loss(micro_batch_size, clip
     settings = {"data.path": "x", "model.block_size": 12, "optim.grad_clip": clip}
     config = validate(settings | {"train.micro_batch_size": micro_batch_size})
     trainer, found = Trainer(model, config, "fp32", Ranks()), []
-    trainer.optimizer.update = lambda *_: found.extend(
-        p.grad.to_dense() for p in model.parameters()
-    )
+    trainer.optimizer.update = lambda *_: found.extend(p.grad for p in model.parameters())
     torch.testing.assert_close(trainer.step(batch, 0, 1.0), torch.stack([loss, norm]))
     torch.testing.assert_close(found, [p.grad for p in plain.parameters()])
 
@@ -119,7 +104,7 @@ def test_the_schedules_factor_scales_every_weights_update(name):
 
 def test_an_optimiser_that_misses_a_weight_is_refused(monkeypatch):
     def forgetful(groups, config, precision):
-        return [torch.optim.SGD(groups.decayed + groups.tables, 0.1)]
+        return [torch.optim.SGD(groups.decayed, 0.1)]
 
     monkeypatch.setitem(optimizer.OPTIMISERS, "mine", forgetful)
     with pytest.raises(GptError, match=r"blocks\.0\.shift1\.share"):

@@ -12,7 +12,7 @@ from gpt_cli.cli.app import app
 from gpt_cli.reporting.verdict import verdict
 from tests.samples import invented_names, metrics, prose
 
-UNCHECKED = {"optim__ngram_decay": 0, "model__ngram_dropout": 0, "optim__weight_decay": 0}
+UNCHECKED = {"model__dropout": 0, "optim__weight_decay": 0}
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_about_right(train, words):
 
 def test_overfitted(train, words):
     long = {"train__steps": 200, "train__batch_size": 64, "train__eval_interval": 10}
-    run = train(words(600), model__ngram_rows=2**14, **long, **UNCHECKED)
+    run = train(words(600), model__ngram_entries=2**14, **long, **UNCHECKED)
     assert verdict(run).startswith("Overfitting")
     assert f"step {gpt_cli.load(run).progress.step}," in verdict(run)
 

@@ -111,7 +111,7 @@ def test_another_preset_or_optimiser_on_a_runs_config_takes_effect(train, how):
 
 
 def test_extending_chooses_the_regularisation_again_and_says_what_the_run_is(train):
-    big = {"train__batch_size": 600, "optim__ngram_lr": 0.33}
+    big = {"train__batch_size": 600, "optim__grad_clip": 0.33}
     short, long = train(train__steps=2, **big), train(train__steps=16, **big)
     assert settings_of(short)["optim.weight_decay"] < settings_of(long)["optim.weight_decay"]
     assert "Repeat it" in (short / "config.yaml").read_text()
@@ -232,10 +232,10 @@ def test_editing_the_time_keeps_the_files_ceiling_of_steps(config):
     assert metrics(gpt_cli.train(config, resume=True))[-1]["step"] == metrics(run)[-1]["step"] == 12
 
 
-def test_fine_tuning_from_a_runs_own_config_is_gentle(run):
+def test_fine_tuning_from_a_runs_own_config_lowers_the_learning_rate(run):
     tuning = {"train.init_from": run, "train.out_dir": "new", "train.steps": 1}
     optim = gpt_cli.load(gpt_cli.train(run / "config.yaml", tuning)).config.optim
-    assert optim.lr < 0.005 and optim.ngram_decay == 0 and not optim.ngram_refill
+    assert optim.lr < gpt_cli.load(run).config.optim.lr / 2
 
 
 def test_a_users_config_beside_a_copied_checkpoint_stays_the_users(config, run):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Exit, Option
 
 from gpt_cli import api
-from gpt_cli.arguments import as_path
 from gpt_cli.errors import Interrupted
 from gpt_cli.terminal import notify, write_result
 
@@ -54,15 +53,6 @@ def expanded(paths: list[Path]) -> list[Path]:
         fitting = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
         found += [*map(Path, fitting)] or [path]
     return found
-
-
-def device_for(streams: int, device: str, ckpt: Path) -> str:
-    """`auto` is the CPU for a small model's few streams, whose operations are tiny."""
-    from gpt_cli.inference.sampling.sampler import BULK
-    from gpt_cli.runs import checkpoint
-
-    size = checkpoint.read_header(checkpoint.locate(as_path(ckpt, "checkpoint"))).size
-    return "cpu" if device == "auto" and size.is_small and streams < BULK else device
 
 
 def load(

@@ -20,7 +20,6 @@ from gpt_cli.data.reading.reader import EACH_LINE, Reader
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary
-from gpt_cli.device import choose_device
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
 from gpt_cli.inference.evaluation import Score, line_scores, span_losses
@@ -39,13 +38,13 @@ NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # samples
 
 
 class LanguageModel:
-    def __init__(self, path: Path, device: str, data: list[Path], encoding: str | None) -> None:
+    def __init__(self, path: Path, data: list[Path], encoding: str | None) -> None:
         self.path = checkpoint.locate(path)
         saved = checkpoint.load(self.path)
         self.header = saved.header
         self.config, self.progress = saved.header.config, saved.header.progress
         self.vocabulary = Vocabulary(saved.header.vocabulary)
-        self.module = weights.restore(saved).to(choose_device(device))
+        self.module = weights.restore(saved)
         self._data, self._encoding = data, encoding
         self._categories = Categories(saved.header.categories)
         self.categories = self._categories.by_size()
