@@ -59,7 +59,13 @@ def invented_names(count=600, seed=0):
 def random_model(vocab_size=11, **settings):
     """With no weight at zero, so that every path carries a signal."""
     torch.manual_seed(0)
-    shape = {"n_layer": 2, "n_head": 2, "n_embd": 16, "block_size": 12, "ngram_entries": 97 * BUCKET_SIZE}
+    shape = {
+        "n_layer": 2,
+        "n_head": 2,
+        "n_embd": 16,
+        "block_size": 12,
+        "ngram_entries": 97 * BUCKET_SIZE,
+    }
     model = GPT(ModelConfig(**shape | settings), "abc de.(g)\n".ljust(vocab_size, "x"))
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)

@@ -46,7 +46,7 @@ def test_foreign_and_newer_files_are_refused(run, monkeypatch):
 
 def test_sizes_in_the_header_are_checked_before_they_are_used(run, monkeypatch):
     saved = checkpoint.load(run / "best.safetensors")
-    saved.header.settings["model.ngram_entries"] = 2**26
+    saved.header.settings["model.ngram_entries"] = 2**28
     checkpoint.save(saved, Path("boast.safetensors"))
 
     def build(*arguments, real=weights.GPT):

@@ -109,7 +109,8 @@ def test_novelty_of_a_list_counts_whole_items(names_run):
 def test_info(run):
     model = gpt_cli.load(run)
     found = json.loads(gpt("info", "--ckpt", run, "--json").stdout)
-    assert found["parameters"] == sum(p.numel() for p in model.module.parameters())
+    weights = sum(p.numel() for p in model.module.parameters())
+    assert found["parameters"] == weights + TINY["model.ngram_entries"]
     assert found["vocabulary"] == "".join(sorted(set(prose()))) and found["step"] == 120
 
 
@@ -165,7 +166,7 @@ def test_the_table_is_counted_apart_and_the_summary_draws_no_second_sample(text_
     monkeypatch.undo()
     model = gpt_cli.load(outcome.folder)
     table = model.module.lookups.table("text").entries.numel()
-    assert f"{table:,} in the n-gram table" in str(model.header.size)
+    assert f"an n-gram table of {table:,}" in str(model.header.size)
     assert gpt_cli.compare(outcome.folder)[0].table_parameters == table
 
 

@@ -32,20 +32,13 @@ def run_documented(library):
 
 
 @pytest.fixture
-def ablated_run(train):
-    return train(
-        model__positions="rope",
-        model__activation="swiglu",
-        model__tally=True,
-        model__ngram_outline=True,
-    )
-
-
-@pytest.fixture
-def fine_tuned_run(train, run):
-    """It has a second table, and here the tables take up most of the checkpoint."""
+def fine_tuned_run(train):
+    """It has two tables, which fill most of the checkpoint, and the layers that are optional."""
+    layers = {"model__positions": "rope", "model__activation": "swiglu"}
+    layers |= {"model__tally": True, "model__ngram_outline": True}
+    base = train(train__steps=40, **layers)
     Path("new.txt").write_text(prose(100, seed=1).replace("cat", "rat"), encoding="utf-8")
-    return train("new.txt", train__init_from=run, model__ngram_entries=2**20)
+    return train("new.txt", train__init_from=base, model__ngram_entries=2**20, **layers)
 
 
 @pytest.fixture
@@ -53,7 +46,7 @@ def bigram_run(train):
     return train(model__preset="classic", model__n_layer=0)
 
 
-@pytest.mark.parametrize("which", ["fine_tuned_run", "ablated_run", "bigram_run"])
+@pytest.mark.parametrize("which", ["fine_tuned_run", "bigram_run"])
 def test_onnx_gives_our_logits_without_us(which, request, capsys):
     model = gpt_cli.load(run := request.getfixturevalue(which), "cpu")
     gpt_cli.export(run, "onnx", "out")

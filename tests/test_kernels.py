@@ -35,7 +35,7 @@ def with_kernels(model):
 
 def gradients(output, inputs):
     weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
-    return [g.to_dense() for g in torch.autograd.grad((output * weights).sum(), inputs)]
+    return torch.autograd.grad((output * weights).sum(), inputs)
 
 
 @pytest.mark.parametrize("bias", [False, True])
@@ -46,13 +46,12 @@ def test_linear_as_a_convolution(bias):
     torch.testing.assert_close(gradients(fast, inputs), gradients(plain, inputs), atol=1e-4, rtol=0)
 
 
-def test_sparse_lookup():
-    bag = EmbeddingBag(50, 8, mode="sum")
-    rows, weights = torch.randint(30, (21, 4)), F.dropout(torch.ones(21, 4))
-    fast = bag(rows, per_sample_weights=weights)
-    plain = (bag.weight[rows] * weights[..., None]).sum(1)
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("positions", [1, 21])
+def test_the_mean_of_rows(training, positions):
+    bag, rows = EmbeddingBag(50, 8, mode="mean").train(training), torch.randint(30, (positions, 4))
+    fast, plain = bag(rows), bag.weight[rows].mean(1)
     torch.testing.assert_close(fast, plain)
-    assert torch.autograd.grad(fast.sum(), bag.weight, retain_graph=True)[0].is_sparse
     torch.testing.assert_close(gradients(fast, [bag.weight]), gradients(plain, [bag.weight]))
 
 
@@ -105,8 +104,9 @@ def test_a_large_model_decodes_in_bf16_and_stays_as_it_was(monkeypatch, position
     monkeypatch.setattr(sampler, "choose_precision", lambda *_: "bf16")
     model, ids = random_model(positions=positions), torch.randint(11, (4, 12))
     kinds = [type(layer) for layer in model.modules()]
-    half, exact = sampler.DecodingModel.of(model).module(ids), model(ids)
-    assert (half.dtype, exact.dtype) == (torch.bfloat16, torch.float32)
+    halved = sampler.DecodingModel.of(model).module
+    half, exact = halved(ids), model(ids)
+    assert (halved.head.weight.dtype, model.head.weight.dtype) == (torch.bfloat16, torch.float32)
     torch.testing.assert_close(half.float().softmax(-1), exact.softmax(-1), atol=0.04, rtol=0)
     torch.testing.assert_close(sampler.DecodingModel.of(model, exact=True).module(ids), exact)
     assert [type(layer) for layer in model.modules()] == kinds
@@ -172,14 +172,6 @@ def test_private_copies_share_weights_and_nothing_that_is_changed():
     twin[1] = nn.ReLU()
     twin.register_forward_hook(print)
     assert model[1] is layer is twin[0] and not torch_internals.has_hooks(model)
-
-
-@pytest.mark.parametrize("rows", [[0, 2], [2, 0, 2]])
-def test_private_coalescing(rows):
-    values = torch.ones(len(rows), 2)
-    gradient = torch.sparse_coo_tensor([rows], values, (3, 2), check_invariants=True)
-    found = torch_internals.coalesced(gradient)
-    assert found.indices().tolist() == [[0, 2]] and found.values()[1, 0] == rows.count(2)
 
 
 def test_private_question_to_onednn():

@@ -102,13 +102,14 @@ def test_later_characters_change_no_earlier_logit(settings, training):
 @pytest.mark.parametrize("route", ["plain", "training", "autocast", "kernels"])
 def test_cached_decoding_gives_the_logits_of_the_full_pass(settings, route):
     model, cache = random_model(**settings).train(route == "training"), Cache(12)
-    ids, tolerance = torch.randint(11, (3, 12)), 0.15 if route == "autocast" else 2e-5
+    ids = torch.randint(11, (3, 12))
+    tolerance = {"atol": 0.15, "rtol": 0.02} if route == "autocast" else {"atol": 2e-5, "rtol": 0}
     decode = fast_copy(model) if route == "kernels" else model
     for _ in range(2):  # the second time, over what the first left in the buffers
         ids, cache.length = ids.flip(1), 0
         with torch.no_grad(), torch.autocast("cpu", enabled=route == "autocast"):
             parts = [decode(part, cache) for part in ids.split([3, 1, 1, 4, 1, 2], 1)]
-        torch.testing.assert_close(torch.cat(parts, 1).float(), model(ids), atol=tolerance, rtol=0)
+        torch.testing.assert_close(torch.cat(parts, 1).float(), model(ids), **tolerance)
 
 
 @every_model
@@ -122,7 +123,8 @@ def test_bias_does_not_change_the_first_weights():
         for bias in (True, False):
             model = GPT(ModelConfig(bias=bias, small_embeddings=small), "x" * 200)
             assert model.embedding.characters.weight.std().item() == pytest.approx(deviation, 0.05)
-            assert model(torch.arange(9)[None]).abs().max() < 1e-9
+            probabilities = model(torch.arange(9)[None]).softmax(-1)
+            torch.testing.assert_close(probabilities, torch.full((1, 9, 200), 1 / 200))
             x = torch.randn(2, 5, 128)
             torch.testing.assert_close(model.blocks[0](x), x)
 

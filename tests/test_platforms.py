@@ -7,7 +7,7 @@ import pytest
 
 from gpt_cli import terminal
 from gpt_cli.config import encodings
-from gpt_cli.runs import format_1
+from gpt_cli.runs.legacy import format_1
 
 WINDOWS = SimpleNamespace(name="nt")
 

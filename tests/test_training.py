@@ -1,5 +1,6 @@
 import math
 import random
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,7 @@ def test_tensorboard_holds_none_of_the_text(train, monkeypatch, kind):
         return draw(weights, text)
 
     monkeypatch.setattr(dashboard, "attention_image", record)
+    train = partial(train, train__steps=40)  # By then it knows that items do not end early.
     if kind == "categories":
         run = train("private.csv", data__column="text", data__by="kind", train__sample_length=40)
     else:

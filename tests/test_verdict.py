@@ -3,6 +3,7 @@
 import os
 import random
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ def words():
 
 
 def test_too_short_and_the_named_command_does_better(train, words):
-    run = train(words(20_000), train__steps=40)
+    run = train(words(20_000), train__steps=20)
     said, before = verdict(run), metrics(run)[-1]["val_loss"]
     assert said.startswith("Still improving")
     named = said.split(": gpt ")[1].replace("--more 30s", "--more 4s")
@@ -75,7 +76,8 @@ def test_equal_chances_are_no_learning_where_they_beat_the_frequencies(train):
 
 
 def test_a_text_with_patterns_is_not_blamed_for_a_run_that_learnt_nothing(train, words):
-    text = words(2000)
+    # With n-gram counts, a model beats guessing before its first step.
+    train, text = partial(train, model__ngram_order=1, model__repeats=False), words(2000)
     Path("tiny.txt").write_text(prose()[:300], encoding="utf-8")
     assert verdict(train("tiny.txt", train__steps=1)).startswith("Too short to judge")
     short = train(text, train__steps=1)
