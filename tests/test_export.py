@@ -10,7 +10,7 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from tests.samples import ROOT, gpt
+from tests.samples import ROOT, gpt, prose
 
 RUN_ONNX = """
 import json, sys, numpy, onnxruntime
@@ -32,13 +32,13 @@ def run_documented(library):
 
 
 @pytest.fixture
-def ablated_run(train):
-    return train(
-        model__positions="rope",
-        model__activation="swiglu",
-        model__tally=True,
-        model__ngram_outline=True,
-    )
+def fine_tuned_run(train):
+    """It has two tables, which fill most of the checkpoint, and the layers that are optional."""
+    layers = {"model__positions": "rope", "model__activation": "swiglu"}
+    layers |= {"model__tally": True, "model__ngram_outline": True}
+    base = train(train__steps=40, **layers)
+    Path("new.txt").write_text(prose(100, seed=1).replace("cat", "rat"), encoding="utf-8")
+    return train("new.txt", train__init_from=base, model__ngram_entries=2**20, **layers)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def bigram_run(train):
     return train(model__preset="classic", model__n_layer=0)
 
 
-@pytest.mark.parametrize("which", ["run", "ablated_run", "bigram_run"])
+@pytest.mark.parametrize("which", ["fine_tuned_run", "bigram_run"])
 def test_onnx_gives_our_logits_without_us(which, request, capsys):
     model = gpt_cli.load(run := request.getfixturevalue(which), "cpu")
     gpt_cli.export(run, "onnx", "out")
@@ -55,10 +55,15 @@ def test_onnx_gives_our_logits_without_us(which, request, capsys):
         torch.randint(len(model.vocabulary), shape) for shape in [(1, 1), (3, 2), (1, 7), (5, 16)]
     ]
     batches.append(torch.tensor([model.encode("cat. cat. cat. c")]))
+    known = model.encode(prose(40))[:256]  # The table has counts for these contexts.
+    batches.append(torch.tensor(known).view(16, 16))
     inputs = json.dumps([ids.tolist() for ids in batches])
     printed = subprocess.check_output([sys.executable, "-c", RUN_ONNX], input=inputs, text=True)
     for ids, logits in zip(batches, json.loads(printed), strict=True):
         np.testing.assert_allclose(logits, model.module(ids).detach(), atol=1e-3)
+    if which == "fine_tuned_run":  # The tables stay packed.
+        checkpoint_size = (run / "best.safetensors").stat().st_size
+        assert Path("out/model.onnx").stat().st_size < 1.5 * checkpoint_size
 
     Path("out/vocab.json").unlink()
     Path("out").rename("onnx-model")

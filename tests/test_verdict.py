@@ -3,6 +3,7 @@
 import os
 import random
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from gpt_cli.cli.app import app
 from gpt_cli.reporting.verdict import verdict
 from tests.samples import invented_names, metrics, prose
 
-UNCHECKED = {"optim__ngram_decay": 0, "model__ngram_dropout": 0, "optim__weight_decay": 0}
+UNCHECKED = {"model__dropout": 0, "optim__weight_decay": 0}
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def words():
 
 
 def test_too_short_and_the_named_command_does_better(train, words):
-    run = train(words(20_000), train__steps=40)
+    run = train(words(20_000), train__steps=20)
     said, before = verdict(run), metrics(run)[-1]["val_loss"]
     assert said.startswith("Still improving")
     named = said.split(": gpt ")[1].replace("--more 30s", "--more 4s")
@@ -50,7 +51,7 @@ def test_about_right(train, words):
 
 def test_overfitted(train, words):
     long = {"train__steps": 200, "train__batch_size": 64, "train__eval_interval": 10}
-    run = train(words(600), model__ngram_rows=2**14, **long, **UNCHECKED)
+    run = train(words(600), model__ngram_entries=2**14, **long, **UNCHECKED)
     assert verdict(run).startswith("Overfitting")
     assert f"step {gpt_cli.load(run).progress.step}," in verdict(run)
 
@@ -75,7 +76,8 @@ def test_equal_chances_are_no_learning_where_they_beat_the_frequencies(train):
 
 
 def test_a_text_with_patterns_is_not_blamed_for_a_run_that_learnt_nothing(train, words):
-    text = words(2000)
+    # With n-gram counts, a model beats guessing before its first step.
+    train, text = partial(train, model__ngram_order=1, model__repeats=False), words(2000)
     Path("tiny.txt").write_text(prose()[:300], encoding="utf-8")
     assert verdict(train("tiny.txt", train__steps=1)).startswith("Too short to judge")
     short = train(text, train__steps=1)
