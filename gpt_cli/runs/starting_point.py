@@ -136,7 +136,7 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
     placed = record.written if record.written.get("data.path") else request.file | request.flags
     private = {key: placed.get(key) for key in PRIVATE_KEYS}
     saved = present(header.config.settings() | private | {"train.time": None})
-    fixed = _shape(header.config) | {"optim.name": header.config.optim.name}
+    fixed = _shape(header.config) | {key: saved[key] for key in ("model.category", "optim.name")}
     if header.learned_table:  # The new table's size is yet to be chosen.
         saved, fixed = _without_tables(saved), _without_tables(fixed)
         del saved["train.counted_characters"]

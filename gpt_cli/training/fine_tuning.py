@@ -37,7 +37,7 @@ def take_over(model: GPT, source: GPT, base: Base | None) -> None:
     The `base` is given when `source` was trained on another text.
     """
     same_contexts = type(model.lookups) is type(source.lookups) and all(
-        getattr(model.config, key) == getattr(source.config, key) for key in LOOKUPS
+        getattr(model.config, key) == getattr(source.config, key) for key in (*LOOKUPS, "category")
     )
     by_context = ("lookups.tables.", "lookups.repeats.", "lookups.mixer.")
     known = {

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache, with_history
 from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, SkipBrackets
+from gpt_cli.model.modern.category import Category
 
 # The hash is part of the checkpoint format: other numbers would not find the stored counts.
 HASH_BITS = 40
@@ -16,6 +17,9 @@ BASE = 0x9E3779B97F4A7C15 - 2**64  # of a polynomial hash, whose arithmetic wrap
 INVERSE = pow(BASE, -1, 2**64) - 2**64
 REACH = 24  # No context has more characters than this.
 LONGEST_WINDOW = 8192
+CATEGORY_ORDERS = (
+    3  # So many of the shortest contexts are also counted for each category by itself.
+)
 
 
 def ngram_orders(config: ModelConfig) -> list[int]:
@@ -59,6 +63,9 @@ class Contexts(nn.Module):
         orders = ngram_orders(config)
         self.count = len(orders) + self.words + self.has_skip_gram
         self.count += len(BRACKET_ORDERS) if config.ngram_outline else 0
+        self.category = Category() if config.category else None
+        self.by_category = min(CATEGORY_ORDERS, len(orders)) if config.category else 0
+        self.count += self.by_category
         buffers = {
             "orders": torch.tensor([*orders, REACH]),
             "words_back": torch.arange(self.words),
@@ -66,7 +73,7 @@ class Contexts(nn.Module):
             "folded": torch.tensor([0, *(1 + id_ for id_ in _folded_ids(characters))]),
             "powers": torch.full((LONGEST_WINDOW + REACH + 1,), BASE).cumprod(0),
             "inverse_powers": torch.full((LONGEST_WINDOW + REACH,), INVERSE).cumprod(0),
-            "salts": torch.full((self.count + 1,), INVERSE).cumprod(0),
+            "salts": torch.full((self.count + 1,), INVERSE).cumprod(0).flip(0),
         }
         for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
@@ -89,6 +96,9 @@ class Contexts(nn.Module):
             recent = self.skip_brackets(ids, cache) + 1
             by_order = (recent * self.powers[: recent.size(-1)]).cumsum(-1)
             kinds.insert(0, by_order[..., [order - 1 for order in BRACKET_ORDERS]])
+        if self.category is not None:
+            category = self.category(ids.unsqueeze(-1), cache) + 1  # [B, 1, 1]
+            kinds.insert(0, kinds[-1][..., : self.by_category] + category * self.powers[REACH])
         # The salts tell the kinds of context apart. The high bits are the best mixed ones.
         hashes = torch.cat(kinds, dim=-1) + self.salts
         return (hashes >> (64 - HASH_BITS)) & (2**HASH_BITS - 1)
