@@ -7,11 +7,14 @@ data:
 model:
   n_layer: 1
   n_head: 2
-  n_embd: 96
+  n_embd: 64
   ngram_longer: 0
+  ngram_words: 2
+  ngram_entries: 1500000
 optim:
   lr: 0.03
-  warmup_steps: 4
+  warmup_steps: 3
+  cooldown: 0.9
 train:
-  steps: 200
-  batch_size: 8
+  steps: 36
+  batch_size: 6

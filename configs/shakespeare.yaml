@@ -6,10 +6,14 @@ data:
   split: tail  # the last tenth, as nanoGPT validates
 model:
   preset: modern
-  n_layer: 2
+  n_layer: 1
   n_head: 2
   n_embd: 96
-  ngram_longer: 0
+  ngram_entries: 1800000  # more predict a little better; these keep the checkpoint under 8 MB
+optim:
+  lr: 0.025
+  warmup_steps: 3
+  cooldown: 0.9
 train:
-  steps: 520  # 1.6 passes, of which the last whole one refills the n-gram table
-  batch_size: 12
+  steps: 470  # about one epoch
+  batch_size: 8

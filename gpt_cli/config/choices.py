@@ -11,6 +11,7 @@ LOOKUPS = ("ngram_order", "ngram_longer", "ngram_words", "ngram_outline", "repea
 TABLES = ("model.ngram_entries", "model.base_ngram_entries")
 FOR_LENGTH = (
     "optim.lr", "optim.cooldown", "model.dropout", "optim.weight_decay",
+    "optim.distillation", "optim.teacher_steps",
     "train.eval_interval", "train.first_eval", "train.counted_characters",
 )  # fmt: skip
 WINDOWS = ("model.block_size", "train.window", "train.batch_size")

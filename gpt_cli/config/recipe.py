@@ -10,12 +10,13 @@ from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import MUON_LR, Config, Settings
 
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
-USUAL_WORK = 1.2e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
+USUAL_WORK = 1.5e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
 SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
 SMALLEST_STEP = 512  # characters
 SHORT_ITEM = 64  # characters, on average
 MANY_BRACKETS = 0.01  # of the characters
 COUNTED_PER_SECOND = 5e5  # characters for each second of the budget, which takes about a fifth
+DISTILLATION_COST = 1.4  # of a step with a teacher, against one without
 CHECKPOINT_BYTES = 19e6  # of a run of up to two minutes
 EVALUATIONS = 5
 EVALUATION_SHARE = 0.05  # of the budget
@@ -85,21 +86,28 @@ def choose(
 
     affordable = work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS
     most = most_epochs(text, s) * text.characters
+    counts = s["model.ngram_order"] > 1
+    if counts and work and affordable > most:  # Time to spare pays for a teacher.
+        settle({"optim.distillation": 0.6})
+        affordable = work / cost(s, text.vocab_size)
     seen = min(most, affordable)
     window = min(s["train.window"] or math.inf, s["model.block_size"])
     per_window = text.mean_window(window)
-    step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.75 if seen < USUAL_CHARACTERS else 0.3)
+    step_size = 3072 * (seen / USUAL_CHARACTERS) ** (0.6 if seen < USUAL_CHARACTERS else 0.3)
     settle({"train.batch_size": max(2, round(max(step_size, SMALLEST_STEP) / per_window))})
     step_size = s["train.batch_size"] * per_window
     # Under a budget this is a ceiling, and the deadline may come first.
     settle({"train.steps": max(40, round((most if work else seen) / step_size))})
     steps = min(s["train.steps"], max(seen / step_size, 40)) if work else s["train.steps"]
 
-    if s["model.ngram_order"] > 1:
+    if s["optim.distillation"]:
+        settle({"optim.teacher_steps": min(max(round(steps / 8), 5), 100)})
+    if counts:
+        settle({"optim.cooldown": 0.8})
         settle(_counted(s["train.time"], steps * step_size))
         settle(_tables(s, text, base, steps * step_size))
     if s["optim.name"] == "muon":  # a long run gets there in smaller steps
-        slower = min(1200 / max(steps, 1), 1) ** 0.4
+        slower = min(600 / max(steps, 1), 1) ** 0.3
         if s["train.init_from"] is not None and not (base and base.has_other_script):
             slower = min(slower, 0.25)  # Large steps would undo the head start.
         settle(_rounded({"optim.lr": MUON_LR * slower}))
@@ -118,7 +126,10 @@ def cost(s: Settings, vocab_size: int) -> float:
     width = s["model.n_embd"]
     products = (4 + 2 * s["model.ff_ratio"]) * width**2
     passes = 600 * width  # norms, sums and softmax are bound by memory
-    return s["model.n_layer"] * (products + passes) + (vocab_size + 200) * (width + 100)
+    head = (vocab_size + 200) * (width + 100)
+    lookups = 1.2e5 if s["model.ngram_order"] > 1 else 0
+    total = s["model.n_layer"] * (products + passes) + head + lookups
+    return total * DISTILLATION_COST if s["optim.distillation"] else total
 
 
 def evaluation_cost(s: Settings, text: Text, step_size: float) -> float:
@@ -129,14 +140,14 @@ def evaluation_cost(s: Settings, text: Text, step_size: float) -> float:
 
 def most_epochs(text: Text, s: Settings) -> float:
     """A large text bears more epochs before it is known by heart. A page needs some steps."""
-    most = min(max(5.2 * (text.characters / 1e5) ** 0.2, 4 + 3e4 / text.characters), 11)
+    most = min(max(6.5 * (text.characters / 1e5) ** 0.15, 5 + 3e4 / text.characters), 11)
     return most if s["model.ngram_order"] > 1 else 6 * most  # without counts it learns slowly
 
 
 def _shape(settled: Settings, text: Text, work: float) -> Settings:
     """More work buys a larger model, as far as the text can fill one."""
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
-    depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 12) ** 0.16
+    depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 3) ** 0.18
     if text.has_nested_items:  # bracket n-grams do much of the work
         depth, width = 0.85 * depth, 0.8 * width
     n_layer = min(max(round(depth), 1), 12)
@@ -160,12 +171,12 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     if modern:  # n-grams of more than about 24 bits rarely come twice
         chosen["model.ngram_order"] = min(max(round(24 / max(text.entropy, 1)), 2), 5)
         chosen["model.line_column"] = not text.has_short_items
-    # In a script so rich, a character is a word. In a short item, long contexts only memorise.
-    if modern and (chosen["model.ngram_order"] < 4 or text.has_short_items):
+    if modern and chosen["model.ngram_order"] < 4:  # In a script so rich, a character is a word.
         chosen |= {"model.ngram_longer": 0, "model.ngram_words": 0}
     if modern and text.has_short_items:
         # There is nothing to recall in a short item, but it may have brackets to close.
         chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
+        chosen["model.ngram_words"] = 0
         chosen["model.ngram_outline"] = text.has_nested_items
     return chosen
 
@@ -203,7 +214,7 @@ def _regularisation(optimiser: str, steps: float, epoch_steps: float) -> Setting
     epoch = max(min(steps, epoch_steps), 20)
     settings = {"model.dropout": min(max(0.05 * (doublings - 3.5), 0), 0.2)}
     if optimiser == "muon":
-        settings["optim.weight_decay"] = 0.18 * (1 + doublings) / epoch / MUON_LR
+        settings["optim.weight_decay"] = 0.1 * (1 + doublings) / epoch / MUON_LR
     return _rounded(settings)
 
 
