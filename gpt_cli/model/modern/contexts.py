@@ -17,9 +17,7 @@ BASE = 0x9E3779B97F4A7C15 - 2**64  # of a polynomial hash, whose arithmetic wrap
 INVERSE = pow(BASE, -1, 2**64) - 2**64
 REACH = 24  # No context has more characters than this.
 LONGEST_WINDOW = 8192
-CATEGORY_ORDERS = (
-    3  # So many of the shortest contexts are also counted for each category by itself.
-)
+CATEGORY_ORDERS = 3  # So many of the shortest contexts are counted for each category too.
 
 
 def ngram_orders(config: ModelConfig) -> list[int]:
@@ -48,6 +46,7 @@ class Contexts(nn.Module):
     """
 
     orders: Tensor
+    bracket_orders: Tensor
     words_back: Tensor
     in_word: Tensor
     folded: Tensor
@@ -68,6 +67,7 @@ class Contexts(nn.Module):
         self.count += self.by_category
         buffers = {
             "orders": torch.tensor([*orders, REACH]),
+            "bracket_orders": torch.tensor(BRACKET_ORDERS),
             "words_back": torch.arange(self.words),
             "in_word": torch.tensor([False, *map(is_in_word, characters)]),
             "folded": torch.tensor([0, *(1 + id_ for id_ in _folded_ids(characters))]),
@@ -95,7 +95,7 @@ class Contexts(nn.Module):
         if self.skip_brackets is not None:
             recent = self.skip_brackets(ids, cache) + 1
             by_order = (recent * self.powers[: recent.size(-1)]).cumsum(-1)
-            kinds.insert(0, by_order[..., [order - 1 for order in BRACKET_ORDERS]])
+            kinds.insert(0, by_order.index_select(-1, self.bracket_orders - 1))
         if self.category is not None:
             category = self.category(ids.unsqueeze(-1), cache) + 1  # [B, 1, 1]
             kinds.insert(0, kinds[-1][..., : self.by_category] + category * self.powers[REACH])
