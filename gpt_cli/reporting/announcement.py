@@ -76,8 +76,8 @@ def counting(config: Config, folds: Folds | None) -> Iterator[str]:
     if characters > config.train.counted_characters:
         share = config.train.counted_characters / characters
         yield (
-            f"N-grams are counted in {min(100 * share, 99):.2g}% of the training text, taken from all over "
-            "it. A longer run, or a higher train.counted_characters, counts more."
+            f"N-grams are counted in {min(100 * share, 99):.2g}% of the training text, taken "
+            "from all over it. A longer run, or a higher train.counted_characters, counts more."
         )
 
 

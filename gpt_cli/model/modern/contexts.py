@@ -104,7 +104,7 @@ class Contexts(nn.Module):
         return (hashes >> (64 - HASH_BITS)) & (2**HASH_BITS - 1)
 
     def _hash(self, history: Tensor, before: Tensor) -> Tensor:
-        """Hashes the characters after each of the positions `before` [B, T, n], up to each position.
+        """Hashes the characters from after the positions `before` [B, T, n] up to each position.
 
         With running sums, the hash of any range of characters takes one subtraction.
         """

@@ -30,7 +30,7 @@ class Repeats(nn.Module):
     def forward(
         self, ids: Tensor, contexts: Tensor, cache: Cache | None = None
     ) -> tuple[Tensor, Followers]:
-        """ids [B, T], contexts [B, T, K + 1] -> a hint [B, T, C], and a follower for each context"""
+        """ids [B, T], contexts [B, T, K + 1] -> a hint [B, T, C], and one follower per context"""
         B, T = ids.shape
         K = contexts.size(-1) - 1
         contexts = contexts.transpose(1, 2)  # [B, K + 1, T]: searches run along the positions
