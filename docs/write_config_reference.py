@@ -17,11 +17,12 @@ A default marked * is only a starting point: when you leave the key out, its val
 the text and the length of the run ([how](performance.md#the-recipe)). Those marked ** are chosen
 only under a time budget. What you set always wins, and the run's `config.yaml` records the result.
 """
-BY_TEXT = {"block_size", "dropout", "repeats", "recall", "tally", "category"}
+BY_TEXT = {"block_size", "dropout", "repeats", "recall", "tally", "line_column", "category"}
 BY_TEXT |= {"ngram_order", "ngram_longer", "ngram_words", "ngram_outline"}
 BY_TEXT |= {"ngram_entries", "base_ngram_entries", "counted_characters"}
 BY_TEXT |= {"lr", "weight_decay", "steps", "batch_size", "window", "eval_interval", "first_eval"}
-BY_TIME = {"n_layer", "n_head", "n_embd"}
+BY_TEXT |= {"cooldown", "teacher_steps"}
+BY_TIME = {"n_layer", "n_head", "n_embd", "distillation"}
 
 
 def spelt(value: object) -> str:

@@ -66,13 +66,14 @@ class Accelerator:
 
         def forward(model, ids, *arguments, **options):
             logits = plain_forward(model, ids, *arguments, **options)
-            if getattr(model, "is_accelerated", False):
+            if model.is_accelerated:
                 self.seconds += self.slowdown * ids.numel()
                 return self.spoil(logits)
             self.seconds += ids.numel()
             self.most_on_cpu = max(self.most_on_cpu, ids.numel())
             return logits
 
+        monkeypatch.setattr(GPT, "is_accelerated", False, raising=False)
         monkeypatch.setattr(GPT, "to", to)
         monkeypatch.setattr(GPT, "forward", forward)
         for module in (device_trial, placement, training_run, worker):
@@ -272,7 +273,7 @@ def test_a_new_model_shows_a_wrong_sort_and_passes_rounding(text_file, monkeypat
     if config.model.repeats:  # This sort reads a transposed tensor as if it were contiguous.
         sequels = repeats.sequels
         monkeypatch.setattr(repeats, "sequels", lambda x: sequels(x.mT.contiguous().view(x.shape)))
-        assert "repeats.hints" in difference()
+        assert "the CPU's" in difference()
 
 
 @pytest.mark.posix

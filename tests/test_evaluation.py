@@ -84,7 +84,7 @@ def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
 
 def test_novelty_tells_a_parrot_and_new_only_refuses_its_quotes(train):
     Path("t.txt").write_text("a bird sings; the fox naps; we run home quickly.\n" * 60)
-    unchecked = {"optim__weight_decay": 0, "model__dropout": 0}
+    unchecked = {"optim__weight_decay": 0, "model__dropout": 0, "model__ngram_order": 1}
     run = train("t.txt", data__split="tail", train__steps=200, **unchecked)
     found = json.loads(gpt("eval", "--ckpt", run, "--novelty", "--json").stdout)
     assert found["copied_share"] > 0.8 and found["longest_copy"] > 100

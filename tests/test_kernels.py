@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from gpt_cli import torch_internals
 from gpt_cli.inference.sampling import sampler
-from gpt_cli.kernels import attention
+from gpt_cli.kernels import attention, leaves
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.kernels.install import has_plain_attention, install_kernels
 from gpt_cli.kernels.leaves import Dropout, EmbeddingBag, Linear
@@ -39,7 +39,8 @@ def gradients(output, inputs):
 
 
 @pytest.mark.parametrize("bias", [False, True])
-def test_linear_as_a_convolution(bias):
+def test_linear_as_a_convolution(bias, monkeypatch):
+    monkeypatch.setattr(leaves, "CONVOLUTION_PAYS", True)
     layer, x = Linear(24, 40, bias), torch.randn(5, 30, 24, requires_grad=True)
     fast, plain, inputs = layer(x), F.linear(x, layer.weight, layer.bias), [x, *layer.parameters()]
     torch.testing.assert_close(fast, plain)

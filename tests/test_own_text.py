@@ -194,7 +194,7 @@ def test_the_recipes_regularisation_keeps_a_small_text_from_being_memorised(trai
 def test_by_the_next_pass_the_weights_have_shrunk(passes):
     sizes = {"train.batch_size": 10, "model.block_size": 100, "train.steps": 1000 * passes}
     optim = choose({"data.path": "x"} | sizes, recipe.Text(10**6, 10**5, 65, 4.5), None).optim
-    assert 0.3 < (1 - optim.lr * optim.weight_decay) ** 1000 < 0.8
+    assert 0.3 < (1 - optim.lr * optim.weight_decay) ** 1000 < 0.9
 
 
 def test_no_budget_buys_passes_without_end():

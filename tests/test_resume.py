@@ -171,7 +171,7 @@ def test_resuming_with_something_else_is_refused_and_changes_nothing(train):
 
 
 def test_raising_steps_extends_a_finished_run(train, capsys):
-    run = train()
+    run = train(train__eval_interval=100)
     gpt_cli.train(run / "config.yaml", resume=True)
     assert "finished" in capsys.readouterr().err
     gpt_cli.train(run / "config.yaml", {"train.steps": 25}, resume=True)

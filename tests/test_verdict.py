@@ -38,7 +38,8 @@ def test_too_short_and_the_named_command_does_better(train, words):
 
 def test_a_loss_that_falls_only_in_the_cool_down_has_levelled_off(train):
     Path("big.txt").write_text(prose(20_000), encoding="utf-8")
-    run = train("big.txt", train__steps=600, train__batch_size=32, train__eval_interval=60)
+    long = {"train__steps": 600, "train__batch_size": 16, "train__eval_interval": 60}
+    run = train("big.txt", model__ngram_order=1, **long)
     losses = [row["val_loss"] for row in metrics(run) if "val_loss" in row]
     assert losses[-1] < losses[-3] - 0.001  # though the model has long known all there is
     assert verdict(run).startswith("No longer improving")

@@ -8,6 +8,7 @@ from gpt_cli.config.schema import CLASSIC, Settings
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
 LOOKUPS = ("ngram_order", "ngram_longer", "ngram_words", "ngram_outline", "repeats", "tally")
+FOR_KIND_OF_TEXT = ("model.ngram_outline", "model.tally", "model.line_column")
 TABLES = ("model.ngram_entries", "model.base_ngram_entries")
 FOR_LENGTH = (
     "optim.lr", "optim.cooldown", "model.dropout", "optim.weight_decay",
@@ -27,24 +28,8 @@ REPLACES = {
 FOLLOWS = {
     "data.path": ("model.ngram_entries",),
     "data.by": ("model.category", *WINDOWS),
-    "data.format": (
-        "model.ngram_outline",
-        "model.repeats",
-        "model.recall",
-        "model.tally",
-        "model.line_column",
-        *WINDOWS,
-        *FOR_LENGTH,
-    ),
-    "model.preset": (
-        *PRESET,
-        "model.tally",
-        "model.line_column",
-        "model.ngram_outline",
-        "model.category",
-        *WINDOWS,
-        *FOR_LENGTH,
-    ),
+    "data.format": (*FOR_KIND_OF_TEXT, "model.repeats", "model.recall", *WINDOWS, *FOR_LENGTH),
+    "model.preset": (*PRESET, *FOR_KIND_OF_TEXT, "model.category", *WINDOWS, *FOR_LENGTH),
     "model.positions": (*WINDOWS, *FOR_LENGTH),
     "model.block_size": (*WINDOWS, *FOR_LENGTH),
     "model.n_embd": ("model.n_head",),

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+# As a 1x1 convolution, a product goes to oneDNN, which uses AVX-512 on AMD's CPUs too, and is then
+# twice as fast as MKL. Without AVX-512 its backward pass takes twice as long.
+CONVOLUTION_PAYS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 MIN_CONVOLUTION_ROWS = 64
 
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         x = input
-        few = x.numel() < MIN_CONVOLUTION_ROWS * self.in_features
-        if few or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        pays = CONVOLUTION_PAYS and x.numel() >= MIN_CONVOLUTION_ROWS * self.in_features
+        if not pays or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return F.linear(x, self.weight, self.bias)
-        # As a 1x1 convolution the product goes to oneDNN: twice MKL's speed on AMD's CPUs.
         image = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         y = F.conv2d(image, self.weight[:, :, None, None], self.bias)
         return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from gpt_cli.config.choices import PRESET, WINDOWS, present
+from gpt_cli.config.choices import FOR_KIND_OF_TEXT, PRESET, WINDOWS, present
 from gpt_cli.config.loading import as_yaml, read_config
 from gpt_cli.config.schema import PATH_KEYS, Config, Settings, default_lr
 from gpt_cli.data.stored_split import StoredSplit
@@ -100,7 +100,7 @@ def presumably_given(settings: Settings) -> set[str]:
     """Of a config with no record. One that spells out its whole preset was written by a run."""
     given = set(present(settings))
     if given.issuperset(PRESET):
-        given -= {*PRESET, *WINDOWS}
+        given -= {*PRESET, *FOR_KIND_OF_TEXT, *WINDOWS}
         if settings.get("optim.lr") == default_lr(settings.get("optim.name", "muon")):
             given -= {"optim.lr"}
     return given
