@@ -14,13 +14,15 @@ from torch.nn import functional as F
 
 from gpt_cli import torch_internals
 from gpt_cli.inference.sampling import sampler
-from gpt_cli.kernels import attention, leaves
+from gpt_cli.kernels import attention, leaves, one_position
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.kernels.install import has_plain_attention, install_kernels
 from gpt_cli.kernels.leaves import Dropout, EmbeddingBag, Linear
 from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.positions import Alibi
+from gpt_cli.model.modern.repeats import Repeats
+from gpt_cli.source_code import current_fingerprint
 from tests.samples import random_model
 
 presets = pytest.mark.parametrize("preset", ["modern", "classic"])
@@ -57,7 +59,7 @@ def test_the_mean_of_rows(training, positions):
 
 
 def test_the_attention_kernel_stands_in_for_the_present_code():
-    found = attention.current_fingerprint(AttentionCore.forward, Alibi.forward)
+    found = current_fingerprint(AttentionCore.forward, Alibi.forward)
     assert found == attention.KNOWN, "bring kernels/attention.py in line, then update KNOWN"
 
 
@@ -182,10 +184,23 @@ def test_private_question_to_onednn():
     assert answer == "False\n" or platform.machine() not in ("x86_64", "AMD64")
 
 
+def test_the_numpy_lookups_stand_in_for_the_present_code_and_for_no_other(monkeypatch):
+    found = current_fingerprint(*one_position.replaced_code())
+    assert found == one_position.KNOWN, "bring kernels/one_position.py in line, then update KNOWN"
+    model = random_model()
+    assert isinstance(fast_copy(model, lone=True).lookups.repeats, one_position.Repeats)
+    monkeypatch.setattr(Repeats, "forward", lambda self, ids, contexts, cache: None)
+    assert not isinstance(fast_copy(model, lone=True).lookups.repeats, one_position.Repeats)
+
+
 @pytest.mark.parametrize("streams", [1, 20])
-@pytest.mark.parametrize("settings", [{}, {"preset": "classic"}, {"positions": "rope"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"preset": "classic"}, {"positions": "rope", "ngram_words": 1}, {"ngram_outline": True}],
+)
 def test_decoding_by_the_fast_routes_gives_the_full_passs_logits(settings, streams):
     model, ids = random_model(block_size=80, **settings), torch.randint(4, (streams, 80))
+    ids[:, 45:75] = 0  # a word longer than any context, which also repeats itself
     fast, cache = fast_copy(model, lone=streams == 1), Cache(80)
     with torch.inference_mode():
         expected = model(ids)

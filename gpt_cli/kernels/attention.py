@@ -1,17 +1,12 @@
 """The attention core, by fused or chunked routes."""
 
-import inspect
-from collections.abc import Callable
-from functools import cache
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpt_cli.model import attention
 from gpt_cli.model.modern.positions import Alibi
-from gpt_cli.source_code import fingerprint
+from gpt_cli.source_code import current_fingerprint
 
 # Of the forward methods that this file stands in for. After any edit to them they run as written.
 # To have both the edit and the speed, make it here too, and take the new value from the test.
@@ -30,14 +25,6 @@ def is_unedited(core: attention.AttentionCore) -> bool:
         and (core.alibi is None or type(core.alibi) is Alibi)
         and not list(core.parameters())
     )
-
-
-@cache
-def current_fingerprint(*methods: Callable[..., Any]) -> str | None:
-    try:
-        return fingerprint(*map(inspect.getsource, methods))
-    except (OSError, TypeError, SyntaxError):  # such as a replacement typed at a prompt
-        return None
 
 
 class AttentionCore(attention.AttentionCore):

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 import torch
 from torch import nn
 
+from gpt_cli.kernels import one_position
 from gpt_cli.kernels.install import PLAIN, install_kernels, is_watched
 from gpt_cli.kernels.leaves import DecodingLinear, Linear
 from gpt_cli.torch_internals import layers_of, shallow_copy
@@ -48,6 +49,8 @@ def _make_direct(module: nn.Module, dtype: torch.dtype | None, lone: bool) -> No
         return
     if lone and type(module) is Linear:
         module.__class__ = DecodingLinear
+    elif lone and (stand_in := one_position.stand_in_for(module)):
+        module.__class__ = stand_in
     if type(module).__call__ is nn.Module.__call__:
         kind: type = type(module)
         module.__class__ = _calling_directly(kind, type(module).forward)

@@ -145,7 +145,7 @@ def _recurs(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]:
 
 def _fill_buckets(table: NgramTable, pairs: Ids, counts: Ids) -> Tensor:
     """Returns [buckets, BUCKET_SIZE] entries. A bucket that is too full keeps its commonest."""
-    buckets, fingerprints = (t.numpy() for t in table.address(torch.from_numpy(pairs >> ID_BITS)))
+    buckets, fingerprints = table.address(pairs >> ID_BITS)
     steps = np.rint(STEPS_PER_DOUBLING * np.log2(counts + 1, dtype=np.float32)).astype(np.int64)
     steps = np.minimum(steps, MOST_STEPS)
     ids = pairs & (2**ID_BITS - 1)

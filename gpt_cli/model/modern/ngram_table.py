@@ -3,7 +3,11 @@
 The counts are not learned. training/counting.py fills the table before the first step.
 """
 
+from typing import TypeVar
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,6 +18,8 @@ BUCKET_SIZE = 16  # So many entries fill one line of a CPU's cache.
 ENTRY_BITS, COUNT_BITS = 31, 8
 STEPS_PER_DOUBLING = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 4%.
 SLOTS = 128  # in which the blocks see the followers. Those of a larger vocabulary share them.
+
+Hashes = TypeVar("Hashes", Tensor, NDArray[np.int64])
 
 
 class NgramTable(nn.Module):
@@ -34,7 +40,7 @@ class NgramTable(nn.Module):
         self.register_buffer("entries", torch.zeros(self.buckets, BUCKET_SIZE, dtype=torch.int32))
         self.hint = nn.Linear(6 * contexts + self.slots, width, bias=False)
 
-    def address(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
+    def address(self, contexts: Hashes) -> tuple[Hashes, Hashes]:
         """Returns the bucket and the fingerprint of each context's hash."""
         return contexts % self.buckets, (contexts // self.buckets) & (2**self.fingerprint_bits - 1)
 
