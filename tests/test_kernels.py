@@ -196,10 +196,16 @@ def test_the_numpy_lookups_stand_in_for_the_present_code_and_for_no_other(monkey
 @pytest.mark.parametrize("streams", [1, 20])
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"preset": "classic"}, {"positions": "rope", "ngram_words": 1}, {"ngram_outline": True}],
+    [
+        {"line_column": True},
+        {"preset": "classic"},
+        {"positions": "rope", "ngram_words": 1},
+        {"ngram_outline": True},
+    ],
 )
 def test_decoding_by_the_fast_routes_gives_the_full_passs_logits(settings, streams):
     model, ids = random_model(block_size=80, **settings), torch.randint(4, (streams, 80))
+    ids[:, 9:40:7] = 10  # line breaks
     ids[:, 45:75] = 0  # a word longer than any context, which also repeats itself
     fast, cache = fast_copy(model, lone=streams == 1), Cache(80)
     with torch.inference_mode():

@@ -14,6 +14,7 @@ from gpt_cli.inference.attention_maps import attention_maps
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.bracket_ngrams import SkipBrackets
+from gpt_cli.model.modern.column import COLUMNS, Column
 from gpt_cli.model.modern.contexts import REACH, Contexts, ngram_orders
 from gpt_cli.model.modern.followers import Followers
 from gpt_cli.model.modern.mixer import Mixer
@@ -161,3 +162,19 @@ def test_an_unprompted_sample_starts_where_the_text_does(reader, train):
     assert ["\n\n" + text for text in model.generate(length=30, seed=0)] == prompted
     Path("dna.txt").write_text("".join(random.Random(0).choices("aacgt", k=900)) + "\n")
     assert gpt_cli.load(train("dna.txt")).header.opening == "a"
+
+
+def test_the_column_counts_from_each_line_break_and_is_the_last_before_the_first():
+    column = Column("ab\n", width=1)
+    column.embedding.weight.data = torch.arange(COLUMNS).float()[:, None]
+    text = "ab\nab\n\n" + "a" * 200
+    found = column(torch.tensor([["ab\n".index(character) for character in text]]))
+    last = COLUMNS - 1
+    assert found.flatten().tolist() == [last, last, 0, 1, 2, 0, *range(last), *[last] * 74]
+
+
+def test_a_category_has_short_contexts_of_its_own_and_shares_the_others():
+    contexts = Contexts(ModelConfig(category=True), "abcXY")
+    text = [0, 1, 2] * 12
+    one, other = contexts(torch.tensor([[3, *text], [4, *text]]))[:, -1]
+    assert (one != other).tolist() == [True] * 3 + [False] * (contexts.count - 2)

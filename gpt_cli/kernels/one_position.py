@@ -1,4 +1,4 @@
-"""The contexts, the n-gram table and the repeats for one position of one stream, in numpy.
+"""The look-ups for one position of one stream, in numpy.
 
 Each is dozens of operations on a few numbers, and a call to numpy costs far less than a call to
 torch. For any other input, the model's own code runs.
@@ -14,20 +14,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gpt_cli.model.cache import Cache, with_history
-from gpt_cli.model.modern import contexts, ngram_table, repeats
+from gpt_cli.model.modern import column, contexts, ngram_table, repeats
 from gpt_cli.model.modern.contexts import HASH_BITS, REACH
 from gpt_cli.model.modern.followers import Followers
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING
 from gpt_cli.source_code import current_fingerprint
 
 # Of the code that this file stands in for. After any edit to that code, it runs as written.
-KNOWN = "4f2b12bf"
+KNOWN = "a75d9783"
+ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
 
 def stand_in_for(layer: nn.Module) -> type[nn.Module] | None:
     """Returns the class of this file that computes what the layer does, if there is one."""
-    for stand_in in (Contexts, NgramTable, Repeats):
-        if type(layer) is stand_in.__base__ and all(held.is_cpu for held in layer.buffers()):
+    for stand_in in (Contexts, NgramTable, Repeats, Column):
+        if type(layer) is stand_in.__base__ and _is_on_cpu(layer):
             return stand_in if current_fingerprint(*replaced_code()) == KNOWN else None
     return None
 
@@ -38,6 +39,7 @@ def replaced_code() -> list[Callable[..., Any]]:
         *(hashing.forward, hashing._hash, hashing._before_words),
         *(table.forward, table.look_up),
         *(repeats.Repeats.forward, repeats.newest_sequel),
+        column.Column.forward,
     ]
 
 
@@ -79,7 +81,7 @@ class NgramTable(ngram_table.NgramTable):
         log_counts = steps.astype(np.float32) / STEPS_PER_DOUBLING
 
         counts = np.exp2(log_counts) - 1
-        figures = np.array([counts.sum(-1), np.sign(counts).sum(-1), counts.max(-1)])
+        figures = np.array([counts @ ONES, np.sign(counts) @ ONES, np.maximum.reduce(counts, -1)])
         one_more = figures[0] + 1
         shares = counts / one_more[:, None]
         expected = np.bincount(ids.ravel() & (self.slots - 1), np.sqrt(shares).ravel(), self.slots)
@@ -97,9 +99,10 @@ class Repeats(repeats.Repeats):
             return super().forward(ids, contexts, cache)
         window = cache.extend((self, "ids"), ids.view(1, 1, 1)).numpy()[0, :, 0]
         hashes = cache.extend((self, "contexts"), contexts.view(1, -1, 1, 1)).numpy()[0, :, :, 0]
-        is_same = hashes[:, -2::-1] == hashes[:, -1:]  # [K + 1, S - 1], the newest first
-        has_occurred = is_same.any(-1)
-        followed_by = window[::-1][is_same[:-1].argmax(-1)]
+        is_same = (hashes == hashes[:, -1:])[:, -2::-1]  # [K + 1, S - 1], the newest first
+        distances = is_same.argmax(-1)
+        has_occurred = is_same[np.arange(len(distances)), distances]
+        followed_by = window[::-1][distances[:-1]]
         is_found = has_occurred[:-1] & ~has_occurred[-1]
         hinted = (followed_by + 1) * is_found
         by_context = hinted % repeats.SLOTS + self.first_rows.numpy()
@@ -107,6 +110,19 @@ class Repeats(repeats.Repeats):
         hint = self.hints(torch.from_numpy(rows[None])).view(1, 1, -1)
         count = is_found.astype(np.float32)[:, None]
         return hint, Followers(*map(_one_position, (followed_by[:, None], count, count / 2)))
+
+
+class Column(column.Column):
+    def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
+        if ids.shape != (1, 1) or cache is None or not cache.length:
+            return super().forward(ids, cache)
+        here = 0 if ids.item() == self.line_break else int(cache.buffers[self]) + 1
+        cache.buffers[self] = torch.from_numpy(np.array([[here]]))
+        return self.embedding.weight[min(here, column.COLUMNS - 1)]  # It broadcasts to [1, 1, C].
+
+
+def _is_on_cpu(layer: nn.Module) -> bool:
+    return all(tensor.is_cpu for tensor in (*layer.parameters(), *layer.buffers()))
 
 
 def _one_position(values: NDArray[Any]) -> Tensor:

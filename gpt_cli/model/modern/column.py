@@ -22,13 +22,10 @@ class Column(nn.Module):
         # A window starts at an unknown column, which is taken to be the last.
         first = cache.buffers[self] if cache and cache.length else ids.new_full((B, 1), COLUMNS)
         is_break = ids == self.line_break
-        if cache is not None and T == 1:
-            columns = (first + 1).masked_fill(is_break, 0)
-        else:
-            positions, lines = torch.arange(T, device=ids.device), is_break.cumsum(1)
-            starts = torch.cat([-1 - first, torch.zeros_like(ids)], dim=1)  # of each line
-            starts = starts.scatter_add(1, lines, positions * is_break)
-            columns = positions - starts.gather(1, lines)
+        positions, lines = torch.arange(T, device=ids.device), is_break.cumsum(1)
+        starts = torch.cat([-1 - first, torch.zeros_like(ids)], dim=1)  # of each line
+        starts = starts.scatter_add(1, lines, positions * is_break)
+        columns = positions - starts.gather(1, lines)
         if cache is not None:
             cache.buffers[self] = columns[:, -1:]
         return self.embedding(columns.clamp(max=COLUMNS - 1))
