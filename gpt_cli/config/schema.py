@@ -32,7 +32,6 @@ CLASSIC = {
     "attention_scale": "width",
     "bias": True,
     "ff_ratio": 4,
-    "small_embeddings": True,
     "token_shift": False,
     "activation": "relu",
     "ngram_order": 1,
@@ -127,7 +126,7 @@ class ModelConfig(Section):
     ] = "relu2"
     small_embeddings: Annotated[
         bool, about("Embeddings start with a deviation of 0.05, not 1.")
-    ] = False
+    ] = True
     token_shift: Annotated[bool, about("Mix the previous position into each sublayer's input.")] = (
         True
     )
@@ -194,6 +193,9 @@ class OptimConfig(Section):
         Share, about("The share of the loss that follows an average of the model's recent weights.")
     ] = 0.0
     teacher_steps: Annotated[Count, about("How many steps that average reaches back.")] = 100
+    head_loss: Annotated[
+        Real, about("With n-gram counts, the weight of a second loss: the head's without them.")
+    ] = 0.3
     warmup_steps: Annotated[Whole, about("Steps over which the rate rises to its peak.")] = 10
     cooldown: Annotated[
         Real, about("The last share of the run, over which the rate falls to zero.", le=1)

@@ -55,9 +55,12 @@ class Groups:
 def muon(groups: Groups, config: Config, precision: str) -> Rules:
     optim, scale = config.optim, config.optim.lr / default_lr("muon")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    embeddings = AdamW(groups.embeddings, scale * EMBEDDING_LR)
+    if config.model.ngram_order > 1:  # Large embeddings would drown the hints from the counts.
+        embeddings = AdamW(groups.embeddings, scale * EMBEDDING_LR / 3, weight_decay=1.0)
     return [
         Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),
-        AdamW(groups.embeddings, scale * EMBEDDING_LR),
+        embeddings,
         AdamW(groups.head, scale * HEAD_LR / config.model.n_embd, optim.weight_decay),
         AdamW(groups.gates, scale * GATE_LR / config.model.n_embd),
         AdamW(groups.others, scale * VECTOR_LR),

@@ -116,13 +116,23 @@ class Trainer:
         self.leave_out(fold)
         inputs, targets = windows.tensors(self.device, self.config.window)
         with autocast(self.device, self.precision):
-            logits, targets = self._forward(inputs).flatten(0, 1).float(), targets.flatten()
+            with self.model.head.register_forward_hook(self._keep_head_logits):
+                logits = self._forward(inputs).flatten(0, 1).float()
+            targets = targets.flatten()
             goal = loss = F.cross_entropy(logits, targets, reduction="sum") * share
             if self.teacher:
                 taught = self.teacher.disagreement(inputs, logits, targets) * share
                 goal = loss.lerp(taught, self.teacher.share(step))
+            # Left to lean on the counts, the blocks would learn little of the language themselves.
+            if self.model.lookups.tables and self.config.optim.head_loss:
+                head_loss = F.cross_entropy(self._head_logits, targets, reduction="sum") * share
+                goal = goal + self.config.optim.head_loss * head_loss
         (goal * self.loss_scale.scale if self.loss_scale else goal).backward()
         return loss.detach()
+
+    def _keep_head_logits(self, head: nn.Module, inputs: object, logits: Tensor) -> None:
+        """Keeps the Transformer's own prediction, before the mixer adds the counts to it."""
+        self._head_logits = logits.flatten(0, 1).float()
 
     def _clip(self) -> Tensor:
         gradients = [gradient(parameter) for parameter in self.parameters]
