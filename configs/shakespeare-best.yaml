@@ -1,4 +1,4 @@
-# Tiny Shakespeare to the lowest loss that two minutes on two cores can buy.
+# Tiny Shakespeare to the lowest loss that a few minutes on two cores can buy.
 data:
   path: ../data/tinyshakespeare.txt  # downloaded when it is missing
   url: https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
@@ -7,7 +7,7 @@ data:
 model:
   n_layer: 3
   n_head: 2
-  n_embd: 160
+  n_embd: 128
 train:
-  steps: 1560  # nearly five passes over the text
-  batch_size: 12
+  steps: 1700  # over four epochs
+  batch_size: 10

@@ -16,5 +16,5 @@ optim:
   warmup_steps: 3
   cooldown: 0.9
 train:
-  steps: 36
-  batch_size: 6
+  steps: 30
+  batch_size: 4

@@ -8,12 +8,12 @@ model:
   preset: modern
   n_layer: 1
   n_head: 2
-  n_embd: 96
+  n_embd: 64
   ngram_entries: 1800000  # more predict a little better; these keep the checkpoint under 8 MB
 optim:
-  lr: 0.025
+  lr: 0.03
   warmup_steps: 3
   cooldown: 0.9
 train:
-  steps: 470  # about one epoch
+  steps: 260  # about half an epoch
   batch_size: 8

@@ -31,6 +31,7 @@ TINY = {
     "model.ngram_entries": 4096,
     "train.steps": 12,
     "train.batch_size": 8,
+    "train.eval_interval": 1000,
     "train.sample_length": 0,
     "train.device": "cpu",
     "train.precision": "fp32",
