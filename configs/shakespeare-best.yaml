@@ -9,5 +9,5 @@ model:
   n_head: 2
   n_embd: 128
 train:
-  steps: 1700  # over four epochs
+  steps: 1400  # three and a half epochs
   batch_size: 10

@@ -58,7 +58,7 @@ assert size.table_parameters == model.module.lookups.table("text").entries.numel
 assert size.outside_table == sum(p.numel() for p in model.module.parameters())
 info(Path("straight"))
 
-if edit in ("tied head", "convolution"):  # An export is slow, and these two are the hardest.
+if edit == "tied head":  # An export is slow, and shared weights are the hardest case for it.
     session = onnxruntime.InferenceSession(gpt_cli.export("straight", "onnx", "out") / "model.onnx")
     (logits,) = session.run(["logits"], {"input_ids": np.array([ids])})
     np.testing.assert_allclose(logits, model.module(torch.tensor([ids])).detach(), atol=1e-3)

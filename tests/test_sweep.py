@@ -30,7 +30,7 @@ from tests.samples import (
 
 FREE = {key: value for key, value in TINY.items() if key != "model.n_layer"}
 GRID = {"model.n_layer": [0, 2], "optim.lr": [0.02, 1e30]}
-SETTINGS = FREE | {"train.steps": 30}
+SETTINGS = FREE | {"train.steps": 30, "train.eval_interval": 10}
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_the_same_command_trains_nothing_twice(swept, text_file, capsys):
 
 @pytest.mark.posix
 def test_a_stopped_sweep_goes_on(text_file, train):
-    words = ["sweep", "-", *flags({"train.steps": 150}), "--seeds=2", "--out=out", "--json"]
+    words = ["sweep", "-", *flags({"train.steps": 80}), "--seeds=2", "--out=out", "--json"]
     with text_file.open() as text, start(*words, stdin=text) as process:
         wait_for_step(process, "out/seed=1", 10)
         process.send_signal(signal.SIGINT)
@@ -111,7 +111,7 @@ def test_a_dead_worker_fails_its_run_and_the_seeds_that_follow_it(text_file):
 def test_a_run_that_stopped_short_is_labelled_so(swept):
     run = shutil.copytree(swept[1][0].runs[0], "a=1_seed=1")
     Path(run, "metrics.jsonl").write_text(json.dumps(metrics(run)[0]))
-    assert gpt_cli.compare(run)[0].label == "a=1 (stopped at step 3 of 30)"
+    assert gpt_cli.compare(run)[0].label == "a=1 (stopped at step 10 of 30)"
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_the_plot_has_each_rows_mean_and_range(swept):
             [[r["seconds"], r["val_loss"]] for r in metrics(run) if "val_loss" in r]
             for run in group.runs
         ]
-        assert len(line.get_xdata()) == 5
+        assert len(line.get_xdata()) == 3
         np.testing.assert_allclose(line.get_xydata(), np.mean(logged, 0))
         assert set(band.get_paths()[0].vertices[:, 1]) == set(np.array(logged)[..., 1].flat)
     shutil.copytree(groups[0].runs[0], "_$x_{$")

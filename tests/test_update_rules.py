@@ -61,13 +61,15 @@ def test_every_matrix_of_the_blocks_decays_and_no_norm_or_bias_does(name):
 @pytest.mark.parametrize("micro_batch_size", [None, 1, 4])
 @pytest.mark.parametrize("clip", [0, 0.1])
 def test_a_step_has_the_clipped_gradient_of_the_mean_loss(micro_batch_size, clip):
-    """With windows of unequal length, however many passes it takes."""
+    """With windows of unequal length, however many passes it takes. The head's loss counts too."""
     model, plain = random_model().train(), random_model()
     ids = torch.randint(11, (100,))
     batch = Windows(ids.numpy(), np.arange(6) * 13, np.array([12, 3, 7, 12, 1, 5]))
     spans = [ids[s : s + n + 1] for s, n in zip(batch.starts, batch.lengths, strict=True)]
-    loss = sum(F.cross_entropy(plain(s[None, :-1])[0], s[1:], reduction="sum") for s in spans) / 40
-    loss.backward()
+    targets, of_head = torch.cat([span[1:] for span in spans]), []
+    plain.head.register_forward_hook(lambda head, inputs, logits: of_head.append(logits[0]))
+    loss = F.cross_entropy(torch.cat([plain(span[None, :-1])[0] for span in spans]), targets)
+    (loss + 0.3 * F.cross_entropy(torch.cat(of_head), targets)).backward()
     norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), clip or torch.inf)
 
     settings = {"data.path": "x", "model.block_size": 12, "optim.grad_clip": clip}

@@ -1,5 +1,6 @@
 """The verdict, on runs whose truth is known."""
 
+import json
 import os
 import random
 import shlex
@@ -37,12 +38,16 @@ def test_too_short_and_the_named_command_does_better(train, words):
 
 
 def test_a_loss_that_falls_only_in_the_cool_down_has_levelled_off(train):
-    Path("big.txt").write_text(prose(20_000), encoding="utf-8")
-    long = {"train__steps": 600, "train__batch_size": 16, "train__eval_interval": 60}
-    run = train("big.txt", model__ngram_order=1, **long)
-    losses = [row["val_loss"] for row in metrics(run) if "val_loss" in row]
-    assert losses[-1] < losses[-3] - 0.001  # though the model has long known all there is
-    assert verdict(run).startswith("No longer improving")
+    Path("big.txt").write_text(prose(2000), encoding="utf-8")
+    run = train("big.txt", train__steps=120, optim__cooldown=0.5)
+
+    def verdict_on(loss_at):
+        rows = [row | {"train_loss": loss_at(row["step"])} for row in metrics(run)]
+        (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return verdict(run)
+
+    assert verdict_on(lambda step: 1 if step <= 60 else 0.97).startswith("No longer improving")
+    assert verdict_on(lambda step: 1 - step / 1000).startswith("Still improving")
 
 
 def test_about_right(train, words):

@@ -47,7 +47,7 @@ def sample(
         list[str] | None, Option(help="End each sample just before this text. Repeatable.")
     ] = None,
     new_only: Annotated[
-        bool, Option("--new-only", help="Only items not in the data, or text without long copies.")
+        bool, Option("--new-only", help="Only samples that are new and quote no long passage.")
     ] = False,
     category: Annotated[
         str | None,
