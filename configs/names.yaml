@@ -7,16 +7,14 @@ data:
 model:
   n_layer: 2
   n_head: 4
-  n_embd: 192
-  activation: swiglu
-  ngram_order: 2  # longer ones would memorise the names
+  n_embd: 128
+  ngram_order: 6
   tally: false  # names have no brackets
 optim:
-  lr: 0.03
-  weight_decay: 0.12
+  lr: 0.02
+  weight_decay: 0.1
   cooldown: 0.9
   distillation: 0.7  # against learning so small a list by heart
 train:
-  steps: 900  # eight passes
-  time: 57s  # on a slower machine, fewer
+  steps: 600  # five epochs
   batch_size: 256
