@@ -68,10 +68,10 @@ def test_a_stopped_sweep_goes_on(text_file, train):
         wait_for_step(process, "out/seed=1", 10)
         process.send_signal(signal.SIGINT)
         assert "same command" in process.communicate(timeout=60)[1] and process.returncode == 130
-    assert metrics("out/seed=1")[-1]["step"] < 150
+    assert metrics("out/seed=1")[-1]["step"] < 80
     assert len(json.loads(gpt(*words).stdout)["runs"]) == 2
     assert "Resuming from step" in Path("out/seed=1/train.log").read_text()
-    assert_same_weights("out/seed=1", train(train__steps=150), tolerance=1e-3)
+    assert_same_weights("out/seed=1", train(train__steps=80), tolerance=1e-3)
 
 
 def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):

@@ -188,7 +188,12 @@ def test_a_long_block_is_evaluated_in_little_memory(train, monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "softmax", watched)
     Path("long.txt").write_text(prose(1500), encoding="utf-8")
-    long = {"model__n_layer": 1, "model__block_size": 8192, "data__split": "tail", "data__val_fraction": 0.2}
+    long = {
+        "model__n_layer": 1,
+        "model__block_size": 8192,
+        "data__split": "tail",
+        "data__val_fraction": 0.2,
+    }
     train("long.txt", train__precision="bf16", train__steps=1, train__window=16, **long)
     assert 0 < max(largest) < 8192**2 / 8
 

@@ -3,11 +3,9 @@
 The counts are not learned. training/counting.py fills the table before the first step.
 """
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -19,7 +17,7 @@ ENTRY_BITS, COUNT_BITS = 31, 8
 STEPS_PER_DOUBLING = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 4%.
 SLOTS = 128  # in which the blocks see the followers. Those of a larger vocabulary share them.
 
-Hashes = TypeVar("Hashes", Tensor, NDArray[np.int64])
+Hashes = TypeVar("Hashes", bound=Any)  # a tensor here, and a numpy array in counting
 
 
 class NgramTable(nn.Module):
