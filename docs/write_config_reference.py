@@ -19,7 +19,7 @@ only under a time budget. What you set always wins, and the run's `config.yaml` 
 """
 BY_TEXT = {"block_size", "dropout", "repeats", "recall", "tally", "line_column", "category"}
 BY_TEXT |= {"ngram_order", "ngram_longer", "ngram_words", "ngram_outline"}
-BY_TEXT |= {"ngram_entries", "base_ngram_entries", "counted_characters"}
+BY_TEXT |= {"ngram_entries", "base_ngram_entries", "counted_characters", "word_rows"}
 BY_TEXT |= {"lr", "weight_decay", "steps", "batch_size", "window", "eval_interval", "first_eval"}
 BY_TEXT |= {"cooldown", "teacher_steps"}
 BY_TIME = {"n_layer", "n_head", "n_embd", "distillation"}

@@ -35,7 +35,7 @@ def run_documented(library):
 def fine_tuned_run(train):
     """It has two tables, which fill most of the checkpoint, and the layers that are optional."""
     layers = {"model__positions": "rope", "model__activation": "swiglu"}
-    layers |= {"model__tally": True, "model__ngram_outline": True}
+    layers |= {"model__tally": True, "model__ngram_outline": True, "model__word_rows": 64}
     base = train(train__steps=40, **layers)
     Path("new.txt").write_text(prose(100, seed=1).replace("cat", "rat"), encoding="utf-8")
     return train("new.txt", train__init_from=base, model__ngram_entries=2**20, **layers)

@@ -197,7 +197,7 @@ def test_the_numpy_lookups_stand_in_for_the_present_code_and_for_no_other(monkey
 @pytest.mark.parametrize(
     "settings",
     [
-        {"line_column": True},
+        {"line_column": True, "word_rows": 64},
         {"preset": "classic"},
         {"positions": "rope", "ngram_words": 1},
         {"ngram_outline": True},

@@ -173,6 +173,20 @@ def test_the_column_counts_from_each_line_break_and_is_the_last_before_the_first
     assert found.flatten().tolist() == [last, last, 0, 1, 2, 0, *range(last), *[last] * 74]
 
 
+def test_a_word_has_one_hash_wherever_it_stands_and_whatever_came_before():
+    characters = "abcdA "
+    contexts = Contexts(ModelConfig(), characters)
+
+    def last_words(text):
+        ids = torch.tensor([[characters.index(character) for character in text]])
+        return contexts.last_words(ids)[0, -1].tolist()
+
+    current, previous = last_words("dd abc ba")
+    assert last_words("c cc Abc ba") == [current, previous]
+    assert last_words("abc dddd")[1] == previous != last_words("dd abd ba")[1]
+    assert last_words("dd c ba")[0] == current != last_words("dd abc bab")[0]
+
+
 def test_a_category_has_short_contexts_of_its_own_and_shares_the_others():
     contexts = Contexts(ModelConfig(category=True), "abcXY")
     text = [0, 1, 2] * 12

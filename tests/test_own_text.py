@@ -44,6 +44,15 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
         assert table[-1][-1].n_embd > table[0][0].n_embd
 
 
+@pytest.mark.parametrize(
+    ("characters", "seconds", "embeds"),
+    [(10**7, 600, True), (10**7, 60, False), (10**6, 600, False)],
+)
+def test_only_a_long_run_on_a_large_text_embeds_words(characters, seconds, embeds):
+    text = recipe.Text(characters, 10**5, 65, 4.5)
+    assert (choose(TIMED | {"train.time": seconds}, text, 1e13).model.word_rows > 0) == embeds
+
+
 def test_a_model_without_a_table_may_read_its_text_more_often():
     text, same = recipe.Text(10**5, 10**4, 65, 4.5), {"train.batch_size": 8}
     modern, classic = (

@@ -8,8 +8,9 @@ from gpt_cli.config.schema import CLASSIC, Settings
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
 LOOKUPS = ("ngram_order", "ngram_longer", "ngram_words", "ngram_outline", "repeats", "tally")
-FOR_KIND_OF_TEXT = ("model.ngram_outline", "model.tally", "model.line_column")
+FOR_KIND_OF_TEXT = ("model.ngram_outline", "model.tally", "model.line_column", "model.word_rows")
 TABLES = ("model.ngram_entries", "model.base_ngram_entries")
+LOOKUP_SIZES = ("model.ngram_entries", "model.word_rows")
 FOR_LENGTH = (
     "optim.lr", "optim.cooldown", "model.dropout", "optim.weight_decay",
     "optim.distillation", "optim.teacher_steps",
@@ -26,7 +27,7 @@ REPLACES = {
 }
 # What was chosen to suit the first key, and is chosen again when that changes.
 FOLLOWS = {
-    "data.path": ("model.ngram_entries",),
+    "data.path": LOOKUP_SIZES,
     "data.by": ("model.category", *WINDOWS),
     "data.format": (*FOR_KIND_OF_TEXT, "model.repeats", "model.recall", *WINDOWS, *FOR_LENGTH),
     "model.preset": (*PRESET, *FOR_KIND_OF_TEXT, "model.category", *WINDOWS, *FOR_LENGTH),
@@ -39,7 +40,7 @@ FOLLOWS = {
     "train.steps": FOR_LENGTH,
     "train.batch_size": FOR_LENGTH,
     "train.window": FOR_LENGTH,
-    "train.time": (*SIZE, "model.ngram_entries", "train.batch_size", *FOR_LENGTH),
+    "train.time": (*SIZE, *LOOKUP_SIZES, "train.batch_size", *FOR_LENGTH),
 }
 
 

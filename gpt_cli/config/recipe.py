@@ -10,14 +10,16 @@ from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import MUON_LR, Config, Settings
 
 USUAL_CHARACTERS = 2e6  # to train on, where no budget says otherwise
-USUAL_WORK = 1.5e12  # for which 2 layers, 128 wide, are best: 20 s on two cores
+USUAL_WORK = 1.5e12  # for which 2 layers, 128 wide, are best: about a minute on two cores
+DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
+LARGE_TEXT = 2e6  # characters
 SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
 SMALLEST_STEP = 512  # characters
 SHORT_ITEM = 64  # characters, on average
 MANY_BRACKETS = 0.01  # of the characters
 COUNTED_PER_SECOND = 5e5  # characters for each second of the budget, which takes about a fifth
 DISTILLATION_COST = 1.4  # of a step with a teacher, against one without
-CHECKPOINT_BYTES = 19e6  # of a run of up to two minutes
+CHECKPOINT_BYTES = 19e6  # of a default run
 EVALUATIONS = 5
 EVALUATION_SHARE = 0.05  # of the budget
 
@@ -105,7 +107,9 @@ def choose(
     if counts:
         settle({"optim.cooldown": 0.8})
         settle(_counted(s["train.time"], steps * step_size))
-        settle(_tables(s, text, base, steps * step_size))
+        growth = _growth(s, steps * step_size * cost(s, text.vocab_size))
+        settle(_tables(s, text, base, growth))
+        settle(_word_embedding(s, text, growth))
     if s["optim.name"] == "muon":  # a long run gets there in smaller steps
         slower = min(600 / max(steps, 1), 1) ** 0.3
         if s["train.init_from"] is not None and not (base and base.has_other_script):
@@ -187,13 +191,18 @@ def _counted(seconds: float | None, trained: float) -> Settings:
     return {"train.counted_characters": int(float(f"{characters:.2g}"))}
 
 
-def _tables(s: Settings, text: Text, base: Base | None, trained: float) -> Settings:
+def _growth(s: Settings, work: float) -> float:
+    """Returns how many times larger than a default run's the tables may be, from 1 to 4."""
+    minutes = (s["train.time"] or math.inf) / DEFAULT_SECONDS
+    return max(min(work / (2 * USUAL_WORK), minutes, 4), 1)
+
+
+def _tables(s: Settings, text: Text, base: Base | None, growth: float) -> Settings:
     """Gives each table room for nearly all that recurs, as far as the checkpoint stays small."""
     width = s["model.n_embd"]
     weights = width * (s["model.n_layer"] * (4 + 2 * s["model.ff_ratio"]) * width)
     weights += width * (3 * text.vocab_size + 1500)
-    long_run = max(trained * cost(s, text.vocab_size) / (8 * USUAL_WORK), 1)
-    room = max(CHECKPOINT_BYTES * min(long_run, 4) / 4 - weights, 1e6)
+    room = max(growth * CHECKPOINT_BYTES / 4 - weights, 1e6)
 
     def wanted(characters: int) -> float:
         return min(3 * min(characters, s["train.counted_characters"]) + 2**14, room)
@@ -206,6 +215,12 @@ def _tables(s: Settings, text: Text, base: Base | None, trained: float) -> Setti
         "model.ngram_entries": 1024 * int(own / 1024),
         "model.base_ngram_entries": int(for_base),
     }
+
+
+def _word_embedding(s: Settings, text: Text, growth: float) -> Settings:
+    """Learned vectors for words pay only in a long run, on a text too large to learn by heart."""
+    pays = growth > 1 and text.characters > LARGE_TEXT and s["model.ngram_words"] > 0
+    return {"model.word_rows": 1024 * round(8 * growth) if pays else 0}
 
 
 def _regularisation(optimiser: str, steps: float, epoch_steps: float) -> Settings:

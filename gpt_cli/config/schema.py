@@ -152,6 +152,9 @@ class ModelConfig(Section):
     base_ngram_entries: Annotated[
         Whole, about("Room in a second table, for the text of the `init_from` model.", le=2**28)
     ] = 0
+    word_rows: Annotated[
+        Whole, about("Rows of a learned embedding of words, for long runs. 0 is off.", le=2**22)
+    ] = 0
     repeats: Annotated[
         bool, about("Look up what followed the same n-grams and words earlier in the window.")
     ] = True

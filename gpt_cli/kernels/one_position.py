@@ -21,7 +21,7 @@ from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING
 from gpt_cli.source_code import current_fingerprint
 
 # Of the code that this file stands in for. After any edit to that code, it runs as written.
-KNOWN = "a75d9783"
+KNOWN = "a7676a8b"
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
 
@@ -37,6 +37,7 @@ def replaced_code() -> list[Callable[..., Any]]:
     hashing, table = contexts.Contexts, ngram_table.NgramTable
     return [
         *(hashing.forward, hashing._hash, hashing._before_words),
+        *(contexts._history, contexts._high_bits),
         *(table.forward, table.look_up),
         *(repeats.Repeats.forward, repeats.newest_sequel),
         column.Column.forward,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpt_cli.config.choices import LOOKUPS, TABLES, WINDOWS, Choices, differences, present
 from gpt_cli.config.loading import Request, is_config
+from gpt_cli.config.recipe import DEFAULT_SECONDS
 from gpt_cli.config.schema import PLACES, Config, DataConfig, Settings
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.options import implied_options
@@ -29,7 +30,6 @@ from gpt_cli.runs.text import texts_behind
 from gpt_cli.runs.weights import model_code
 from gpt_cli.terminal import notify, shown
 
-DEFAULT_SECONDS = 60.0  # for a new run on a text that comes without a config
 LENGTH = {"train.time", "train.steps"}
 NOT_SHAPE = ("model.dropout", "model.category")
 

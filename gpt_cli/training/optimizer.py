@@ -14,7 +14,7 @@ from gpt_cli.training.update_rules import AdamW, Muon, Rule
 Rules = list[Rule | torch.optim.Optimizer]
 
 # Rates for what Muon does not train, at the default optim.lr. They scale with it.
-EMBEDDING_LR, VECTOR_LR = 0.1, 0.02
+EMBEDDING_LR, WORD_LR, VECTOR_LR = 0.1, 0.06, 0.02
 HEAD_LR, GATE_LR = 1.0, 0.3  # over n_embd, so that the logits move alike at any width
 
 
@@ -25,6 +25,7 @@ class Groups:
     head: list[Tensor] = field(default_factory=list)
     gates: list[Tensor] = field(default_factory=list)  # of the mixer
     embeddings: list[Tensor] = field(default_factory=list)
+    words: list[Tensor] = field(default_factory=list)  # their embedding
     matrices: list[Tensor] = field(default_factory=list)
     others: list[Tensor] = field(default_factory=list)  # gains, biases, gates: never decayed
 
@@ -39,6 +40,8 @@ class Groups:
                 groups.head.append(weight)
             elif name.startswith("lookups.mixer.") and weight.dim() == 2:
                 groups.gates.append(weight)
+            elif name.startswith("lookups.words."):
+                groups.words.append(weight)
             elif isinstance(layer, nn.Embedding | nn.EmbeddingBag):
                 groups.embeddings.append(weight)
             elif weight.squeeze().dim() > 1 or (isinstance(layer, nn.Linear) and weight.dim() == 2):
@@ -49,7 +52,7 @@ class Groups:
 
     @property
     def decayed(self) -> list[Tensor]:
-        return [*self.embeddings, *self.matrices, *self.head, *self.gates]
+        return [*self.embeddings, *self.words, *self.matrices, *self.head, *self.gates]
 
 
 def muon(groups: Groups, config: Config, precision: str) -> Rules:
@@ -61,6 +64,7 @@ def muon(groups: Groups, config: Config, precision: str) -> Rules:
     return [
         Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),
         embeddings,
+        AdamW(groups.words, scale * WORD_LR, 3 * optim.weight_decay),
         AdamW(groups.head, scale * HEAD_LR / config.model.n_embd, optim.weight_decay),
         AdamW(groups.gates, scale * GATE_LR / config.model.n_embd),
         AdamW(groups.others, scale * VECTOR_LR),

@@ -15,7 +15,7 @@ from gpt_cli.inference.language_model import LanguageModel
 
 REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
 REQUIRED |= {"repeats": False, "recall": False, "tally": False, "category": False}
-REQUIRED |= {"line_column": False}
+REQUIRED |= {"line_column": False, "word_rows": 0}
 EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it with --to onnx."
 POSITION_OFFSET = 2  # OPT leaves its first rows unused
 RENAMED = {

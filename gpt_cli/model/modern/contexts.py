@@ -1,6 +1,7 @@
 """Contexts: at each position, a hash of the last few characters and of the last few words."""
 
 import unicodedata
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor, nn
@@ -47,7 +48,6 @@ class Contexts(nn.Module):
 
     orders: Tensor
     bracket_orders: Tensor
-    words_back: Tensor
     in_word: Tensor
     folded: Tensor
     powers: Tensor
@@ -68,7 +68,6 @@ class Contexts(nn.Module):
         buffers = {
             "orders": torch.tensor([*orders, REACH]),
             "bracket_orders": torch.tensor(BRACKET_ORDERS),
-            "words_back": torch.arange(self.words),
             "in_word": torch.tensor([False, *map(is_in_word, characters)]),
             "folded": torch.tensor([0, *(1 + id_ for id_ in _folded_ids(characters))]),
             "powers": torch.full((LONGEST_WINDOW + REACH + 1,), BASE).cumprod(0),
@@ -80,13 +79,10 @@ class Contexts(nn.Module):
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, K + 1]"""
-        B, T = ids.shape
-        # One is added so that no character looks like the zeros before the window.
-        history = with_history(ids.unsqueeze(-1) + 1, REACH, self, cache).squeeze(-1)
-        here = torch.arange(REACH, REACH + T, device=ids.device).unsqueeze(-1)
-        kinds = [self._hash(history, (here - self.orders).expand(B, -1, -1))]
+        history, here = _history(ids, self, cache)
+        kinds = [self._hash(history, (here - self.orders).expand(ids.size(0), -1, -1))]
         if self.words:
-            before = self._before_words(history, here)
+            before = self._before_words(history, here, self.words)
             kinds.insert(0, self._hash(self.folded[history], before))
         if self.has_skip_gram:  # the current word and the last but two, without the one between
             one, two, three = kinds[0][..., :3].split(1, dim=-1)
@@ -99,9 +95,15 @@ class Contexts(nn.Module):
         if self.category is not None:
             category = self.category(ids.unsqueeze(-1), cache) + 1  # [B, 1, 1]
             kinds.insert(0, kinds[-1][..., : self.by_category] + category * self.powers[REACH])
-        # The salts tell the kinds of context apart. The high bits are the best mixed ones.
-        hashes = torch.cat(kinds, dim=-1) + self.salts
-        return (hashes >> (64 - HASH_BITS)) & (2**HASH_BITS - 1)
+        return _high_bits(torch.cat(kinds, dim=-1) + self.salts)  # Salts tell the kinds apart.
+
+    def last_words(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
+        """[B, T] -> [B, T, 2]: the hash of the current word so far, and of the word before it."""
+        history, here = _history(ids, (self, "last words"), cache)
+        before = self._before_words(history, here, 2)
+        current, both = self._hash(self.folded[history], before).split(1, dim=-1)
+        previous = (both - current) * self.inverse_powers[here - before[..., :1]]
+        return _high_bits(torch.cat([current, previous], dim=-1))
 
     def _hash(self, history: Tensor, before: Tensor) -> Tensor:
         """Hashes the characters from after the positions `before` [B, T, n] up to each position.
@@ -113,13 +115,26 @@ class Contexts(nn.Module):
         ranges = sums[:, REACH:, None] - sums.gather(1, before.flatten(1)).view_as(before)
         return ranges * self.powers[REACH + 1 : length + 1, None]  # alike wherever they stand
 
-    def _before_words(self, history: Tensor, here: Tensor) -> Tensor:
+    def _before_words(self, history: Tensor, here: Tensor, words: int) -> Tensor:
         """Returns [B, T, words]: the position before each of the last few words."""
         letter = self.in_word[history]
         word_numbers = (letter > F.pad(letter, (1, -1))).cumsum(1)
         ones = torch.ones_like(word_numbers)
         lengths = torch.zeros_like(ones).scatter_add(1, word_numbers, ones)
         starts = lengths.cumsum(1) - lengths  # of each word, by its number
-        wanted = (word_numbers[:, REACH:, None] - self.words_back).clamp(min=0)
+        words_back = torch.arange(words, device=history.device)
+        wanted = (word_numbers[:, REACH:, None] - words_back).clamp(min=0)
         before = starts.gather(1, wanted.flatten(1)).view_as(wanted) - 1
         return torch.maximum(before, here - REACH)
+
+
+def _history(ids: Tensor, owner: Hashable, cache: Cache | None) -> tuple[Tensor, Tensor]:
+    """Returns the ids with REACH earlier ones [B, REACH + T], and their places in that [T, 1]."""
+    # One is added so that no character looks like the zeros before the window.
+    history = with_history(ids.unsqueeze(-1) + 1, REACH, owner, cache).squeeze(-1)
+    return history, torch.arange(REACH, REACH + ids.size(1), device=ids.device).unsqueeze(-1)
+
+
+def _high_bits(hashes: Tensor) -> Tensor:
+    """Returns the high bits of each hash, which are the best mixed ones."""
+    return (hashes >> (64 - HASH_BITS)) & (2**HASH_BITS - 1)

@@ -14,6 +14,7 @@ from gpt_cli.model.modern.mixer import Mixer
 from gpt_cli.model.modern.ngram_table import NgramTable
 from gpt_cli.model.modern.repeats import Repeats
 from gpt_cli.model.modern.tally import Tally
+from gpt_cli.model.modern.words import WordEmbedding
 
 
 class Lookups(nn.Module):
@@ -32,6 +33,7 @@ class Lookups(nn.Module):
         self.repeats = Repeats(*shape) if config.repeats and self.contexts.count else None
         self.tally = Tally(config.n_embd) if config.tally else None
         self.column = Column(characters, config.n_embd) if config.line_column else None
+        self.words = WordEmbedding(config.word_rows, config.n_embd) if config.word_rows else None
         self.category = Category() if config.category else None
         sources = [*self.tables, "repeats"] if self.repeats else [*self.tables]
         self.mixer = Mixer(sources, self.contexts.count, config.n_embd) if sources else None
@@ -50,6 +52,8 @@ class Lookups(nn.Module):
             x = x + self.tally(ids, cache)
         if self.column is not None:
             x = x + self.column(ids, cache)
+        if self.words is not None:
+            x = x + self.words(self.contexts.last_words(ids, cache))
         if self.mixer is not None:
             contexts = self.contexts(ids, cache)
             for name, table in self.tables.items():  # what followed them in the training text
