@@ -17,7 +17,7 @@ SHORTEST_WINDOW, WINDOW, BLOCK = 8, 256, 1024
 SMALLEST_STEP = 512  # characters
 SHORT_ITEM = 64  # characters, on average
 MANY_BRACKETS = 0.01  # of the characters
-COUNTED_PER_SECOND = 5e5  # characters for each second of the budget, which takes about a fifth
+COUNTED_PER_SECOND = 5e5  # characters for each second of a short budget
 DISTILLATION_COST = 1.4  # of a step with a teacher, against one without
 CHECKPOINT_BYTES = 19e6  # of a default run
 EVALUATIONS = 5
@@ -106,7 +106,7 @@ def choose(
         settle({"optim.teacher_steps": min(max(round(steps / 8), 5), 100)})
     if counts:
         settle({"optim.cooldown": 0.8})
-        settle(_counted(s["train.time"], steps * step_size))
+        settle(_counted(text, s["train.time"], steps * step_size))
         growth = _growth(s, steps * step_size * cost(s, text.vocab_size))
         settle(_tables(s, text, base, growth))
         settle(_word_embedding(s, text, growth))
@@ -185,9 +185,13 @@ def _context(text: Text, modern: bool, alibi: bool) -> Settings:
     return chosen
 
 
-def _counted(seconds: float | None, trained: float) -> Settings:
-    """Counting is about twenty times as fast as training, and gets a fifth of the time."""
-    characters = seconds * COUNTED_PER_SECOND if seconds else max(5 * trained, 5e6)
+def _counted(text: Text, seconds: float | None, trained: float) -> Settings:
+    """Counting gets up to a third of a short budget. More text adds ever less to a full table."""
+    characters = max(5 * trained, 5e6)
+    if seconds:
+        characters = min(seconds * COUNTED_PER_SECOND, 15e6 * (seconds / DEFAULT_SECONDS) ** 0.6)
+    if text.has_nested_items:  # Closing brackets is work for the blocks, which need the time.
+        characters /= 2
     return {"train.counted_characters": int(float(f"{characters:.2g}"))}
 
 
