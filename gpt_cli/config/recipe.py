@@ -89,7 +89,7 @@ def choose(
     affordable = work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS
     most = most_epochs(text, s) * text.characters
     counts = s["model.ngram_order"] > 1
-    if counts and work and affordable > most:  # Time to spare pays for a teacher.
+    if counts and work and affordable > 0.7 * most:  # The last epochs gain less than a teacher.
         settle({"optim.distillation": 0.6})
         affordable = work / cost(s, text.vocab_size)
     seen = min(most, affordable)
