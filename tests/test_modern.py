@@ -13,7 +13,7 @@ from gpt_cli.config.schema import ModelConfig
 from gpt_cli.inference.attention_maps import attention_maps
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.bracket_ngrams import SkipBrackets
+from gpt_cli.model.modern.bracket_ngrams import SkipBrackets, StillOpen
 from gpt_cli.model.modern.column import COLUMNS, Column
 from gpt_cli.model.modern.contexts import REACH, Contexts, ngram_orders
 from gpt_cli.model.modern.followers import Followers
@@ -113,6 +113,18 @@ def test_bracket_ngrams_skip_closed_brackets():
         stepwise.append(recent(character, cache))
         cache.length += 1
     assert torch.equal(torch.cat(stepwise), recent(text))
+
+
+def test_what_is_still_open_is_the_depth_and_the_unpaired_digits():
+    characters = "c12()"
+    still_open = StillOpen(characters)
+
+    def after(text):
+        return int(still_open(torch.tensor([list(map(characters.index, text))]))[0, -1])
+
+    assert after("c1cc(c2cc2)c1") == after("c") == 0
+    assert after("c1c(c)c2c2(c") == after("(1")
+    assert len({after(text) for text in ["c", "1", "2", "12", "(", "((", "(1", ")"]}) == 8
 
 
 def test_the_recipe_takes_bracket_ngrams_only_for_items_with_brackets(train, names_run):

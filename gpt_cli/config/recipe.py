@@ -206,7 +206,8 @@ def _tables(s: Settings, text: Text, base: Base | None, growth: float) -> Settin
     width = s["model.n_embd"]
     weights = width * (s["model.n_layer"] * (4 + 2 * s["model.ff_ratio"]) * width)
     weights += width * (3 * text.vocab_size + 1500)
-    room = max(growth * CHECKPOINT_BYTES / 4 - weights, 1e6)
+    # A still larger table would take gigabytes of memory to count.
+    room = min(max(growth * CHECKPOINT_BYTES / 4 - weights, 1e6), 1e7)
 
     def wanted(characters: int) -> float:
         return min(3 * min(characters, s["train.counted_characters"]) + 2**14, room)

@@ -144,7 +144,7 @@ class ModelConfig(Section):
         about("And the last 1, 2, ... this many words; from 3 on, also with one skipped.", le=4),
     ] = 3
     ngram_outline: Annotated[
-        bool, about("And the last characters once closed brackets are skipped.")
+        bool, about("And the last characters without closed brackets, with what is still open.")
     ] = False
     ngram_entries: Annotated[
         Count, about("Room in the n-gram table. An entry is a count, and takes 4 bytes.", le=2**28)

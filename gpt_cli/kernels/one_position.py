@@ -21,7 +21,7 @@ from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING
 from gpt_cli.source_code import current_fingerprint
 
 # Of the code that this file stands in for. After any edit to that code, it runs as written.
-KNOWN = "a7676a8b"
+KNOWN = "6a10a1d1"
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -30,36 +30,39 @@ from gpt_cli.model.modern.ngram_table import (
 
 ID_BITS = 20
 KEY_SHIFT = ID_BITS + FOLD_BITS  # A key is a pair, followed by the fold that it was found in.
-MOST_KEYS = 150_000_000  # in memory at once, at 8 bytes each
+BUCKET_SHIFT = COUNT_BITS + ENTRY_BITS
+MOST_KEYS = 100_000_000  # in memory at once, at 8 bytes each
 HASHED_AT_ONCE = 2**14  # characters, which stay in a CPU's cache
 COUNTED_AT_ONCE = 2**18  # keys, for the same reason
 MOST_STEPS = 2**COUNT_BITS - 1
 CHARACTERS_PER_ENTRY = 3
 
 Part = tuple[Windows, Ids]  # segments of one text, and the fold of each
+Piece = tuple[Ids, Ids]  # sorted pairs [N], and how often each occurs in each fold [FOLDS, N]
 
 
 @dataclass(frozen=True)
 class Counts:
-    """How often each pair occurs in each fold. Pairs that no table would hold are left out."""
+    """How often each pair occurs in each fold. Pairs that no table would hold are left out.
 
-    pairs: Ids  # [N], sorted
-    by_fold: Ids  # [FOLDS, N]
+    They stay in small pieces, each with all the pairs of its contexts, which saves memory.
+    """
+
+    pieces: list[Piece]
     min_count: int
-
-    @cached_property
-    def totals(self) -> Ids:
-        return self.by_fold.sum(0, dtype=np.uint32)
 
     def pack(self, table: NgramTable, without_fold: int | None = None) -> Tensor:
         """Returns the table's entries for all of the text, or for all but one fold of it."""
-        pairs, counts = self.pairs, self.totals
-        if without_fold is not None:
-            counts = counts - self.by_fold[without_fold]
-            left = np.flatnonzero(counts > 0)
-            kept = left.compress(_recurs(pairs[left], counts[left], self.min_count))
-            pairs, counts = pairs[kept], counts[kept]
-        return _fill_buckets(table, pairs, counts)
+        entries: list[Ids] = [np.empty(0, np.int64)]
+        for pairs, by_fold in self.pieces:
+            counts = by_fold.sum(0, dtype=np.uint32)
+            if without_fold is not None:
+                counts -= by_fold[without_fold]
+                left = np.flatnonzero(counts > 0)
+                kept = left.compress(_recurs(pairs[left], counts[left], self.min_count))
+                pairs, counts = pairs[kept], counts[kept]
+            entries.append(_sortable_entries(table, pairs, counts))
+        return _fill_buckets(table, np.concatenate(entries))
 
 
 def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -> Counts:
@@ -71,18 +74,15 @@ def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -
     # The rarest pairs of a large text would lose their places in the table anyway.
     min_count = 1 + characters // (CHARACTERS_PER_ENTRY * table.entries.numel())
     rounds = math.ceil(characters * contexts.count / MOST_KEYS)
-    pairs: list[Ids] = [np.empty(0, np.int64)]
-    by_fold: list[Ids] = [np.empty((FOLDS, 0), np.uint32)]
+    pieces: list[Piece] = []
+    count = partial(_count_sorted, min_count=min_count)
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for number in range(rounds):
             keys = _gather_keys(parts, contexts, number, rounds)
             keys.sort()
-            pieces = _split_between_contexts(keys)
-            for found, counts in threads.map(partial(_count_sorted, min_count=min_count), pieces):
-                pairs.append(found)
-                by_fold.append(counts)
-            del keys, pieces
-    return Counts(np.concatenate(pairs), np.concatenate(by_fold, axis=1), min_count)
+            pieces += threads.map(count, _split_between_contexts(keys))
+            del keys
+    return Counts(pieces, min_count)
 
 
 def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds: int) -> Ids:
@@ -118,7 +118,7 @@ def _split_between_contexts(keys: Ids) -> list[Ids]:
     return [piece for piece in np.split(keys, keys.searchsorted(first_of_context)) if len(piece)]
 
 
-def _count_sorted(keys: Ids, min_count: int) -> tuple[Ids, Ids]:
+def _count_sorted(keys: Ids, min_count: int) -> Piece:
     """Returns the pairs that recur among sorted keys, and their counts in each fold."""
     pairs = keys >> FOLD_BITS
     starts = np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1]))
@@ -128,7 +128,8 @@ def _count_sorted(keys: Ids, min_count: int) -> tuple[Ids, Ids]:
     pairs, counts = pairs.compress(kept), counts.compress(kept)
     pair_numbers = np.repeat(np.arange(len(pairs)), counts)
     by_fold = np.bincount(folds * len(pairs) + pair_numbers, minlength=FOLDS * len(pairs))
-    return pairs, by_fold.astype(np.uint32).reshape(FOLDS, len(pairs))
+    smallest_type = np.min_scalar_type(by_fold.max(initial=0))
+    return pairs, by_fold.astype(smallest_type).reshape(FOLDS, len(pairs))
 
 
 def _recurs(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]:
@@ -143,18 +144,20 @@ def _recurs(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]:
     return (counts >= min_count) & ((counts > 1) | has_other_followers)
 
 
-def _fill_buckets(table: NgramTable, pairs: Ids, counts: Ids) -> Tensor:
-    """Returns [buckets, BUCKET_SIZE] entries. A bucket that is too full keeps its commonest."""
+def _sortable_entries(table: NgramTable, pairs: Ids, counts: Ids) -> Ids:
+    """Returns each entry with bits above it that sort it by its bucket, and then by its count."""
     buckets, fingerprints = table.address(pairs >> ID_BITS)
     steps = np.rint(STEPS_PER_DOUBLING * np.log2(counts + 1, dtype=np.float32)).astype(np.int64)
     steps = np.minimum(steps, MOST_STEPS)
     ids = pairs & (2**ID_BITS - 1)
     entries = (fingerprints << table.id_bits | ids) << COUNT_BITS | steps
+    return buckets << BUCKET_SHIFT | (MOST_STEPS - steps) << ENTRY_BITS | entries
 
-    # One sort orders the entries by their bucket, and within it from the highest count down.
-    bucket_shift = COUNT_BITS + ENTRY_BITS
-    ordered = np.sort(buckets << bucket_shift | (MOST_STEPS - steps) << ENTRY_BITS | entries)
-    edges = ordered.searchsorted(np.arange(table.buckets + 1) << bucket_shift)
+
+def _fill_buckets(table: NgramTable, sortable: Ids) -> Tensor:
+    """Returns [buckets, BUCKET_SIZE] entries. A bucket that is too full keeps its commonest."""
+    sortable.sort()
+    edges = sortable.searchsorted(np.arange(table.buckets + 1) << BUCKET_SHIFT)
     places = edges[:-1, None] + np.arange(BUCKET_SIZE)
-    entries = np.append(ordered & (2**ENTRY_BITS - 1), 0).astype(np.int32)
+    entries = np.append(sortable.astype(np.int32) & (2**ENTRY_BITS - 1), np.int32(0))
     return torch.from_numpy(entries.take(places, mode="clip") * (places < edges[1:, None]))

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from gpt_cli.model.cache import Cache
 
-BRACKET_ORDERS = (3, 5, 7, 9, 12)
+BRACKET_ORDERS = (1, 3, 5, 8, 12)
+DIGITS = "0123456789"
 
 
 def nesting(character: str) -> int:
@@ -44,3 +45,28 @@ class SkipBrackets(nn.Module):
         for _ in range(BRACKET_ORDERS[-1] - 1):
             chain.append(follows.gather(1, chain[-1]))
         return ids.gather(1, torch.stack(chain, -1).flatten(1)).view(B, T, -1)
+
+
+class StillOpen(nn.Module):
+    """Tells how many brackets are open, and which digits have occurred an odd number of times.
+
+    In a molecule those digits are the open rings. Counts that know this learn when an item may end.
+    """
+
+    changes: Tensor
+    digit_bits: Tensor
+
+    def __init__(self, characters: str) -> None:
+        super().__init__()
+        changes = [[nesting(c), *(c == digit for digit in DIGITS)] for c in characters]
+        self.register_buffer("changes", torch.tensor(changes), persistent=False)
+        self.register_buffer("digit_bits", 2 ** torch.arange(len(DIGITS)), persistent=False)
+
+    def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
+        """[B, T] -> [B, T, 1]: one number, with a bit for each digit and the depth above those."""
+        totals = self.changes[ids].cumsum(1)  # [B, T, 11]
+        if cache is not None:
+            totals = totals + cache.buffers[self] if cache.length else totals
+            cache.buffers[self] = totals[:, -1:]
+        depth, digits = totals[..., :1], totals[..., 1:]
+        return depth * 2 ** len(DIGITS) + ((digits & 1) * self.digit_bits).sum(-1, keepdim=True)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache, with_history
-from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, SkipBrackets
+from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, SkipBrackets, StillOpen
 from gpt_cli.model.modern.category import Category
 
 # The hash is part of the checkpoint format: other numbers would not find the stored counts.
@@ -59,6 +59,7 @@ class Contexts(nn.Module):
         self.words = config.ngram_words
         self.has_skip_gram = self.words >= 3
         self.skip_brackets = SkipBrackets(characters) if config.ngram_outline else None
+        self.still_open = StillOpen(characters) if config.ngram_outline else None
         orders = ngram_orders(config)
         self.count = len(orders) + self.words + self.has_skip_gram
         self.count += len(BRACKET_ORDERS) if config.ngram_outline else 0
@@ -88,10 +89,11 @@ class Contexts(nn.Module):
             one, two, three = kinds[0][..., :3].split(1, dim=-1)
             third_word = (three - two) * self.inverse_powers[here - before[..., 1:2]]
             kinds.insert(0, one + third_word * self.powers[REACH])
-        if self.skip_brackets is not None:
+        if self.skip_brackets is not None and self.still_open is not None:
             recent = self.skip_brackets(ids, cache) + 1
             by_order = (recent * self.powers[: recent.size(-1)]).cumsum(-1)
-            kinds.insert(0, by_order.index_select(-1, self.bracket_orders - 1))
+            still_open = self.still_open(ids, cache) * self.powers[REACH]
+            kinds.insert(0, by_order.index_select(-1, self.bracket_orders - 1) + still_open)
         if self.category is not None:
             category = self.category(ids.unsqueeze(-1), cache) + 1  # [B, 1, 1]
             kinds.insert(0, kinds[-1][..., : self.by_category] + category * self.powers[REACH])

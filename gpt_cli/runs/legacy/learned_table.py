@@ -11,13 +11,13 @@ from torch.nn import functional as F
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.config.values import Count, Whole
 from gpt_cli.model.cache import Cache, with_history
-from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS
 from gpt_cli.model.modern.contexts import REACH, is_in_word, ngram_orders
 from gpt_cli.model.modern.followers import Followers
 from gpt_cli.model.modern.lookups import Lookups
 from gpt_cli.model.modern.repeats import Repeats
 
 PRIME, MULTIPLIER = 2**31 - 1, 48271
+BRACKET_ORDERS = (3, 5, 7, 9, 12)
 
 
 class LearnedTable(BaseModel):
