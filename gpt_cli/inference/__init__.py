@@ -1,1 +1,1 @@
-"""Using a trained model."""
+"""Code that uses a trained model: sampling, evaluation, inspection and export."""

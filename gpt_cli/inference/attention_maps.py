@@ -1,4 +1,4 @@
-"""What each head attends to, for looking at."""
+"""Records the attention weights of each head, so that they can be displayed."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from gpt_cli.model.gpt import GPT
 
 @torch.inference_mode()
 def attention_maps(model: GPT, ids: Tensor) -> list[Tensor]:
-    """For one window of ids [1, T], each layer's attention weights [H, T, T]."""
+    """Returns each layer's attention weights [H, T, T] for one window of ids [1, T]."""
     maps = []
 
     def record(softmax: nn.Module, scores: object, weights: Tensor) -> None:

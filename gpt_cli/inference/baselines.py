@@ -1,4 +1,4 @@
-"""What simpler methods need for the same characters, to set beside the model's loss."""
+"""Baselines for the model's loss: how well simpler methods predict the same characters."""
 
 import bz2
 import math
@@ -9,15 +9,20 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.vocabulary import Vocabulary
 
-PPMD_ORDERS = (4, 8, 16)  # the best counts
-PPMD_PRIMING = 16_000_000  # the most bytes of training text that it reads: the last ones
+PPMD_ORDERS = (4, 8, 16)  # Each order is tried, and the best result is reported.
+# PPMd first reads at most this many bytes from the end of the training text.
+PPMD_PRIMING = 16_000_000
 PPMD_MEMORY = 512 * 2**20
 PPMD_SPEED = 3e6  # bytes a second, for all orders together
-PPMD_SHARE = 0.03  # of a run's time. Where it would take more, it is left to `gpt eval`.
+# The baseline may take this share of a run's time. If it needs more, it is left to `gpt eval`.
+PPMD_SHARE = 0.03
 
 
 def ppmd_bits_per_char(windows: Windows, corpus: Corpus) -> float:
-    """A strong compressor that has read the training split, and goes on learning as it scores."""
+    """Returns the bits per character that PPMd, a strong compressor, needs for the windows.
+
+    The compressor reads the training split first, and keeps adapting while it scores.
+    """
     import pyppmd
 
     primer, text = _primer(corpus), "".join(windows.texts(corpus.vocabulary)).encode()
@@ -25,14 +30,18 @@ def ppmd_bits_per_char(windows: Windows, corpus: Corpus) -> float:
     for order in PPMD_ORDERS:
         encoder = pyppmd.Ppmd8Encoder(order, PPMD_MEMORY)
         encoder.encode(primer)
-        # The few bytes that it holds back at the end make up for those of the primer.
+        # The encoder buffers its last few bytes, which go uncounted. The bytes that were still
+        # buffered from the primer are counted instead, so the two errors roughly cancel.
         sizes.append(len(encoder.encode(text)))
         encoder.flush()
     return 8 * min(sizes) / windows.characters
 
 
 def ppmd_seconds(corpus: Corpus, within: float) -> float | None:
-    """Roughly what the baseline takes, or None if a run of that many seconds cannot spare it."""
+    """Estimates how many seconds the PPMd baseline takes.
+
+    Returns None if that is too large a share of a run that lasts `within` seconds.
+    """
     opening = corpus.vocabulary.decode(corpus.train.ids[:10_000])
     size = len(corpus.train.ids) * len(opening.encode()) / len(opening)
     seconds = min(size, PPMD_PRIMING) / PPMD_SPEED
@@ -40,18 +49,19 @@ def ppmd_seconds(corpus: Corpus, within: float) -> float | None:
 
 
 def bzip2_bits_per_char(windows: Windows, vocabulary: Vocabulary) -> float:
-    """A standard compressor that starts from nothing."""
+    """Returns the bits per character that bzip2 needs, without having seen the training text."""
     compressor = bz2.BZ2Compressor()
     size = sum(len(compressor.compress(text.encode())) for text in windows.texts(vocabulary))
     return 8 * (size + len(compressor.flush())) / windows.characters
 
 
 def frequency_loss(windows: Windows, corpus: Corpus) -> float:
-    """The loss of guessing every character by its frequency in the training split."""
+    """Returns the loss of predicting every character by its frequency in the training split."""
     counts = corpus.frequencies + 0.5
     targets = corpus.vocabulary.look_up("".join(windows.texts(corpus.vocabulary)))
     return math.log(counts.sum()) - float(np.log(counts)[targets].mean())
 
 
 def _primer(corpus: Corpus) -> bytes:
+    """Returns the end of the training text, which PPMd reads before it scores anything."""
     return corpus.vocabulary.decode(corpus.train.ids[-PPMD_PRIMING:]).encode()[-PPMD_PRIMING:]

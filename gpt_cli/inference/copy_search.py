@@ -1,4 +1,4 @@
-"""Finding the passages of a few short texts that a huge text holds verbatim."""
+"""Finds the passages of a few short texts that occur verbatim in a huge text."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -10,14 +10,16 @@ from gpt_cli.data.split import Split
 from gpt_cli.data.text_ids import PIECE
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-BASE = 0x9E3779B97F4A7C15  # of a polynomial hash modulo 2**64; odd, so it has an inverse
+# This is the base of a polynomial hash modulo 2**64. It is odd, so that it has an inverse.
+BASE = 0x9E3779B97F4A7C15
 FILTER_BITS = 20
 
 
 class CopySearch:
-    """The texts are indexed by rolling hashes, and each question passes over the sources once.
+    """Searches the `sources` for passages of the `texts`.
 
-    A match in one of the first source's `ignored_items`, which are given by number, does not count.
+    The texts are indexed by rolling hashes, and each query scans the sources once. `ignored_items`
+    holds the indices of items in the first source whose matches do not count.
     """
 
     def __init__(
@@ -28,7 +30,7 @@ class CopySearch:
         ignored_items: Ids | None = None,
     ) -> None:
         self.texts, self.sources, self.ignored_items = texts, sources, ignored_items
-        gap = np.array([len(vocabulary)])  # between texts; matches nothing
+        gap = np.array([len(vocabulary)])  # This id separates the texts and matches nothing.
         ids = np.concatenate([part for text in texts for part in (vocabulary.look_up(text), gap)])
         self.size, self.overlap = len(ids), max(map(len, texts))
         longest_piece = min(max(len(source.ids) for source in sources), PIECE + self.overlap)
@@ -49,7 +51,7 @@ class CopySearch:
         return [int(part.sum()) for part in np.split(copied, ends[:-1])]
 
     def longest_copy(self) -> int:
-        """Returns the length of the longest passage of any text that the sources hold."""
+        """Returns the length of the longest passage of any text that occurs in the sources."""
         index = cache(lambda length: _HashSet(self.ours.all(length)))
         longest = 0
         for source, offset, theirs in self._pieces():
@@ -57,7 +59,7 @@ class CopySearch:
             starts = index(longest + 1).find(theirs.all(longest + 1))
             starts = self._not_ignored(starts, source, offset)
             stride = 1
-            while stride:  # lengthen the match in doubling strides, and in halving ones on a miss
+            while stride:  # Extend the match. The stride doubles on a hit and halves on a miss.
                 fitting, hashes = theirs.at(starts, longest + stride)
                 if len(hashes) and len(found := index(longest + stride).find(hashes)):
                     starts, longest, stride = fitting[found], longest + stride, stride * 2
@@ -66,7 +68,7 @@ class CopySearch:
         return longest
 
     def _pieces(self) -> Iterator[tuple[Split, int, "_Hashes"]]:
-        """Yields the sources in overlapping pieces, each after its source and its offset there."""
+        """Yields the sources in overlapping chunks, as (source, offset, hashes of the chunk)."""
         for source in self.sources:
             for offset in range(0, len(source.ids), PIECE):
                 piece = source.ids[offset : offset + PIECE + self.overlap]
@@ -79,13 +81,15 @@ class CopySearch:
 
 
 class _Powers:
+    """The powers of `BASE` (`up`) and of its inverse (`down`), modulo 2**64."""
+
     def __init__(self, count: int) -> None:
         self.up = np.full(count, BASE, np.uint64).cumprod()
         self.down = np.full(count, pow(BASE, -1, 2**64), np.uint64).cumprod()
 
 
 class _Hashes:
-    """The hash of any stretch of a text, from two prefix sums."""
+    """The prefix sums of a text, any two of which give the hash of the substring between them."""
 
     def __init__(self, ids: Ids, powers: _Powers) -> None:
         self.sums = np.zeros(len(ids) + 1, np.uint64)
@@ -93,24 +97,27 @@ class _Hashes:
         self.down = powers.down * np.uint64(BASE)
 
     def all(self, length: int) -> NDArray[np.uint64]:
+        """Returns the hash of every substring of this length, in order of position."""
         differences = self.sums[length:] - self.sums[:-length]
         return differences * self.down[: len(differences)]
 
     def at(self, starts: Ids, length: int) -> tuple[Ids, NDArray[np.uint64]]:
-        """The starts that leave room for `length`, and the hashes there."""
+        """Returns the `starts` at which a substring of `length` fits, and the hash of each."""
         starts = starts[starts + length < len(self.sums)]
         return starts, (self.sums[starts + length] - self.sums[starts]) * self.down[starts]
 
 
 class _HashSet:
+    """A set of hashes that can test a whole array for membership at once."""
+
     def __init__(self, hashes: NDArray[np.uint64]) -> None:
         self.sorted = np.sort(hashes)
-        # A table of top bits rules out most candidates for far less than a binary search.
+        # Looking up a hash's top bits rules out most candidates far faster than a binary search.
         self.filter = np.zeros(2**FILTER_BITS, bool)
         self.filter[self._top(hashes)] = True
 
     def find(self, hashes: NDArray[np.uint64]) -> Ids:
-        """The indices of those hashes that are in the set."""
+        """Returns the indices of the given hashes that are in the set."""
         maybe = np.flatnonzero(self.filter.take(self._top(hashes)))
         nearest = self.sorted.take(self.sorted.searchsorted(hashes[maybe]), mode="clip")
         return maybe[nearest == hashes[maybe]]

@@ -1,4 +1,4 @@
-"""Loss, with the one meaning it has everywhere."""
+"""Computes a model's loss on a text, in the same way for validation and for `gpt eval`."""
 
 import itertools
 import math
@@ -20,14 +20,17 @@ from gpt_cli.model.gpt import GPT
 
 CPU_PASS, GPU_PASS = 2**12, 2**15  # characters in one forward pass
 LINES_AT_ONCE = 4096
-MAX_LOGITS = 2**22  # of one pass on a CPU; large vocabularies get smaller passes
+# This limits the logits of one forward pass on a CPU, so large vocabularies get smaller batches.
+MAX_LOGITS = 2**22
 
 
 @dataclass(frozen=True)
 class Score:
+    """The result of evaluating a model on a text."""
+
     loss: float  # mean nats per character
-    characters: int  # that were scored
-    unknown: dict[str, int]  # characters outside the vocabulary, which are skipped, with counts
+    characters: int  # the number of characters that were scored
+    unknown: dict[str, int]  # counts of the characters skipped for not being in the vocabulary
     bzip2_bits_per_char: float | None = None
     baseline: Callable[[], float | None] = field(default=lambda: None, repr=False, compare=False)
     categories: dict[str, "Score"] = field(default_factory=dict)
@@ -38,7 +41,10 @@ class Score:
 
     @cached_property
     def baseline_bits_per_char(self) -> float | None:
-        """Worked out when first asked for, since it reads the training text. None without that."""
+        """Returns the PPMd baseline's bits per character, or None without the training text.
+
+        It is computed on first use, because it has to read the training text.
+        """
         return self.baseline()
 
 
@@ -49,9 +55,10 @@ def window_losses(
     advance: Callable[[int], object] = lambda characters: None,
     lead_ins: Ids | None = None,
 ) -> NDArray[np.float64]:
-    """The summed loss of each window, for a model in eval mode.
+    """Returns the summed loss of each window. The model must be in eval mode.
 
-    `lead_ins` says how many characters at the start of each are only read, and not scored.
+    `lead_ins` gives the number of characters at the start of each window that serve only as context
+    and are not scored. `advance` is called with the number scored in each batch.
     """
     lead_ins = np.zeros(len(windows), int) if lead_ins is None else lead_ins
     device = device_of(model)
@@ -72,9 +79,9 @@ def window_losses(
 def span_losses(
     model: GPT, split: Split, context: int, stride: int, advance: Callable[[int], object]
 ) -> NDArray[np.float64]:
-    """The summed loss of each item or stretch.
+    """Returns the summed loss of each item of a list, or of each segment of running text.
 
-    `stride` characters are scored at a time, each lot at the end of a window of `context`.
+    It scores `stride` characters at a time, at the end of a window of up to `context` characters.
     """
     scored = Windows.covering(split, max(stride, 1 + split.lead))
     owners = split.span_at(scored.starts)
@@ -88,10 +95,11 @@ def span_losses(
 def line_scores(
     model: GPT, vocabulary: Vocabulary, lines: Iterator[tuple[str, int | None]], mark: str
 ) -> Iterator[Score]:
-    """Scores each line as it would stand between two marks: its characters, then its end.
+    """Yields a score for each line, which covers its characters and the end token after them.
 
-    With a line comes the id of its category's sign, if the model has those.
-    The model could never write a line with a character that it does not know: its loss is infinite.
+    Each line is scored as if it stood between two end tokens (`mark`). It comes paired with the id
+    of its category token, or with None if the model has no categories. A line with an unknown
+    character gets an infinite loss, because the model could never generate it.
     """
     start, end = (mark, mark) if mark in vocabulary.characters else (vocabulary.line_break, "")
     known, size = set(vocabulary.characters), model.config.block_size

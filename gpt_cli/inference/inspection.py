@@ -1,4 +1,4 @@
-"""What a model makes of a text: its surprise, what it expects next, and where it looks."""
+"""Inspects a model on a text: per-character loss, next-character probabilities and attention."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from gpt_cli.model.gpt import GPT
 
 class Character(NamedTuple):
     character: str
-    nats: float | None  # minus the logarithm of its probability. None if nothing precedes it.
+    nats: float | None  # the negative log probability, or None if nothing precedes the character
 
 
 class Candidate(NamedTuple):
@@ -31,15 +31,19 @@ class Candidate(NamedTuple):
 @dataclass(frozen=True)
 class Inspection:
     characters: list[Character]
-    next: list[Candidate]  # the likeliest first
-    window: list[str]  # what the model read last: the queries and keys of `attention`
+    next: list[Candidate]  # candidates for the next character, the likeliest first
+    window: list[str]  # the last context window, whose characters index `attention`
     attention: list[NDArray[np.float32]]  # for each layer, [head, query, key]
     category: str | None
 
 
 @dataclass(frozen=True)
 class Inspector:
-    """Reads one text as the sampler would: after a category's sign and a list's mark, if any."""
+    """Runs the model on one text, with the same prefix that the sampler would give it.
+
+    The prefix is the category token (`sign`) and then a list's end token (`mark`). Each is an empty
+    string if the model does not use it.
+    """
 
     model: GPT
     vocabulary: Vocabulary
@@ -50,14 +54,18 @@ class Inspector:
     def __post_init__(self) -> None:
         if not self.mark + self.text:
             raise GptError("There is nothing to inspect. Give some text with --prompt.")
-        self.vocabulary.encode(self.text)  # refuses unknown characters
+        self.vocabulary.encode(self.text)  # This raises an error for unknown characters.
 
     @property
     def window(self) -> str:
+        """Returns the last context window of the text, starting with any category token."""
         return self.sign + (self.mark + self.text)[-self._room :]
 
     def characters(self, on_step: Callable[[], object] = lambda: None) -> list[Character]:
-        """Past the first window, each character is scored with at least half a window before it."""
+        """Returns each character of the text with its loss in nats.
+
+        Beyond the first window, each character is scored with at least half a window of context.
+        """
         text, model = self.mark + self.text, fast_copy(self.model)
         nats: list[float | None] = [None]
         while len(nats) < len(text):
@@ -69,6 +77,7 @@ class Inspector:
         return list(map(Character, text, nats))[len(self.mark) :]
 
     def next(self) -> list[Candidate]:
+        """Returns the possible next characters with their probabilities, the likeliest first."""
         chances = _log_probabilities(fast_copy(self.model), self._ids(self.window))[-1].exp()
         candidates = map(Candidate, self.vocabulary.characters, chances.tolist())
         drawable = (c for c in candidates if not (self.sign and ord(c.character) >= FIRST_SIGN))
@@ -80,6 +89,7 @@ class Inspector:
 
     @property
     def _room(self) -> int:
+        """Returns the number of positions in a window that the category token leaves for text."""
         return self.model.config.block_size - len(self.sign)
 
     def _ids(self, text: str) -> Tensor:
@@ -88,5 +98,5 @@ class Inspector:
 
 @torch.inference_mode()
 def _log_probabilities(model: GPT, ids: Tensor) -> Tensor:
-    """[1, T] -> [T, V]"""
+    """Returns the next-character log probabilities [T, V] for one window of ids [1, T]."""
     return model(ids)[0].log_softmax(-1)

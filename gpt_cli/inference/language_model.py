@@ -1,4 +1,4 @@
-"""A trained model, loaded: what `gpt_cli.load` returns."""
+"""The `LanguageModel` class, which `gpt_cli.load` returns."""
 
 import itertools
 import operator
@@ -34,10 +34,12 @@ from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.text import read_again, read_base_texts, rules_of, texts_behind
 from gpt_cli.terminal import notify
 
-NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # samples
+NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # numbers of samples to measure
 
 
 class LanguageModel:
+    """A trained model loaded from a checkpoint, with methods to sample, evaluate and inspect it."""
+
     def __init__(self, path: Path, data: list[Path], encoding: str | None) -> None:
         self.path = checkpoint.locate(path)
         saved = checkpoint.load(self.path)
@@ -62,11 +64,14 @@ class LanguageModel:
         return self.vocabulary.decode(np.array(numbers, int))
 
     def generate(self, prompt: str = "", **options: Any) -> list[str]:
-        """Samples, each with its prompt. The options are those of `gpt sample`."""
+        """Returns a list of samples, each starting with the prompt.
+
+        The options are those of `gpt sample`.
+        """
         return ["".join(pieces) for pieces in self.samples(prompt, **options)]
 
     def stream(self, prompt: str = "", **options: Any) -> Iterator[str]:
-        """One sample, in pieces as they are drawn."""
+        """Returns an iterator over the pieces of one sample, which come as they are generated."""
         if options.get("num_samples", 1) != 1:
             raise GptError("stream() gives one sample. For several, use generate() or samples().")
         return itertools.chain.from_iterable(self.samples(prompt, **options))
@@ -74,9 +79,10 @@ class LanguageModel:
     def samples(
         self, prompt: str = "", *, on_step: Callable[[], object] = lambda: None, **options: Any
     ) -> Iterable[Sample]:
-        """Like `generate`, but lazy: each sample is an iterable of pieces, with a `category`.
+        """Returns the samples of `generate` lazily, each as an iterable of pieces of text.
 
-        `on_step` is called for each position drawn, and may raise an exception to stop the work.
+        Each sample also has a `category`. `on_step` is called after each decoding step, and may
+        raise an exception to stop the work.
         """
         sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
         # Rounding could break a near tie, and greedy text should be the same on every machine.
@@ -93,9 +99,10 @@ class LanguageModel:
         stride: int | None = None,
         category: str | None = None,
     ) -> Score:
-        """The loss of a text; without one, of the run's whole validation split.
+        """Returns the loss on `text`, or on the run's whole validation split if no text is given.
 
-        Windows hold `context` characters, and start every `stride`. Both default to the most.
+        Windows hold `context` characters and start every `stride` characters. `context` defaults to
+        the model's `block_size`, and `stride` defaults to `context`.
         """
         sizes = self._window_sizes(context, stride)
         if text is not None:
@@ -125,7 +132,10 @@ class LanguageModel:
         stride: int | None = None,
         **reading: Any,
     ) -> Score:
-        """Reads what training reads. `reading` has the other options of `gpt eval`."""
+        """Returns the loss on a file or folder, which is read as training would read it.
+
+        `reading` holds the other options of `gpt eval`.
+        """
         sizes = self._window_sizes(context, stride)
         files = self.files_in(path, encoding=encoding, errors=errors, **reading)
         text = encoded(files.reader, files.batches(), self.vocabulary, self._categories)
@@ -134,9 +144,10 @@ class LanguageModel:
     def evaluate_lines(
         self, lines: Iterable[str] | str, category: str | Iterable[str | None] | None = None
     ) -> Iterator[Score]:
-        """A score for each line, by itself. A lone string is divided at its line breaks.
+        """Returns an iterator of scores, one for each line, with each line scored on its own.
 
-        `category` is that of all the lines, or one for each.
+        A single string is split at its line breaks. `category` is either one category for all the
+        lines, or an iterable with one for each line.
         """
         if isinstance(lines, str):
             lines = normalise(lines).removesuffix("\n").split("\n")
@@ -161,7 +172,7 @@ class LanguageModel:
         )
 
     def inspect(self, text: str, category: str | None = None) -> Inspection:
-        """The model's surprise at each character, what it expects next, and what it attends to."""
+        """Returns the per-character loss, next-character probabilities and attention for a text."""
         category = next(iter(self.categories), None) if category is None else category
         seen = self.inspector(text, category)
         return Inspection(
@@ -169,7 +180,7 @@ class LanguageModel:
         )
 
     def inspector(self, text: str, category: str | None) -> Inspector:
-        """Gives the parts of an inspection one at a time."""
+        """Returns an `Inspector`, which computes the parts of `inspect` separately, on request."""
         sign = self._sign(category)
         start = "" if sign is None else self.decode([sign]), MARKS[self.config.data.format]
         return Inspector(
@@ -177,7 +188,7 @@ class LanguageModel:
         )
 
     def novelty(self, seed: int = 0) -> Novelty:
-        """How much of the model's output is quoted from the texts that it was trained on."""
+        """Measures how much of the model's output is copied from its training texts."""
         corpora, text_format = self.corpora, self.config.data.format
         count = NOVELTY_TEXTS if text_format == "text" else NOVELTY_ITEMS
         if has_one_line_items(text_format, self.vocabulary.characters):
@@ -186,14 +197,17 @@ class LanguageModel:
 
     @explain_file_errors()
     def files_in(self, path: PathName, **reading: Any) -> ScoredFiles:
-        """The files that training would read from this path."""
+        """Returns the files that training would read from this path."""
         if wrong := reading.keys() - Reading.__annotations__.keys():
             raise GptError(f"There is no option {min(wrong)} for reading a file.")
         return ScoredFiles(as_path(path, "path"), self.header, Reading(**reading))
 
     @cached_property
     def corpus(self) -> Corpus:
-        """The text of the run, which checkpoints do not hold, checked against their hashes."""
+        """Reads the run's text again, and checks it against the hashes in the checkpoint.
+
+        A checkpoint does not hold the text itself.
+        """
         with explain_file_errors():
             own = texts_behind(self.path, self.header)[0]
             if not (self._data or own.settings["data.path"]):
@@ -202,7 +216,7 @@ class LanguageModel:
 
     @cached_property
     def corpora(self) -> list[Corpus]:
-        """The run's text, and those of the models that it was fine-tuned from."""
+        """Returns the run's text, then the texts of the models that it was fine-tuned from."""
         own = self.corpus
         bases, problems = read_base_texts(texts_behind(self.path, self.header)[1:], self.header)
         for problem in problems:
@@ -210,6 +224,7 @@ class LanguageModel:
         return [own, *bases]
 
     def _window_sizes(self, context: int | None, stride: int | None) -> tuple[int, int]:
+        """Returns the context and the stride, after filling in defaults and checking the ranges."""
         most = self.config.model.block_size
         context = most if context is None else checked(context, int, "context")
         stride = context if stride is None else checked(stride, int, "stride")
@@ -220,7 +235,10 @@ class LanguageModel:
         return context, stride
 
     def _sign(self, category: object) -> int | None:
-        """The id that starts a window of that category."""
+        """Returns the id of a category's token, or None for a model without categories.
+
+        The token starts every window of that category.
+        """
         if category is None and self._categories:
             raise GptError(
                 "This model scores a text only as one of its categories: pass --category."
@@ -249,7 +267,8 @@ class LanguageModel:
             try:
                 return ppmd_bits_per_char(windows, self.corpus)
             except GptError:
-                if self._data:  # it was named, so its absence is a mistake
+                # The user named the training text, so failing to read it is an error.
+                if self._data:
                     raise
                 return None
 

@@ -1,4 +1,4 @@
-"""Is it only quoting? What counts as a copy of the training text, and how much is copied."""
+"""Defines what counts as a copy of the training text, and measures how much a model copies."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,26 +13,31 @@ from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.inference.copy_search import CopySearch
 
-LONG_COPY = 30  # characters; shorter matches are the language, not the text
-# Molecules, and tunes with a header, ordinarily share that much. Such lists get a greater length.
+# A match of fewer characters than this is ordinary use of the language, and not a quotation.
+LONG_COPY = 30
+# In some lists, such as molecules or tunes with a header, unrelated items often share that many
+# characters. Those lists get a higher threshold.
 LONG_COPIES_IN_LISTS = (LONG_COPY, 40, 50)
 ORDINARY = 0.1  # If more than this share of real items has a match of some length, it is ordinary.
-REAL_TEXT, REAL_ITEMS = 2**17, 2**16  # the most that is looked at, for comparison
-# Real items that are searched for in the rest of their list: at most so many, and one in ten.
+# At most this many characters of real text, or this many real items, are measured for comparison.
+REAL_TEXT, REAL_ITEMS = 2**17, 2**16
+# Some real items are searched for in the rest of their list. These limit them to about 1,000, and
+# to one item in ten.
 SEARCHED_ITEMS, SEARCHED_STEP = 1000, 10
 
 
 @dataclass(frozen=True)
 class Copying:
-    copied_share: float  # of characters inside long copies; for lists, of items that are copied
+    # This is the share of characters inside long copies or, for a list, the share of copied items.
+    copied_share: float
     longest_copy: int  # in characters
 
 
 @dataclass(frozen=True)
 class Novelty:
     samples: Copying
-    validation: Copying | None  # how much real text "copies", for comparison
-    long_copy: int  # the number of characters from which a match counted as a long copy
+    validation: Copying | None  # the same measurement on real text, for comparison
+    long_copy: int  # the minimum length in characters of a match that counted as a long copy
 
 
 class CopyCheck:
@@ -49,14 +54,18 @@ class CopyCheck:
 
     @cached_property
     def long_copy(self) -> int:
-        """The number of characters from which a match is a quotation."""
+        """Returns the minimum length, in characters, at which a match counts as a copy."""
         if not self.is_list:
             return LONG_COPY
         lists = [source for source in self.sources if source.mark is not None]
         return max(_long_copy_in_list(items, self.vocabulary) for items in lists)
 
     def are_copied(self, texts: Sequence[str], prompt: str = "") -> list[bool]:
-        """The texts follow the prompt, which is part of an item but may well be a quotation."""
+        """Returns for each text whether it is a copy. The texts are continuations of `prompt`.
+
+        The prompt is included when looking for a known item. It is left out of the search for long
+        passages, because the user may well have quoted it from the training text.
+        """
         known = Counter[str]()
         if self.is_list:
             sides = [side for corpus in self.corpora for side in (corpus.train, corpus.val)]
@@ -65,7 +74,7 @@ class CopyCheck:
         return [prompt + text in known or text in quoting for text in texts]
 
     def _quoting(self, texts: Sequence[str]) -> set[str]:
-        """Returns the texts that hold a long copy. Short ones cannot, and so cost no search."""
+        """Returns the texts that contain a long copy. Those too short for one are not searched."""
         texts = [text for text in texts if len(text) >= LONG_COPY and len(text) >= self.long_copy]
         if not texts:
             return set()
@@ -84,11 +93,13 @@ def measure_novelty(samples: Sequence[str], corpora: Sequence[Corpus]) -> Novelt
 
 
 def _in_text(texts: Sequence[str], check: CopyCheck) -> Copying:
+    """Measures the share of the texts' characters that lie inside long copies."""
     copied, longest = find_copies(texts, check.sources, check.vocabulary)
     return Copying(sum(copied) / max(1, sum(map(len, texts))), longest)
 
 
 def _in_items(items: Sequence[str], check: CopyCheck) -> Copying:
+    """Measures the share of the items that are training items or contain a long copy."""
     known = count_items(items, check.sources, check.vocabulary)
     copied, longest = find_copies(items, check.sources, check.vocabulary, check.long_copy)
     copies = [item for item, count in zip(items, copied, strict=True) if count or item in known]
@@ -118,20 +129,22 @@ def _long_copy_in_list(items: Split, vocabulary: Vocabulary) -> int:
     for length in LONG_COPIES_IN_LISTS:
         if search is None or _share_with_copies(search, length) <= ORDINARY:
             return length
-    # Matches that long are no accident of the notation, but passages such as a signature.
+    # Common matches of this length are not caused by the notation. They are repeated passages, such
+    # as a signature, and should count as copies.
     return LONG_COPY
 
 
 def _search_for_own_items(sources: Sequence[Split], vocabulary: Vocabulary) -> CopySearch | None:
-    """Prepares to look for items from all over the first source in the rest of the sources.
+    """Returns a search for evenly spaced items of the first source in the rest of the sources.
 
-    Items that occur twice are left out, because they match as a whole. Returns None if all do.
+    Items that occur more than once are left out, because they match as a whole. Returns None if
+    that leaves no items.
     """
     own = sources[0]
     starts, lengths = own.spans
     step = max(SEARCHED_STEP, len(starts) // SEARCHED_ITEMS, len(own) // REAL_TEXT)
     numbers = np.arange(0, len(starts), step)
-    windows = Windows.of(own, starts[numbers], lengths[numbers] - 1)  # without their end marks
+    windows = Windows.of(own, starts[numbers], lengths[numbers] - 1)  # without their end tokens
     items = list(windows.texts(vocabulary))
     counts = count_items(items, sources, vocabulary)
     unique = [item for item in items if counts[item] == 1]
@@ -146,7 +159,7 @@ def _share_with_copies(search: CopySearch, length: int) -> float:
 def count_items(
     items: Iterable[str], lists: Iterable[Split], vocabulary: Vocabulary
 ) -> Counter[str]:
-    """How often the lists hold those of the items that they hold."""
+    """Counts how often each of the `items` occurs in the `lists`. Absent items get no entry."""
     wanted, found = set(items), Counter[str]()
     for split in lists:
         for held in split.items(vocabulary) if len(split) and split.mark is not None else ():
@@ -157,6 +170,9 @@ def count_items(
 def find_copies(
     texts: Sequence[str], sources: Sequence[Split], vocabulary: Vocabulary, length: int = LONG_COPY
 ) -> tuple[list[int], int]:
-    """For each text, its characters inside long copies; and the longest copy of any length."""
+    """Returns each text's number of characters inside long copies, and the longest match's length.
+
+    A long copy has at least `length` characters. The longest match may be shorter than that.
+    """
     search = CopySearch(texts, sources, vocabulary)
     return search.copied_characters(length), search.longest_copy()

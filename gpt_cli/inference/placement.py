@@ -1,4 +1,4 @@
-"""Choosing the device of a loaded model, and checking it against the CPU."""
+"""Chooses the device for a loaded model, and checks its results against the CPU's."""
 
 import statistics
 from time import perf_counter
@@ -20,7 +20,7 @@ from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, is_small
 from gpt_cli.kernels.inference_copy import copy_on, fast_copy
 from gpt_cli.model.gpt import GPT
 
-TOLERANCE = 0.02  # of the norm of the CPU's logits
+TOLERANCE = 0.02  # the allowed error, relative to the norm of the CPU's logits
 CHECKED_LENGTH, CHECKED_IDS = 256, 8  # Few different ids make contexts recur, as in real text.
 WARM_UP_CHARACTERS, TIMED_CHARACTERS = 3, 9
 
@@ -37,6 +37,7 @@ def place(model: GPT, name: str) -> GPT:
 
 
 def _checked_copy(model: GPT, device: torch.device, must_be_faster: bool) -> GPT:
+    """Returns a copy of the model on `device`. Raises `UnfitDevice` if it is wrong or too slow."""
     expected = _logits(model)
     with explain_failure_of(device):
         moved = copy_on(model, device)
@@ -69,9 +70,10 @@ def _logits(model: GPT) -> Tensor:
 
 
 def _character_seconds(model: GPT) -> float:
-    """Returns the time for one character of one stream.
+    """Returns the median time to decode one character at a batch size of 1.
 
-    The cache grows meanwhile, so a backend that compiles attention for each length pays for that.
+    The KV cache grows during the measurement, so the time includes the cost to a backend that
+    compiles attention again for each length.
     """
     first_id = np.zeros(1, np.int64)
     length = WARM_UP_CHARACTERS + TIMED_CHARACTERS

@@ -1,4 +1,4 @@
-"""Questions that an edit to the model raises, answered by trying its trained weights."""
+"""Checks for faults that an edit to the model's code can cause, by running the trained model."""
 
 import torch
 from torch import Tensor
@@ -9,38 +9,45 @@ from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 
 LENGTH = 32
-CACHE_LENGTH = 12  # shorter, because every request for samples waits for it
-TOLERANCE = 1e-4  # of the largest logit; rounding in fp32 stays well below it
+CACHE_LENGTH = 12  # The cache check is shorter, because every sampling request waits for it.
+TOLERANCE = 1e-4  # This is relative to the largest logit. Rounding in fp32 stays well below it.
 
 
 @torch.inference_mode()
 def sees_the_future(model: GPT) -> bool:
-    """Whether changing the end of a window changes any logit before it."""
+    """Returns whether changing the end of a window changes the logits at any earlier position."""
     ids = _window(model, LENGTH)
     length = ids.size(1)
     positions = torch.arange(length, device=ids.device)
     cuts = torch.tensor([length, 1, length // 2 | 1, length - 1], device=ids.device)
-    kept = positions < cuts[:, None]  # the first row is the window itself
+    kept = positions < cuts[:, None]  # The first row is the unchanged window.
     logits = fast_copy(model)(torch.where(kept, ids, (ids + 1) % model.vocab_size))
     return not _agree(logits[kept], logits[:1].expand_as(logits)[kept])
 
 
 @torch.inference_mode()
 def cache_works(model: GPT) -> bool:
-    """Whether a position decoded by itself gets the logits of the full pass. In eval mode."""
+    """Returns whether decoding with the KV cache gives the same logits as a full forward pass.
+
+    The model must be in eval mode.
+    """
     ids = _window(model, CACHE_LENGTH)
     cache = Cache(ids.size(1))
     try:
         if ids.size(1) > 1:
             model(ids[:, :-1], cache, last=1)
         return _agree(model(ids[:, -1:], cache), model(ids, last=1))
-    except (RuntimeError, ValueError, IndexError, TypeError):  # a layer that needs whole windows
+    # A layer that needs the whole window may fail on a single position.
+    except (RuntimeError, ValueError, IndexError, TypeError):
         return False
 
 
 @torch.inference_mode()
 def runs_at_all(model: GPT) -> bool:
-    """A layer may hold on to its own precision, and fail in another."""
+    """Returns whether a forward pass runs without an error.
+
+    A layer may insist on its own precision, and so fail when the model is cast to another.
+    """
     try:
         model(_window(model, 1))
     except RuntimeError:
@@ -49,11 +56,13 @@ def runs_at_all(model: GPT) -> bool:
 
 
 def _window(model: GPT, length: int) -> Tensor:
+    """Returns a fixed window of random ids [1, T] whose second half repeats its first."""
     size = 1, min(length, model.config.block_size)
     ids = torch.randint(model.vocab_size, size, generator=torch.Generator().manual_seed(0))
-    ids[:, size[1] // 2 :] = ids[:, : size[1] - size[1] // 2].clone()  # real text repeats itself
+    ids[:, size[1] // 2 :] = ids[:, : size[1] - size[1] // 2].clone()  # Real text repeats itself.
     return ids.to(device_of(model))
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:
+    """Returns whether two tensors of logits are equal within `TOLERANCE`."""
     return not (found - expected).abs().max() > TOLERANCE * expected.abs().max()

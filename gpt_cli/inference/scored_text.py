@@ -1,4 +1,4 @@
-"""Scoring a text that is not the run's own, read as training would read it."""
+"""Reads and encodes a text other than the run's own for scoring, just as training would."""
 
 import itertools
 import weakref
@@ -29,7 +29,7 @@ from gpt_cli.terminal import notify
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a file. What is left open is as for the run's own text."""
+    """Options for reading a file. An option left as None follows the run's own text."""
 
     encoding: str | None = None
     errors: str | None = None
@@ -37,10 +37,12 @@ class Reading:
     separator: str | None = None
     by: str | None = None
     category: str | None = None
-    format: str | None = None  # `text` takes a table as the raw file
+    format: str | None = None  # `text` reads tabular data as plain text.
 
 
 class ScoredFiles:
+    """The files to be scored, with the reader that divides them into the model's format."""
+
     def __init__(self, path: Path, header: Header, options: Reading) -> None:
         own, self.options = header.config.data, options
         if options.format not in (None, "text"):
@@ -63,11 +65,15 @@ class ScoredFiles:
         data = data.model_copy(update=implied)
         self.data: DataConfig = data.model_copy(update={"by": data.by or own.by})
         self.reader = self.files.reader(self.data, options.category)
-        # Only the run's own tables have to be read as the release that trained it read them.
+        # Use the current parsers. Only the run's own tabular data has to be parsed as it was by the
+        # release that trained the model.
         self.reader.rules = replace(self.reader.rules, parsers=Parsers())
 
     def _stdin_is_table(self, own: DataConfig, data: DataConfig) -> bool:
-        """Stdin has no suffix to go by, so it is a table if it has the field of the run."""
+        """Returns whether stdin is tabular data that has the column the run was trained on.
+
+        The content has to decide, because stdin has no file suffix.
+        """
         stack = ExitStack()
         weakref.finalize(self, stack.close)
         stdin = self.files.train[0].with_copy(stack)
@@ -79,7 +85,7 @@ class ScoredFiles:
         return False
 
     def batches(self) -> Iterator[Iterator[Batch]]:
-        """Of each file."""
+        """Yields, for each file, an iterator over its batches of text."""
         yield from map(self.reader.batches, self.files.train)
         if self.options.separator or self.data.column:
             self.reader.check()
@@ -87,7 +93,10 @@ class ScoredFiles:
             notify(remark)
 
     def lines(self) -> Iterator[tuple[str, str | None]]:
-        """Each line, or each record of a table or a separated file; and its category."""
+        """Yields each line with its category.
+
+        For tabular data, or a file with a separator, it yields each record instead.
+        """
         if self.data.column or self.data.separator not in (None, EACH_LINE):
             for texts, categories in (batch for file in self.batches() for batch in file):
                 yield from itertools.zip_longest(texts, categories)
@@ -100,7 +109,10 @@ class ScoredFiles:
 def encoded(
     reader: Reader, files: Iterable[Iterable[Batch]], vocabulary: Vocabulary, known: Categories
 ) -> tuple[Split, dict[str, int]]:
-    """The text without the characters that the vocabulary lacks, and how many of each those are."""
+    """Encodes the files as one split, skipping characters that are not in the vocabulary.
+
+    Returns the split and a count of each skipped character.
+    """
     unknown = Counter[str]()
     parts: list[Ids] = []
     numbers: list[int] = []

@@ -1,1 +1,1 @@
-"""`gpt serve`: a local page, and completions in the shape that OpenAI's clients expect."""
+"""The server behind `gpt serve`: a local web page, and an OpenAI-compatible completions API."""

@@ -1,4 +1,4 @@
-"""Where the server listens."""
+"""Opens the server's listening socket, and reports its address."""
 
 import errno
 import ipaddress
@@ -10,7 +10,8 @@ from gpt_cli.errors import GptError
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        # To a socket an empty host means every address, which an unset variable must not ask for.
+        # An empty host would listen on every interface. Use loopback instead, so that an unset
+        # shell variable cannot expose the server.
         listener = socket.create_server((host.strip("[]") or "127.0.0.1", port), family=family)
     except (OSError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
@@ -19,7 +20,8 @@ def listen(host: str, port: int) -> socket.socket:
             ) from None
         reason = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise GptError(f"Cannot listen on {host}, port {port}: {reason}.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # each piece goes out at once
+    # Send each piece of a streamed response at once, without buffering.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
@@ -28,6 +30,7 @@ def is_loopback(listener: socket.socket) -> bool:
 
 
 def address_of(listener: socket.socket) -> str:
+    """Returns the server's URL, using the loopback address if it listens on every interface."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

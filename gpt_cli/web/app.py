@@ -1,4 +1,4 @@
-"""The server, and its routes."""
+"""The HTTP server and its routes."""
 
 import socket
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from gpt_cli.web.shelf import Shelf
 from gpt_cli.web.work import Workshop
 
 STATIC = Path(__file__).with_name("static")
-# Not from `mimetypes`: Windows' registry often has these wrong.
+# `mimetypes` is not used, because the Windows registry often has these types wrong.
 TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -79,7 +79,7 @@ class Server(uvicorn.Server):
                 Route(f"/page/{f.__name__}", partial(self._answer, f), methods=["POST"])
                 for f in QUESTIONS
             ),
-            # A route each, so that no path from a request ever reaches the file system.
+            # Each file has its own route, so that no path from a request reaches the file system.
             *(Route(f"/{name}", partial(_send, file)) for name, file in files.items()),
         ]
         errors = dict.fromkeys((HTTPException, GptError, ClientDisconnect, Exception), refusal)
@@ -92,6 +92,7 @@ class Server(uvicorn.Server):
         )
 
     async def _answer(self, answer: Callable[..., Any], request: Request) -> Response:
+        """Validates a request from the page, and returns the result of `answer` as JSON."""
         asked = await read_body(request, QUESTIONS[answer])
         return JSONResponse(await self.workshop.result(request, partial(answer, self.shelf, asked)))
 

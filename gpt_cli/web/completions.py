@@ -1,4 +1,4 @@
-"""POST /v1/completions. A token is a character."""
+"""The OpenAI-compatible endpoint POST /v1/completions, in which one token is one character."""
 
 import json
 import time
@@ -30,6 +30,8 @@ class StreamOptions(BaseModel):
 
 
 class Completion(BaseModel):
+    """The body of a completion request."""
+
     model_config = ConfigDict(extra="forbid")
 
     model: str | None = None
@@ -43,12 +45,12 @@ class Completion(BaseModel):
     echo: bool = False
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    # Ours.
+    # These options are extensions to OpenAI's API.
     top_k: Count | None = None
     category: Short | None = None
     match: Short | None = None
     new_only: bool = False
-    # Clients send these unasked. They are accepted at the values that change nothing.
+    # Clients send these by default, so they are accepted, but only at values that have no effect.
     best_of: Literal[1] = 1
     frequency_penalty: Annotated[float, Field(ge=0, le=0)] = 0
     presence_penalty: Annotated[float, Field(ge=0, le=0)] = 0
@@ -74,12 +76,14 @@ class Completion(BaseModel):
 
     @property
     def options(self) -> dict[str, Any]:
-        """As `gpt sample` names them."""
+        """Returns the sampling options under the names that `gpt sample` uses."""
         same = {"temperature", "top_k", "top_p", "stop", "seed", "category", "match", "new_only"}
         return {"length": self.max_tokens, "num_samples": self.n} | self.model_dump(include=same)
 
 
 class Piece(NamedTuple):
+    """A piece of generated text. `choice` is the index of the completion that it belongs to."""
+
     choice: int
     text: str
     finish_reason: str | None
@@ -87,9 +91,11 @@ class Piece(NamedTuple):
 
 
 async def complete(shelf: Shelf, workshop: Workshop, request: Request) -> Response:
+    """Answers a completion request, with one JSON body or a stream of server-sent events."""
     asked = await read_body(request, Completion)
     lots = workshop.results(request, partial(_draw, shelf, asked))
-    first = await anext(lots)  # a mistake still gets its own status
+    # Wait for the first output before responding, so that a bad request gets an error status.
+    first = await anext(lots)
     head = {
         "id": f"cmpl-{uuid.uuid4().hex}",
         "object": "text_completion",
@@ -103,11 +109,12 @@ async def complete(shelf: Shelf, workshop: Workshop, request: Request) -> Respon
 
 
 def _draw(shelf: Shelf, asked: Completion, on_step: Callable[[], None]) -> Iterator[Piece]:
+    """Yields the pieces of each completion in turn. Its last piece has the finish reason."""
     model = shelf.model(asked.model)
     if asked.new_only:
         shelf.texts(model)
     options: dict[str, Any] = {"on_step": on_step, "no_prompt": True, **asked.options}
-    for prompt in asked.prompt:  # an unknown character is refused before anything is sent
+    for prompt in asked.prompt:  # Reject unknown characters before anything is sent.
         model.encode(prompt)
     samples = ((p, sample) for p in asked.prompt for sample in model.samples(p, **options))
     length = TEXT_LENGTH if asked.max_tokens is None else asked.max_tokens
@@ -118,13 +125,15 @@ def _draw(shelf: Shelf, asked: Completion, on_step: Callable[[], None]) -> Itera
         for text in sample:
             size += len(text)
             yield Piece(choice, text, None, sample.category)
-        cut = model.config.data.format == "text" and size == length  # an item is always whole
+        # The length limit can only cut running text, because list items are always complete.
+        cut = model.config.data.format == "text" and size == length
         yield Piece(choice, "", "length" if cut else "stop", sample.category)
 
 
 async def _events(
     asked: Completion, head: dict[str, Any], lot: list[Piece], lots: Any
 ) -> AsyncIterator[str]:
+    """Yields the server-sent events for the first list of pieces, `lot`, and then for `lots`."""
     sent = []
     async with aclosing(lots):
         try:
@@ -148,6 +157,7 @@ def _event(content: dict[str, Any]) -> str:
 
 
 def _choices(pieces: list[Piece]) -> list[dict[str, Any]]:
+    """Joins the pieces into the entries of the response's `choices` list."""
     choices: dict[int, dict[str, Any]] = {}
     for index, text, finish_reason, category in pieces:
         choice = choices.setdefault(index, {"index": index, "text": "", "logprobs": None})

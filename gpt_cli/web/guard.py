@@ -1,4 +1,4 @@
-"""Keeping other sites' pages away from the server, and the page away from other sites."""
+"""Stops other sites' pages from using the server, and the server's page from using other sites."""
 
 import ipaddress
 import socket
@@ -19,6 +19,8 @@ HEADERS = {
 
 
 class Guard:
+    """ASGI middleware that rejects cross-site requests and adds security headers to responses."""
+
     def __init__(self, app: ASGIApp, host: str, loopback: bool) -> None:
         self.app, self.loopback = app, loopback
         self.names = {"localhost", host.lower()}
@@ -37,18 +39,24 @@ class Guard:
         await app(scope, receive, send_marked)
 
     def _problem(self, headers: Headers) -> str | None:
+        """Returns the reason to reject a request, or None if it is allowed."""
         host = headers.get("host", "")
         if not self._is_ours(host):
             return "This server does not answer to that host name. Use the address that it printed."
         foreign = headers.get("origin") not in (None, f"http://{host}", f"https://{host}")
-        # A browser sends no Origin for an image or a script, but says this. A link may be followed.
+        # A browser sends no Origin header for an image or a script, but it sends Sec-Fetch-Site.
+        # Following a link from another site is allowed.
         embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if foreign or (embedded and headers.get("sec-fetch-dest") != "document"):
             return "Pages of other sites may not use this server."
         return None
 
     def _is_ours(self, host: str) -> bool:
-        """Another site can point its own name at this machine, but an address cannot be its."""
+        """Returns whether the Host header names this server, which prevents DNS rebinding.
+
+        Another site can point its own domain name at the server, but it cannot do so with an IP
+        address.
+        """
         try:
             name = urlsplit(f"//{host}").hostname or ""
             return name in self.names or ipaddress.ip_address(name).is_loopback or not self.loopback

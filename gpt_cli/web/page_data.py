@@ -1,4 +1,4 @@
-"""What the page asks for besides completions. Each function answers one request."""
+"""The data that the web page requests besides completions. Each function answers one request."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -36,14 +36,17 @@ class Items(Run):
 
 
 def run(shelf: Shelf, asked: Run, on_step: Step) -> dict[str, Any]:
+    """Returns a run's state, settings and loss curves."""
     return shelf.describe(asked.model)
 
 
 def load(shelf: Shelf, asked: Run, on_step: Step) -> dict[str, Any]:
+    """Loads a run's model, and returns the training step of its checkpoint."""
     return {"step": shelf.model(asked.model).progress.step}
 
 
 def surprise(shelf: Shelf, asked: Passage, on_step: Step) -> dict[str, Any]:
+    """Returns each character of the text with its loss in nats and its grade for display."""
     seen = shelf.model(asked.model).inspector(asked.text, asked.category)
     characters = [
         {"character": c, "symbol": visible(c), "nats": nats, "grade": grade_of(nats)}
@@ -53,7 +56,7 @@ def surprise(shelf: Shelf, asked: Passage, on_step: Step) -> dict[str, Any]:
 
 
 def choice(shelf: Shelf, asked: Choice, on_step: Step) -> dict[str, Any]:
-    """The model's view just after the text."""
+    """Returns the likeliest next characters after the text, and the last position's attention."""
     seen = shelf.model(asked.model).inspector(asked.text, asked.category)
     alternatives = [
         {"character": character, "symbol": visible(character), "probability": probability}
@@ -69,13 +72,13 @@ def choice(shelf: Shelf, asked: Choice, on_step: Step) -> dict[str, Any]:
 
 
 def seen(shelf: Shelf, asked: Items, on_step: Step) -> dict[str, Any]:
-    """Tells for each item whether `--new-only` would leave it out as a copy."""
+    """Returns for each item whether `--new-only` would reject it as a copy."""
     check = CopyCheck(shelf.texts(shelf.model(asked.model)))
     return {"seen": check.are_copied(asked.items)}
 
 
 def command(shelf: Shelf, asked: Completion, on_step: Step) -> dict[str, Any]:
-    """The `gpt sample` that draws what this request does."""
+    """Returns the `gpt sample` command that generates the same text as this request."""
     path, from_here = shelf.typed(asked.model)
     words = ["gpt", "sample", f"./{path}" if path.startswith("-") else path]
     for name, value in ({"prompt": asked.prompt[0]} | asked.options).items():

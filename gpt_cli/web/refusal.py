@@ -1,4 +1,4 @@
-"""Saying no to a request, in the shape of OpenAI's errors."""
+"""Validates request bodies, and reports errors in the format of OpenAI's API."""
 
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ Body = TypeVar("Body", bound=BaseModel)
 
 
 async def read_body(request: Request, shape: type[Body]) -> Body:
+    """Parses the request's JSON body as `shape`, and rejects one that is too large or invalid."""
     too_large = HTTPException(413, f"A request may hold {MAX_BODY // 1024} KB at most.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY:
         raise too_large
@@ -33,7 +34,10 @@ async def read_body(request: Request, shape: type[Body]) -> Body:
 
 
 def explained(error: Exception) -> tuple[int, dict[str, Any]]:
-    """The status and the body. An unforeseen error may name a path, so it is not passed on."""
+    """Returns the HTTP status and the JSON body that report an error.
+
+    An unexpected error gets a generic message, because its own message may reveal a file path.
+    """
     status, message = 500, "The server failed. Its terminal has the details."
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
@@ -44,5 +48,6 @@ def explained(error: Exception) -> tuple[int, dict[str, Any]]:
 
 
 def refusal(_: object, error: Exception) -> JSONResponse:
+    """Returns the error response for an exception. It is the server's exception handler."""
     status, body = explained(error)
     return JSONResponse(body, status, getattr(error, "headers", None))

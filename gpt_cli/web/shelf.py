@@ -1,6 +1,7 @@
-"""The runs that are served: their names, their newest best models, and what the page tells of them.
+"""The runs that are served: their names, their latest best checkpoints and their descriptions.
 
-Errors about files name paths, so they go to the terminal, and the page gets words of its own.
+Error messages about files contain paths, so they are printed to the terminal, and the client gets a
+generic message instead.
 """
 
 import itertools
@@ -28,9 +29,10 @@ from gpt_cli.runs.record import is_run
 from gpt_cli.runs.status import is_finished, runs_in
 from gpt_cli.terminal import notify
 
-IN_MEMORY = 6  # models
+IN_MEMORY = 6  # the most models that are kept loaded
 CURVE_POINTS = 400
-QUIET_SECONDS = 120  # without a line in its log, after which a run is taken to have stopped
+# A run that writes no metrics or checkpoint for this long is considered to have stopped.
+QUIET_SECONDS = 120
 NO_CHECKPOINT = "This run's checkpoint cannot be read. The server's terminal says why."
 NO_TEXT = (
     "This needs the run's training text, which cannot be read. The server's terminal says why."
@@ -38,9 +40,12 @@ NO_TEXT = (
 
 
 class Shelf:
+    """The store of served models, which gives each run a unique name and loads it on demand."""
+
     def __init__(self, paths: list[Path], device: str) -> None:
         found = {run.resolve(): run for path in paths for run in runs_in(as_path(path, "run"))}
-        if runs := [run for run in found.values() if is_run(run)]:  # `runs/*` also names logs
+        # A pattern such as `runs/*` also matches log files, which are dropped here.
+        if runs := [run for run in found.values() if is_run(run)]:
             found = {
                 place: run
                 for place, run in found.items()
@@ -64,13 +69,18 @@ class Shelf:
             return self._newest(path)
 
     def texts(self, model: LanguageModel) -> list[Corpus]:
+        """Returns the texts that the model and its base models were trained on."""
         with _privately(400, NO_TEXT):
             return model.corpora
 
     def typed(self, name: str | None) -> tuple[str, bool]:
-        """The run as a command may name it, and whether that holds in the server's own folder."""
+        """Returns a run's path for a command, and whether it is valid in the server's directory.
+
+        A path outside that directory is shortened to the run's name.
+        """
         path = self._path(name)
-        if path.is_relative_to(Path.cwd()) and len(Path.cwd().parts) > 2:  # so not / or /home
+        # A directory as shallow as / or /home does not count.
+        if path.is_relative_to(Path.cwd()) and len(Path.cwd().parts) > 2:
             path = path.relative_to(Path.cwd())
         if path.is_absolute() or ".." in path.parts:
             place = path.resolve()
@@ -78,6 +88,7 @@ class Shelf:
         return str(path), True
 
     def describe(self, name: str) -> dict[str, Any]:
+        """Returns the state, settings and loss curves of a run, for the page to show."""
         path = self._path(name)
         with _privately(503, NO_CHECKPOINT):
             best = checkpoint.read_header(checkpoint.locate(path))
@@ -115,14 +126,18 @@ class Shelf:
         return self.paths[name]
 
     def _newest(self, path: Path) -> LanguageModel:
+        """Returns a run's model, loading it again if its checkpoint file has changed."""
         status = (file := checkpoint.locate(path)).stat()
-        with self._lock:  # so that ten first requests load it once
+        with self._lock:  # The lock makes simultaneous requests load the model only once.
             return self._load(file, status.st_mtime_ns, status.st_ino)
 
     def _loaded(self, file: Path, *version: int) -> LanguageModel:
-        """The `version` is for the cache: a newer file is loaded again."""
+        """Loads a checkpoint and warms the model up.
+
+        `version` is only part of the cache key, so that a newer file is loaded again.
+        """
         model = api.load(file, self._device)
-        model.samples()  # torch's first pass is slow, and no request should wait for it
+        model.samples()  # The first forward pass is slow, and no request should wait for it.
         return model
 
 
@@ -142,6 +157,7 @@ def _state(path: Path) -> str:
 
 @contextmanager
 def _privately(status: int, public: str) -> Iterator[None]:
+    """Prints an error to the terminal, and gives the client only the `public` message."""
     try:
         yield
     except (GptError, OSError) as error:

@@ -1,4 +1,4 @@
-"""A request's work with a model: on a thread of its own, and only while its client waits."""
+"""Runs each request's model work on its own thread, and stops it if the client disconnects."""
 
 import asyncio
 import threading
@@ -16,13 +16,17 @@ from starlette.requests import ClientDisconnect, Request
 from gpt_cli.errors import GptError
 
 MOST_AT_ONCE = 32
-TURN = 0.01  # seconds
+TURN = 0.01  # the seconds that a request may run before the next one gets a turn
 
-Task = Callable[[Callable[[], None]], Iterable[Any]]  # given a function to call between its steps
+# A task receives a function that it must call between its steps, and yields its results.
+Task = Callable[[Callable[[], None]], Iterable[Any]]
 
 
 class Workshop:
-    """Threads take turns. Left to share the interpreter, they would spend their time waiting."""
+    """A scheduler that lets the threads of concurrent requests run in turns.
+
+    If they all ran at once, they would spend their time waiting for the interpreter lock (GIL).
+    """
 
     def __init__(self, threads: int) -> None:
         self.busy, self.closing = 0, False
@@ -30,7 +34,7 @@ class Workshop:
         self._queue, self._changed = deque[object](), threading.Condition()
 
     async def results(self, request: Request, task: Task) -> AsyncIterator[list[Any]]:
-        """What the task yields, in as many lots as it had turns."""
+        """Runs a task on a new thread, and yields its results in lists, about one for each turn."""
         if self.busy >= MOST_AT_ONCE:
             message = f"{MOST_AT_ONCE} requests are under way, which is the limit. Try again soon."
             raise HTTPException(429, message, {"retry-after": "1"})
@@ -39,7 +43,7 @@ class Workshop:
         abandoned = threading.Event()
 
         def deliver(lot: list[Any] | Exception | None) -> None:
-            with suppress(RuntimeError):  # the server has ended
+            with suppress(RuntimeError):  # The event loop is closed if the server has stopped.
                 loop.call_soon_threadsafe(lots.put_nowait, lot)
 
         async def watch() -> None:
@@ -60,10 +64,12 @@ class Workshop:
             watcher.cancel()
 
     async def result(self, request: Request, task: Callable[[Callable[[], None]], Any]) -> Any:
+        """Runs a task that returns a single value, and returns that value."""
         ((result,),) = [lot async for lot in self.results(request, lambda step: [task(step)])]
         return result
 
     def _work(self, task: Task, deliver: Callable[[Any], None], abandoned: threading.Event) -> None:
+        """Runs a task in turns, and delivers its results, followed by None or an exception."""
         held: list[Any] = []
         since = 0.0
 
@@ -82,7 +88,8 @@ class Workshop:
                 self._enter(abandoned)
                 since = time.monotonic()
 
-        torch.set_num_threads(self._threads)  # a new thread would inherit another request's number
+        # Without this, a new thread would inherit the thread count that another request had set.
+        torch.set_num_threads(self._threads)
         ending = None
         self._enter(abandoned)
         try:
@@ -101,12 +108,15 @@ class Workshop:
             deliver(ending)
 
     def _enter(self, ticket: object) -> None:
+        """Joins the queue, and waits until it is this request's turn or the wait times out."""
         with self._changed:
             self._queue.append(ticket)
-            # A turn that cannot be divided, such as reading a large text, must not stop all others.
+            # The timeout keeps one long step, such as reading a large text, from blocking all other
+            # requests.
             self._changed.wait_for(lambda: self._queue[0] is ticket, MOST_AT_ONCE * TURN)
 
     def _leave(self, ticket: object) -> None:
+        """Ends this request's turn, and wakes the threads that are waiting."""
         with self._changed:
             self._queue.remove(ticket)
             self._changed.notify_all()

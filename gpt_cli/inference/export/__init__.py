@@ -1,1 +1,1 @@
-"""Models that run without this package."""
+"""Exports a model to formats that run without this package."""

@@ -1,4 +1,4 @@
-"""An export's folder, which appears whole or not at all, and never in place of other files."""
+"""Writes an export to a folder. A failed export leaves no files, and none are overwritten."""
 
 import importlib
 import json
@@ -32,6 +32,7 @@ def export(model: LanguageModel, to: str, out: Path) -> Path:
         files = list(Path(scratch).iterdir())
         (ordinary := Path(scratch, "ordinary")).touch()
         for file in files:
-            shutil.copymode(ordinary, file)  # safetensors writes for the owner alone
+            # safetensors makes files that only their owner can read, so use the usual permissions.
+            shutil.copymode(ordinary, file)
             file.rename(target / file.name)
     return out

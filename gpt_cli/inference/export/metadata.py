@@ -1,4 +1,4 @@
-"""What a program must know of an exported model, besides its weights."""
+"""The metadata that a program needs, besides the weights, to use an exported model."""
 
 import json
 from typing import Any
@@ -9,7 +9,7 @@ from gpt_cli.inference.language_model import LanguageModel
 
 
 def metadata_of(model: LanguageModel) -> dict[str, str]:
-    """Each value is JSON."""
+    """Returns the model's metadata, with each value encoded as JSON."""
     text_format = model.config.data.format
     facts = {
         "vocabulary": list(model.vocabulary.characters),
@@ -23,6 +23,7 @@ def metadata_of(model: LanguageModel) -> dict[str, str]:
 
 
 def categories_of(model: LanguageModel) -> dict[str, dict[str, Any]]:
+    """Returns the size of each category, and the character and id of its category token."""
     categories = Categories(model.header.categories)
     signs = dict(zip(categories.sizes, categories.signs, strict=True))
     return {

@@ -1,4 +1,4 @@
-"""Hugging Face. Its OPT is the classic model exactly, in pre-norm and in post-norm."""
+"""Exports to Hugging Face's OPT, which matches the classic model exactly, pre-norm or post-norm."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bia
 REQUIRED |= {"repeats": False, "recall": False, "tally": False, "category": False}
 REQUIRED |= {"line_column": False, "word_rows": 0}
 EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it with --to onnx."
-POSITION_OFFSET = 2  # OPT leaves its first rows unused
+POSITION_OFFSET = 2  # OPT leaves the first rows of its position embedding unused.
 RENAMED = {
     "embedding.characters": "model.decoder.embed_tokens",
     "embedding.positions": "model.decoder.embed_positions",
@@ -62,7 +62,8 @@ def write(model: LanguageModel, folder: Path) -> None:
         )
     )
     _load(opt.eval(), model)
-    opt.generation_config.max_length = config.block_size  # it has no positions beyond
+    # OPT has no position embeddings beyond this length.
+    opt.generation_config.max_length = config.block_size
     if signs := Categories(model.header.categories).signs:
         opt.generation_config.suppress_tokens = model.encode(signs)
     transformers.logging.disable_progress_bar()
@@ -72,7 +73,10 @@ def write(model: LanguageModel, folder: Path) -> None:
 
 @torch.no_grad()
 def _load(opt: "transformers.OPTForCausalLM", model: LanguageModel) -> None:
-    """The settings do not show an edit to the code, so the two models are compared."""
+    """Loads the model's weights into `opt`, and checks that the two give the same logits.
+
+    The check is needed because the settings do not reveal an edit to the model's code.
+    """
     weights, places = _weights(model), opt.state_dict()
     shapes = [{(name, weight.shape) for name, weight in each.items()} for each in (weights, places)]
     if misfits := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
@@ -86,6 +90,7 @@ def _load(opt: "transformers.OPTForCausalLM", model: LanguageModel) -> None:
 
 
 def _weights(model: LanguageModel) -> dict[str, Tensor]:
+    """Returns the model's weights under the names, and in the layout, that OPT expects."""
     config = model.config.model
     weights: dict[str, Tensor] = {}
     for name, weight in model.module.state_dict().items():
@@ -97,7 +102,7 @@ def _weights(model: LanguageModel) -> dict[str, Tensor]:
             name = name.replace(ours, theirs)
         if name.endswith("attention.qkv.weight"):
             query, key, value = weight.chunk(3)
-            if config.attention_scale == "width":  # OPT scales by the size of a head
+            if config.attention_scale == "width":  # OPT scales by the head size instead.
                 query = query / config.n_head**0.5
             for letter, part in zip("qkv", (query, key, value), strict=True):
                 prefix = name.replace("attention.qkv.weight", f"self_attn.{letter}_proj")
@@ -111,7 +116,8 @@ def _weights(model: LanguageModel) -> dict[str, Tensor]:
 
 def _tokenizer(model: LanguageModel) -> "transformers.PreTrainedTokenizerFast":
     ids = {character: id_ for id_, character in enumerate(model.vocabulary.characters)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids))  # fails on the unknown
+    # There is no unknown token, so a character outside the vocabulary raises an error.
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids))
     line_ends = tokenizers.normalizers.Replace(tokenizers.Regex("\r\n?"), "\n")
     tokenizer.normalizer = tokenizers.normalizers.Sequence(
         [line_ends, tokenizers.normalizers.NFC()]

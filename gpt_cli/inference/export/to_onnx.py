@@ -1,4 +1,4 @@
-"""ONNX, traced from the model's one forward pass."""
+"""Exports to ONNX by tracing the model's own forward pass."""
 
 import io
 import logging
@@ -16,7 +16,10 @@ from gpt_cli.kernels.inference_copy import plain_copy
 
 
 class _GatheringBag(nn.EmbeddingBag):
-    """As a gather and a sum. The exporter would make it a loop over the positions."""
+    """An `EmbeddingBag` that is computed as a gather and a sum.
+
+    The exporter would turn the standard one into a loop over the positions.
+    """
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
@@ -36,8 +39,9 @@ def write(model: LanguageModel, folder: Path) -> None:
     for layer in module.modules():
         if type(layer) is nn.EmbeddingBag:
             layer.__class__ = _GatheringBag
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # notes on torchvision's operators
-    chatter = io.StringIO()  # onnxscript 0.6 prints its progress
+    # This hides the exporter's warnings about torchvision's operators.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    chatter = io.StringIO()  # This swallows the progress that onnxscript 0.6 prints.
     with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(chatter):
         program = torch.onnx.export(
             module,
@@ -48,7 +52,8 @@ def write(model: LanguageModel, folder: Path) -> None:
             verbose=False,
         )
     assert program is not None
-    for node in program.model.graph.all_nodes():  # their stack traces name this machine's files
+    # The nodes' metadata holds stack traces, which would reveal local file paths.
+    for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     metadata = metadata_of(model)
     program.model.metadata_props.update(metadata)

@@ -1,1 +1,5 @@
-"""Drawing text: a character at a time, then whole texts, then those that were asked for."""
+"""Text generation.
+
+`sampler` samples one character at a time, `generation` builds whole texts from those, and
+`selection` keeps the texts that satisfy the request.
+"""

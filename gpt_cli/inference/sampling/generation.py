@@ -1,4 +1,4 @@
-"""From a prompt to drawn texts: where they start, their categories, and where they end."""
+"""Generates texts from a prompt, and decides their starting context, category and end."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -22,17 +22,20 @@ from gpt_cli.model.gpt import GPT
 TEXT_LENGTH = 500
 LONGEST_ITEM = 10_000
 MAX_STREAMS, BATCH_BYTES = 1024, 2**28
-THREADED_FROM = 10**7  # products in a pass; with fewer, threads cost more than they share
+# With fewer multiplications than this in a forward pass, threads cost more time than they save.
+THREADED_FROM = 10**7
 
 
 class Drawn(NamedTuple):
-    text: str  # after the prompt, and before the ending
-    ended: bool  # by a stop text or an item's mark, and not by the length
+    """One generated text, before any filtering."""
+
+    text: str  # without the prompt, and without the stop string or end token
+    ended: bool  # whether a stop string or an end token ended it, rather than the length limit
     category: str | None
 
 
 class Generation:
-    """Draws texts for one request."""
+    """Generates the texts for one sampling request."""
 
     def __init__(
         self,
@@ -57,15 +60,20 @@ class Generation:
         self.length = (default if options.length is None else options.length) + len(self.mark)
         stops = map(normalise, options.stop)
         endings = [vocabulary.look_up(text) for text in (self.mark, *stops) if text]
-        self.endings = [ids for ids in endings if ids.min() >= 0]  # others cannot be drawn
+        # An ending that contains an unknown character can never be generated.
+        self.endings = [ids for ids in endings if ids.min() >= 0]
         self._category = None if options.category is None else categories.number(options.category)
 
     @property
     def has_one_start(self) -> bool:
+        """Returns whether all samples start from the same context, with no random category."""
         return self._category is not None or not self.categories
 
     def draw(self, streams: int, is_late: Callable[[], bool] = lambda: False) -> list[Drawn]:
-        """Draws a batch of texts. Once `is_late`, it returns only those that have ended."""
+        """Generates a batch of `streams` texts.
+
+        If `is_late` returns true, it stops early and returns only the texts that have ended.
+        """
         drawn = np.empty((self.length, streams), np.int32)
         sizes, ended = np.zeros(streams, int), np.zeros(streams, bool)
         steps, categories = self._decode(streams)
@@ -82,9 +90,13 @@ class Generation:
         return [each for each in batch if each.ended or not cut_short]
 
     def live(self, first: str) -> tuple[Iterator[str], str | None]:
-        """One text, `first` and then a character at a time as it is drawn; and its category."""
+        """Returns an iterator that streams one sample, and the sample's category.
+
+        The iterator yields `first`, and then one character at a time as it is generated.
+        """
         steps, (category,) = self._decode(streams=1)
-        delay = max(map(len, self.endings), default=1) - 1  # what could begin the stop text waits
+        # Hold back this many characters, because they could be the start of a stop string.
+        delay = max(map(len, self.endings), default=1) - 1
 
         def pieces() -> Iterator[str]:
             yield from filter(None, [first])
@@ -101,23 +113,28 @@ class Generation:
         return pieces(), category
 
     def most_streams(self, characters: int | None) -> int:
-        """That fit in memory, and that draw about so many `characters` at most."""
+        """Returns the largest batch size that fits in memory.
+
+        If `characters` is given, the batch also generates at most about that many characters.
+        """
         config = self.model.module.config
         positions = min(config.block_size, len(self.context) + self.length)
-        at_once = max(min(len(self.context), positions), positions // 4)  # in a prompt or a refill
-        # The numbers of the cache, of the largest pass, of the logits and the text.
+        # The longest forward pass is the prefill of the prompt, or the refill of a full window.
+        at_once = max(min(len(self.context), positions), positions // 4)
+        # Count one sample's values: the KV cache, the longest pass's activations, logits and text.
         numbers = config.n_embd * (3 * config.n_layer * positions + 16 * at_once)
         numbers = numbers if self.model.cached else 16 * config.n_embd * positions
         numbers += 8 * len(self.vocabulary) + self.length
-        # Items seldom fill the window, and each further batch waits for its longest one.
+        # A list gets a larger budget, because its items seldom fill the window, and each extra
+        # batch has to wait for its longest item.
         room = BATCH_BYTES * (4 if self.mark else 1)
         most = min(MAX_STREAMS, room // (numbers * self.model.number_bytes))
-        if characters:  # an item is seldom longer than the window
+        if characters:  # An item is seldom longer than the window.
             most = min(most, characters // max(positions if self.mark else self.length, 1))
         return max(most, 1)
 
     def _decode(self, streams: int) -> tuple[Iterator[tuple[Ids, Ids, Ids]], list[str | None]]:
-        """The steps of a batch, and the category of each stream."""
+        """Returns an iterator over a batch's decoding steps, and the category of each sample."""
         all_signs, signs = self.categories.ids(self.vocabulary), None
         names: list[str | None] = [None] * streams
         if self.categories:
@@ -133,8 +150,8 @@ class Generation:
 
 
 def preview(model: GPT, corpus: Corpus, config: Config) -> str:
-    """A short sample that any model can give, even one that cannot end an item yet."""
-    # MPS may compile attention anew for each length of the cache, so it draws no previews at all.
+    """Returns a short sample from any model, even one that has not yet learnt to end an item."""
+    # MPS may compile attention again for each length of the cache, so its previews run on the CPU.
     device = device_of(model)
     if device.type == "mps" or (device != CPU and is_small(model)):
         model = copy_on(model, CPU)

@@ -1,4 +1,4 @@
-"""Drawing text from a model, a character at a time, for a batch of streams."""
+"""Samples text from a model, one character at a time, for a batch of sequences (`streams`)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,26 +18,31 @@ from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
 
-COLDEST, HOTTEST = 1e-30, 1e30  # keeps logits / temperature finite
-LARGE = 2_000_000  # parameters in the blocks, from which decoding is bound by reading them
-GROUP = 64  # characters of a large vocabulary
-BULK = 64  # streams, from which it is bound by arithmetic and by reading the cache
+COLDEST, HOTTEST = 1e-30, 1e30  # These bounds keep logits / temperature finite.
+# With at least this many parameters in the blocks, reading the weights limits the decoding speed.
+LARGE = 2_000_000
+GROUP = 64  # A large vocabulary is sampled in groups of this many characters.
+BULK = 64  # From this batch size on, arithmetic and reading the KV cache limit the decoding speed.
 
-_told_of: WeakSet[GPT] = WeakSet()  # models whose cache fails, so that it is said once
+# These models have had their warning that the KV cache fails, so that it is printed only once.
+_told_of: WeakSet[GPT] = WeakSet()
 
 
 @dataclass(frozen=True)
 class DecodingModel:
-    """A model made ready for decoding, where a pass is a hundred tiny operations."""
+    """A model prepared for decoding, where each forward pass is about a hundred tiny operations."""
 
     module: GPT
     cached: bool
-    products: int  # for one character, roughly
+    products: int  # the approximate number of multiplications for one character
     number_bytes: int = 4
 
     @classmethod
     def of(cls, model: GPT, exact: bool = False, streams: int = 1) -> "DecodingModel":
-        """A large model, or one for many streams, gets bf16 unless `exact`."""
+        """Prepares a copy of the model for decoding batches of `streams` sequences.
+
+        A large model or a large batch gets bf16 where the device suits it, unless `exact` is set.
+        """
         products = _block_parameters(model)
         module = fast_copy(model, lone=streams == 1 and products < LARGE)
         cached = cache_works(module)
@@ -67,11 +72,14 @@ def _block_parameters(model: GPT) -> int:
 
 
 class Decoder:
-    """A batch of texts that grow in step, and the model's logits for what comes next.
+    """Holds a batch of texts that grow in step, and computes their next-character logits.
 
-    The window holds `block_size` characters. When it is full, it starts again from its newest
-    quarter: one batched pass, where sliding by one would recompute the window for each character.
-    The `signs` of the streams' categories stay in its first place, and `barred` ids never come.
+    The window holds `block_size` characters. When it is full, it restarts from its newest quarter.
+    That costs one batched forward pass, whereas sliding by one position would recompute the whole
+    window for each character.
+
+    `signs` holds each sequence's category token, which stays in the window's first position. The
+    `barred` ids are never sampled.
     """
 
     def __init__(
@@ -95,7 +103,7 @@ class Decoder:
             self.window[:, 0] = signs
 
     def logits(self) -> NDArray[np.float32]:
-        """[streams, vocabulary], for the next character."""
+        """Returns the logits [streams, vocabulary] for the next character."""
         unseen = torch.from_numpy(self.window[:, self.cache.length : self.size])
         with torch.inference_mode():
             logits = self.model(unseen.to(self.device), self.cache if self.cached else None, last=1)
@@ -105,6 +113,7 @@ class Decoder:
         return scores
 
     def append(self, ids: Ids) -> None:
+        """Appends one id to each sequence, restarting the window first if it is full."""
         if self.size == self.cache.capacity:
             kept = self.size // 4
             self.window[:, self.lead : self.lead + kept] = self.window[:, self.size - kept :]
@@ -113,13 +122,17 @@ class Decoder:
         self.size += 1
 
     def keep(self, rows: Ids) -> None:
+        """Keeps only these rows of the batch, in both the window and the KV cache."""
         self.window = self.window[rows]
         with torch.inference_mode():
             self.cache.select(torch.from_numpy(rows).to(self.device))
 
 
 def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Generator) -> Ids:
-    """One id for each row of logits. In numpy, whose calls cost a fraction of torch's."""
+    """Samples one id from each row of logits, applying temperature, top-k and top-p.
+
+    It uses numpy, whose calls have a fraction of the overhead of torch's.
+    """
     if options.temperature == 0:
         return logits.argmax(-1)
     weights = logits - np.maximum.reduce(logits, -1, keepdims=True)
@@ -129,7 +142,7 @@ def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Gen
     if top_p < 1 or (options.top_k and options.top_k < logits.shape[-1]):
         order = np.argsort(-logits, kind="stable")[:, : options.top_k]
         weights = np.take_along_axis(weights, order, -1)
-        if top_p < 1:  # keep a character if those before it hold less than top_p
+        if top_p < 1:  # Keep a character if the likelier ones together have less than top_p.
             totals = weights.cumsum(-1, np.float64)
             weights *= totals - weights < top_p * totals[:, -1:]
         return order[np.arange(len(order)), _draw(weights, random)]
@@ -137,8 +150,10 @@ def choose(logits: NDArray[np.float32], options: Sampling, random: np.random.Gen
 
 
 def _draw(weights: NDArray[np.float32], random: np.random.Generator) -> Ids:
+    """Samples one index from each row, with a probability proportional to its weight."""
     streams, size = weights.shape
-    if size > 4 * GROUP and weights.size > 2**14:  # running totals are slow: draw a group first
+    # Long cumulative sums are slow, so sample a group first and then a character within it.
+    if size > 4 * GROUP and weights.size > 2**14:
         groups = np.pad(weights, ((0, 0), (0, -size % GROUP))).reshape(streams, -1, GROUP)
         group = _draw(groups.sum(-1), random)
         return GROUP * group + _draw(groups[np.arange(streams), group], random)
@@ -153,10 +168,10 @@ def decode_streams(
     options: Sampling,
     random: np.random.Generator,
 ) -> Iterator[tuple[Ids, Ids, Ids]]:
-    """Yields, step by step: which streams go on, the id that each drew, and what that ended.
+    """Yields three arrays at each step: the active rows, their sampled ids, and ending lengths.
 
-    A stream ends after `length` ids, or once it has drawn one of the `endings`. The third array
-    is then the length of that ending, and otherwise 0.
+    A sequence ends after `length` ids, or once it has generated one of the `endings`. The third
+    array holds the length of the ending that a row has just completed, or 0 if there is none.
     """
     streams = len(decoder.window)
     rows, alive, nothing = np.arange(streams), np.ones(streams, bool), np.zeros(streams, int)
@@ -175,6 +190,7 @@ def decode_streams(
         alive &= ended == 0
         if not alive.any():
             return
-        if alive.sum() <= 0.75 * len(alive):  # dropping rows copies the cache, so wait for many
+        # Dropping rows copies the KV cache, so wait until many of them have ended.
+        if alive.sum() <= 0.75 * len(alive):
             decoder.keep(np.flatnonzero(alive))
             rows, recent, alive = rows[alive], recent[alive], alive[alive]

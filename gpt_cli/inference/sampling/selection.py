@@ -1,4 +1,7 @@
-"""Drawing in bulk and keeping what was asked for, which preserves the model's preferences."""
+"""Rejection sampling: generates texts in batches, and keeps those that satisfy the request.
+
+Filtering whole samples preserves the model's relative probabilities among those that are kept.
+"""
 
 import math
 import time
@@ -12,16 +15,17 @@ from gpt_cli.inference.novelty import CopyCheck
 from gpt_cli.inference.sampling.generation import Drawn, Generation
 
 ATTEMPTS_PER_SAMPLE, SPARE_ATTEMPTS = 20, 100
-PATIENCE = 10  # seconds without a match
-# A search for matches draws small batches, so that many of them fit in that time.
+PATIENCE = 10  # `--match` gives up after this many seconds without a match.
+# A search for matches uses small batches, so that many of them fit in that time.
 ROUND = 2**16  # characters in a batch, at most
-FIRST_ROUND_PRODUCTS = 2 * 10**10  # for a large model, until a batch has had no match
-MATCH_SECONDS = 2  # for one text. A pattern can take longer than the universe has lasted.
+# This limit on multiplications keeps a large model's batches smaller, until one has no match.
+FIRST_ROUND_PRODUCTS = 2 * 10**10
+MATCH_SECONDS = 2  # This is the time limit for one text. A pattern can take exponential time.
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Iterating it gives its text, in pieces."""
+    """One sample and its category. Iterating over it yields its text in pieces."""
 
     pieces: Iterable[str]
     category: str | None
@@ -31,7 +35,10 @@ class Sample:
 
 
 class Selection:
-    """The samples of one request. `avoided` are the texts not to copy, for `new_only`."""
+    """An iterable over the samples of one request.
+
+    `avoided` holds the corpora that samples must not copy when `new_only` is set.
+    """
 
     def __init__(self, generation: Generation, avoided: Sequence[Corpus]) -> None:
         self.generation, self.options, self.avoided = generation, generation.options, avoided
@@ -41,7 +48,7 @@ class Selection:
         self._deadline = math.inf
 
     def __iter__(self) -> Iterator[Sample]:
-        """A lone sample of running text is drawn as it is read."""
+        """Yields the samples. A single unfiltered sample of running text is generated lazily."""
         shown = "" if self.options.no_prompt else self.prompt
         filtered = self.generation.mark or self.avoided or self.pattern
         if self.options.num_samples == 1 and not filtered:
@@ -50,6 +57,7 @@ class Selection:
             yield from (Sample([shown + each.text], each.category) for each in self._accepted())
 
     def _accepted(self) -> Iterator[Drawn]:
+        """Yields texts that pass the filters, generating batches until there are enough."""
         wanted, found, attempts = self.options.num_samples, 0, 0
         # The sizes of batches never depend on the clock, so that a seed gives the same samples.
         characters = min(ROUND, FIRST_ROUND_PRODUCTS // self.generation.model.products + 1)
@@ -58,7 +66,8 @@ class Selection:
             if self._is_hopeless(found, attempts):
                 raise GptError(self._shortfall(found, attempts))
             streams = math.ceil((wanted - found) * (attempts + 1) / (found + 1))
-            streams += streams // 16 if self.avoided else 0  # cheaper than one more batch
+            # A few spare samples are cheaper than one more batch.
+            streams += streams // 16 if self.avoided else 0
             most_streams = self.generation.most_streams(characters if self.pattern else None)
             streams = min(streams, most_streams)
             drawn = self.generation.draw(streams, self._is_late)
@@ -71,18 +80,22 @@ class Selection:
                 characters = min(ROUND, 2 * characters)
 
     def _is_late(self) -> bool:
-        """Is asked after each character, because one batch of long samples can take minutes."""
+        """Returns whether a search for matches has passed its deadline.
+
+        It is checked after each character, because one batch of long samples can take minutes.
+        """
         return self.pattern is not None and time.monotonic() > self._deadline
 
     def _is_hopeless(self, found: int, attempts: int) -> bool:
         greedy = self.options.temperature == 0 or self.options.top_k == 1
         if greedy and attempts and not found and self.generation.has_one_start:
-            return True  # it would only draw the same refused text again
+            return True  # Greedy decoding would only repeat the same rejected text.
         if self.pattern:
             return self._is_late()
         return attempts > ATTEMPTS_PER_SAMPLE * self.options.num_samples + SPARE_ATTEMPTS
 
     def _shortfall(self, found: int, attempts: int) -> str:
+        """Returns the error message for a request that found too few samples."""
         if not attempts:
             return (
                 f"--match gives up after {PATIENCE} seconds without a match, and the first samples "
@@ -99,6 +112,7 @@ class Selection:
         return f"Could not find enough {kind}: {count}. {advice}"
 
     def _keep(self, drawn: list[Drawn]) -> list[Drawn]:
+        """Returns the texts that pass all filters that apply: whole item, pattern and novelty."""
         prompt, text_format = self.prompt, self.generation.format
         if self.generation.mark:
             drawn = [d for d in drawn if d.ended and is_item(prompt + d.text, text_format)]
@@ -111,7 +125,7 @@ class Selection:
     def _matching(self, drawn: list[Drawn]) -> Iterator[Drawn]:
         """Yields the samples that match, until the deadline: a slow pattern uses up time too."""
         assert self.pattern
-        # What a late batch has finished still gets a moment to be looked at.
+        # Even after the deadline, allow a moment to check the samples that the batch finished.
         deadline = max(self._deadline, time.monotonic() + MATCH_SECONDS)
         for each in drawn:
             try:
