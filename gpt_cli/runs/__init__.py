@@ -1,1 +1,1 @@
-"""What a run is on disk. docs/run-folder.md describes it."""
+"""The files that make up a run on disk. docs/run-folder.md describes them."""

@@ -25,12 +25,13 @@ class Progress(BaseModel):
 
     step: int = 0
     seconds: float = 0.0  # spent in training steps
-    epochs: float = 0.0  # passes over the training split
-    most_epochs: float = 8.0  # that the recipe would ever choose for this text
+    epochs: float = 0.0  # over the training split
+    most_epochs: float = 8.0  # the most that the recipe would ever choose for this text
     val_loss: float | None = None  # of these weights, if they were evaluated
     train_characters: int = 0
-    val_characters: int = 0  # that evaluations during the run use
-    frequency_loss: float | None = None  # on those, of guessing by character frequencies alone
+    val_characters: int = 0  # how many are scored by each evaluation during the run
+    # The validation loss of guessing by character frequencies alone.
+    frequency_loss: float | None = None
     budget: tuple[float, int | None] | None = None  # the train.time and train.steps asked for
 
     def has_finished(self, steps: int) -> bool:
@@ -41,14 +42,14 @@ class Provenance(BaseModel):
     """What shaped the weights, besides the settings and the text."""
 
     code: str  # a fingerprint of the model's source
-    training_code: str | None = None  # and of the source that trained it, from format 3
+    training_code: str | None = None  # a fingerprint of the training source, from format 3 on
     base: str | None = None  # identifies the checkpoint that was fine-tuned
-    changes: list[str] = []  # made while the run was under way
+    changes: list[str] = []  # changes to settings or code while the run was under way
 
 
 class Size(BaseModel):
     parameters: int
-    table_parameters: int  # those of them that are entries of the n-gram table
+    table_parameters: int  # how many of the parameters are entries of the n-gram table
 
     @property
     def outside_table(self) -> int:
@@ -56,7 +57,7 @@ class Size(BaseModel):
 
     @property
     def is_small(self) -> bool:
-        """So that a pass over one position is too little work to share out."""
+        """Returns whether decoding one position is too little work to be worth parallelising."""
         return self.outside_table < 2_000_000
 
     def __str__(self) -> str:
@@ -65,17 +66,21 @@ class Size(BaseModel):
 
 
 class Header(BaseModel):
-    settings: Settings  # the shareable ones
+    """Everything in a checkpoint apart from its tensors."""
+
+    settings: Settings  # only those that are safe to share, so no paths
     vocabulary: str
-    opening: str = ""  # what an unprompted sample is taken to follow
+    opening: str = ""  # the text that a sample continues when there is no prompt
     categories: dict[str, int] = {}  # see data/categories.py
-    raw_tables: bool = False  # whether it learnt tables as plain text, and so scores them so
+    # If true, the model was trained on tabular files as plain text, and scores them that way too.
+    raw_tables: bool = False
     hashes: dict[str, str]  # of the text's splits
     split: StoredSplit | None = None  # None with data.val_path, and before format 3
     size: Size
     progress: Progress
     provenance: Provenance
-    witness: float | None = None  # the weights' loss on fixed ids, which other code would change
+    # The probe loss: the model's loss on fixed ids. It reveals a change in the model's code.
+    witness: float | None = None
     learned_table: LearnedTable | None = None  # of a modern model from before format 3
 
     @cached_property
@@ -87,7 +92,7 @@ class Header(BaseModel):
 class Checkpoint:
     header: Header
     weights: dict[str, Tensor]
-    state: dict[str, Tensor] = field(default_factory=dict)  # the optimiser's, for resuming
+    state: dict[str, Tensor] = field(default_factory=dict)  # the optimiser's state, for resuming
 
 
 def save(checkpoint: Checkpoint, path: Path) -> None:
@@ -96,7 +101,7 @@ def save(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def locate(path: Path) -> Path:
-    """A checkpoint file itself, or the best one of a run folder."""
+    """Returns `path` if it is a file, or else that run's best checkpoint, or else its last."""
     for candidate in (path, path / BEST, path / LAST):
         if candidate.is_file():
             return candidate
@@ -123,7 +128,7 @@ def load(path: Path) -> Checkpoint:
 
 
 def read_header(path: Path) -> Header:
-    """Quick, but not checked against the checksum."""
+    """Reads only a checkpoint's header. This is quick, but does not verify the checksum."""
     return _header(path, *tensor_file.peek(path))
 
 

@@ -1,4 +1,4 @@
-"""The run folder: choosing one, and holding it against other processes."""
+"""Choosing a run's folder, and locking it against other processes."""
 
 import itertools
 import re
@@ -21,7 +21,7 @@ LOG_SUFFIXES = (".log", ".out", ".err")
 
 
 def own_run(request: Request) -> Path | None:
-    """The run whose config.yaml the request names, if it names one."""
+    """Returns the run folder whose config.yaml the request names, or None if it names none."""
     folder = request.source.parent
     return folder if request.source.name == CONFIG and has_own_config(folder) else None
 
@@ -36,12 +36,12 @@ class RunFolder:
         self._lock: filelock.BaseFileLock | None = None
 
     def claim(self) -> Path:
-        """Settles which folder it is, and keeps other processes out of it until `release`."""
+        """Chooses the folder and returns it, locked against other processes until `release`."""
         try:
             if self._numbered:
                 self.path = self._newest_run() if self.resume else self._first_free()
             self.path.mkdir(parents=True, exist_ok=True)
-            self._check_contents()  # before the lock, which is a file too
+            self._check_contents()  # Check before locking too, because the lock creates a file.
             # The system drops the lock when its process dies, however it dies.
             lock = filelock.FileLock(self.path / LOCK)
             lock.acquire(blocking=False)
@@ -61,7 +61,7 @@ class RunFolder:
             return
         self._lock.release()
         if self._numbered and all(file.name == LOCK for file in self.path.glob("*")):
-            shutil.rmtree(self.path, ignore_errors=True)  # a run that never began takes no name
+            shutil.rmtree(self.path, ignore_errors=True)  # Free the name of a run that never began.
 
     def _check_contents(self) -> None:
         strangers_config = (self.path / CONFIG).exists() and not has_own_config(self.path)
@@ -78,17 +78,18 @@ class RunFolder:
             )
 
     def _first_free(self) -> Path:
-        """runs/name, then runs/name-2 and so on."""
+        """Creates and returns the first free folder among runs/name, runs/name-2 and so on."""
         self.path.parent.mkdir(exist_ok=True)
         for count in itertools.count(1):
             path = self.path.with_name(f"{self.path.name}-{count}") if count > 1 else self.path
             with suppress(FileExistsError):
-                path.mkdir()  # atomic, so two runs that start together get different folders
+                # This is atomic, so two runs that start together get different folders.
+                path.mkdir()
                 break
         return path
 
     def _newest_run(self) -> Path:
-        """Of the numbered folders, among those that this same request could have started."""
+        """Returns the newest of the numbered run folders that match this request best."""
         found = []
         for path in self.path.parent.glob("*"):
             named = re.fullmatch(re.escape(self.path.name) + r"(?:-(\d+))?", path.name)
@@ -104,10 +105,14 @@ class RunFolder:
         return max(found)[-1]
 
     def _fit(self, record: Record) -> int:
-        """Highest for this very source and text. 1 if the run's own may have moved."""
+        """Scores from 0 to 3 how well a recorded run matches this request.
+
+        The score is 3 for the same source and text, and 2 for the same source if it now names
+        another text. It is 1 if the run's source or text may have moved, and 0 for no match.
+        """
         request, text = self.request, record.written.get("data.path")
         same_text = request.asked("data.path") == text
-        if request.asked("data.path") == STDIN:  # the text itself is compared later
+        if request.asked("data.path") == STDIN:  # The piped text itself is compared later.
             return 3 * (record.source == str(request.source))
         if record.source == str(request.source):
             if same_text or "data.path" not in request.flags:
@@ -118,7 +123,7 @@ class RunFolder:
 
 
 def _is_log(file: Path) -> bool:
-    """What a shell or a scheduler may have put there for this very run, or what is hidden."""
+    """Returns whether a file is hidden, or may be a shell's or scheduler's log of this run."""
     if file.name.startswith(".") or file.suffix in LOG_SUFFIXES or is_our_output(file):
         return True
     return file.suffix == ".txt" and is_empty(file)

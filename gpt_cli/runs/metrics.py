@@ -1,4 +1,4 @@
-"""metrics.jsonl: a row of figures for every few steps."""
+"""Reading and writing metrics.jsonl, which has a row of metrics for every few steps."""
 
 import json
 from contextlib import suppress
@@ -16,7 +16,7 @@ def read_metrics(folder: Path) -> list[Row]:
     rows = []
     with suppress(FileNotFoundError):
         for line in (folder / METRICS).read_bytes().splitlines():
-            with suppress(ValueError):  # a kill can cut the last line short
+            with suppress(ValueError):  # A killed process can leave the last line incomplete.
                 rows.append(json.loads(line))
     return rows
 

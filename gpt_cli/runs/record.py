@@ -1,6 +1,6 @@
 """A run's two files of settings: config.yaml for people, and run.json for the program.
 
-Both hold paths, which is why these things are not in the checkpoints.
+Both contain file paths, which is why their contents are not stored in the checkpoints.
 """
 
 import json
@@ -26,29 +26,34 @@ PRIVATE_KEYS = (*PATH_KEYS, "data.url")
 
 
 class TextRecord(BaseModel):
-    """Enough to read a run's text again, and to say how it has changed."""
+    """The information needed to read a run's text again, and to say how it has changed."""
 
     settings: Settings = {}  # the data section
     hashes: dict[str, str] = {}
-    split: StoredSplit | None = None  # of a base model. A run's own is in its checkpoints.
-    files: dict[str, int] = {}  # a checksum of each
+    split: StoredSplit | None = None  # set for a base model; a run's own is in its checkpoints
+    files: dict[str, int] = {}  # the checksum of each file, by path
     left_out: list[str] = []  # logs in the text's folder
 
 
 class Record(BaseModel):
+    """The contents of run.json."""
+
     gpt_run: bool = True
     format: int = FORMAT
     started: float = 0.0
     source: str = ""  # the config or text that the user last named, unless it was the run's own
     source_settings: Settings = {}  # what that config said then
     written: Settings = {}  # what config.yaml said when it was written
-    given: list[str] = []  # the keys that a person set
+    given: list[str] = []  # the keys that the user set
     text: TextRecord = TextRecord()
     base_texts: list[TextRecord] = []  # of the models that this one was fine-tuned from
 
 
 def is_run(folder: Path) -> bool:
-    """By what only this program writes. Other trainers have a metrics.jsonl too."""
+    """Returns whether a folder holds a run.json or a checkpoint that this program wrote.
+
+    A metrics.jsonl is not enough, because other trainers write one too.
+    """
     if _record_fields(folder):
         return True
     for name in checkpoint.NAMES:
@@ -61,13 +66,19 @@ def is_run(folder: Path) -> bool:
 
 
 def has_own_config(folder: Path) -> bool:
-    """Beside a copied checkpoint, a config.yaml may be anyone's."""
+    """Returns whether the folder's config.yaml was written by the run in that folder.
+
+    A checkpoint alone does not show that: it may have been copied next to an unrelated config.yaml.
+    """
     logged = (folder / METRICS).exists() or (folder / RECORD).exists()
     return (folder / CONFIG).is_file() and logged and is_run(folder)
 
 
 def read_record(folder: Path) -> Record:
-    """What is missing is made up from the checkpoint and config.yaml, as for format 1."""
+    """Reads a run's run.json, or reconstructs it from the checkpoint and config.yaml.
+
+    The file may have been lost, and runs of format 1 never had one.
+    """
     if fields := _record_fields(folder):
         is_old = "format" not in fields
         return Record.model_validate(format_2.migrate_record(fields) if is_old else fields)
@@ -85,7 +96,7 @@ def read_own_config(folder: Path) -> Settings:
 
 
 def migrated(path: Path, settings: Settings, is_own: bool = False) -> Settings:
-    """What a config file's settings mean today."""
+    """Returns a config file's settings, converted if a run of an earlier format wrote the file."""
     record = _record_fields(path.parent) if is_own else None
     unrecorded = is_own and "data.rules" not in settings and not record
     if unrecorded or format_1.wrote(path, settings):
@@ -97,7 +108,11 @@ def migrated(path: Path, settings: Settings, is_own: bool = False) -> Settings:
 
 
 def presumably_given(settings: Settings) -> set[str]:
-    """Of a config with no record. One that spells out its whole preset was written by a run."""
+    """Guesses which keys the user set in a config that has no run.json.
+
+    A config that lists every key of the preset was written by a run, so the keys that a run chooses
+    automatically are not counted.
+    """
     given = set(present(settings))
     if given.issuperset(PRESET):
         given -= {*PRESET, *FOR_KIND_OF_TEXT, *WINDOWS}
@@ -107,9 +122,11 @@ def presumably_given(settings: Settings) -> set[str]:
 
 
 def write_record(folder: Path, record: Record, config: Config, provenance: Provenance) -> None:
-    # A budget has been turned into steps, and the folder is wherever the file is.
+    """Writes the run's config.yaml and run.json, and updates `record.written` to match."""
+    # Two settings are cleared: the time budget has been converted into steps, and the run folder is
+    # wherever this file is.
     record.written = config.settings() | {"train.time": None, "train.out_dir": None}
-    # A text that the folder keeps moves with it.
+    # A text inside the run folder gets a relative path, so that the folder can be moved.
     listed = record.written | {"data.path": _inside(config.data.path, folder)}
     write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(listed)).encode())
     write_atomically(folder / RECORD, json.dumps(record.model_dump(), indent=1).encode())
@@ -120,6 +137,7 @@ def section(settings: Settings, name: str) -> Settings:
 
 
 def _inside(paths: str | list[str], folder: Path) -> object:
+    """Returns the paths, with those directly inside `folder` shortened to their file names."""
     if isinstance(paths, list):
         return [_inside(path, folder) for path in paths]
     return Path(paths).name if Path(paths).parent == folder else paths

@@ -36,6 +36,11 @@ NOT_SHAPE = ("model.dropout", "model.category")
 
 @dataclass(frozen=True)
 class StartingPoint:
+    """The settings, progress and weights that a run starts from.
+
+    `own` is the run's last checkpoint when it resumes, and `base` is a checkpoint to fine-tune.
+    """
+
     choices: Choices
     record: Record
     progress: Progress
@@ -43,21 +48,25 @@ class StartingPoint:
     own: Checkpoint | None = None
     base: Checkpoint | None = None
     best_loss: float = math.inf
-    stated: frozenset[str] = frozenset()  # the keys that were not just taken from the base
+    # The keys that were asked for, not inherited from the base.
+    stated: frozenset[str] = frozenset()
 
     @property
     def header(self) -> Header | None:
-        """Of the model that training starts from."""
+        """Returns the header of the checkpoint that training starts from, if there is one."""
         source = self.own or self.base
         return source.header if source else None
 
     @property
     def is_head_start(self) -> bool:
-        """Whether the run's own model has a learned table, so that only its other weights serve."""
+        """Returns whether the run resumes from a legacy model with a learned n-gram table.
+
+        Counts replace that table, so only the model's other weights are reused.
+        """
         return self.own is not None and self.own.header.learned_table is not None
 
     def reading(self, data: DataConfig, files: Sequence[File]) -> "StartingPoint":
-        """With the data settings that a new run's files imply."""
+        """Returns this starting point with the data settings that a new run's files imply."""
         if self.own:
             return self
         stated = "data.format" in self.choices.given
@@ -109,7 +118,8 @@ def new_starting_point(request: Request) -> StartingPoint:
     path = checkpoint.locate(Path(asked["train.init_from"]))
     base = checkpoint.load(path)
     shape, data = _without_tables(_shape(base.header.config)), base.header.config.data
-    # The lookups may be chosen anew for another kind of text, and a repeat then states them.
+    # Fine-tuning on another kind of text may choose new lookup settings. A repeat of such a run
+    # states them in its config, so they may differ from the base's.
     fixed = {
         k: v for k, v in shape.items() if not (repeated and k.removeprefix("model.") in LOOKUPS)
     }
@@ -122,7 +132,11 @@ def new_starting_point(request: Request) -> StartingPoint:
 
 
 def _resumed(request: Request, folder: Path) -> StartingPoint:
-    """This command's flags come first, then what was edited in a file, then what was saved."""
+    """Returns the starting point of a run that resumes from its last checkpoint.
+
+    Command-line flags take precedence over edits to a config file, and those take precedence over
+    the saved settings.
+    """
     own, record = checkpoint.load(folder / LAST), read_record(folder)
     header = own.header
     changes = _edits_to_own_config(folder, record)
@@ -163,7 +177,7 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
                 f"{shown(folder)} has trained for {progress.seconds:.0f} s already, and --time is "
                 "the budget of the whole run. Raise it, or leave it out to finish as planned."
             )
-        if budget == progress.budget:  # the same plan goes on, and only its length is open
+        if budget == progress.budget:  # Keep the same plan, and choose only its length again.
             keep = set(saved) - {"train.steps"}
         choices = choices.changed({"train.time": budget[0], "train.steps": budget[1]}, keep)
         progress.budget = budget
@@ -176,7 +190,11 @@ def _resumed(request: Request, folder: Path) -> StartingPoint:
 
 
 def _with_schedule_restarted(choices: Choices, saved: Header, is_length_asked: bool) -> Choices:
-    """The weights must learn to use counts. So an unfinished run takes all of its steps again."""
+    """Returns the choices with a new warm-up, for a model whose learned table gives way to counts.
+
+    The weights must learn to use the counts, so an unfinished run takes all of its planned steps
+    again, unless the user asked for another length.
+    """
     step, planned = saved.progress.step, saved.config.train.steps
     restarted: Settings = {"optim.rewarm_at": step}
     is_unchanged = not is_length_asked and choices.values.get("train.steps") == planned
@@ -196,14 +214,15 @@ def _edits_to_own_config(folder: Path, record: Record) -> Settings:
 
 def _edits_to_source(source: Path, file: Settings, record: Record) -> Settings:
     edits = differences(record.source_settings, file)
-    if edits.keys() & LENGTH:  # where a file states both, neither replaces the other
+    if edits.keys() & LENGTH:  # If a file states both time and steps, neither replaces the other.
         edits |= present({key: file.get(key) for key in LENGTH})
     same_file = Path(record.source).name == source.name
-    return edits if same_file else present(edits)  # what another file leaves out is no edit
+    # A key that a different file omits does not count as an edit.
+    return edits if same_file else present(edits)
 
 
 def _budget(request: Request, changes: Settings, saved: Header) -> tuple[float, int | None] | None:
-    """The time and the most steps of the whole run, if this command is under a budget."""
+    """Returns the whole run's time budget and step limit, or None if this command has no budget."""
     seconds, most_steps = saved.progress.budget or (None, None)
     if changes.get("train.time") not in (None, seconds):
         return changes["train.time"], changes.get("train.steps")

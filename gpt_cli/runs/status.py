@@ -10,7 +10,7 @@ from gpt_cli.runs.record import is_run
 
 
 def runs_in(path: Path) -> list[Path]:
-    """A folder of runs stands for those runs. Anything else stands for itself."""
+    """Returns the runs in a folder of runs. For any other path, returns just that path."""
     if not path.is_dir() or is_run(path):
         return [path]
     runs = filter(is_run, filter(Path.is_dir, path.iterdir()))

@@ -1,4 +1,4 @@
-"""A text that is piped in, which the run folder keeps, so that the run can be resumed."""
+"""Saving piped text in the run folder, so that the run can be resumed."""
 
 import filecmp
 import sys
@@ -16,7 +16,7 @@ KEPT = "stdin.txt"
 
 
 def placed(request: Request, folder: Path) -> Request:
-    """With the kept file standing for stdin."""
+    """Returns the request with stdin replaced by the path of its copy in the run folder."""
     asked, kept = request.asked("data.path"), str(folder / KEPT)
     if isinstance(asked, list) and STDIN in asked:
         return request.with_flags({"data.path": [kept if p == STDIN else p for p in asked]})
@@ -25,7 +25,10 @@ def placed(request: Request, folder: Path) -> Request:
 
 @contextmanager
 def keeping_stdin(folder: Path, begun: Path) -> Iterator[None]:
-    """No copy is left unless the work has begun, which the file `begun` shows."""
+    """Copies stdin into the folder, or checks it against the copy that is already there.
+
+    A new copy is deleted on exit unless the file `begun` exists, which shows that work has started.
+    """
     kept, arriving = folder / KEPT, folder / f".{KEPT}.partial"
     is_new = not kept.exists()
     try:

@@ -1,4 +1,4 @@
-"""A sweep's folder: its runs, and what it remembers so that the same command can go on."""
+"""A sweep's folder: its runs, and the record that lets the same command resume the sweep."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -20,9 +20,9 @@ RECORD = ".sweep.json"  # hidden, so that `gpt compare FOLDER/*` names only runs
 
 
 class RowRecord(BaseModel):
-    settings: Settings  # those asked for
-    hashes: dict[str, str]  # of its text
-    first: str  # the run that settles its recipe
+    settings: Settings  # the settings that the user asked for
+    hashes: dict[str, str]  # of the row's text and base model
+    first: str  # the run whose automatic settings the row's other seeds reuse
 
 
 class SweepRecord(BaseModel):
@@ -34,7 +34,7 @@ class SweepRecord(BaseModel):
 
 
 class SweepFolder:
-    """Held against other processes while it is open."""
+    """A sweep's folder, which is locked against other processes inside a `with` block."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.record = path, SweepRecord()
@@ -55,15 +55,19 @@ class SweepFolder:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
-        if self._is_new and not (self.path / RECORD).exists():  # it never began
+        if self._is_new and not (self.path / RECORD).exists():  # The sweep never began.
             with suppress(OSError):
                 (self.path / LOCK).unlink(missing_ok=True)
                 self.path.rmdir()
 
     def enter(self, name: str, request: Request, hashes: dict[str, str], runs: list[Path]) -> Path:
-        """Notes a row, and gives its first run. Runs that are here already must be that row's."""
+        """Records a row of the sweep, and returns the folder of its first run.
+
+        If any of its runs exist already, they must have the same settings, text and base model.
+        """
         asked = (request.file | request.flags).items()
-        # A text may move, and its hashes tell. The other two differ from run to run.
+        # The text may move, so it is compared by its hashes and not its paths. The folder and the
+        # seed differ from run to run.
         ignored = ("data.path", "data.val_path", "train.out_dir", "train.seed")
         settings = {key: value for key, value in asked if key not in ignored}
         row = self.record.rows.get(name)
@@ -82,7 +86,7 @@ class SweepFolder:
             raise GptError(
                 f"The sweep in {shown(self.path)} differs in {', '.join(changed)}. {advice}"
             )
-        if not is_run(self.path / row.first):  # it may have been deleted
+        if not is_run(self.path / row.first):  # The first run may have been deleted.
             row.first = next(filter(is_run, runs), runs[0]).name
         return self.path / row.first
 

@@ -1,4 +1,4 @@
-"""A checkpoint's container: a safetensors file with a JSON header, under a checksum."""
+"""The checkpoint file format: a safetensors file with a JSON header and a checksum."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ def write(path: Path, header: str, tensors: dict[str, Tensor]) -> None:
     stored = {}
     for name, tensor in tensors.items():
         tensor = tensor.detach().cpu().contiguous()
-        shared = tensor.untyped_storage().data_ptr() in storages  # which safetensors refuses
+        shared = tensor.untyped_storage().data_ptr() in storages  # safetensors refuses those
         stored[name] = tensor.clone() if shared else tensor
         storages.add(tensor.untyped_storage().data_ptr())
     metadata = {"gpt_format": str(FORMAT), "header": header, "sha256": _checksum(header, stored)}
@@ -29,8 +29,8 @@ def write(path: Path, header: str, tensors: dict[str, Tensor]) -> None:
 
 
 def read(path: Path) -> tuple[int, str, dict[str, Tensor]]:
-    """The format, the header and the tensors."""
-    # Opened once and not mapped, because training may put a new file in its place at any moment.
+    """Returns a file's format version, header and tensors, after verifying its checksum."""
+    # The file is opened once and not memory-mapped, because training may replace it at any moment.
     with path.open("rb") as file:
         metadata, _ = _index(file, path)
         file.seek(0)
@@ -44,7 +44,7 @@ def read(path: Path) -> tuple[int, str, dict[str, Tensor]]:
 
 
 def peek(path: Path) -> tuple[int, str, dict[str, list[int]]]:
-    """The format, the header and the tensors' shapes, without reading or checking the rest."""
+    """Returns the format version, header and tensor shapes. The rest is not read or checked."""
     with path.open("rb") as file:
         metadata, shapes = _index(file, path)
     return int(metadata["gpt_format"]), metadata["header"], shapes

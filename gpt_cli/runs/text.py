@@ -35,13 +35,13 @@ class ChangedText(GptError):
 
 
 class TextFiles:
-    """The files that the data settings name, less those that are not part of the text."""
+    """The files that the data settings name, without those that are not part of the text."""
 
     def __init__(self, data: DataConfig, logs: Collection[str] = ()) -> None:
         self.data = data
         self.logs = set(logs)
         self._roots: dict[Path, int] = {}  # the folders that were named, numbered from 1
-        self.passed_over: dict[str, list[File]] = {}  # by the reason
+        self.passed_over: dict[str, list[File]] = {}  # skipped files, by the reason
         self._overlap = 0.0  # the share of the validation text that is a copy of training text
         self._missing_bases: list[str] = []  # why each base model's text could not be read
         self.val = self._find(data.val_path) if data.val_path else []
@@ -50,7 +50,11 @@ class TextFiles:
             self._drop_copies()
 
     def reader(self, data: DataConfig | None = None, category: str | None = None) -> Reader:
-        """With these settings in place of the first ones, now that the files are known."""
+        """Returns a reader for the files, and drops any non-tabular ones if a column is chosen.
+
+        If `data` is given, it replaces the original settings, which were made before the files were
+        known.
+        """
         self.data = data or self.data
         files = with_tables([*self.train, *self.val], self.data)
         stray = [f for f in files if self.data.column and not (f.is_table or f.named)]
@@ -74,7 +78,7 @@ class TextFiles:
     def choose_split(
         self, text: WholeText, base_texts: Sequence[TextRecord] = (), base: Header | None = None
     ) -> StoredSplit | None:
-        """Chooses validation text that is new to this model, and to the `base` that it tunes."""
+        """Chooses validation text that is new to this model, and to the `base` being fine-tuned."""
         common_share = rules_of(self.data).common_share
         if self.data.rules != "current":
             return splitting.derive_split(text, self.data, common_share)
@@ -86,7 +90,10 @@ class TextFiles:
         return split
 
     def remarks(self) -> Iterator[str]:
-        """Says what was left out, and what may flatter the loss, once the text has been read."""
+        """Yields notes on what was left out, and on what may make the validation loss too low.
+
+        The text must have been read first.
+        """
         left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
         left_out["tables without that field"] = self._reader.lacking
         for reason, files in (left_out | {"logs or empty files": sorted(self.logs)}).items():
@@ -132,9 +139,10 @@ class TextFiles:
         return files
 
     def _is_ours(self, root: Path, path: Path) -> bool:
+        """Returns whether a path is a run, a log or an empty file. Adds such files to `logs`."""
         if path.is_dir():
             return is_run(path)
-        name = path.relative_to(root).as_posix()  # the same if the folder moves
+        name = path.relative_to(root).as_posix()  # This stays the same if the folder moves.
         if (number := self._roots.setdefault(root, len(self._roots) + 1)) > 1:
             name += f" (in folder {number})"
         # A log that comes through `tee` is still empty when the text is first read.
@@ -143,7 +151,7 @@ class TextFiles:
         return name in self.logs
 
     def _drop_copies(self) -> None:
-        """Reads each file once, and never trains on a file of data.val_path."""
+        """Drops training files that duplicate another training file or a file of data.val_path."""
         copies = find_copies([*self.val, *self.train])
         places = list(enumerate(self.train, len(self.val)))
         reason = "copies of other files or data.val_path"
@@ -158,11 +166,12 @@ def rules_of(data: DataConfig) -> Rules:
 
 
 def texts_behind(path: Path, header: Header) -> list[TextRecord]:
-    """The text of a checkpoint's run, then those of the models that it was fine-tuned from."""
+    """Returns records of a checkpoint's text, then of the texts of its chain of base models."""
     if path.name in checkpoint.NAMES and is_run(path.parent):
         record = read_record(path.parent)
         if record.text.hashes == header.hashes:
-            own_config = read_own_config(path.parent) or record.written  # has a text's new path
+            # If the text has moved, config.yaml has its new path.
+            own_config = read_own_config(path.parent) or record.written
             keys = "data.path", "data.val_path", "data.encoding"
             located = {key: own_config.get(key) for key in keys}
             settings = record.text.settings | located
@@ -185,15 +194,18 @@ def _texts_of_base(base: str) -> list[TextRecord]:
 def read_again(
     text: TextRecord, known: Header, moved_to: Sequence[Path] = (), encoding: str | None = None
 ) -> Corpus:
-    """A recorded text, if it is still the same. It may have moved, or been saved anew."""
+    """Reads a recorded text again, and raises `ChangedText` if its contents differ.
+
+    The text may have been moved (`moved_to`), or saved again in another `encoding`.
+    """
     settings = {key.removeprefix("data."): value for key, value in text.settings.items()}
     if moved_to:
         old, val_path = settings["path"], settings["val_path"]
         settings["path"] = [str(absolute(path)) for path in moved_to]
-        if isinstance(val_path, str) and not Path(val_path).is_file():  # it has moved too
+        if isinstance(val_path, str) and not Path(val_path).is_file():  # It has moved too.
             inside = isinstance(old, str) and old and Path(val_path).is_relative_to(old)
             found = moved_to[0] / Path(val_path).relative_to(old) if inside else Path(val_path)
-            # Without it, only the training split can be had.
+            # Without the validation text, only the training split can be read.
             settings["val_path"] = str(found) if val_path and found.exists() else ""
     settings["encoding"] = encoding or settings["encoding"] or "utf-8"
     files = TextFiles(DataConfig.model_construct(**settings), text.left_out)
@@ -235,7 +247,10 @@ def _read_base_text(text: TextRecord, known: Header) -> Corpus:
 
 
 def what_changed(then: TextRecord, now: Corpus) -> str:
-    """Files are matched by name and content, so that a moved folder is no change."""
+    """Describes which files have changed, appeared or disappeared since a text was recorded.
+
+    Files are matched by name and content, so moving their folder does not count as a change.
+    """
     old = {(Path(file).name, checksum): file for file, checksum in then.files.items()}
     new = {(Path(file).name, checksum): file for file, checksum in now.files.items()}
     gone = {key[0]: file for key, file in old.items() if key not in new}
@@ -247,7 +262,7 @@ def what_changed(then: TextRecord, now: Corpus) -> str:
             file for name, file in gone.items() if name not in {Path(f).name for f in came}
         ],
     }
-    if not then.files:  # all that can be said is what there is now
+    if not then.files:  # No files were recorded, so only the current ones can be listed.
         kinds = {"It is now read from": came}
     lines = [f"{kind}: {name_files(files)}." for kind, files in kinds.items() if files]
     return " ".join(lines) or "The files are the same, but their order or a data setting is not."

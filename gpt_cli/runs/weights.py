@@ -1,4 +1,4 @@
-"""Building a model with the present code, and fitting saved weights to it."""
+"""Building a model with the current code, and loading saved weights into it."""
 
 import math
 from functools import cache
@@ -19,14 +19,18 @@ from gpt_cli.runs.legacy.learned_table import LearnedLookups, LearnedTable
 from gpt_cli.source_code import fingerprint
 from gpt_cli.terminal import notify, some_of
 
-COSTLY = 10**8  # parameters. The meta device takes a second to start, which is worth it from here.
+# The meta device takes a second to start, which is worth it from this many parameters on.
+COSTLY = 10**8
 WITNESS_TOLERANCE = 0.02
 
 
 def outline(
     config: ModelConfig, characters: str, learned: LearnedTable | None = None
 ) -> GPT | None:
-    """For a model that may be costly to build: the same module without memory behind it."""
+    """Returns the model on the meta device, where it takes no memory, or None if it is small.
+
+    This lets callers check a large model's size and shapes before they allocate it.
+    """
     rows = 16 * config.ff_ratio * config.n_layer * config.n_embd + 2 * len(characters)
     table = config.ngram_entries + config.base_ngram_entries
     if learned:
@@ -51,11 +55,12 @@ def size_of(model: nn.Module) -> Size:
 
 
 def restore(saved: Checkpoint) -> GPT:
-    """The checkpoint's model, in eval mode."""
+    """Builds the checkpoint's model, loads its weights and returns it in eval mode."""
     header = saved.header
     shape = header.config.model, header.vocabulary, header.learned_table
-    with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
-        if (empty := outline(*shape)) is not None:  # the file must hold that much
+    with torch.random.fork_rng(devices=[]):  # Loading must not advance the caller's generator.
+        # Before allocating a large model, check that the file holds its weights.
+        if (empty := outline(*shape)) is not None:
             _check_fit(empty, saved.weights)
         model = _build(*shape).eval()
         _check_fit(model, saved.weights)
@@ -74,6 +79,7 @@ def restore(saved: Checkpoint) -> GPT:
 
 @torch.inference_mode()
 def witness(model: GPT) -> float:
+    """Returns the probe loss: a loss on fixed ids, which shows if the model's code has changed."""
     ids = torch.arange(min(model.config.block_size, 16) + 1, device=device_of(model))
     ids = (7 * ids) % model.vocab_size
     return F.cross_entropy(plain_copy(model)(ids[None, :-1])[0], ids[1:]).item()

@@ -27,9 +27,13 @@ class RunWriter:
     best_loss: float
 
     def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
-        """The checkpoint comes first: it marks the folder as a run, and holds changed settings."""
+        """Writes the initial checkpoint and settings, and drops the metrics of any later steps.
+
+        The checkpoint is written first, because it marks the folder as a run and holds any changed
+        settings.
+        """
         self._save(LAST, config, progress, state)
-        drop_rows_after(self.folder, progress.step)  # those steps are about to be trained again
+        drop_rows_after(self.folder, progress.step)  # Those steps will be trained again.
         write_record(self.folder, self.record, config, self.provenance)
 
     def save_if_best(self, config: Config, progress: Progress) -> None:
@@ -38,7 +42,7 @@ class RunWriter:
             self.best_loss = progress.val_loss
 
     def keep_if_best(self, earlier: Checkpoint, loss: float) -> None:
-        """Saves an earlier checkpoint's weights as the best ones, if that loss makes them so."""
+        """Saves an earlier checkpoint's weights as the best, if `loss` is the lowest so far."""
         if loss < self.best_loss:
             progress = earlier.header.progress.model_copy(update={"val_loss": loss})
             header = earlier.header.model_copy(update={"progress": progress})
@@ -47,7 +51,8 @@ class RunWriter:
 
     def save_last(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
         self._save(LAST, config, progress, state)
-        if config.train.steps != self.record.written["train.steps"]:  # a budget has revised them
+        # The time budget has revised the number of steps.
+        if config.train.steps != self.record.written["train.steps"]:
             write_record(self.folder, self.record, config, self.provenance)
 
     def _save(

@@ -1,1 +1,1 @@
-"""Training: one loop, and what it needs around it."""
+"""The training loop, and everything that sets it up."""

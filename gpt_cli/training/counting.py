@@ -32,7 +32,7 @@ ID_BITS = 20
 KEY_SHIFT = ID_BITS + FOLD_BITS  # A key is a pair, followed by the fold that it was found in.
 BUCKET_SHIFT = COUNT_BITS + ENTRY_BITS
 MOST_KEYS = 100_000_000  # in memory at once, at 8 bytes each
-HASHED_AT_ONCE = 2**14  # characters, which stay in a CPU's cache
+HASHED_AT_ONCE = 2**14  # characters, few enough to stay in a CPU's cache
 COUNTED_AT_ONCE = 2**18  # keys, for the same reason
 MOST_STEPS = 2**COUNT_BITS - 1
 CHARACTERS_PER_ENTRY = 3
@@ -66,7 +66,7 @@ class Counts:
 
 
 def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -> Counts:
-    """Counts the followers of every context in some segments, for a table of that size.
+    """Counts the characters that follow each context in some segments, to fill `table` later.
 
     A text whose keys do not fit in memory is read several times, for a range of hashes each time.
     """
@@ -86,7 +86,7 @@ def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -
 
 
 def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds: int) -> Ids:
-    """Returns the keys of one round."""
+    """Returns the keys whose hashes fall in range `number` out of `rounds` equal ranges."""
     lowest, highest = (2**63 * n // rounds >> KEY_SHIFT << KEY_SHIFT for n in (number, number + 1))
     expected = sum(segments.characters for segments, _ in parts) * contexts.count // rounds
     gathered, filled = np.empty(expected, np.int64), 0
@@ -155,7 +155,7 @@ def _sortable_entries(table: NgramTable, pairs: Ids, counts: Ids) -> Ids:
 
 
 def _fill_buckets(table: NgramTable, sortable: Ids) -> Tensor:
-    """Returns [buckets, BUCKET_SIZE] entries. A bucket that is too full keeps its commonest."""
+    """Returns [buckets, BUCKET_SIZE] entries. A full bucket keeps those with the highest counts."""
     sortable.sort()
     edges = sortable.searchsorted(np.arange(table.buckets + 1) << BUCKET_SHIFT)
     places = edges[:-1, None] + np.arange(BUCKET_SIZE)

@@ -1,4 +1,4 @@
-"""Deciding a run, once: what was asked for, what was saved and what the recipe chooses."""
+"""Planning a run from the user's settings, the saved settings and the recipe's choices."""
 
 import importlib.util
 from dataclasses import dataclass
@@ -32,16 +32,18 @@ COMPILE_FROM = 2e15  # in the recipe's cost. A guess: it has not been measured o
 
 @dataclass(frozen=True)
 class Decision:
+    """The training plan: everything that is settled before the first step."""
+
     config: Config
-    given: frozenset[str]  # the keys that a person set. The others were chosen.
-    changes: list[str]  # from the settings that the run has had so far
+    given: frozenset[str]  # the keys that the user set; the others were chosen automatically
+    changes: list[str]  # how a resumed run differs from its earlier steps
     precision: str
     compiled: bool
     batches: Batches
     validation: Windows
     budget: TimeBudget | None
-    ends_early: bool  # than its budget, because more passes would overfit
-    folds: Folds | None  # if the model counts n-grams
+    ends_early: bool  # whether it stops short of its time budget, because more epochs would overfit
+    folds: Folds | None  # None unless the model counts n-grams
     base: recipe.Base | None
 
 
@@ -53,6 +55,10 @@ def decide(
     clock: Clock,
     sweep: InSweep | None = None,
 ) -> Decision:
+    """Plans a run: completes its config, and chooses its precision, batches and length.
+
+    It also sets `most_epochs` and `train_characters` in `start.progress`.
+    """
     settled, progress = start.choices.values, start.progress
     asked, speed = validate(settled), sweep and sweep.speed
     _check_text(start, asked, corpus)
@@ -61,13 +67,14 @@ def decide(
     if seconds := asked.train.time:
         closing = ppmd_seconds(corpus, within=seconds) or 0
         budget = TimeBudget(seconds, progress.seconds + closing, clock.now, repeatable=bool(speed))
-        if speed:  # and not the clock, which would give each row a slightly different recipe
+        # A run in a sweep ignores the clock, which would give each row a different recipe.
+        if speed:
             work = speed * max(seconds - progress.seconds - budget.CLOSING_SECONDS, 0.1)
         else:
             work = budget.work(ranks.size * measure_speed(device, precision))
         work = ranks.on_leader(lambda: work)
     text = _describe(corpus)
-    # The recipe is for the whole run, with what earlier processes have done.
+    # The recipe plans the whole run, so it includes the work that was done before resuming.
     done = progress.epochs * len(corpus.train) * recipe.cost(asked.settings(), text.vocab_size)
     base = describe_base(start.base, corpus) if start.base else None
     if base and base.has_other_script:  # The base's contexts would not suit this text.
@@ -111,18 +118,23 @@ def decide(
 
 
 def compiles(config: Config, device: torch.device, step_cost: float) -> bool:
+    """Returns whether to use torch.compile. With "auto", only long CUDA runs use it."""
     if config.train.compile != "auto":
         return config.train.compile
     return (
         device.type == "cuda"
-        and config.data.format == "text"  # lists change shape from pass to pass
+        and config.data.format == "text"  # A list's micro-batches vary in shape.
         and config.train.steps * step_cost > COMPILE_FROM
         and importlib.util.find_spec("triton") is not None
     )
 
 
 def _validation(split: Split, config: Config) -> Windows:
-    """A large split is sampled in long windows, so that shorter ones score the same characters."""
+    """Returns the windows that are scored by each evaluation during the run.
+
+    A large split is sampled in long segments, which are then cut into windows. That way, models
+    with different context lengths are scored on the same characters.
+    """
     size = sampled = config.model.block_size
     if len(split) > VALIDATION_CHARACTERS:
         sampled = max(size, rules_of(config.data).least_sampled)
@@ -130,6 +142,7 @@ def _validation(split: Split, config: Config) -> Windows:
 
 
 def _check_text(start: StartingPoint, asked: Config, corpus: Corpus) -> None:
+    """Raises an error if a resumed run's text has changed, or if the text is too short."""
     if start.own and start.own.header.hashes != corpus.hashes:
         same_training = start.own.header.hashes.get("train") == corpus.hashes["train"]
         raise GptError(
@@ -138,12 +151,13 @@ def _check_text(start: StartingPoint, asked: Config, corpus: Corpus) -> None:
             f"{what_changed(start.record.text, corpus)}\n"
             "Put it back as it was, or train on from this model with --init-from."
         )
-    # Unless it is set, a window shrinks to suit the text.
+    # Unless model.block_size is set, the window shrinks to suit the text.
     fixed = "model.block_size" in start.choices.values
     check_size(corpus, asked.data, asked.window if fixed else recipe.SHORTEST_WINDOW)
 
 
 def _describe(corpus: Corpus) -> recipe.Text:
+    """Returns the statistics of the text from which the recipe chooses settings."""
     train, val = corpus.train, corpus.val
     shares = corpus.frequencies[corpus.frequencies > 0] / corpus.frequencies.sum()
     entropy = float(-shares @ np.log2(shares))
@@ -159,7 +173,7 @@ def _describe(corpus: Corpus) -> recipe.Text:
 
 
 def _changes(start: StartingPoint, config: Config) -> list[str]:
-    """What makes a resumed run differ from one that had these settings from the start."""
+    """Lists what makes a resumed run differ from one that had these settings from the start."""
     step = start.progress.step
     if start.own is None or not step:
         return []

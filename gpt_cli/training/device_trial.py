@@ -33,14 +33,15 @@ from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.step import Trainer
 from gpt_cli.training.time_budget import measure_speed
 
-SMALL_BATCH = 512  # characters, few enough for the CPU to take even a large model through them
+SMALL_BATCH = 512  # characters, few enough for the CPU to process even with a large model
 NEARLY_ZERO, RANDOM_WEIGHT_STD = 1e-6, 0.05
 
-# The tolerances are shares of the CPU's figure. docs/devices.md gives their reason.
+# The tolerances are relative to the CPU's result. docs/devices.md explains their values.
 LOSS_TOLERANCE = 0.02
 GRADIENT_TOLERANCE = 0.2  # for each parameter by itself, so that a small layer's fault shows too
 SMALLEST_LOSS = 1.0  # A smaller loss is allowed the same difference as this one.
-SMALLEST_GRADIENT = 0.03  # of the median parameter's. A smaller one may be mostly rounding.
+# This is a share of the median parameter's gradient. A smaller one may be mostly rounding error.
+SMALLEST_GRADIENT = 0.03
 
 TIMED_CALLS, TIMED_SECONDS = 5, 0.25  # A measurement ends when it reaches either.
 
@@ -65,9 +66,9 @@ def choose_common_device(name: str, ranks: Ranks) -> torch.device:
 
 
 def check_speed_measurement(device: torch.device, precision: str) -> None:
-    """Checks that the device can take the steps by which a time budget chooses the model's size.
+    """Checks that the device can run the timed steps from which a time budget sizes the model.
 
-    They come before there is a model for `check_device`.
+    Those steps run before there is a model for `check_device` to test.
     """
     try:
         with explain_failure_of(device, LOWER):

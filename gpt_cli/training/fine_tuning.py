@@ -1,4 +1,4 @@
-"""Starting from another model: taking over its weights, and the n-gram counts of its text."""
+"""Fine-tuning: loading a base model's weights, and counting the n-grams of its text."""
 
 import numpy as np
 import torch
@@ -32,9 +32,9 @@ def describe_base(base: Checkpoint, corpus: Corpus) -> Base:
 
 @torch.no_grad()
 def take_over(model: GPT, source: GPT, base: Base | None) -> None:
-    """Loads the weights of `source` that the model has a place for. Tables are not weights.
+    """Loads the weights of `source` that the model has a place for, but not its n-gram tables.
 
-    The `base` is given when `source` was trained on another text.
+    `base` is given when `source` was trained on another text.
     """
     same_contexts = type(model.lookups) is type(source.lookups) and all(
         getattr(model.config, key) == getattr(source.config, key) for key in (*LOOKUPS, "category")
@@ -45,22 +45,23 @@ def take_over(model: GPT, source: GPT, base: Base | None) -> None:
         for name, weight in source.state_dict().items()
         if not name.endswith(".entries") and (same_contexts or not name.startswith(by_context))
     }
-    # In another script, what the blocks know is mostly in the way.
+    # What the base has learned mostly hinders it on a text in another writing system. So its
+    # weights are then blended with the new model's initial ones.
     share = 1 - base.new_share if base and base.has_other_script else 1.0
     for name, weight in model.state_dict().items():
-        # The counts of the base's text start with the trust that the base had in its own.
+        # The table for the base's text starts with the weights that the base learned for its own.
         learned = known.get(name.replace(".base_text.", ".text.") if base else name)
         if learned is not None:
-            # New characters keep their first weights, so that they differ.
+            # New characters keep their initial weights, so that they differ from each other.
             part = weight[tuple(map(slice, learned.shape))]
             part.copy_(part.lerp(learned, share) if part.is_floating_point() else learned)
 
 
 def base_entries(model: GPT, start: StartingPoint, corpus: Corpus, most: int) -> torch.Tensor:
-    """Returns the entries of the table for the base's text, of which at `most` so much is counted.
+    """Returns the n-gram table entries for the base model's text, counting up to `most` characters.
 
-    What the new text holds too is left out. Otherwise this table would know the training windows
-    and the validation text.
+    Passages that also occur in the new text are left out. Otherwise this table would know the
+    training windows and the validation text.
     """
     table = model.lookups.table("base_text")
     assert start.base is not None
@@ -107,7 +108,10 @@ def _largest_table(base: Checkpoint) -> torch.Tensor | None:
 
 
 def _with_wider_ids(entries: torch.Tensor, vocab_size: int, table: NgramTable) -> torch.Tensor:
-    """A larger vocabulary may need more bits for an id, which the fingerprint gives up."""
+    """Repacks table entries for a larger vocabulary, whose ids may need more bits.
+
+    The extra bits are taken from each entry's fingerprint.
+    """
     low_bits = (vocab_size - 1).bit_length() + COUNT_BITS
     fingerprints = (entries >> low_bits) & (2**table.fingerprint_bits - 1)
     return fingerprints << (table.id_bits + COUNT_BITS) | entries & (2**low_bits - 1)

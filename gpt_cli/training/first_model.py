@@ -1,4 +1,4 @@
-"""The model that a run starts from: new, fine-tuned from a base, or its own last one."""
+"""Building the model that a run starts from: a new one, a base model or its last checkpoint."""
 
 import torch
 

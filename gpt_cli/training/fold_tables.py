@@ -17,7 +17,7 @@ from gpt_cli.training.counting import count_ngrams
 
 
 class FoldTables:
-    """Counts the training text, and then changes the model's table as the folds take turns."""
+    """Counts the training text's n-grams, and swaps the model's table for each fold in turn."""
 
     def __init__(self, model: GPT, folds: Folds, most_characters: int) -> None:
         self.folds, self.table = folds, model.lookups.table("text")

@@ -22,9 +22,11 @@ from gpt_cli.training.schedule import rate_factor
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 
-LOG_INTERVAL = 10  # steps. Losses stay on the device until then.
+LOG_INTERVAL = 10  # in steps; losses stay on the device until they are logged
 SAVE_SECONDS = 45
-FIRST_PROBE = 20  # the step by which a leak from the future shows, and little time is lost yet
+# The step of the first causality check. By then a leak from future characters shows, and little
+# time has been lost.
+FIRST_PROBE = 20
 
 
 @dataclass
@@ -70,7 +72,10 @@ class Loop:
         return 0
 
     def _agree(self, stop: StopRequest) -> tuple[int, bool]:
-        """Whether to stop, whether to save, and how many steps to take: alike on every rank."""
+        """Returns the stop signal (or 0) and whether to save, which all ranks agree on.
+
+        Under a time budget, it also revises the total number of steps, identically on every rank.
+        """
         step, planned = self.progress.step, self.config.train.steps
         interval, now = self.config.train.checkpoint_interval, self.clock.now()
         due = step % interval == 0 if interval else now > self._saved_at + SAVE_SECONDS
@@ -87,6 +92,7 @@ class Loop:
         return signal, bool(save)
 
     def _record(self, evaluate: bool, save: bool) -> None:
+        """Logs the steps since the last log, and evaluates and saves the model if asked to."""
         progress = self.progress
         figures = self._figures() if self._unlogged else {}
         self.trainer.model.eval()
@@ -100,7 +106,8 @@ class Loop:
         try:
             if evaluate:
                 progress.val_loss = self._validation_loss(self.trainer.model)
-        except (RuntimeError, MemoryError):  # the steps are kept, and a resumed run evaluates
+        except (RuntimeError, MemoryError):
+            # Save the steps so far. A resumed run will evaluate them.
             if self.ranks.leads:
                 self._write(figures, save=True)
             raise
@@ -112,13 +119,14 @@ class Loop:
         self._saved_at = self._logged_at if save else self._saved_at
 
     def _write(self, figures: dict[str, float], save: bool) -> None:
+        """Writes the metrics, the best checkpoint if the loss improved, and the last if `save`."""
         progress = self.progress
         row = {"step": progress.step, "seconds": round(progress.seconds, 3)}
         row |= {"epochs": round(progress.epochs, 3)}
         losses = {"train_loss": figures.get("loss/train")}
         if progress.val_loss is not None:
             losses["val_loss"] = figures["loss/val"] = progress.val_loss
-        try:  # the figures go first, so that a kill cannot leave a saved step without them
+        try:  # The metrics go first, so that a killed run never has a saved step without them.
             append_row(self.writer.folder, row | losses)
             self.reporter.logged(progress.step, figures, self.trainer.unused or [])
         finally:
@@ -127,7 +135,11 @@ class Loop:
                 self.writer.save_last(self.config, progress, self.trainer.state)
 
     def _figures(self) -> dict[str, float]:
-        """Means over the steps since the last log, by TensorBoard tag."""
+        """Returns the metrics of the steps since the last log, by TensorBoard tag.
+
+        The loss and gradient norm are means. This also adds the steps' time to `progress.seconds`,
+        and starts a new logging interval.
+        """
         means = self.ranks.sum(*torch.stack(self._unlogged).mean(0).tolist())
         seconds = max(self.clock.now() - self._logged_at, 1e-6)
         self.progress.seconds += seconds

@@ -1,4 +1,4 @@
-"""What fits a device: how much text goes through the model at once, and whether a run can fit."""
+"""Estimating memory use: how large a micro-batch can be, and whether a run fits its device."""
 
 import torch
 
@@ -9,12 +9,16 @@ from gpt_cli.runs.checkpoint import Size
 
 MAX_PARAMETERS = 2_000_000_000
 LOWER = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
-CPU_STREAM = 2**19  # numbers in the residual stream of a pass that stays in a CPU's cache
+# A micro-batch stays in a CPU's cache if its residual stream has at most this many numbers.
+CPU_STREAM = 2**19
 CPU_LOGITS = 2**22
 
 
 def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:
-    """Characters in one forward and backward pass. A step accumulates as many as it needs."""
+    """Returns the number of characters in a micro-batch, which is one forward and backward pass.
+
+    A step accumulates gradients over as many micro-batches as its batch needs.
+    """
     if config.train.micro_batch_size:
         return config.train.micro_batch_size * config.window
     if device.type != "cpu":
@@ -29,13 +33,15 @@ def check_memory(config: Config, size: Size, vocab_size: int, device: torch.devi
             f"{MAX_PARAMETERS:,}: lower model.n_embd, model.n_layer or model.ngram_entries."
         )
     train = config.train
-    # Weights, gradients and two moments; and for saving, two more copies of what is kept.
+    # Training holds the weights, their gradients and two optimiser moments. Saving a checkpoint
+    # makes two more copies of what is saved.
     weights = 4 * size.parameters
     state = 3 * (weights - 4 * size.table_parameters)
     window = config.window
     characters = min(max(pass_size(config, vocab_size, device), window), train.batch_size * window)
     needed = (3 if device.type == "cpu" else 2) * (weights + state)
-    needed += characters * _bytes_per_character(config, vocab_size) // 2  # if all is in 16 bits
+    # Halving gives a lower bound, which assumes that all activations are in 16 bits.
+    needed += characters * _bytes_per_character(config, vocab_size) // 2
     if needed > total_memory(device):
         raise UnfitDevice(
             f"This run needs at least {needed / 2**30:,.1f} GB of memory, and {device} has "
@@ -44,7 +50,7 @@ def check_memory(config: Config, size: Size, vocab_size: int, device: torch.devi
 
 
 def _bytes_per_character(config: Config, vocab_size: int) -> int:
-    """Of activations kept for the backward pass, in fp32."""
+    """Estimates the bytes of fp32 activations that one character keeps for the backward pass."""
     model = config.model
     block = (12 + 2 * model.ff_ratio) * model.n_embd + 2 * model.n_head * config.window
     return 4 * (model.n_layer * block + 3 * vocab_size)

@@ -1,4 +1,4 @@
-"""Which update rule trains which weights. To add an optimiser, add a function to OPTIMISERS."""
+"""Choosing the update rule for each weight. To add an optimiser, add a function to OPTIMISERS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,19 +13,20 @@ from gpt_cli.training.update_rules import AdamW, Muon, Rule
 
 Rules = list[Rule | torch.optim.Optimizer]
 
-# Rates for what Muon does not train, at the default optim.lr. They scale with it.
+# These are the learning rates of the weights that Muon does not train, at the default optim.lr.
+# They scale with optim.lr.
 EMBEDDING_LR, WORD_LR, VECTOR_LR = 0.1, 0.06, 0.02
-HEAD_LR, GATE_LR = 1.0, 0.3  # over n_embd, so that the logits move alike at any width
+HEAD_LR, GATE_LR = 1.0, 0.3  # divided by n_embd, so that the logits move alike at any width
 
 
 @dataclass
 class Groups:
-    """Every trainable weight of a model, each in one list."""
+    """The trainable weights of a model, grouped by kind. Each is in exactly one list."""
 
     head: list[Tensor] = field(default_factory=list)
-    gates: list[Tensor] = field(default_factory=list)  # of the mixer
+    gates: list[Tensor] = field(default_factory=list)  # the mixer's matrices
     embeddings: list[Tensor] = field(default_factory=list)
-    words: list[Tensor] = field(default_factory=list)  # their embedding
+    words: list[Tensor] = field(default_factory=list)  # the word embedding
     matrices: list[Tensor] = field(default_factory=list)
     others: list[Tensor] = field(default_factory=list)  # gains, biases, gates: never decayed
 
@@ -56,6 +57,7 @@ class Groups:
 
 
 def muon(groups: Groups, config: Config, precision: str) -> Rules:
+    """Returns Muon for the blocks' matrices, and AdamW for all other weights."""
     optim, scale = config.optim, config.optim.lr / default_lr("muon")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     embeddings = AdamW(groups.embeddings, scale * EMBEDDING_LR)
@@ -80,7 +82,7 @@ def adamw(groups: Groups, config: Config, precision: str) -> Rules:
 
 
 def sgd(groups: Groups, config: Config, precision: str) -> Rules:
-    """Any torch.optim class goes in like this one."""
+    """Returns SGD with momentum. Any other torch.optim class can be added in the same way."""
     weights = [
         {"params": groups.decayed, "weight_decay": config.optim.weight_decay},
         {"params": groups.others, "weight_decay": 0.0},
@@ -96,7 +98,10 @@ OPTIMISERS: dict[str, Callable[[Groups, Config, str], Rules]] = {
 
 
 class Optimizer:
-    """The rules of one optimiser, under one schedule, with their state by the weights' names."""
+    """An optimiser's update rules, which share one learning-rate schedule.
+
+    Their state is saved and loaded by parameter name.
+    """
 
     def __init__(self, model: GPT, config: Config, precision: str) -> None:
         if config.optim.name not in OPTIMISERS:
@@ -137,7 +142,8 @@ class Optimizer:
                 raise GptError(f"The last checkpoint has no optimiser state {name} to resume from.")
             tensor.copy_(saved[name])
         for rule in self.rules:
-            if isinstance(rule, torch.optim.Optimizer):  # these make theirs only in the first step
+            # torch.optim classes have no state to copy into until their first step.
+            if isinstance(rule, torch.optim.Optimizer):
                 weights = [weight for group in rule.param_groups for weight in group["params"]]
                 numbered = {n: _under(self.names[w], saved) for n, w in enumerate(weights)}
                 state = {number: values for number, values in numbered.items() if values}
@@ -146,5 +152,6 @@ class Optimizer:
 
 
 def _under(name: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the saved optimiser state of the parameter called `name`."""
     prefix = f"{name}/"
     return {k.removeprefix(prefix): value for k, value in saved.items() if k.startswith(prefix)}

@@ -30,17 +30,19 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """The leader alone writes the run folder and reports."""
+        """Returns whether this is the leader, rank 0, which alone writes files and reports."""
         return self.rank == 0
 
     @contextmanager
     def connected(self) -> Iterator[None]:
+        """Joins the process group for the duration of a `with` block, if there are other ranks."""
         if self.size == 1 or distributed.is_initialized():
             yield
             return
-        # DDP imports this, and its default arguments would keep a group that existed by then.
+        # DDP imports this module, whose default arguments would keep an existing process group
+        # alive. So it is imported before the group is created.
         importlib.import_module("torch.distributed.nn")
-        # Gradients go by NCCL on GPUs. Decisions go by gloo, so they never wait for a GPU.
+        # Gradients use NCCL on GPUs. Control messages use gloo, so they never wait for a GPU.
         nccl = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
         try:
@@ -52,6 +54,7 @@ class Ranks:
             distributed.destroy_process_group()
 
     def sum(self, *values: float) -> list[float]:
+        """Returns the sum of each value over all ranks."""
         if self.size == 1:
             return list(values)
         totals = torch.tensor(values, dtype=torch.float64)
@@ -59,6 +62,7 @@ class Ranks:
         return totals.tolist()
 
     def highest(self, *values: int) -> list[int]:
+        """Returns the maximum of each value over all ranks."""
         if self.size == 1:
             return list(values)
         highest = torch.tensor(values, dtype=torch.int64)
@@ -66,7 +70,7 @@ class Ranks:
         return highest.tolist()
 
     def on_leader(self, work: Callable[[], Result]) -> Result:
-        """Runs `work` once. Every rank gets its result, or raises its error."""
+        """Runs `work` on the leader only. Every rank gets its result, or raises its error."""
         return self._gather(work if self.leads else lambda: None)[0]
 
     def on_each(self, work: Callable[[], Result]) -> Result:

@@ -52,13 +52,15 @@ from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 from gpt_cli.training.training_text import read_text
 
-ROUGH_SPEED = 5e10  # of a core or two, in the recipe's cost. A rehearsal measures none.
+# The rough speed of one or two CPU cores, in `recipe.cost` units per second. A dry run uses it
+# instead of measuring the speed.
+ROUGH_SPEED = 5e10
 
 Plan = tuple[Decision, GPT | None, FoldTables | None]
 
 
 def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None = None) -> Outcome:
-    """Runs or resumes. A time budget counts from the clock's start.
+    """Starts or resumes a training run. A time budget counts from the clock's start.
 
     A sweep passes `cpu_speed`, which replaces its accelerator's speed if this run uses the CPU.
     """
@@ -105,7 +107,7 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
 
         stop = stack.enter_context(StopRequest())
         try:
-            model.eval()  # the loop has it in training mode only for its steps
+            model.eval()  # The loop switches to training mode only for its steps.
             if start.own and start.is_head_start:
                 ranks.on_leader(partial(_keep_if_best, start.own, decision, writer))
             ranks.on_leader(lambda: writer.start(config, progress, trainer.state))
@@ -126,9 +128,9 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
 
 
 def rehearse(request: Request) -> tuple[Config, dict[str, str]]:
-    """Fails as a new run would before its first step, but writes no run.
+    """Does a dry run, which fails as a new run would before its first step but writes no run.
 
-    Gives the settings that it would have, and the hashes of its text and base model.
+    Returns the config that the run would have, and the hashes of its text and base model.
     """
     ranks, start = Ranks(), new_starting_point(request)
     name = validate(start.choices.values).train.device
@@ -141,7 +143,7 @@ def rehearse(request: Request) -> tuple[Config, dict[str, str]]:
         return decision.config, corpus.hashes | {"base": start.provenance.base or ""}
 
     with keeping_random_state(CPU):
-        with cpu_as_fallback(name, quiet=True):  # the run itself will say why
+        with cpu_as_fallback(name, quiet=True):  # The real run will report any fallback.
             device = choose_device(name)
             if device != CPU:
                 return rehearse_on(device)
@@ -157,10 +159,10 @@ def _plan(
     sweep: InSweep | None,
     cpu_speed: float | None,
 ) -> Plan:
-    """Decides the run and returns its first model on its device, or no model if it is finished.
+    """Plans the run and builds its model on the device. A finished run gets no model.
 
-    The recipe suits the run to its device. So if an accelerator fails its trial, the run is decided
-    again from the start, as `--device cpu` would decide it with the time that is left.
+    The recipe adapts the run to its device. So if an accelerator fails its trial, the run is
+    planned again from the start, as `--device cpu` would plan it with the time that is left.
     """
     asked = validate(start.choices.values).train
 
@@ -195,7 +197,7 @@ def _writer(
     files: TextFiles,
     corpus: Corpus,
 ) -> RunWriter:
-    """Brings what the run says of itself up to date."""
+    """Updates the run's progress, record and provenance, and returns a writer for them."""
     progress, record, provenance = start.progress, start.record, start.provenance
     progress.val_characters = decision.validation.characters
     progress.frequency_loss = frequency_loss(decision.validation, corpus)
@@ -207,7 +209,10 @@ def _writer(
 
 
 def _keep_if_best(old: Checkpoint, decision: Decision, writer: RunWriter) -> None:
-    """Scores a model with a learned table, since training will not go on from all of it."""
+    """Evaluates a legacy model with a learned table, and saves it if it is the best so far.
+
+    Training continues without that table, so this model would otherwise be lost.
+    """
     losses = window_losses(fast_copy(weights.restore(old)), decision.validation)
     writer.keep_if_best(old, float(losses.sum()) / decision.validation.characters)
 

@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request that the loop grants between steps."""
+"""Turning Ctrl-C and SIGTERM into a request to stop, which the loop checks between steps."""
 
 import os
 import signal
@@ -19,9 +19,11 @@ class StopRequest:
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():  # only it can have handlers
+        # Only the main thread can set signal handlers.
+        if threading.current_thread() is threading.main_thread():
             for number in SIGNALS:
-                if (number.name, signal.getsignal(number)) != ("SIGHUP", signal.SIG_IGN):  # nohup
+                # Under nohup, SIGHUP is ignored and must stay so.
+                if (number.name, signal.getsignal(number)) != ("SIGHUP", signal.SIG_IGN):
                     self._previous[number] = signal.signal(number, self._receive)
         return self
 
@@ -31,9 +33,10 @@ class StopRequest:
 
     def _receive(self, number: int, _: FrameType | None) -> None:
         if self.signal_number and number == signal.SIGINT:
-            raise KeyboardInterrupt  # checkpoints are replaced atomically, so they stay whole
+            raise KeyboardInterrupt  # Checkpoints are replaced atomically, so they stay whole.
         self.signal_number = number
-        with suppress(OSError, ValueError):  # not print: the signal may have interrupted one
+        # This avoids `print`, because the signal may have interrupted a call to it.
+        with suppress(OSError, ValueError):
             os.write(
                 sys.stderr.fileno(), b"\nSaving after this step. Ctrl-C again leaves at once.\n"
             )

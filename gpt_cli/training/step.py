@@ -72,7 +72,7 @@ class Trainer:
         """Adds the batch's gradients to each parameter's `grad`, and returns its mean loss."""
         seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
         ours = batch[self.ranks.rank :: self.ranks.size]
-        share = self.ranks.size / batch.characters  # the ranks' gradients will be averaged
+        share = self.ranks.size / batch.characters  # DDP will average the ranks' gradients.
 
         by_fold = self.fold_tables.by_fold(ours) if self.fold_tables else [(None, ours)]
         *earlier, final = [
@@ -90,7 +90,7 @@ class Trainer:
             self.fold_tables.leave_out(fold)
 
     def close(self) -> None:
-        """Lets go of the process group."""
+        """Drops the DDP wrapper, and with it the reference to the process group."""
         self._forward = self._wrapped = self.model
 
     def weights_are_finite(self) -> bool:
@@ -98,7 +98,7 @@ class Trainer:
 
     @property
     def state(self) -> dict[str, Tensor]:
-        """All that resuming needs besides the weights."""
+        """Returns all the tensors that resuming needs, apart from the model's weights."""
         return self.optimizer.state | self._optional_state
 
     def load_state(self, saved: dict[str, Tensor]) -> None:
@@ -108,11 +108,15 @@ class Trainer:
 
     @property
     def _optional_state(self) -> dict[str, Tensor]:
-        """A run may take these up on resuming."""
+        """Returns the loss scale and the teacher's weights, if the run uses them.
+
+        A checkpoint may lack them, because a run can turn on fp16 or distillation when it resumes.
+        """
         scale = {"loss_scale": self.loss_scale.scale} if self.loss_scale else {}
         return scale | (self.teacher.state if self.teacher else {})
 
     def _backward(self, windows: Windows, fold: int | None, share: float, step: int) -> Tensor:
+        """Runs one micro-batch forward and backward, and returns its part of the batch's loss."""
         self.leave_out(fold)
         inputs, targets = windows.tensors(self.device, self.config.window)
         with autocast(self.device, self.precision):
@@ -123,7 +127,8 @@ class Trainer:
             if self.teacher:
                 taught = self.teacher.disagreement(inputs, logits, targets) * share
                 goal = loss.lerp(taught, self.teacher.share(step))
-            # Left to lean on the counts, the blocks would learn little of the language themselves.
+            # The head gets a loss of its own. Otherwise the blocks would rely on the n-gram counts,
+            # and learn little of the language themselves.
             if self.model.lookups.tables and self.config.optim.head_loss:
                 head_loss = F.cross_entropy(self._head_logits, targets, reduction="sum") * share
                 goal = goal + self.config.optim.head_loss * head_loss
@@ -135,16 +140,18 @@ class Trainer:
         self._head_logits = logits.flatten(0, 1).float()
 
     def _clip(self) -> Tensor:
+        """Undoes any loss scaling, clips the gradients, and returns their norm before clipping."""
         gradients = [gradient(parameter) for parameter in self.parameters]
         if self.loss_scale:
             self.loss_scale.remove_from(gradients)
         foreach = self.device.type in ("cpu", "cuda")
         if foreach:
             norm = nn.utils.get_total_norm(gradients, foreach=True)
-        else:  # torch has no foreach for MPS
+        else:  # torch has no foreach kernels for MPS.
             norm = torch.stack([grad.square().sum() for grad in gradients]).sum().sqrt()
         limit = self.config.optim.grad_clip
-        if limit and (not norm.is_cpu or norm > limit):  # asking a GPU would mean waiting for it
+        # On a GPU, always clip, because reading the norm would mean waiting for the device.
+        if limit and (not norm.is_cpu or norm > limit):
             nn.utils.clip_grads_with_norm_(self.parameters, limit, norm, foreach=foreach)
         return norm
 
@@ -152,10 +159,13 @@ class Trainer:
         compiled = torch.compile(self._wrapped)
 
         def first_call(inputs: Tensor) -> Tensor:
-            """A missing compiler shows only now, and should cost speed, not the run."""
+            """Calls the compiled model, and falls back to the uncompiled one if that fails.
+
+            A missing compiler shows only at the first call, and should slow the run, not end it.
+            """
             try:
                 logits, self._forward = compiled(inputs), compiled
-            except RuntimeError as error:  # a fault of the model's own will be raised again
+            except RuntimeError as error:  # An error in the model itself is raised again below.
                 notify(f"Could not compile, so going on without: {str(error).splitlines()[0]}")
                 logits, self._forward = self._wrapped(inputs), self._wrapped
             return logits
@@ -166,16 +176,16 @@ class Trainer:
 class LossScale:
     """Keeps fp16 gradients from underflowing. Unlike GradScaler, it never waits for the device."""
 
-    GROWTH = 2 ** (1 / 1000)  # in a step without overflow
+    GROWTH = 2 ** (1 / 1000)  # the scale's factor after each step without overflow
 
     def __init__(self, device: torch.device) -> None:
         self.scale = torch.tensor(2.0**16, device=device)
 
     def remove_from(self, gradients: list[Tensor]) -> None:
-        """After an overflow, the gradients become zero and the scale halves."""
+        """Unscales the gradients in place. After an overflow, zeroes them and halves the scale."""
         for grad in gradients:
             grad /= self.scale
-        # Below a scale of 1, an overflow is the model's own, and is let through to stop the run.
+        # At a scale of 1 or less, the model itself has overflowed, so let that stop the run.
         overflow = ~nn.utils.get_total_norm(gradients).isfinite() & (self.scale > 1)
         for grad in gradients:
             grad.masked_fill_(overflow, 0)
@@ -183,5 +193,5 @@ class LossScale:
 
 
 def derive_seed(*numbers: int) -> int:
-    """A hash, because the CPU generator keeps only the low 32 bits of a seed."""
+    """Hashes the numbers into a 32-bit seed, because the CPU generator ignores any higher bits."""
     return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=4).digest())

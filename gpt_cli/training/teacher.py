@@ -1,7 +1,8 @@
 """Self-distillation: a model also learns from an average of its own recent weights.
 
-Over many passes a model comes to know its text by heart. The average knows no one batch so well,
-and its predictions are gentler targets than the one character that happened to follow.
+Over many epochs a model memorises its text. The averaged model, called the teacher, fits no single
+batch so closely, and its predictions are softer targets than the one character that happened to
+follow.
 """
 
 import copy
@@ -15,7 +16,9 @@ from gpt_cli.data.batches import PADDING
 from gpt_cli.kernels.inference_copy import fast_copy, plain_copy
 from gpt_cli.model.gpt import GPT
 
-TEMPERATURE = 1.04  # of the teacher, who is still a little too sure of a text that it has read
+# This softens the teacher's predictions, which are still a little overconfident on the training
+# text.
+TEMPERATURE = 1.04
 
 
 class Teacher:
@@ -28,17 +31,25 @@ class Teacher:
         self._average = fast_copy(average)
 
     def share(self, step: int) -> float:
-        """Of the loss. At first the teacher has nothing to teach."""
+        """Returns the weight of the distillation loss, which ramps up from 0.
+
+        It starts at 0 because the teacher has learned nothing yet.
+        """
         return self.optim.distillation * min(step / (2 * self.optim.teacher_steps), 1)
 
     def disagreement(self, inputs: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
-        """The summed cross-entropy from its predictions to the student's logits [B * T, V]."""
+        """Returns the distillation loss for the student's logits [B * T, V].
+
+        This is their cross-entropy against the teacher's predictions, summed over all positions
+        that are not padding.
+        """
         with torch.no_grad():
             expected = (self._average(inputs).flatten(0, 1).float() / TEMPERATURE).softmax(-1)
         return (F.cross_entropy(logits, expected, reduction="none") * (targets != PADDING)).sum()
 
     @torch.no_grad()
     def follow(self, step: int) -> None:
+        """Updates the teacher's weights, which are a moving average of the student's."""
         rate = max(1 / self.optim.teacher_steps, 4 / (step + 4))
         for average, weight in zip(self.state.values(), self.student.parameters(), strict=True):
             average.lerp_(weight, rate)

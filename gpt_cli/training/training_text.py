@@ -46,7 +46,10 @@ def _split(start: StartingPoint, files: TextFiles, text: WholeText) -> StoredSpl
 def _split_of_repeated_run(
     start: StartingPoint, data: DataConfig, text: WholeText
 ) -> StoredSplit | None:
-    """A run's config.yaml gives its split again, if the text and the base model are the same."""
+    """Returns the stored split of the run whose config.yaml is being repeated, or else None.
+
+    The split is reused only if the text, the data settings and the base model are the same.
+    """
     source = Path(start.record.source)
     saved = source.with_name(checkpoint.LAST) if source.name == CONFIG else None
     if saved is None or not saved.is_file() or not has_own_config(source.parent):

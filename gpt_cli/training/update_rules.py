@@ -13,6 +13,8 @@ from torch.optim.adamw import adamw
 
 
 class Rule:
+    """The base class of the update rules, with the parts of torch.optim's interface that we use."""
+
     def __init__(self, parameters: list[Tensor], lr: float) -> None:
         self.parameters = parameters
         self.param_groups: list[dict[str, Any]] = [{"params": parameters, "lr": lr}]
@@ -47,7 +49,7 @@ class AdamW(Rule):
 
 
 class Muon(Rule):
-    """Momentum, with each matrix's update made orthogonal, so that rare directions count too."""
+    """Momentum SGD that orthogonalises each matrix's update, so that rare directions count too."""
 
     MOMENTUM = 0.9
 
@@ -56,7 +58,7 @@ class Muon(Rule):
     ) -> None:
         super().__init__(matrices, lr)
         self.weight_decay, self.dtype = weight_decay, dtype
-        by_shape = defaultdict(list)  # matrices of one shape are orthogonalised as one batch
+        by_shape = defaultdict(list)  # Matrices of one shape are orthogonalised as one batch.
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
         self.batches = [(m, m[0].new_zeros(len(m), *m[0].shape)) for m in by_shape.values()]
@@ -77,9 +79,9 @@ class Muon(Rule):
 
 def orthogonalise(x: Tensor) -> Tensor:
     """Moves every singular value of each matrix close to 1, by a Newton-Schulz iteration."""
-    if x.size(1) > x.size(2):  # the products are smaller for the wide form
+    if x.size(1) > x.size(2):  # Transpose a tall matrix, because a wide one has smaller products.
         return orthogonalise(x.mT.contiguous()).mT
-    a, b, c = 3.4445, -4.7750, 2.0315  # of Keller Jordan's quintic
+    a, b, c = 3.4445, -4.7750, 2.0315  # the coefficients of Keller Jordan's quintic iteration
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-9)
     for _ in range(5):
         gram = x @ x.mT

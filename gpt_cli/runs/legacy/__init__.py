@@ -1,1 +1,1 @@
-"""All that is known about the formats of earlier releases, so that their runs still open."""
+"""Support for the file formats of earlier releases, so that their runs still open."""

@@ -1,4 +1,4 @@
-"""All that is known about format 1: turning its files into today's, and reading as it read."""
+"""Converting the files of format 1, and finding a text's files as that format did."""
 
 import math
 import os
@@ -31,7 +31,7 @@ IMPLIED = {
     "model.ngram_outline": False,
 }
 TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.lookups.ngrams.table.weight"
-# In the order of that model's parameters, by which the optimiser's state was numbered.
+# These follow the order of a format 1 block's parameters, which numbered the optimiser's state.
 BLOCK = (
     "norm1.weight", "norm1.bias", "shift1.share", "attention.qkv.weight", "attention.out.weight",
     "attention.out.bias", "norm2.weight", "norm2.bias", "shift2.share", "feed_forward.up.weight",
@@ -40,7 +40,7 @@ BLOCK = (
 
 
 def wrote(config_file: Path, settings: Settings) -> bool:
-    """Whether this is the config.yaml of a format 1 run, or a copy of one."""
+    """Returns whether this is the config.yaml of a format 1 run, or a copy of one."""
     with config_file.open("rb") as file:
         return CONFIG_HEADING in file.readline() and "data.rules" not in settings
 
@@ -50,7 +50,8 @@ def migrate_settings(settings: Settings) -> Settings:
     small = bool(settings.get("model.bias"))
     followed = {"model.small_embeddings": small}
     replaced = {"train.window": window}
-    # Which one was meant is not known elsewhere. If it was another, the text's hash will tell.
+    # Outside Windows, the code page that was meant is unknown, so assume cp1252. If that is wrong,
+    # the text's hash will not match.
     if os.name != "nt" and str(settings.get("data.encoding")).lower() in WINDOWS_OWN:
         replaced["data.encoding"] = "cp1252"
     return IMPLIED | followed | settings | replaced
@@ -61,10 +62,10 @@ def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict
         "parameters": sum(map(math.prod, shapes.values())),
         "table_parameters": math.prod(shapes.get(TABLE, [0])),
     }
-    # Which model was fine-tuned was not saved, so no two such runs count as having the same.
+    # Format 1 did not save which base was fine-tuned, so no two runs count as sharing a base.
     tuned = header["settings"]["train.init_from"] is not None
     base = f"unknown-{fingerprint(repr(header['progress']))}" if tuned else None
-    # Its text's size was not saved either. This is short of the truth beyond a million characters.
+    # Nor did it save the text's size. This estimate is too low beyond a million characters.
     share = header["settings"]["data.val_fraction"]
     characters = int(header["progress"]["val_characters"] * (1 - share) / share)
     return header | {
@@ -79,6 +80,7 @@ def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict
 def migrate_tensors(
     config: Config, step: int, weights: dict[str, Tensor], state: dict[str, Tensor]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Renames the n-gram table, and keys the optimiser's state by name instead of by number."""
     weights = {RENAMED_TABLE if name == TABLE else name: w for name, w in weights.items()}
     if not state:
         return weights, state
@@ -111,7 +113,7 @@ def migrate_tensors(
 def text_files(paths: str | list[str]) -> list[File]:
     files = []
     for path in listed(paths):
-        # The finder has the messages for what is missing.
+        # If no file is found, `Finder` handles the path and reports anything that is missing.
         files += [*map(File, _walk(Path(path)))] or Finder(lambda *_: False).find(path)
     return sorted(files, key=lambda file: file.path)
 

@@ -1,4 +1,4 @@
-"""Turning the files of format 2 into today's."""
+"""Converting the files of format 2 to the current format."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,10 @@ def wrote(config_file: Path) -> bool:
 
 
 def migrate_settings(settings: Settings) -> Settings:
-    """What format 2 called the current way to read and split a text is now an earlier one."""
+    """Drops retired settings, and renames the data.rules value "current" to "format-2".
+
+    The way of reading and splitting a text that format 2 called current is now an earlier one.
+    """
     settings = without_retired(settings)
     if settings.get("data.rules") == "current":
         return settings | {"data.rules": "format-2"}
@@ -35,7 +38,7 @@ def migrate_header(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The lookups have a new name, and a large learned table was stored in four bits a number."""
+    """Renames the lookups' weights, and unpacks a large learned table from 4-bit quantisation."""
     weights = {name: t for name, t in tensors.items() if not name.endswith((CODES, SCALES))}
     for name in (name.removesuffix(CODES) for name in tensors if name.endswith(CODES)):
         codes, scales = tensors[name + CODES], tensors[name + SCALES]

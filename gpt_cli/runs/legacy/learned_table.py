@@ -21,7 +21,7 @@ BRACKET_ORDERS = (3, 5, 7, 9, 12)
 
 
 class LearnedTable(BaseModel):
-    """The shape of the table. A width of 0 stands for the model's own."""
+    """The shape of a learned n-gram table. A width of 0 means the model's `n_embd`."""
 
     rows: Count
     width: Whole
@@ -39,7 +39,7 @@ class LearnedLookups(Lookups):
         self.skip_brackets = self.contexts.skip_brackets
         self.ngrams = _Table(shape, config.n_embd) if config.ngram_order > 1 else None
 
-        # Each context is a limit on characters and one on words. The last is only for repeats.
+        # Each context has a character limit and a word limit. Only `repeats` uses the last one.
         limits = [(order, REACH) for order in ngram_orders(config) if order > 1]
         limits += [(REACH + 2 * words, words) for words in range(1, config.ngram_words + 1)]
         limits += [(REACH, REACH)]

@@ -1,4 +1,4 @@
-"""How earlier releases read their texts. A stored run must find its text as it read it then."""
+"""The reading rules of earlier formats, so that an old run gets exactly the same text again."""
 
 from gpt_cli.data.reading.reader import Rules
 from gpt_cli.data.reading.table import Parsers

@@ -1,4 +1,7 @@
-"""Formats 1 and 2 stored no split. They chose it by hashes alone, with no check for copies."""
+"""Recomputing the validation split of formats 1 and 2, which did not store it.
+
+They chose it by hashes alone, with no check for copies.
+"""
 
 import numpy as np
 

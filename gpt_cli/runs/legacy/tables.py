@@ -1,4 +1,4 @@
-"""How format 2 read tables, where that differs from today."""
+"""How format 2 read tabular data, where that differs from the current format."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,10 @@ SAMPLE_ROWS, DEEPEST = 1000, 4
 
 
 class Format2Csv(CsvRows):
-    """Stray quotes merged rows, and the commas of sentences could divide them into fields."""
+    """The CSV parser of format 2, which has no checks for stray quotes or for prose.
+
+    A stray quote can therefore merge rows, and the commas of a sentence can divide it into fields.
+    """
 
     def _is_merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
         return False
@@ -23,7 +26,10 @@ class Format2Csv(CsvRows):
 
 
 class Format2Json:
-    """Only a document's longest list was read, and only the first rows gave the fields."""
+    """The JSON parser of format 2.
+
+    It reads only a document's longest list, and takes the field names from the first rows alone.
+    """
 
     def __init__(self, file: JsonFile, columns: Sequence[str]) -> None:
         outer_key = columns[0].casefold().partition(".")[0]
