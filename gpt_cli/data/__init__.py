@@ -1,1 +1,1 @@
-"""From files to batches of character ids."""
+"""The data pipeline, which turns files into batches of character ids."""

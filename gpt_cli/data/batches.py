@@ -22,16 +22,23 @@ PADDING = -100  # the target that cross_entropy ignores
 
 @dataclass(frozen=True)
 class Windows:
-    """Stretches of `ids`. A window of length n has n inputs, and as targets the n that follow."""
+    """Windows into `ids`, each given by a start and a length.
+
+    A window of length n has n inputs. Its n targets are the characters one position later.
+    """
 
     ids: TextIds
     starts: Ids
     lengths: Ids
-    source: Split | None = None  # if it has categories. Each window then begins with its own.
+    # This is set only if the split has categories. Each window then begins with its category token.
+    source: Split | None = None
 
     @classmethod
     def covering(cls, split: Split, block_size: int) -> "Windows":
-        """Every character as a target once. No window crosses a cut, or the end of an item."""
+        """Returns windows in which each character to predict is a target exactly once.
+
+        No window crosses a cut or the end of an item.
+        """
         starts, lengths = split.spans
         return cls.of(split, starts[lengths > 0], lengths[lengths > 0]).cut(block_size - split.lead)
 
@@ -51,10 +58,11 @@ class Windows:
 
     @property
     def lead(self) -> int:
+        """Returns the length of each window's prefix: 1 for a category token, or else 0."""
         return int(self.source is not None)
 
     def cut(self, size: int) -> "Windows":
-        """The same characters, in windows of `size` at most."""
+        """Returns the same characters in windows that are at most `size` long."""
         if self.lengths.max(initial=0) <= size:
             return self
         counts = -(-self.lengths // size)
@@ -63,17 +71,20 @@ class Windows:
         return replace(self, starts=np.repeat(self.starts, counts) + skipped, lengths=lengths)
 
     def thinned(self, characters: int) -> "Windows":
-        """Windows spread evenly over these, with about that many characters at most."""
+        """Returns an evenly spread subset of the windows, with up to about `characters` in all."""
         kept = max(min(len(self), 1), len(self) * characters // max(self.characters, characters))
         return self[np.arange(kept) * len(self) // max(kept, 1)]
 
     def texts(self, vocabulary: Vocabulary) -> Iterator[str]:
-        """The targets of each window."""
+        """Yields the targets of each window as a string."""
         for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
             yield vocabulary.decode(np.asarray(self.ids[start + 1 : start + 1 + length]))
 
     def groups(self, characters: int) -> Iterator[Ids]:
-        """Indices for passes of about that size. Like lengths go together, so little is padding."""
+        """Yields the window indices of each micro-batch, which has about `characters` characters.
+
+        Windows of similar length go together, so that little padding is needed.
+        """
         order = np.argsort(-self.lengths, kind="stable")
         while len(order):
             longest, shortest = self.lengths[order[[0, -1]]].tolist()
@@ -84,11 +95,12 @@ class Windows:
             order = order[rows:]
 
     def tensors(self, device: torch.device, block_size: int) -> tuple[Tensor, Tensor]:
-        """Inputs and targets, each [B, T]. Short windows are padded on the right."""
+        """Returns the inputs and targets, each [B, T]. Short windows are padded on the right."""
         starts, lengths, size = self.starts, self.lengths, int(self.lengths.max())
         block_size -= self.lead
         if lengths.min() < block_size:
-            # Kernels are generated for each new shape, so ragged passes are padded to a few.
+            # Kernels are generated for each new shape, so ragged micro-batches are padded to one of
+            # a few shapes.
             size = min(_round_up(size), block_size)
             empty = np.zeros(_round_up(len(self)) - len(self), int)
             starts, lengths = np.append(starts, empty), np.append(lengths, empty)
@@ -100,16 +112,18 @@ class Windows:
         if self.source is not None and self.source.signs is not None:
             signs = torch.from_numpy(self.source.signs[self.source.span_at(starts), None])
             ids = torch.cat([signs.to(ids), ids], dim=1)
-            targets = F.pad(targets, (1, 0), value=PADDING)  # what follows a category is not scored
-        inputs, targets = _send(torch.stack([ids[:, :-1], targets]), device)  # in a single copy
+            # The prediction that is made at the category token is not scored.
+            targets = F.pad(targets, (1, 0), value=PADDING)
+        # Stacking the two tensors lets them reach the device in a single copy.
+        inputs, targets = _send(torch.stack([ids[:, :-1], targets]), device)
         return inputs, targets
 
 
 class Batches:
-    """The training windows of each step: a function of the seed and the step, with no state.
+    """The training windows of each step, which depend only on the seed and the step.
 
-    Each epoch visits the windows in a new order, and cuts running text at a new offset.
-    With `folds`, it visits one fold after the other.
+    Each epoch visits the windows in a new order, and cuts running text at a new offset. With
+    `folds`, it visits one fold after the other.
     """
 
     def __init__(
@@ -124,7 +138,8 @@ class Batches:
         segments = folds.segments if folds else Windows.covering(split, len(split.ids) + 1)
         block_size -= split.lead
         if split.mark is None:
-            # Each segment leaves a window or so free, for the others to slide in.
+            # About one window of each segment is left free, so that each epoch can shift the
+            # windows by a different offset.
             starts, lengths = segments.starts, segments.lengths
             counts = np.maximum(lengths // block_size - 1, 1)
             covered = np.minimum(counts * block_size, lengths)
@@ -142,6 +157,7 @@ class Batches:
         return self.batch_size * self.windows.characters / len(self.windows)
 
     def at(self, step: int) -> Windows:
+        """Returns the windows of the batch for this step."""
         starts, lengths = [], []
         position = step * self.batch_size
         end = position + self.batch_size
@@ -156,6 +172,7 @@ class Batches:
         return replace(self.windows, starts=np.concatenate(starts), lengths=np.concatenate(lengths))
 
     def _shuffle(self, epoch: int) -> tuple[Ids, int]:
+        """Returns the order of the windows in an epoch, and the offset that shifts them."""
         random = np.random.default_rng([self.seed, epoch])
         order = np.arange(len(self.windows), dtype=np.uint32)
         random.shuffle(order)
@@ -173,6 +190,6 @@ def _send(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def _round_up(count: int) -> int:
-    """To three significant bits: 8, 10, 12, 14, 16, 20, 24..."""
+    """Rounds `count` up to three significant bits: 8, 10, 12, 14, 16, 20, 24 and so on."""
     unit = 2 ** max(count.bit_length() - 3, 0)
     return -(-count // unit) * unit

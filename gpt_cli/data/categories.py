@@ -1,4 +1,8 @@
-"""Categories. Each has a character of its own in the vocabulary, which starts all its windows."""
+"""Categories of text, and the category tokens that stand for them.
+
+Each category has a token of its own in the vocabulary, which starts all of its windows. The code
+calls that token a `sign`.
+"""
 
 import difflib
 from collections.abc import Iterable
@@ -9,15 +13,16 @@ import numpy as np
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.errors import GptError
 
-FIRST_SIGN = 0x100000  # Unicode leaves its last plane to private use
+FIRST_SIGN = 0x100000  # Category tokens are in Unicode's last plane, which is for private use.
 MOST_CATEGORIES, LONGEST_NAME = 2000, 200
 
 
 @dataclass(frozen=True)
 class Categories:
-    """`sizes` are in the whole text: items, or characters of running text.
+    """The names and sizes of a text's categories, in the order of their category tokens.
 
-    They are in the order of their signs. Those that only a base model had have the size 0.
+    `sizes` counts items, or characters of running text, in the whole text. A category that only a
+    base model had has the size 0.
     """
 
     sizes: dict[str, int] = field(default_factory=dict)
@@ -27,17 +32,23 @@ class Categories:
 
     @property
     def signs(self) -> str:
+        """Returns the category tokens as a string, with one character for each category."""
         return "".join(chr(FIRST_SIGN + number) for number in range(len(self.sizes)))
 
     def unsigned(self, characters: str) -> str:
+        """Returns `characters` without the category tokens."""
         return characters.translate(dict.fromkeys(map(ord, self.signs)))
 
     def by_size(self) -> dict[str, int]:
+        """Returns the size of each category that is not empty, with the largest first."""
         ordered = sorted(self.sizes.items(), key=lambda pair: (-pair[1], pair[0]))
         return {name: size for name, size in ordered if size}
 
     def number(self, name: str) -> int:
-        """Letter case counts only where it tells two apart."""
+        """Returns the index of the named category, or raises an error that suggests similar names.
+
+        Letter case matters only where it tells two categories apart.
+        """
         if not self:
             raise GptError("This model has no categories. Train one with --by.")
         names, folded = list(self.sizes), {known.casefold(): known for known in self.by_size()}
@@ -52,17 +63,17 @@ class Categories:
         )
 
     def draw(self, count: int, random: np.random.Generator) -> Ids:
-        """Their numbers, each as often as it occurs."""
+        """Samples `count` category indices, with probabilities in proportion to the sizes."""
         sizes = np.array(list(self.sizes.values()))
         return random.choice(len(sizes), count, p=sizes / sizes.sum())
 
     def ids(self, vocabulary: Vocabulary) -> Ids:
-        """Of each one's sign."""
+        """Returns the vocabulary id of each category's token."""
         return vocabulary.look_up(self.signs)
 
 
 class Numbering:
-    """Numbers categories as a text is read, after those that are known already."""
+    """Gives each new category an index as a text is read, after those that are already known."""
 
     def __init__(self, known: Iterable[str]) -> None:
         self.numbers = {name: number for number, name in enumerate(known)}

@@ -13,16 +13,17 @@ from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-LONG_PASSAGE = 500  # characters, or about a sonnet
+LONG_PASSAGE = 500  # characters, which is about the length of a sonnet
 LONG_ITEM = 64  # characters. A shorter item is a copy only if all of it is.
 
 
 class TextCopies:
-    """The copies in `texts`, which count as one running text."""
+    """Finds the copies in `texts`, which are treated as one running text."""
 
     def __init__(self, texts: Sequence[Split], bases: Sequence[Split]) -> None:
         self.ngrams = RepeatedNgrams([text.ids for text in texts], [base.ids for base in bases])
-        self.long = max(LONG_PASSAGE, 8 * self.ngrams.spacing)  # so that enough n-grams tell
+        # A long passage must span enough sampled n-grams to be recognised as a copy.
+        self.long = max(LONG_PASSAGE, 8 * self.ngrams.spacing)
 
     def known(self) -> Ranges:
         """Returns the text that a base model trained on."""
@@ -67,19 +68,20 @@ class TextCopies:
         return starts[firsts[numbers.searchsorted(groups[nearest])]]
 
     def _trained_on(self, held_out: Ranges) -> Ranges:
+        """Returns the held-out text that also occurs in the training text, or in a base model's."""
         ngrams = self.ngrams
         trained = ngrams.repeats.equal_to(ngrams.inside(~held_out)) | ngrams.repeats.known
         return ngrams.passages(trained & ngrams.inside(held_out)) & held_out
 
 
 class ItemCopies:
-    """The copies in `lists`, which count as one list."""
+    """Finds the copies in `lists`, which are treated as one list."""
 
     def __init__(
         self, lists: Sequence[Split], bases: Sequence[Split], vocabulary: Vocabulary
     ) -> None:
         self.twins = repeated_items(lists, bases, vocabulary)
-        self.lengths = lists[0].spans[1]  # with the mark that ends each
+        self.lengths = lists[0].spans[1]  # Each length includes the item's end token.
         if len(lists) > 1:
             self.lengths = np.concatenate([split.spans[1] for split in lists])
 
@@ -121,16 +123,21 @@ class ItemCopies:
         return max(min(copied, int(self.lengths.sum(where=train)) - LONG_PASSAGE), 0)
 
     def _ngrams_in(self, items: Mask) -> Mask:
+        """Returns whether each repeated n-gram lies inside a long item among `items`."""
         chosen = items[self.long]
         size = self.ngrams.text_size
         return self.ngrams.inside(Ranges.merged(self.starts[chosen], self.ends[chosen], size))
 
     def _mostly_covered(self, ngrams: Mask) -> Ids:
+        """Returns the indices of the long items of which these n-grams cover more than half."""
         covered = self.ngrams.passages(ngrams).count_between(self.starts, self.ends)
         return self.long[2 * covered > self.ends - self.starts]
 
     def _items(self, twins: Mask, ngrams: Mask) -> Mask:
-        """Returns the items that are among these twins, or are mostly covered by these n-grams."""
+        """Returns the items that `twins` selects, or that are mostly covered by these n-grams.
+
+        `twins` is a mask over the items that occur more than once as a whole.
+        """
         items = np.zeros(len(self.lengths), bool)
         items[self.twins.positions[twins]] = True
         items[self._mostly_covered(ngrams)] = True
@@ -140,8 +147,8 @@ class ItemCopies:
 def copied_from_bases(train: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> Ranges:
     """Returns the positions in `train.ids` that are copies of the base models' training text.
 
-    In a list they are whole items, each with the mark that ends it. All of the splits must use
-    the ids of `vocabulary`.
+    In a list they are whole items, each with its end token. All of the splits must use the ids of
+    `vocabulary`.
     """
     if train.mark is None:
         return TextCopies([train], bases).known()

@@ -28,13 +28,16 @@ class Corpus:
     vocabulary: Vocabulary
     train: Split
     val: Split
-    files: dict[str, int]  # a checksum of each one's text
+    files: dict[str, int]  # a checksum of each file's text
     categories: Categories
     stored_split: StoredSplit | None = None  # None if the validation text has files of its own
 
     @cached_property
     def hashes(self) -> dict[str, str]:
-        """Identifies each split by its characters, whatever their ids, files and encoding."""
+        """Returns hashes that identify each split by its characters, and by its categories.
+
+        They do not depend on the ids, the files or the encoding.
+        """
         hashes = {}
         for name, split in (("train", self.train), ("val", self.val)):
             digest = hashlib.sha256(b"text" if split.mark is None else b"items")
@@ -51,14 +54,17 @@ class Corpus:
 
     @cached_property
     def opening(self) -> str:
-        """What comes before a fresh start in this text: the strongest break that is not rare."""
+        """Returns the text to put before a fresh start: the strongest break that is not rare.
+
+        If all of `BREAKS` are rare in the training text, it returns the most frequent character.
+        """
         sample = self.vocabulary.decode(self.train.ids[:PIECE])
         usual = (text for text in BREAKS if sample.count(text) > max(len(sample) / 20_000, 2))
         return next(usual, self.vocabulary.characters[self.frequencies.argmax()])
 
     @cached_property
     def frequencies(self) -> Ids:
-        """How often each character occurs in a sample of the training split."""
+        """Returns how often each character occurs in a sample of the training split."""
         sample = self.train.ids[:: len(self.train.ids) // 2**20 + 1]
         return np.bincount(sample, minlength=len(self.vocabulary))
 
@@ -68,7 +74,7 @@ class WholeText:
     """A text that has been read, but not yet divided."""
 
     vocabulary: Vocabulary
-    whole: Split  # running text with categories has one segment for each
+    whole: Split  # Running text with categories has one segment for each category.
     given_val: Split | None  # the text of data.val_path
     item_hashes: Ids  # a checksum of each item of a list that is to be divided
     files: dict[str, int]
@@ -94,13 +100,16 @@ class WholeText:
 
 
 class _Side:
-    """What is noted of the text, or of the validation files, on the way to being encoded."""
+    """Records the sizes, categories and item hashes of a text on its way to being encoded.
+
+    The main text has one instance, and the validation files have another.
+    """
 
     def __init__(self, reader: Reader, numbering: Numbering, hashed: bool) -> None:
         self.reader, self.numbering, self.hashed = reader, numbering, hashed
-        self.sizes: list[int] = []  # of each piece
-        self.numbers: list[Ids] = []  # of categories
-        self.hashes: list[Ids] = []  # of items
+        self.sizes: list[int] = []  # the length of each piece
+        self.numbers: list[Ids] = []  # the category indices of each piece
+        self.hashes: list[Ids] = []  # the hashes of each piece's items
 
     def pieces(self, files: Sequence[File]) -> Iterator[str]:
         mark = self.reader.mark
@@ -113,6 +122,7 @@ class _Side:
             yield piece
 
     def split(self, ids: TextIds, mark: int | None, signs: Ids) -> Split:
+        """Returns `ids` as a split with the recorded categories, whose token ids are `signs`."""
         ours = signs.take(np.concatenate(self.numbers)) if self.numbers else None
         return labelled(ids, mark, ours, self.sizes)
 
@@ -124,7 +134,7 @@ def read_whole_text(
     known: str,
     known_categories: Iterable[str],
 ) -> WholeText:
-    """Reads a text. Characters and categories that are known keep their ids."""
+    """Reads and encodes a text. Characters and categories that are already known keep their ids."""
     data, numbering = reader.data, Numbering(known_categories)
     text = _Side(reader, numbering, hashed=bool(reader.mark) and data.val_path is None)
     given = _Side(reader, numbering, hashed=False)

@@ -14,7 +14,7 @@ from gpt_cli.data.stretches import MIXER
 from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-NGRAM = 48  # characters. Shorter matches are the language, and not a copy.
+NGRAM = 48  # characters. Shorter matches occur naturally in a language, and are not copies.
 CHUNK = 2**18  # characters or hashes at a time, so that the work stays in the cache
 LOW_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
 
@@ -24,12 +24,12 @@ class Repeats:
     """The n-grams or items of a text that occur again, in it or in a base model's text."""
 
     positions: Ids  # ascending
-    groups: Ids  # equal n-grams or items have the same number
+    groups: Ids  # Equal n-grams or items have the same group number.
     in_bases: Mask  # whether a base model trained on each group
 
     @classmethod
     def among(cls, hashes: Ids, own_count: int) -> "Repeats":
-        """Finds equal hashes. The first `own_count` are the text's, and the rest the bases'."""
+        """Finds equal hashes. The first `own_count` are the text's, and the rest base models'."""
         ordered = np.sort(hashes)
         repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)[0]
         del ordered
@@ -62,7 +62,7 @@ class Repeats:
 
 
 class RepeatedNgrams:
-    """The repeats among a sample of the n-grams of `texts`, which count as one text.
+    """The repeats among a sample of the n-grams of `texts`, which are treated as one text.
 
     An n-gram's own characters decide whether it is sampled, so its copies are sampled too.
     """
@@ -89,7 +89,7 @@ class RepeatedNgrams:
         return Ranges.merged(self.starts[chosen], self._ends[chosen], self.text_size, max_gap)
 
     def seen_before(self, chosen: Mask) -> Mask:
-        """Returns the chosen n-grams, less the first one of each group."""
+        """Returns the chosen n-grams, except for the first of each group of equal ones."""
         numbers = np.flatnonzero(chosen)
         _, first = np.unique(self.repeats.groups[numbers], return_index=True)
         later = chosen.copy()
@@ -140,7 +140,7 @@ def _pick(chunk: Ids, spacing: int) -> Ids:
 
 
 def _hash_ngrams(chunk: Ids, starts: Ids) -> NDArray[np.uint64]:
-    # The eight bytes from each position on, read as one number.
+    # This view reads the eight bytes from each position on as one number.
     words: NDArray[np.uint64] = np.ndarray(len(chunk) - 7, "<u8", chunk, strides=(1,))
     hashes = np.zeros(len(starts), np.uint64)
     for step in range(0, NGRAM, 8):
@@ -151,7 +151,10 @@ def _hash_ngrams(chunk: Ids, starts: Ids) -> NDArray[np.uint64]:
 def repeated_items(
     lists: Sequence[Split], bases: Sequence[Split], vocabulary: Vocabulary
 ) -> Repeats:
-    """Finds the items of `lists`, which count as one list, that are equal but for letter case."""
+    """Finds the repeated items of `lists`, which are treated as one list.
+
+    Letter case is ignored, unless the items look like formulas.
+    """
     mark = lists[0].mark
     same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)
     assert mark is not None
@@ -160,21 +163,27 @@ def repeated_items(
         first_ids: dict[str, int] = {}
         for id_, character in enumerate(vocabulary.characters):
             same_letter[id_] = first_ids.setdefault(character.casefold(), id_)
-    # A base model's running text is divided at the list's mark.
+    # A base model's running text is divided into items at the list's end token.
     base_lists = [Split(base.ids, mark) if base.mark is None else base for base in bases]
     parts = (part for split in (*lists, *base_lists) for part in _hash_items(split, same_letter))
     return Repeats.among(np.concatenate(list(parts)), sum(len(split.spans[0]) for split in lists))
 
 
 def _are_formulas(items: list[str]) -> bool:
-    """In molecules and codes, a letter in the other case makes another item."""
+    """Returns whether most items look like molecules or codes: they have a digit and no space.
+
+    In such items, a letter in the other case makes a different item.
+    """
     first = items[:1000]
     formulas = sum(" " not in item and any(map(str.isdigit, item)) for item in first)
     return 2 * formulas > len(first)
 
 
 def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
-    """Hashes many items at a time, 8 bytes at a time, which is far faster than one by one."""
+    """Yields the hashes of the items, with each id first mapped through `same_letter`.
+
+    It hashes many items at once, 8 bytes at a time, which is far faster than one by one.
+    """
     marks, lengths = split.spans
     firsts = np.unique(marks.searchsorted(np.arange(0, len(split.ids), CHUNK)))
     for first, end in itertools.pairwise([*firsts[firsts < len(marks)], len(marks)]):
@@ -182,9 +191,10 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
         raw = same_letter.take(ids).tobytes() + bytes(8)
         words: NDArray[np.uint64] = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
         starts = (marks[first:end] - marks[first]) * same_letter.itemsize
-        sizes = (lengths[first:end] - 1) * same_letter.itemsize  # in bytes, without the mark
+        sizes = (lengths[first:end] - 1) * same_letter.itemsize  # in bytes, without the end token
 
-        counts = sizes // 8 + 1  # of words. The last has 0 to 7 bytes of the item.
+        # Each item takes this many 8-byte words, of which the last has 0 to 7 bytes of the item.
+        counts = sizes // 8 + 1
         first_words = counts.cumsum() - counts
         offsets = 8 * (np.arange(counts.sum()) - np.repeat(first_words, counts))
         hashes = words[np.repeat(starts, counts) + offsets]

@@ -1,4 +1,4 @@
-"""Dealing the training text into folds, so that each can train without its own n-gram counts."""
+"""Dividing the training text into folds, so that each can train without its own n-gram counts."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,14 @@ from gpt_cli.data.vocabulary import Ids
 
 FOLD_BITS = 3
 FOLDS = 2**FOLD_BITS
-SEGMENT = 4096  # Text just beside a window is too much like it, so it goes into the same fold.
-COPIED_SEGMENT = 512  # A copy is dealt in shorter segments, since it follows its original's folds.
-FEW_COPIES = 0.02  # of a text. So few are not worth looking for.
-COMMON_SHARE = 0.001  # of a list's items
-HASHED_ITEMS = 2**14  # at once
+# Text just beside a window is too much like it, so a fold gets whole segments of up to this many
+# characters.
+SEGMENT = 4096
+# A copy is cut into shorter segments, since each must follow the fold of its original.
+COPIED_SEGMENT = 512
+FEW_COPIES = 0.02  # Copies that make up less than this share of a text are not worth looking for.
+COMMON_SHARE = 0.001  # An item is common if it makes up at least this share of a list.
+HASHED_ITEMS = 2**14  # the number of items that are hashed at once
 GOLDEN_RATIO = 2654435769  # 0.618... of 2**32
 
 
@@ -37,12 +40,15 @@ class Folds:
 
     @property
     def copies(self) -> Ranges:
-        """The characters that are in copies."""
+        """Returns the positions of the characters that are in copies."""
         copies = self.segments[np.flatnonzero(self.is_copy)]
         return Ranges.merged(copies.starts + 1, copies.starts + 1 + copies.lengths, len(copies.ids))
 
     def counted(self, most_characters: int) -> Windows:
-        """Returns the segments to count. If they are too many, it takes a part from all over."""
+        """Returns the segments whose n-grams are to be counted, which excludes the copies.
+
+        If they have more than `most_characters`, it returns a sample from all over the text.
+        """
         originals = self.segments[np.flatnonzero(~self.is_copy)]
         if originals.characters <= most_characters:
             return originals
@@ -55,11 +61,12 @@ class Folds:
 
 
 def deal_folds(split: Split) -> Folds:
+    """Cuts a split into segments, and assigns each segment to a fold."""
     return _deal_running_text(split) if split.mark is None else _deal_items(split)
 
 
 def segments_outside(split: Split, ranges: Ranges) -> Windows:
-    """Returns the text outside the ranges, as windows that cross no cut and no item's end."""
+    """Returns the text outside the ranges, as windows that cross no cut and no end of an item."""
     starts, lengths = split.spans
     if split.mark is not None:
         outside = ranges.count_between(starts + 1, starts + 2) == 0
@@ -71,8 +78,8 @@ def segments_outside(split: Split, ranges: Ranges) -> Windows:
 
 
 def _deal_running_text(split: Split) -> Folds:
-    """Deals original text to one fold after the other, and each copy to its original's fold."""
-    # A count of 0 settles nothing: with data.val_path, nobody has looked for copies yet.
+    """Assigns original text to the folds in turn, and each copy to the fold of its original."""
+    # A count of 0 proves nothing: with `data.val_path`, the text has not been searched for copies.
     if 0 < split.repeated < FEW_COPIES * len(split):
         return _deal_in_turn(split)
     finder = TextCopies([split], [])
@@ -93,21 +100,23 @@ def _deal_running_text(split: Split) -> Folds:
 
 
 def _deal_in_turn(split: Split) -> Folds:
+    """Assigns consecutive segments to the folds in turn, without looking for copies."""
     segments = Windows.covering(split, _segment_size(split, copied=0) + split.lead)
     return Folds(segments, np.arange(len(segments)) % FOLDS, np.zeros(len(segments), bool))
 
 
 def _segment_size(split: Split, copied: int) -> int:
-    """Returns a size that gives each fold some of the text that is not a copy."""
+    """Returns a segment size that gives each fold some of the text that is not a copy."""
     # A short pattern that goes on and on is a copy from its first character.
     originals = max(len(split) - copied, min(len(split), LONG_PASSAGE))
     return min(SEGMENT, originals // FOLDS + 1)
 
 
 def _deal_items(split: Split) -> Folds:
-    """Equal items share a fold, just as they share a side of the validation split.
+    """Assigns the items of a list to folds by their hashes.
 
-    A common short item will come again in any further text, so it goes into all the folds.
+    Equal items share a fold, just as they share a side of the validation split. A common short item
+    will come again in any further text, so its occurrences are spread over all the folds.
     """
     hashes, is_long = _hash_items(split), split.spans[1] > LONG_ITEM
     distinct, counts = np.unique(hashes, return_counts=True)
@@ -124,7 +133,7 @@ def _deal_items(split: Split) -> Folds:
 
 
 def _hash_items(split: Split) -> Ids:
-    """Returns for each item the sum of a random number for each pair of its characters."""
+    """Returns a hash of each item: the sum of a random number for each adjacent character pair."""
     random_numbers = np.random.default_rng(0).integers(2**63, size=2**16)
     marks = np.append(split.spans[0], len(split.ids) - 1)
     hashes = []

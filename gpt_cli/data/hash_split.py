@@ -12,8 +12,9 @@ from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 SEGMENT = 3072  # characters, on average
-FEWEST_SEGMENTS = 3  # held out. A small text gets shorter ones.
-SHORTEST_SPREAD = 48  # characters held out. Fewer are not worth dividing.
+# The fewest segments to hold out. A small text gets shorter segments to reach this number.
+FEWEST_SEGMENTS = 3
+SHORTEST_SPREAD = 48  # Fewer held-out characters than this are not worth spreading over the text.
 LEEWAY = 0.25  # how far the share held out may stray from the one asked for
 
 
@@ -30,7 +31,11 @@ class Segments:
 def choose_segments(
     whole: Split, vocabulary: Vocabulary, share: float, tail: bool
 ) -> list[Segments]:
-    """Divides each category of running text by itself."""
+    """Chooses the held-out segments of running text, separately for each category.
+
+    It holds out the end of a category if `tail` is set, or if the category is too short to spread
+    them.
+    """
     categories = []
     for start, end in itertools.pairwise(whole.edges.tolist()):
         ids = whole.ids[start:end] if whole.cuts else whole.ids
@@ -46,6 +51,7 @@ def held_out_ranges(categories: list[Segments], text_size: int) -> Ranges:
 
 
 def _tail(start: int, end: int, share: float) -> Segments:
+    """Holds out the last `share` of the text between `start` and `end`."""
     cut = start + int((end - start) * (1 - share))
     return Segments(
         starts=np.array([start, cut]),
@@ -68,9 +74,10 @@ def _spread(ids: TextIds, vocabulary: Vocabulary, share: float, offset: int) -> 
     edges, hashes = cut_by_content(ids, vocabulary, size)
     lengths = np.diff(edges)
     ranks, group = np.unique(hashes / 2**32, return_inverse=True)
-    sizes = np.bincount(group, lengths)  # equal segments go together
+    sizes = np.bincount(group, lengths)  # Segments with equal hashes are held out together.
 
-    # Chance decides the amount within the leeway: a fixed one would move old text as more is added.
+    # The hashes decide the amount, within `LEEWAY`. A fixed amount would move old text from one
+    # split to the other as more text is added.
     wanted = len(ids) * share
     amount = np.clip(
         sizes[ranks < share].sum(), wanted - LEEWAY * smaller, wanted + LEEWAY * smaller
@@ -93,21 +100,28 @@ def common_items(hashes: Ids, common_share: float) -> Mask:
 
 
 def choose_items(hashes: Ids, share: float, common: Mask) -> Mask:
-    """Holds out the items with the lowest hashes, but for the common ones, which always train."""
+    """Returns which items to hold out: those with the lowest hashes, except the common ones.
+
+    A common item is always trained on.
+    """
     if common.all():
-        # Any further item would be one of these too, so their last copies stand for it.
+        # Every item is common, so any new item would be one of them too. Their last copies are held
+        # out to stand for such an item.
         held_out = np.arange(len(hashes)) >= min(len(hashes) * (1 - share), len(hashes) - 1)
         held_out[np.unique(hashes, return_index=True)[1]] = False
         return held_out
     wanted = round(len(hashes) * share)
-    if common.any():  # training needs rare items too
+    if common.any():  # Training needs rare items too.
         wanted = min(wanted, round((~common).sum() * max(share, 0.5)))
     held_out = lowest_hashes(hashes, ~common, wanted)
     return hashes < hashes.max() if held_out.all() else held_out
 
 
 def lowest_hashes(hashes: Ids, candidates: Mask, count: int) -> Mask:
-    """Picks that many candidates, and at least one. Equal items are picked together."""
+    """Picks the `count` candidates with the lowest hashes, and at least one if there are any.
+
+    Equal items are picked together.
+    """
     if not candidates.any():
         return candidates
     rank = max(count - 1, 0)

@@ -4,10 +4,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
-# One character marks both the start and the end of an item. Running text has none.
+# One character, the end token, marks both the start and the end of an item. `MARKS` has the end
+# token of each format. Running text has none.
 LONG_MARK = "\N{PARAGRAPH SEPARATOR}"
 MARKS = {"text": "", "lines": "\n", "paragraphs": LONG_MARK, "records": LONG_MARK}
-# It ends at the last line break, so that the next line keeps its indentation.
+# A match ends at the last line break, so that the next line keeps its indentation.
 BLANK_LINE = re.compile(r"\n\s*\n|\N{PARAGRAPH SEPARATOR}")
 LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 SENTENCE_MARKS = re.compile("[。、，．！？「」]")
@@ -29,7 +30,10 @@ def has_one_line_items(text_format: str, characters: str) -> bool:
 def split_items(
     pieces: Iterable[str], text_format: str, trim: Callable[[str], str] = trim_paragraph
 ) -> Iterator[list[str]]:
-    """The items of one file, a handful at a time, without blanks. `trim` is for paragraphs."""
+    """Yields the items of one file, a batch at a time, and leaves out the blank ones.
+
+    `trim` is used only for paragraphs.
+    """
     if text_format == "records":
         yield list(filter(None, [trim_record("".join(pieces))]))
         return
@@ -43,7 +47,7 @@ def split_items(
 
 
 def is_item(text: str, text_format: str) -> bool:
-    """Whether reading this text from a list would give it back as one item."""
+    """Returns whether reading this text from a list would give it back as one item."""
     if text_format == "lines":
         return bool(text) and text == text.strip() and "\n" not in text
     if text_format == "records":
@@ -52,12 +56,13 @@ def is_item(text: str, text_format: str) -> bool:
 
 
 def looks_like_list(opening: str) -> bool:
-    """Whether a text starts as many short lines of a word or two, with no blank ones between."""
+    """Returns whether a text starts with many short lines of a few words, and hardly any blanks."""
     lines = opening.split("\n")[:-1]
     return len(lines) >= 20 and sum(map(_is_entry, lines)) >= 0.95 * len(lines)
 
 
 def _is_entry(line: str) -> bool:
+    """Returns whether a line looks like an entry in a list, rather than like a sentence."""
     if not 0 < len(line) <= 120 or len(line.split()) > 3 or SENTENCE_MARKS.search(line):
         return False
     # Scripts without capitals are also those that may have no spaces between words.

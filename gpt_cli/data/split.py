@@ -17,26 +17,31 @@ Mask = NDArray[np.bool_]  # one value for each item of a list
 
 @dataclass(frozen=True)
 class Split:
-    """Running text, or items with a mark before, between and after them."""
+    """The training or validation part of a text, as ids.
+
+    It is either running text or a list of items. A list has an end token, whose id is `mark`,
+    before, between and after its items. Running text has no `mark`, and `cuts` divides it into
+    segments.
+    """
 
     ids: TextIds
     mark: int | None = None
     cuts: tuple[int, ...] = ()  # where running text jumps to another place in its source
     repeated: int = 0  # characters that are copies of earlier text in this split
-    signs: Ids | None = None  # the id of each item's or stretch's category
+    signs: Ids | None = None  # the id of the category token of each item or segment
 
     def __len__(self) -> int:
-        """The number of characters to predict: all but the first of each stretch."""
+        """Returns the number of characters to predict: all but the first of each segment."""
         return max(len(self.ids) - 1 - len(self.cuts), 0)
 
     @cached_property
     def edges(self) -> Ids:
-        """The cuts of running text, with its start and its end."""
+        """Returns the positions of the cuts in running text, with its start and its end."""
         return np.array([0, *self.cuts, len(self.ids)])
 
     @cached_property
     def spans(self) -> tuple[Ids, Ids]:
-        """Where each item or stretch starts, and how many characters to predict follow that."""
+        """Returns the start of each item or segment, and its number of characters to predict."""
         if self.mark is None:
             return self.edges[:-1], np.maximum(np.diff(self.edges) - 1, 0)
         marks = places_of(self.mark, self.ids)
@@ -44,18 +49,21 @@ class Split:
 
     @property
     def lead(self) -> int:
-        """The places at the start of a window that its category takes."""
+        """Returns the length of each window's prefix: 1 for a category token, or else 0."""
         return int(self.signs is not None)
 
     def sizes_by_sign(self, vocab_size: int) -> Ids:
-        """For each id, the items that it is the sign of, or the characters of running text."""
+        """Returns the size of each category, indexed by the id of its category token.
+
+        A size is a number of items, or of characters in running text.
+        """
         if self.signs is None:
             return np.zeros(vocab_size, int)
         weights = self.spans[1] if self.mark is None else None
         return np.bincount(self.signs, weights, vocab_size).astype(int)
 
     def span_at(self, places: Ids) -> Ids:
-        """The number of the item or stretch that each of these places is in."""
+        """Returns the index of the item or segment that each of these positions is in."""
         return self.spans[0].searchsorted(places, side="right") - 1
 
     def pieces(self) -> Iterator[Ids]:
@@ -70,7 +78,11 @@ class Split:
 
 
 def labelled(ids: TextIds, mark: int | None, signs: Ids | None, sizes: Sequence[int]) -> Split:
-    """`signs` are of each item, or of each piece of running text, which has those `sizes`."""
+    """Returns a split with the category tokens `signs`, or without categories if that is None.
+
+    A list has one token for each item. Running text has one for each piece, and `sizes` gives the
+    lengths of those pieces. Running text is cut wherever its category changes.
+    """
     if signs is None or mark is not None:
         return Split(ids, mark, signs=signs)
     changes = np.flatnonzero(signs[1:] != signs[:-1])
@@ -88,7 +100,7 @@ def sorted_by_category(whole: Split) -> Split:
 
 
 def divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
-    """Returns the training and validation splits of running text. They reuse its memory."""
+    """Returns the training and validation splits of running text, reusing the memory of `whole`."""
     if whole.signs is None:
         return _divide_ids(whole.ids, held_out)
     categories = [
@@ -100,7 +112,7 @@ def divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
 
 
 def divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
-    """Returns the training and validation splits of a list. The first reuses its memory."""
+    """Returns the training and validation splits of a list. The first reuses the list's memory."""
     train, val = divided(
         whole.ids,
         lambda array: _gathered_items(array, whole, held_out),
@@ -120,7 +132,7 @@ def _divide_ids(ids: TextIds, held_out: Ranges) -> tuple[Split, Split]:
 
 
 def _in_a_row(splits: Sequence[Split], signs: Ids) -> Split:
-    """Joins the splits of the categories that have these signs."""
+    """Concatenates one split for each category. `signs` has the category token of each."""
     sizes = [np.diff(split.edges) for split in splits]
     return Split(
         np.concatenate([split.ids[:] for split in splits]),
@@ -130,7 +142,10 @@ def _in_a_row(splits: Sequence[Split], signs: Ids) -> Split:
 
 
 def _gathered(ids: Ids, held_out: Ranges) -> tuple[Ids, Ids]:
-    """Moves the held-out text to the end. It works in place, as the text may fill the memory."""
+    """Moves the held-out text to the end of `ids`, and returns the training and held-out parts.
+
+    It works in place, because the text may fill the memory.
+    """
     val = np.concatenate([ids[:0], *(ids[start:end] for start, end in held_out)])
     end_of_train = 0
     for start, end in ~held_out:
@@ -141,7 +156,11 @@ def _gathered(ids: Ids, held_out: Ranges) -> tuple[Ids, Ids]:
 
 
 def _gathered_items(ids: Ids, whole: Split, held_out: Mask) -> tuple[Ids, Ids]:
-    """Does what `_gathered` does, for items, which are too many to move one by one."""
+    """Moves the training items to the start of `ids`, and returns them and the held-out items.
+
+    Unlike `_gathered`, it moves a large piece at a time, since items are too many to move one by
+    one.
+    """
     starts, lengths = whole.spans
     val = np.empty(1 + lengths[held_out].sum(), ids.dtype)
     val[0], val_end, train_end = ids[0], 1, 1
@@ -156,4 +175,5 @@ def _gathered_items(ids: Ids, whole: Split, held_out: Mask) -> tuple[Ids, Ids]:
 
 
 def _cuts(lengths: Ids) -> tuple[int, ...]:
+    """Returns the positions at which consecutive segments with these lengths meet."""
     return tuple(lengths.cumsum()[:-1].tolist())

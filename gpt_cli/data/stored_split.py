@@ -12,7 +12,7 @@ from gpt_cli.errors import GptError
 
 
 class StoredSplit(BaseModel):
-    """It holds positions only, and none of the text.
+    """The positions of the held-out parts of a text, without any of the text itself.
 
     It can be applied to a text of any size. The hashes of the two splits then tell whether that
     text is the right one.

@@ -1,4 +1,4 @@
-"""Cutting a text at places that its own characters choose, so that equal passages are cut alike."""
+"""Content-defined chunking, which cuts equal passages of a text at the same places."""
 
 import zlib
 from collections.abc import Iterator
@@ -11,32 +11,37 @@ from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 PIECE, REGION = 2**18, 2**22  # characters
 MIXER = np.uint64(0x9E3779B97F4A7C15)
-CONTEXT = 32  # characters that decide whether a place is a cut
-CANDIDATES = 48  # in a stretch, on average
+CONTEXT = 32  # the number of characters that decide whether a position is a cut
+CANDIDATES = 48  # the average number of candidate cuts in a segment
 
 
 def cut_by_content(
     ids: TextIds, vocabulary: Vocabulary, size: int
 ) -> tuple[Ids, NDArray[np.uint32]]:
-    """The edges of stretches of about `size` characters, both ends included, and a hash of each.
+    """Returns the edges of segments of about `size` characters, and a hash of each segment.
 
-    A cut is a place whose hash is the lowest within half that size on either side.
+    The edges include the start and the end of the text. A cut is a position whose hash is the
+    lowest within half of `size` on either side.
     """
     reach = size // 2
-    # A byte for each character, since ids change when the vocabulary grows.
+    # Each character is hashed to a byte by its code point, since ids change when the vocabulary
+    # grows.
     codes = ((vocabulary.code_points.astype(np.uint64) * MIXER) >> np.uint64(56)).astype(np.uint8)
     cuts = np.concatenate(list(_cuts(ids, codes, min(CANDIDATES / size, 0.5), reach)))
     edges = np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= len(ids) - reach)], [len(ids)]])
-    # Text that keeps repeating a short pattern has no lowest place.
+    # Text that keeps repeating a short pattern has no lowest hash, so it is cut at even intervals.
     for at in np.flatnonzero(np.diff(edges) > 3 * size)[::-1]:
         edges = np.insert(edges, at + 1, np.arange(edges[at] + size, edges[at + 1] - reach, size))
-    # Of each stretch's start alone, which stays when text is added after it.
+    # Only the start of each segment is hashed, since it stays the same when text is appended.
     starts = (vocabulary.code_points.take(ids[at : at + reach]) for at in edges[:-1].tolist())
     return edges, np.array([zlib.crc32(start.data) for start in starts], np.uint32)
 
 
 def _cuts(ids: TextIds, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
-    """A region at a time, with its margins: all candidates at once would outweigh the text."""
+    """Yields the cuts of one region of the text at a time, looking at a margin on either side.
+
+    The candidates of the whole text at once would take more memory than the text itself.
+    """
     for start in range(0, len(ids), REGION):
         first = max(start - reach, 0)
         places, hashes = _candidates(ids[first : start + REGION + reach + CONTEXT], codes, share)
@@ -45,11 +50,15 @@ def _cuts(ids: TextIds, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
 
 
 def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uint64]]:
-    """A cheap hash of 8 characters picks a share of all places. Only those get a full one."""
+    """Returns the positions that are candidates for a cut, and the hash of each.
+
+    A cheap hash of 8 characters picks the fraction `share` of all positions. Only those get a full
+    hash of `CONTEXT` characters.
+    """
     places, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
     for offset in range(0, len(ids) - CONTEXT, PIECE):
         piece = codes.take(ids[offset : offset + PIECE + CONTEXT])
-        # The eight bytes from each place on, read as one number.
+        # This view reads the eight bytes from each position on as one number.
         words: NDArray[np.uint64] = np.ndarray(len(piece) - 7, "<u8", piece, strides=(1,))
         picked = np.flatnonzero(words[: len(piece) - CONTEXT] * MIXER < np.uint64(share * 2**64))
         full = np.zeros(len(picked), np.uint64)
@@ -62,10 +71,14 @@ def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uin
 
 
 def _local_minima(places: Ids, hashes: NDArray[np.uint64], reach: int) -> Ids:
-    """Of equal hashes, the first counts as the lowest."""
+    """Returns the positions whose hash is the lowest within `reach` characters on either side.
+
+    Among equal hashes, the first counts as the lowest.
+    """
     minima = np.arange(len(places))
     step, unsettled = 0, True
-    while unsettled:  # against ever farther neighbours, which soon leaves very few
+    # Each round compares with neighbours one step farther away, which soon leaves very few minima.
+    while unsettled:
         step += 1
         left, right = np.maximum(minima - step, 0), np.minimum(minima + step, len(places) - 1)
         near_left = (minima >= step) & (places[minima] - places[left] <= reach)

@@ -11,21 +11,23 @@ from numpy.typing import NDArray
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary, code_points
 
 PIECE = 2**20
-RARE = 255  # the byte that stands for any character but the commonest
-NARROW_FROM = 2**27  # characters
-MOST_RARE = 0.02  # of a text. With more, listing them saves too little.
+RARE = 255  # the byte that stands for every character other than the most common ones
+NARROW_FROM = 2**27  # the fewest characters for which `NarrowIds` is used
+# If rare characters are more than this share of a text, listing them saves too little memory.
+MOST_RARE = 0.02
 
 
 @dataclass(frozen=True)
 class NarrowIds:
-    """For a large text with too many characters for a byte, nearly all of them rare.
+    """The ids of a large text in one byte each, for a vocabulary that does not fit in a byte.
 
-    Indexing gives plain ids.
+    The most common characters, which make up nearly all of the text, each have a byte value. The
+    others share the value `RARE`, and their ids are listed separately. Indexing returns plain ids.
     """
 
     codes: Ids  # a byte for each character
-    common: Ids  # the id of each byte
-    rare: Ids  # the id of each RARE, in order
+    common: Ids  # the id that each byte value stands for
+    rare: Ids  # the id of each character that is stored as `RARE`, in the order of the text
 
     @cached_property
     def rare_places(self) -> Ids:
@@ -50,6 +52,7 @@ TextIds = Ids | NarrowIds
 
 
 def places_of(wanted: int, ids: TextIds) -> Ids:
+    """Returns the positions at which the id `wanted` occurs."""
     starts = range(0, len(ids), PIECE)
     found = (at + np.flatnonzero(ids[at : at + PIECE] == wanted) for at in starts)
     return np.concatenate([np.empty(0, int), *found])
@@ -60,7 +63,11 @@ def divided(
     divide: Callable[[Ids], tuple[Ids, Ids]],
     in_second: Callable[[Ids], NDArray[np.bool_]],
 ) -> tuple[TextIds, TextIds]:
-    """`divide` parts an array, keeping its order. `in_second` tells where given places end up."""
+    """Divides a text into two parts, whether it is a plain array or `NarrowIds`.
+
+    `divide` divides an array in two and keeps its order. `in_second` returns whether each of the
+    given positions ends up in the second part.
+    """
     if not isinstance(ids, NarrowIds):
         return divide(ids)
     second = in_second(ids.rare_places)
@@ -76,8 +83,12 @@ def cut_at(ids: TextIds, cut: int) -> tuple[TextIds, TextIds]:
 
 
 def encode_growing(pieces: Iterable[str], known: str) -> tuple[Vocabulary, TextIds]:
-    """Encodes a text in one pass. Characters in `known` keep their ids; the rest follow, sorted."""
-    met = Vocabulary(known)  # in the order met, until the whole text is known
+    """Builds a vocabulary and encodes a text with it, reading the text only once.
+
+    The characters in `known` keep their ids, and the others follow in sorted order.
+    """
+    # Until the whole text has been read, new characters get ids in the order of their arrival.
+    met = Vocabulary(known)
     parts = []
     for piece in filter(None, pieces):
         part = met.look_up(piece)
@@ -98,18 +109,26 @@ def encode_growing(pieces: Iterable[str], known: str) -> tuple[Vocabulary, TextI
 
 
 def _worth_a_byte(parts: list[Ids], vocab_size: int) -> Ids | None:
-    """The 256 commonest characters, if they are nearly all of a large text that has more."""
+    """Returns the ids of the 256 most common characters, if `NarrowIds` is worth using.
+
+    That is so if they make up nearly all of a large text that has a larger vocabulary. Otherwise it
+    returns None.
+    """
     if vocab_size <= 2**8 or sum(map(len, parts)) < NARROW_FROM:
         return None
     counts = np.bincount(np.concatenate([part[::1009] for part in parts]), minlength=vocab_size)
     total = counts.sum()
-    counts[parts[0][0]] += total  # a list's mark is copied to both splits, so it cannot be RARE
+    # A list's end token, which comes first, is copied to both splits, so it cannot be `RARE`.
+    counts[parts[0][0]] += total
     order = np.argsort(-counts)
     return order[: 2**8] if counts[order[RARE:]].sum() <= MOST_RARE * total else None
 
 
 def _joined(parts: list[Ids], new_ids: Ids) -> Ids:
-    """Each part is freed as it is copied, so the text is in memory only once."""
+    """Concatenates the parts and maps their ids through `new_ids`, leaving `parts` empty.
+
+    Each part is freed as it is copied, so the text is in memory only once.
+    """
     ids = np.empty(end := sum(map(len, parts)), new_ids.dtype)
     while parts:
         part = parts.pop()
@@ -119,7 +138,10 @@ def _joined(parts: list[Ids], new_ids: Ids) -> Ids:
 
 
 def _releasable(part: Ids) -> Ids:
-    """A large part in pages of its own. Unlike the heap's, they return to the system when freed."""
+    """Copies a large part into memory pages of its own, and returns a small part as it is.
+
+    Unlike the heap's pages, these go back to the operating system when they are freed.
+    """
     if len(part) < 2**17:
         return part
     mapped = np.frombuffer(mmap.mmap(-1, part.nbytes), part.dtype)

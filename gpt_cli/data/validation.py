@@ -20,10 +20,15 @@ from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.vocabulary import Ids
 
-ENOUGH = 0.75  # of the first choice, in each category
-ORDINARY = 0.05  # of the validation text may be long repeated passages, as in source code
-FEWEST_ITEMS = 5  # different ones in the validation split, where the list allows it
-SEARCH_STEPS = 256  # how finely the amount is searched for that fits together with its copies
+# At least this share of the first choice must remain in each category, or the choice is made again.
+ENOUGH = 0.75
+# Below this share of the validation text, long repeated passages are accepted as ordinary, as they
+# are in source code.
+ORDINARY = 0.05
+# The validation split should have this many different items, where the list allows it.
+FEWEST_ITEMS = 5
+# The resolution of the search for the amount of text that fits together with its copies.
+SEARCH_STEPS = 256
 
 Part = TypeVar("Part", Ranges, Mask)
 
@@ -49,10 +54,11 @@ def _only_new(
     choose_again: Callable[[float], Part],
     sizes: Callable[[Part], Ids],
 ) -> Part:
-    """Returns a validation set with no copy of training text, or the first choice if there is none.
+    """Returns a validation set with no copy of training text, or else `first_choice`.
 
-    `choose_again(x)` picks x times the first choice's amount, from text that no base model knows.
-    `sizes` measures a part in each category.
+    It falls back on `first_choice` if it finds no such set. `choose_again(x)` picks x times the
+    first choice's amount, from text that no base model has trained on. `sizes` returns the size of
+    a part in each category.
     """
     wanted = sizes(first_choice)
     kept = _without_copies(first_choice, not_new)
@@ -75,7 +81,10 @@ def _only_new(
 
 
 def _without_copies(held_out: Part, not_new: Callable[[Part], Part]) -> Part:
-    """Returns copies to training until none is left: each may make more held-out text a copy."""
+    """Moves copies of training text from `held_out` back to training, until none is left.
+
+    This takes several rounds, since text that is moved may make more held-out text a copy.
+    """
     while (copied := not_new(held_out)).any():
         held_out = held_out & ~copied
     return held_out
@@ -95,7 +104,7 @@ def _split_running_text(
         return hash_split.held_out_ranges(chosen, size) & unknown
 
     def sizes(part: Ranges) -> Ids:
-        part = part.at_least(LONG_ITEM)  # shorter pieces cannot be told from copies
+        part = part.at_least(LONG_ITEM)  # Shorter pieces cannot be told from copies.
         return part.count_between(whole.edges[:-1], whole.edges[1:])
 
     if not tail:
@@ -109,11 +118,14 @@ def _split_running_text(
 def _lowest_segments(
     segments: hash_split.Segments, unknown: Ranges, scale: float
 ) -> hash_split.Segments:
-    """Holds out `scale` times as much as before, counting only text that is `unknown` to bases."""
+    """Holds out `scale` times as much text as before, from the segments with the lowest hashes.
+
+    Only the text in `unknown`, which no base model has trained on, counts towards that amount.
+    """
     order = np.argsort(segments.hashes, kind="stable")
     starts, lengths = segments.starts[order], segments.lengths[order]
     usable = unknown.count_between(starts, starts + lengths)
-    amount = scale * min(segments.held.sum(), usable.sum() / 2)  # training needs new text too
+    amount = scale * min(segments.held.sum(), usable.sum() / 2)  # Training needs new text too.
     held = np.empty_like(lengths)
     held[order] = np.rint(lengths * hash_split.shares_taken(usable, amount))
     return replace(segments, held=held)
@@ -126,7 +138,7 @@ def _split_list(
     first_choice, common = _first_choice_of_items(text, share, common_share)
     copies = ItemCopies([text.whole], bases, text.vocabulary)
     usable = ~(common | copies.copies_of(common) | copies.known())
-    count = min(first_choice.sum(), usable.sum() / 2)  # training needs new items too
+    count = min(first_choice.sum(), usable.sum() / 2)  # Training needs new items too.
 
     def choose_again(scale: float) -> Mask:
         return hash_split.lowest_hashes(hashes, usable, round(scale * count))
@@ -154,6 +166,7 @@ def _first_choice_of_items(text: WholeText, share: float, common_share: float) -
 
 
 def _overlap_of_given(text: WholeText, val: Split, bases: Sequence[Split]) -> float:
+    """Returns the share of the user's own validation text that is a copy of training text."""
     train = text.whole
     if not len(train) or not len(val):
         return 0.0

@@ -32,16 +32,19 @@ class Vocabulary:
 
     @property
     def dtype(self) -> np.dtype[np.integer]:
-        """The narrowest type that holds every id, and that torch can read."""
+        """Returns the narrowest integer type that holds every id and that torch can read."""
         return np.dtype(np.uint8 if len(self) <= 2**8 else "i2" if len(self) <= 2**15 else "i4")
 
     @property
     def line_break(self) -> str:
-        """What a text is taken to follow when nothing comes before it."""
+        """Returns the character that is assumed to precede a text that has no context.
+
+        It is a line break if the vocabulary has one, or else a space, or else the first character.
+        """
         return next((c for c in "\n " if c in self.characters), self.characters[0])
 
     def look_up(self, text: str) -> Ids:
-        """The id of each character, or UNKNOWN."""
+        """Returns the id of each character, or `UNKNOWN` for one that is not in the vocabulary."""
         return self._ids.take(code_points(text))
 
     def encode(self, text: str) -> Ids:
@@ -57,7 +60,11 @@ class Vocabulary:
         return ids
 
     def _near(self, character: str) -> str | None:
-        """The same in another letter case, in another typography, or without its accent."""
+        """Returns a substitute for an unknown character, or None if the vocabulary has none.
+
+        A substitute is the character in the other letter case, a typographic variant of it, or the
+        character without its accent.
+        """
         alike = next((group for group in LOOK_ALIKES if character in group), "")
         parts = unicodedata.normalize("NFKD", character)
         bare = "".join(part for part in parts if not unicodedata.combining(part))
@@ -73,7 +80,10 @@ def code_points(text: str) -> NDArray[np.uint32]:
 
 
 def name_characters(characters: Iterable[str]) -> str:
-    """Such as: 'é' (U+00E9 LATIN SMALL LETTER E WITH ACUTE). One letter has its name, many not."""
+    """Describes characters for a message, as in 'é' (U+00E9 LATIN SMALL LETTER E WITH ACUTE).
+
+    The Unicode name is included only if there is a single distinct character.
+    """
     distinct = list(dict.fromkeys(characters))
     names = [f"{character!r} (U+{ord(character):04X})" for character in distinct]
     if len(distinct) == 1 and (name := unicodedata.name(distinct[0], "")):

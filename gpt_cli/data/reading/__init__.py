@@ -1,1 +1,1 @@
-"""From paths to texts: files, archives, encodings and tables."""
+"""Reading text from paths, which involves files, archives, encodings and tabular data."""

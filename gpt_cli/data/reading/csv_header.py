@@ -1,4 +1,4 @@
-"""Whether the first row of a CSV file is a header, when nobody has named one of its fields."""
+"""Deciding whether the first row of a CSV file is a header, when the user has named no field."""
 
 import re
 
@@ -9,7 +9,7 @@ NAMES = """
     item label line lyric message name poem prompt question quote response review sentence
     sequence smiles string text title tweet type value word
 """
-# One of those, alone or as in `first_name`, `Names` or `Review Text`.
+# This matches one of `NAMES`, alone or as in `first_name`, `Names` or `Review Text`.
 USUAL_NAME = re.compile(
     rf"(?i)(\w+[ _.-]|first|last|sur|user)?({'|'.join(NAMES.split())})s?(_\w+)?"
 )
@@ -19,7 +19,8 @@ MISSING_NUMBER = re.compile(r"(?i)|n/?a|nan|null|none|unknown|inf|\W+")
 def is_surely_header(first: list[str], others: list[list[str]]) -> bool:
     """Returns whether the first row differs from the others in a way that only a header does."""
     named = [cell for cell in first if cell]
-    if named == [str(number) for number in range(len(named))]:  # as pandas names its columns
+    # These are the default column names of pandas.
+    if named == [str(number) for number in range(len(named))]:
         return True
     above_numbers = {
         place: cell for place, cell in enumerate(first) if _holds_numbers(others, place)
@@ -28,7 +29,7 @@ def is_surely_header(first: list[str], others: list[list[str]]) -> bool:
         return False
     if any(not MISSING_NUMBER.fullmatch(cell) for cell in above_numbers.values()):
         return True
-    if above_numbers.get(0) == "" and others[0][0] in ("0", "1"):  # an index has no name
+    if above_numbers.get(0) == "" and others[0][0] in ("0", "1"):  # An index column has no name.
         return True
     # Words above words are a header only if they are usual names, which no other row has.
     later_cells = [cell for row in others for cell in row]

@@ -23,7 +23,11 @@ WELL_QUOTED = re.compile(r'[^"]*|"([^"]|"")*"')
 
 
 class CsvRows:
-    """The first of the `columns` shows which row is the header. If it is a number, none is."""
+    """The rows of a CSV or TSV file, whose delimiter and header are detected from its start.
+
+    The header is the row that has the first name in `columns`. If that name is a column number, the
+    file is taken to have no header.
+    """
 
     def __init__(self, pieces: Iterator[str], columns: Sequence[str], broken: ReportBroken) -> None:
         self._broken = broken
@@ -44,7 +48,7 @@ class CsvRows:
             self._names, self._header, self._header_at, self._sample = numbers, [], -1, rows
         self._usual_length = statistics.mode(map(len, self._sample or [[]]))
         self._stray_quotes = StrayQuotes(self._sample, self._dialect["delimiter"])
-        # These hold the numbers of lines.
+        # These lists hold line numbers.
         self._short_rows: list[int] = []
         self._title_rows: list[int] = []
         self._repeated_headers: list[int] = []
@@ -119,6 +123,10 @@ class CsvRows:
         return self._stray_quotes.have_merged(row, lines, line_number)
 
     def _checked(self) -> Iterator[list[str]]:
+        """Yields the data rows, without blank rows, titles and headers.
+
+        It pads rows that are too short, and reports those that are too long as broken.
+        """
         width, above = len(self._names), self._header_at + 1
         for line, row in self._numbered():
             if not (row and row[0].strip()) and not _filled(row):
@@ -138,7 +146,10 @@ class CsvRows:
                 self._broken(line, f"it has {len(row)} fields, and the header has {width}")
 
     def _numbered(self) -> Iterator[tuple[int, list[str]]]:
-        """Yields each row with its first line. After a broken one, the next line starts a row."""
+        """Yields each row with the number of its first line.
+
+        After a broken row, reading resumes at the line that follows that row's first line.
+        """
         held: list[str] = []  # the lines of the row being read
         again = deque[str]()
 
@@ -171,14 +182,17 @@ class CsvRows:
 
 
 def _take(rows: Iterator[list[str]], place: int) -> list[list[str]]:
-    """Many short rows, or few long ones."""
+    """Returns the next batch of rows: many if the field at `place` is short, and few if long."""
     batch = list(itertools.islice(rows, 16))
     size = sum(len(row[place]) for row in batch) + 1
     return batch + list(itertools.islice(rows, min(16 * BATCH_SIZE // size, BATCH_ROWS)))
 
 
 def _unlimited(read: Callable[[], list[list[str]]]) -> list[list[str]]:
-    """The limit on a field's length belongs to the whole process, so it is put back."""
+    """Calls `read` with the `csv` module's limit on the length of a field lifted.
+
+    The limit applies to the whole process, so it is restored afterwards.
+    """
     limit = csv.field_size_limit(LONGEST_FIELD)
     try:
         return read()
@@ -187,7 +201,7 @@ def _unlimited(read: Callable[[], list[list[str]]]) -> list[list[str]]:
 
 
 def _dialect(opening: str, column: str) -> tuple[dict[str, Any], int, list[list[str]]]:
-    """How the file is written; which of its rows is the header; its first rows."""
+    """Returns the file's CSV dialect, the index of its header row, and its first rows."""
     found = []
     for delimiter in NO_DELIMITER + DELIMITERS:
         dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
@@ -201,11 +215,13 @@ def _dialect(opening: str, column: str) -> tuple[dict[str, Any], int, list[list[
         naming = [at for at in full if column in [c.strip().casefold() for c in rows[at] if c]]
         at = (naming or full)[0]
         header, body = rows[at], rows[at:]
-        # The share of rows as wide as the header. One column wins unless a delimiter clearly fits.
+        # `fit` is the share of rows that are as wide as the header. A single column wins unless a
+        # delimiter clearly fits.
         fit = sum(len(row) == len(header) for row in body) / len(body)
         if len(header) == 1:
             fit = 0.5 * (delimiter == NO_DELIMITER and set(header[0]).isdisjoint(DELIMITERS))
-        elif at and sum(len(row) == 1 for row in rows) > max(len(rows) / 10, 3):  # not just titles
+        # Too many rows have a single field for all of them to be titles above the header.
+        elif at and sum(len(row) == 1 for row in rows) > max(len(rows) / 10, 3):
             fit = 0
         found.append(((bool(naming), fit, len(header)), dialect, at, rows))
     return max(found, key=lambda each: each[0])[1:]
@@ -218,7 +234,10 @@ def _is_punctuation(delimiter: str, opening: str) -> bool:
 
 
 def _has_bare_quotes(opening: str) -> bool:
-    """Many TSV files quote nothing, so that a quote in them is just a character."""
+    """Returns whether the quotes in a TSV file are ordinary characters.
+
+    Many TSV files quote nothing, so a quote in them has no special meaning.
+    """
     rows = [line.split("\t") for line in opening.split("\n")[:-1] if line]
     widths = list(map(len, rows)) or [1]
     width = statistics.mode(widths)
@@ -239,5 +258,5 @@ def _first_rows(opening: str, dialect: dict[str, Any]) -> list[list[str]]:
 
 
 def _filled(row: list[str]) -> int:
-    """Its width, without the empty cells at its end."""
+    """Returns the width of a row, not counting the empty cells at its end."""
     return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)

@@ -14,6 +14,7 @@ WEB_PAGES = ("text/html", "application/xhtml+xml")
 
 
 def download(url: str, sha256: str | None, path: Path) -> None:
+    """Saves the file at `url` to `path`, after checking it against `sha256` if that is given."""
     try:
         with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
             if (response.length or 0) > MAX_BYTES:

@@ -1,4 +1,4 @@
-"""The fields of a table: their names, and what their values are as text."""
+"""The fields of tabular data: their names, and their values as text."""
 
 import re
 from collections import Counter
@@ -9,9 +9,10 @@ from typing import Any, Protocol
 from gpt_cli.data.reading.text import normalise
 
 NOT_WORDS = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
-HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell one, as in a text cut short
+# JSON can hold a lone UTF-16 surrogate, as it does in a text that was cut short.
+HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
-# Is called with the line of a row that cannot be read, and the reason. It may raise an error.
+# This callback gets the line number of an unreadable row, and the reason. It may raise an error.
 ReportBroken = Callable[[int, str], None]
 
 
@@ -19,18 +20,18 @@ ReportBroken = Callable[[int, str], None]
 class Field:
     name: str
     examples: list[str]  # its first values that are not empty
-    count: int = 0  # of its values, in the rows that have been looked at
+    count: int = 0  # the number of its values in the rows that have been looked at
 
     @property
     def has_words(self) -> bool:
-        """Whether it could be the text: it is not numbers, dates or the same thing each time."""
+        """Returns whether the field could be the text: not numbers, dates or a constant value."""
         words = Counter(text for text in self.examples if not NOT_WORDS.fullmatch(text))
         varies = len(words) > 1 or len(self.examples) == 1
         return varies and words.total() > len(self.examples) / 2
 
 
 class FieldError(Exception):
-    """A name fits no field, or several. The message goes on from the name of the file."""
+    """A name matches no field, or several. The message is written to follow the file's name."""
 
 
 class NoSuchField(FieldError):
@@ -55,11 +56,11 @@ class Rows(Protocol):
         """Returns the lines of a message that shows the fields."""
 
     def notes(self, file: str) -> list[str]:
-        """Returns sentences on what was not read as it stands, once all has been read."""
+        """Returns notes for the user on what was skipped or repaired, once all has been read."""
 
 
 def places_of(name: str, names: Sequence[str]) -> list[int]:
-    """Returns where the name is in `names`. Letter case counts only where it tells two apart."""
+    """Returns the indices of `name` in `names`, ignoring case if there is no exact match."""
     name = normalise(name).strip()
     exact = [place for place, other in enumerate(names) if other == name]
     folded = name.casefold()
@@ -82,7 +83,8 @@ def as_text(value: Any) -> str:
             return value
         return normalise(HALF_A_CHARACTER.sub("", value))
     if isinstance(value, list):
-        if any(isinstance(part, dict) for part in value):  # a chat's text, with its styles
+        # Chat exports store styled text as a list of parts, some of which are objects.
+        if any(isinstance(part, dict) for part in value):
             parts = (part.get("text") if isinstance(part, dict) else part for part in value)
             return "".join(map(as_text, parts))
         return "\n".join(filter(None, map(as_text, value)))

@@ -19,13 +19,13 @@ from gpt_cli.config.schema import STDIN
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import shown
 
-MAX_BYTES = 4 * 2**30  # of a whole text, unpacked
+MAX_BYTES = 4 * 2**30  # the limit on the size of a whole text, after unpacking
 CHUNK_BYTES = 2**20
 UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 class Archive:
-    """A zip file that stays open for all its members, since opening one reads the list of them."""
+    """A zip file that stays open for all its members, since opening it reads their whole list."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -35,17 +35,17 @@ class Archive:
         with explain_damage(self.path):
             return zipfile.ZipFile(self.path)
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:  # another process opens it anew
+    def __reduce__(self) -> tuple[type, tuple[Path]]:  # Another process opens the file again.
         return Archive, (self.path,)
 
 
 @dataclass(frozen=True)
 class File:
-    path: Path  # for a member, the archive's path and then its name
-    named: bool = True  # by the user, and not just found in a folder or an archive
+    path: Path  # For a member of an archive, this is the archive's path and then the member's name.
+    named: bool = True  # whether the user named it, rather than a folder or archive that holds it
     member: tuple[Archive, zipfile.ZipInfo] | None = None
     is_table: bool = False
-    copy: IO[bytes] | None = None  # of a pipe, which can be read only once
+    copy: IO[bytes] | None = None  # a temporary copy of a pipe, which can be read only once
 
     def __str__(self) -> str:
         return "stdin" if str(self.path) == STDIN else shown(self.path)
@@ -60,7 +60,7 @@ class File:
 
     @property
     def suffix(self) -> str:
-        """`.csv` for `SONGS.CSV.gz`."""
+        """Returns the suffix in lower case, ignoring compression: `.csv` for `SONGS.CSV.gz`."""
         return self.unpacked_path.suffix.lower()
 
     @property
@@ -69,7 +69,7 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Its bytes, unpacked as they are read."""
+        """Opens the file as a stream of bytes, which are unpacked as they are read."""
         with ExitStack() as stack:
             if self.member or self.is_packed:
                 stack.enter_context(explain_damage(self.path))
@@ -98,7 +98,10 @@ class File:
 
     @cached_property
     def size(self) -> int | None:
-        """Unpacked, and not counted much past the limit. None for a pipe."""
+        """Returns the unpacked size in bytes, or None for a pipe.
+
+        Counting stops soon after `MAX_BYTES`, so a size above that limit may not be exact.
+        """
         if not self.can_be_read_again:
             return None
         # zipfile reads no more of a member than it declares.
@@ -110,7 +113,8 @@ class File:
             stream = UNPACKERS[self.path.suffix.lower()](_Sipped(raw, packed // 1000 + 16))
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 size += len(chunk)
-                # No real text is packed so well, and the rest is taken to be like this much.
+                # No real text compresses this well, so the size is extrapolated from what has been
+                # read.
                 absurd = size > max(MAX_BYTES / 32, 200 * raw.tell())
                 if absurd and (whole := size * packed // raw.tell()) > MAX_BYTES:
                     return whole
@@ -132,7 +136,10 @@ class File:
 
 @dataclass
 class _Sipped:
-    """Keeps an unpacker from reading far ahead, so that the position shows its progress."""
+    """A stream that returns at most `most` bytes for each read.
+
+    It keeps a decompressor from reading far ahead, so that the file position shows its progress.
+    """
 
     stream: IO[bytes]
     most: int
@@ -147,6 +154,7 @@ def too_large(what: object) -> GptError:
 
 @contextmanager
 def explain_damage(path: Path) -> Iterator[None]:
+    """Turns the errors that a damaged archive or compressed file causes into a `GptError`."""
     try:
         yield
     except (

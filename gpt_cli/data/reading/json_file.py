@@ -9,15 +9,18 @@ from gpt_cli.data.reading.fields import ReportBroken
 from gpt_cli.data.reading.text import lines_of
 
 BATCH_SIZE = 2**20  # characters
-LARGEST_DOCUMENT = 2**29  # characters. Unlike JSON Lines, it must be in memory all at once.
-UNNAMED = "text"  # the field of a row that is just a string
+LARGEST_DOCUMENT = 2**29  # characters. Unlike JSON Lines, a document must fit in memory at once.
+UNNAMED = "text"  # the field name given to a row that is just a string
 
 Row = dict[str, Any]
 _decode = json.JSONDecoder(strict=False).decode
 
 
 class JsonFile:
-    """Either kind of file is often given the other's suffix, so its first lines decide."""
+    """A file that holds either JSON Lines or a single JSON document.
+
+    Each kind is often given the other's suffix, so the first lines decide which it is.
+    """
 
     def __init__(self, pieces: Iterator[str], broken: ReportBroken, named_as_lines: bool) -> None:
         self._broken = broken

@@ -9,7 +9,7 @@ from gpt_cli.data.reading.fields import Field, FieldError, as_text
 from gpt_cli.data.reading.text import normalise
 
 MOST_EXAMPLES = 1000
-DEEPEST = 100  # keys in a path. This keeps a walk within Python's limit on recursion.
+DEEPEST = 100  # the most keys in a path, which keeps a walk within Python's recursion limit
 
 KeyPath = tuple[str, ...]
 
@@ -19,7 +19,7 @@ class Paths:
 
     def __init__(self, has_rows: bool) -> None:
         self.fields: dict[KeyPath, Field] = {}
-        # The paths that lead to a list. The empty path does if the file is a list of rows.
+        # These paths lead to a list. The empty path is among them if the file is a list of rows.
         self.lists: set[KeyPath] = {()} if has_rows else set()
 
     def add(self, values: list[Any], path: KeyPath = ()) -> None:
@@ -45,10 +45,10 @@ class Paths:
                 self.add(inner_values, (*path, key))
 
     def ending_in(self, name: str) -> dict[KeyPath, KeyPath]:
-        """Returns the paths whose last parts are the name, each with its parts before those.
+        """Returns the paths that end in `name`, each mapped to its keys before that name.
 
-        A name that starts with a dot is a whole path. Letter case counts only where it tells
-        two fields of one object apart.
+        A name that starts with a dot is a whole path. Letter case matters only where it tells two
+        fields of one object apart.
         """
         name = normalise(name).strip()
         folded = name.casefold()
@@ -73,7 +73,7 @@ class Paths:
         # A document's own title is not one of the titles in its list of songs.
         listed = {path: found[path] for path in found if self.list_of(path) is not None}
         found = listed or found
-        # A post's own text goes before the text of something inside the post.
+        # A post's own text takes precedence over the text of something inside the post.
         owners = set(found.values())
         paths = [path for path, owner in found.items() if owners.isdisjoint(prefixes(owner)[:-1])]
         if len(set(map(self.list_of, paths))) < len(paths):
@@ -109,6 +109,7 @@ class Paths:
         return None
 
     def ambiguous(self, name: str, paths: Iterable[KeyPath]) -> FieldError:
+        """Returns the error for a name that matches several paths."""
         names = [self.fields[path].name for path in itertools.islice(paths, 2)]
         return FieldError(
             f"has several fields that end in {name!r}, such as .{names[0]} and .{names[1]}. "
@@ -117,7 +118,7 @@ class Paths:
 
 
 def prefixes(path: KeyPath) -> list[KeyPath]:
-    """Returns every start of the path, from the empty one to the path itself."""
+    """Returns every prefix of the path, from the empty one to the path itself."""
     return [path[:length] for length in range(len(path) + 1)]
 
 

@@ -1,4 +1,4 @@
-"""JSON as a table: which of its objects are the items, and the fields of each."""
+"""Reading JSON as tabular data: which of its objects are the items, and the fields of each."""
 
 import itertools
 from collections import Counter
@@ -17,12 +17,13 @@ from gpt_cli.data.reading.json_paths import (
 )
 from gpt_cli.terminal import some_of
 
-# The path of each field of an item, starting with its first column. None is a field that it lacks.
+# These are the path of an item's first column and the paths of its other fields. None stands for a
+# field that the item lacks.
 ItemPaths = tuple[KeyPath, list[KeyPath | None]]
 
 
 class JsonRows:
-    """A file is a list of rows, or else one object that may hold any number of lists."""
+    """The rows of a JSON file, which is a list of rows or one object with any number of lists."""
 
     def __init__(self, file: JsonFile, columns: Sequence[str]) -> None:
         self._has_rows = True
@@ -56,6 +57,7 @@ class JsonRows:
         return any(owner == () or owner in self._paths.lists for owner in owners)
 
     def candidates(self, besides: str | None) -> list[str]:
+        """Returns the names of the fields that could be the text, other than `besides`."""
         paths = self._paths
         excluded = paths.ending_in(besides) if besides else {}
         others = [path for path in paths.fields if path not in excluded]
@@ -64,7 +66,8 @@ class JsonRows:
         listed = [path for path in with_words if paths.list_of(path) is not None]
         found = listed or with_words or others
         if len(found) == 1 and not self._has_rows and len(paths.ending_in(found[0][-1])) == 1:
-            return [found[0][-1]]  # also fits a file that has another name for its list
+            # The last key alone also fits a file that has another name for its list.
+            return [found[0][-1]]
         return [paths.fields[path].name for path in found]
 
     def texts(self, columns: Sequence[str], by: str | None) -> Iterator[list[list[str]]]:
@@ -122,9 +125,14 @@ class JsonRows:
         return batch
 
     def _choose(self, names: list[str], earlier: list[ItemPaths]) -> list[ItemPaths]:
+        """Returns the paths that `names` stand for, in each list that has the first name.
+
+        It raises an error if they conflict with the `earlier` choice, which was made for previous
+        rows.
+        """
         firsts = self._paths.select(names[0])
         for path, _ in earlier:
-            if path not in firsts:  # the name would mean one field here and another above
+            if path not in firsts:  # The name would mean a different field in earlier rows.
                 raise self._paths.ambiguous(names[0], [path, *firsts])
         others = [self._paths.beside(name, firsts) for name in names[1:]]
         return [(first, [each[place] for each in others]) for place, first in enumerate(firsts)]
@@ -199,7 +207,7 @@ def _is_rows_by_name(document: Row) -> bool:
 
 
 def _side_by_side(columns: list[Any]) -> list[list[Any]]:
-    """Makes the lists of an object of columns equally long. A single value is in every row."""
+    """Pads the columns of an object to the same length. A single value is repeated in every row."""
     length = max(len(column) for column in columns if isinstance(column, list))
     return [
         [*column, *itertools.repeat(None, length - len(column))]

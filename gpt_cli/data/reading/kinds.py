@@ -8,7 +8,7 @@ from gpt_cli.errors import GptError
 HEAD_BYTES = 4096
 SAVE_AS_TEXT = "Save its text as a plain UTF-8 file."
 
-# These hold the user's writing, so they are never passed over.
+# Documents hold the user's writing, so they cause an error instead of being skipped.
 DOCUMENTS = {".doc", ".docx", ".epub", ".odt", ".pages"}
 SPREADSHEETS = {".numbers", ".ods", ".parquet", ".xls", ".xlsx"}
 OTHER_ARCHIVES = {".7z", ".rar", ".tar", ".tgz", ".zst"}
@@ -35,18 +35,22 @@ SIGNATURES = {
 
 
 def is_not_text(file: File) -> bool:
-    """Whether a file in a folder should be passed over. Text that cannot be read is not."""
+    """Returns whether a file in a folder should be skipped because it is not text.
+
+    A file that holds text in an unreadable form, such as a Word document, is not skipped.
+    """
     if file.suffix in NOT_TEXT or file.path.name.lower() in SYSTEM_FILES:
         return True
     if file.suffix in TEXT or file.suffix in DOCUMENTS:
         return False
     head = file.head(HEAD_BYTES)
-    # UTF-16 is full of zeros too, but never has a whole character of them.
+    # UTF-16 is full of zero bytes too, but never has a whole 16-bit character that is zero.
     binary = 0 in memoryview(head[: len(head) // 2 * 2]).cast("H") and not _is_utf32(head)
     return binary or head.startswith(tuple(SIGNATURES))
 
 
 def refuse_other_kinds(file: File, head: bytes, encoding: str) -> None:
+    """Raises an error if a file's suffix or first bytes show that it cannot be read as text."""
     if file.suffix in DOCUMENTS:
         raise GptError(f"{file} is a {file.suffix} document. {SAVE_AS_TEXT}")
     if file.suffix in SPREADSHEETS:

@@ -1,4 +1,4 @@
-"""Settling how files are to be read, from what they are."""
+"""Inferring the read options from the files themselves."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,10 +18,10 @@ from gpt_cli.errors import GptError
 def implied_options(
     data: DataConfig, files: Sequence[File], raw: bool, earlier: DataConfig | None, characters: str
 ) -> Settings:
-    """The column, separator and categories that `data` leaves open.
+    """Returns values for the column, separator and category settings that `data` leaves unset.
 
-    Those of an `earlier` run, with those `characters`, count where they fit.
-    With `raw`, a table is just text.
+    The settings of an `earlier` run, whose vocabulary is `characters`, are reused where they fit
+    the files. With `raw`, a tabular file is treated as plain text.
     """
     found: Settings = {"column": data.column, "separator": data.separator, "by": data.by}
     before: Settings = {"column": earlier.column, "by": earlier.by} if earlier else {}
@@ -55,7 +55,7 @@ def implied_options(
 
 
 def is_table_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
-    """Returns whether a file that has no suffix to go by is a table with these fields."""
+    """Returns whether a file with no suffix to go by is tabular and has the first of `columns`."""
     rows = _first_rows(file, data, columns, errors="ignore")
     if isinstance(rows, CsvRows) and not rows.is_plainly_a_table():
         return False
@@ -63,7 +63,10 @@ def is_table_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
 
 
 def with_tables(files: Sequence[File], data: DataConfig) -> list[File]:
-    """Marks those to take the column from: by their suffixes, or, if none has one, as named."""
+    """Returns the files, with `is_table` set on those that `data.column` is to be read from.
+
+    They are the files with a tabular suffix or, if there are none, the files that the user named.
+    """
     if data.column is None:
         return list(files)
     by_suffix = any(file.suffix in TABLES for file in files)

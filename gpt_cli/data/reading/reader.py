@@ -1,4 +1,4 @@
-"""From files to what a model learns: running text or items, and their categories."""
+"""Turning files into what a model learns from: running text or items, and their categories."""
 
 import itertools
 import os
@@ -15,36 +15,43 @@ from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
 
 NO_CATEGORY = "(none)"
-EACH_LINE = r"\n"  # as a separator
+EACH_LINE = r"\n"  # the separator that makes each line a record
 BATCH_SIZE = 2**20  # characters
 
-# Items, or pieces of running text; and the category of each, or no categories.
+# A batch has a list of items or pieces of running text, and a list with the category of each. The
+# second list is empty if there are no categories.
 Batch = tuple[list[str], list[str]]
 
 
 @dataclass(frozen=True)
 class Rules:
-    """How files become one text, and a list two splits."""
+    """Options for reading files as one text, and for dividing that text into two splits."""
 
-    between_files: str = "\n"  # where a file does not end in it
+    between_files: str = "\n"  # This is inserted after a file that does not already end in it.
     trim_paragraph: Callable[[str], str] = trim_paragraph
-    common_share: float = 0.001  # an item that is more of its list than this is never held out
-    least_sampled: int = 1024  # characters in a row, where a large validation split is sampled
+    # A repeated item that makes up more than this share of its list is not held out.
+    common_share: float = 0.001
+    # A large validation split is sampled in runs of at least this many consecutive characters.
+    least_sampled: int = 1024
     parsers: Parsers = field(default_factory=Parsers)
 
 
 class Reader:
-    """`category` is given to everything read, in place of what `data.by` would find."""
+    """Reads files as batches of running text or items, with their categories.
+
+    If `category` is given, everything that is read gets it, in place of what `data.by` would find.
+    """
 
     def __init__(self, data: DataConfig, rules: Rules, category: str | None = None) -> None:
         self.data, self.rules, self.category = data, rules, category
         self.mark = MARKS[data.format]
-        self.checksums: dict[str, int] = {}  # of each file's text
-        self.notes: list[str] = []  # on rows that were passed over
+        self.checksums: dict[str, int] = {}  # a checksum of each file's text
+        self.notes: list[str] = []  # notes for the user on rows that were skipped
         self.empty_fields = self._tables_read = 0
-        self.lacking: list[File] = []  # tables without the column
+        self.lacking: list[File] = []  # tabular files that lack the column
         self._first_refusal = GptError()
-        self.separators: int | None = None  # None until a file is read for them
+        # This counts the separator lines, and is None until a file has been searched for them.
+        self.separators: int | None = None
 
     def batches(self, file: File) -> Iterator[Batch]:
         if file.is_table:
@@ -54,7 +61,7 @@ class Reader:
         return self.plain(self.read(file), self.category_of(file))
 
     def check(self) -> None:
-        """That the column and the separator were found, once all files have been read."""
+        """Raises an error if no file had the column or the separator. Call it after reading."""
         if self.lacking and not self._tables_read:
             raise self._first_refusal
         if self.separators == 0:
@@ -63,6 +70,7 @@ class Reader:
             )
 
     def read(self, file: File) -> Iterator[str]:
+        """Yields the text of a file in pieces, and records its checksum at the end."""
         checksum = 0
         for piece in read_text(file, self.data.encoding, self.data.errors):
             checksum = zlib.crc32(piece.encode(), checksum)
@@ -70,7 +78,7 @@ class Reader:
         self.checksums[str(file.path)] = checksum
 
     def plain(self, pieces: Iterable[str], category: str | None) -> Iterator[Batch]:
-        """Of a text that is no table."""
+        """Returns the batches of a text that is not tabular data, all in the given category."""
         batches: Iterable[list[str]] = ([piece] for piece in pieces if piece)
         if self.mark and self.data.separator == EACH_LINE:
             batches = (list(map(trim_record, lines)) for lines in split_items(pieces, "lines"))
@@ -79,13 +87,14 @@ class Reader:
         return ((texts, _all(category, texts)) for texts in batches)
 
     def as_seen(self, files: Iterable[Iterable[Batch]]) -> Iterator[tuple[str, list[str]]]:
-        """The text as the model sees it, in pieces: for a list, items between marks.
+        """Yields the text in pieces, as the model sees it. A list has end tokens around its items.
 
-        With a piece come the categories of its items, or the one of its running text.
+        Each piece comes with the categories of its items, or with the one category of its running
+        text.
         """
         mark, between = self.mark, self.rules.between_files
         yield mark, []
-        owed = ""  # before the next file's first character
+        owed = ""  # This is inserted before the next file's first character.
         for batches in files:
             last = ""
             for texts, categories in batches:
@@ -100,6 +109,7 @@ class Reader:
                 owed = "" if last.endswith(between) else between
 
     def _table(self, file: File) -> Iterator[Batch]:
+        """Yields the batches of a tabular file."""
         columns = listed(self.data.column)
         table = Table(file, self.read(file), columns, self.data.errors, self.rules.parsers)
         by = None if self.category else self.data.by
@@ -117,7 +127,8 @@ class Reader:
         except MissingColumn as refusal:
             if file.named:
                 raise
-            # A folder may hold other tables too, such as the list of users in a chat's export.
+            # A folder may hold other tabular files too, such as the list of users in a chat's
+            # export.
             if not self.lacking:
                 self._first_refusal = refusal
             self.lacking.append(file)
@@ -134,6 +145,7 @@ class Reader:
         return ["\n".join(filter(None, fields)) for fields in zip(*columns, strict=True)]
 
     def _separated(self, file: File) -> Iterator[Batch]:
+        """Yields the batches of a file whose records are divided by `data.separator` lines."""
         separator, place = normalise(self.data.separator or "").strip(), self.category_of(file)
         self.separators = self.separators or 0
         records: list[str] = []
@@ -153,7 +165,11 @@ class Reader:
         yield self._from_records(records, _all(place, records))
 
     def _from_records(self, texts: list[str], categories: list[str]) -> Batch:
-        """Each text is an item, holds lines or paragraphs, or goes on the running text."""
+        """Converts records to a batch in the configured format, and drops the empty ones.
+
+        Each record becomes one item, is divided into lines or paragraphs, or is appended to the
+        running text.
+        """
         labels = list(itertools.compress(categories, texts))
         texts = list(filter(None, texts))
         if self.data.format == "records":
@@ -165,7 +181,7 @@ class Reader:
         return [item for items in parts for item in items], labels
 
     def category_of(self, file: File) -> str | None:
-        """The category that all of a file has."""
+        """Returns the category that applies to a whole file, or None if there are no categories."""
         if self.category or self.data.by is None:
             return self.category
         if self.data.by not in PLACES:
@@ -180,4 +196,5 @@ class Reader:
 
 
 def _all(category: str | None, texts: list[str]) -> list[str]:
+    """Returns `category` once for each text, or an empty list if there is no category."""
     return [category] * len(texts) if category else []

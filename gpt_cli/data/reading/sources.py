@@ -21,14 +21,17 @@ WILDCARD = re.compile(r"[*?[]")
 
 
 class Finder:
-    """Goes through folders, patterns and zip archives. `skip(root, path)` rules a path out."""
+    """Finds the text files in folders, glob patterns and zip archives.
+
+    It leaves out a path for which `skip(root, path)` is true.
+    """
 
     def __init__(self, skip: Callable[[Path, Path], bool]) -> None:
         self.skip = skip
         self.not_text: list[File] = []
 
     def find(self, paths: str | Sequence[str]) -> list[File]:
-        """The files that a path or a list of paths names, in the order given."""
+        """Returns the files that a path or a list of paths names, in the order given."""
         files: list[File] = []
         for path in map(Path, listed(paths)):
             before = len(self.not_text)
@@ -75,7 +78,10 @@ class Finder:
                 yield file
 
     def _walk(self, root: Path, folder: Path, visited: set[Path]) -> Iterator[Path]:
-        """Its files in natural order, without hidden ones. Links are followed."""
+        """Yields the files under a folder in natural order.
+
+        It skips hidden files and follows links.
+        """
         if folder.resolve() in visited:  # a link may lead in a circle
             return
         visited.add(folder.resolve())
@@ -89,6 +95,7 @@ class Finder:
                 yield path
 
     def _matches(self, pattern: Path) -> list[Path]:
+        """Returns the paths that match a glob pattern in natural order, without hidden ones."""
         root = next((parent for parent in pattern.parents if parent.is_dir()), Path())
         rest = pattern.relative_to(root)
         # `**` goes through folders, and `**.txt` is how people often write `**/*.txt`.
@@ -105,7 +112,7 @@ class Finder:
 
 
 def natural_order(name: str) -> tuple[Any, str]:
-    """A sorting key: ch2 before ch10."""
+    """Returns a sort key that compares numbers by their value, so that ch2 comes before ch10."""
     return _natural_key()(name), name
 
 
@@ -117,7 +124,7 @@ def _natural_key() -> Callable[[str], Any]:
 
 
 def _members(path: Path) -> list[File]:
-    """As its files would be found if it were a folder."""
+    """Returns the files of a zip archive, as they would be found if it were a folder."""
     archive, members = Archive(path), []
     for info in archive.zip.infolist():
         parts = [part for part in re.split(r"[/\\]", info.filename) if part not in ("", ".", "..")]
@@ -128,7 +135,7 @@ def _members(path: Path) -> list[File]:
 
 
 def find_copies(files: Sequence[File]) -> set[int]:
-    """The places in the list of those files that have the same bytes as an earlier one."""
+    """Returns the indices of the files that have the same bytes as an earlier file in the list."""
     by_size = defaultdict(list)
     for place, file in enumerate(files):
         if file.size:
@@ -144,7 +151,7 @@ def find_copies(files: Sequence[File]) -> set[int]:
 
 
 def is_our_output(path: Path) -> bool:
-    """Whether stdout or stderr is redirected to this file."""
+    """Returns whether stdout or stderr is redirected to this file."""
     try:
         return any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
     except OSError:

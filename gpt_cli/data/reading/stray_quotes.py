@@ -13,7 +13,8 @@ ENOUGH_DELIMITERS = 3
 
 class StrayQuotes:
     def __init__(self, sample: list[list[str]], delimiter: str) -> None:
-        self.doubtful_rows: list[int] = []  # the lines of rows that may be merged, but were kept
+        # These are the line numbers of rows that may be merged, but were kept.
+        self.doubtful_rows: list[int] = []
         self._delimiter = delimiter
         self._first_cells = {row[0] for row in sample}
         self._number_places = [
@@ -54,7 +55,7 @@ class StrayQuotes:
         return inside
 
     def _looks_like_row(self, cells: list[str], width: int) -> bool:
-        # Where numbers tell a row, its text may have commas of its own.
+        # If columns of numbers identify a row, its text may have extra delimiters of its own.
         if len(cells) < width or (len(cells) > width and not self._number_places):
             return False
         for place in self._number_places:

@@ -1,4 +1,4 @@
-"""A table: rows with named fields, of which some hold the text."""
+"""Tabular data (CSV or JSON): rows with named fields, some of which hold the text."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -17,14 +17,14 @@ TABLES = (*CSV, *JSON_LINES, ".json")
 
 @dataclass(frozen=True)
 class Parsers:
-    """The classes that read each kind of table."""
+    """The classes that read each kind of tabular file."""
 
     csv: type[CsvRows] = CsvRows
     json: Callable[[JsonFile, Sequence[str]], Rows] = JsonRows
 
 
 class MissingColumn(GptError):
-    """A table lacks the first of the columns, so nothing has been read from it."""
+    """A tabular file lacks the first of the columns, so nothing has been read from it."""
 
 
 class Table:
@@ -37,7 +37,7 @@ class Table:
         parsers: Parsers,
     ) -> None:
         self.file, self.columns, self.errors = file, columns, errors
-        self._broken_rows: list[int] = []  # their lines
+        self._broken_rows: list[int] = []  # the line number of each broken row
         first = next(filter(None, pieces), "")
         pieces = itertools.chain([first], pieces)
         starts_as_json = first.lstrip()[:1] in ("[", "{")
@@ -50,7 +50,7 @@ class Table:
 
     def texts(self, by: str | None) -> Iterator[list[list[str]]]:
         """Yields a batch of items at a time, as one list for each column and one for `by`."""
-        if self.file.named and not self.rows.fields():  # it is empty
+        if self.file.named and not self.rows.fields():  # The file is empty.
             return
         try:
             yield from self.rows.texts(self.columns, by)
@@ -60,7 +60,7 @@ class Table:
             raise kind("\n".join([f"{self.file} {error}", *self.rows.listing()])) from None
 
     def notes(self) -> list[str]:
-        """Returns sentences on what was not read as it stands, once all has been read."""
+        """Returns notes for the user on what was skipped or repaired, once all has been read."""
         notes = self.rows.notes(str(self.file))
         if lines := self._broken_rows:
             count = f"{len(lines):,}, from line {lines[0]:,}"

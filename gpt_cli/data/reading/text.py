@@ -14,16 +14,18 @@ from gpt_cli.data.reading.kinds import HEAD_BYTES, refuse_other_kinds
 from gpt_cli.data.reading.sources import PYTHON_DOCS
 from gpt_cli.errors import GptError, explain_file_errors
 
-HELD_BACK = 32  # Unicode's bound on the marks that follow one letter, and so on what NFC can move
+# This many characters wait for the next piece. It covers Unicode's bound on the combining marks
+# that follow one letter, and so on what NFC can move.
+HELD_BACK = 32
 
 
 def normalise(text: str) -> str:
-    """One spelling for line ends (LF) and accents (composed), for files and prompts alike."""
+    """Converts line ends to LF and composes accents (NFC), for files and prompts alike."""
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def read_text(file: File, encoding: str, errors: str) -> Iterator[str]:
-    """The normalised text of one file, in pieces."""
+    """Yields the normalised text of one file, in pieces."""
     if str(file.path) == PYTHON_DOCS:
         yield normalise(_python_docs())
         return
@@ -37,7 +39,7 @@ def read_text(file: File, encoding: str, errors: str) -> Iterator[str]:
 
 
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:
-    """Each with its line break."""
+    """Returns an iterator over the lines of a text in pieces. Each line keeps its line break."""
 
     def batches() -> Iterator[Iterable[str]]:
         unfinished: list[str] = []
@@ -66,7 +68,8 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         while chunk := stream.read(CHUNK_BYTES):
             if not offset:
                 refuse_other_kinds(file, chunk[:HEAD_BYTES], encoding.codec_info.name)
-            if (offset := offset + len(chunk)) > MAX_BYTES:  # a pipe's size is not known before
+            # A pipe's size is not known in advance.
+            if (offset := offset + len(chunk)) > MAX_BYTES:
                 raise too_large(file)
             yield chunk
 
@@ -86,7 +89,11 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
 
 
 def _line_at(file: File, offset: int, encoding: webencodings.Encoding) -> str:
-    """The number and the text of the line that holds a byte."""
+    """Returns the end of an error message, which shows the line that holds the byte at `offset`.
+
+    It gives the line's number and text. For a pipe, which cannot be read again, it is just a full
+    stop.
+    """
     if not file.can_be_read_again:
         return "."
     with file.open() as stream:
@@ -103,6 +110,7 @@ def _line_at(file: File, offset: int, encoding: webencodings.Encoding) -> str:
 
 
 def _python_docs() -> str:
+    """Returns the help topics that ship with Python as one text, without repeated paragraphs."""
     from pydoc_data.topics import topics
 
     paragraphs = (part for name in sorted(topics) for part in topics[name].split("\n\n"))
