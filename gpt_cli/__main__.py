@@ -1,4 +1,7 @@
-"""The start of the process, which must be quick: until `main` runs, Ctrl-C gives a traceback."""
+"""The entry point of the `gpt` command.
+
+This module must load quickly, because Ctrl-C prints a traceback until `main` runs.
+"""
 
 import os
 import signal
@@ -9,7 +12,8 @@ from types import FrameType
 def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
-    if sys.getfilesystemencoding() == "ascii":  # a locale that would garble paths and prompts
+    # An ASCII locale would garble paths and prompts, so restart Python in UTF-8 mode.
+    if sys.getfilesystemencoding() == "ascii":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     try:
         from gpt_cli.cli.app import run
@@ -20,7 +24,10 @@ def main() -> None:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """A library that is interrupted while it is being imported fails in its own ways."""
+    """Handles Ctrl-C by raising KeyboardInterrupt, or by exiting at once during an import.
+
+    A library that is interrupted while it is being imported can fail with unrelated errors.
+    """
     while frame:
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             os._exit(128 + number)

@@ -34,7 +34,7 @@ def run_training(
     resume: bool,
     more: str | float | None,
 ) -> "Outcome":
-    """`train`, keeping what the command line's summary needs."""
+    """Trains like `train`, but returns the `Outcome` that the command line's summary needs."""
     overrides = as_settings(overrides, "overrides")
     with Clock() as clock:
         from gpt_cli.config.loading import read_request
@@ -59,7 +59,10 @@ def load(
     data: PathName | Iterable[PathName] | None = None,
     encoding: str | None = None,
 ) -> "LanguageModel":
-    """Loads a checkpoint, or a run's best. `data` says where its text is, if that has moved."""
+    """Loads a checkpoint file, or the best checkpoint of a run folder.
+
+    `data` says where the training text is, if it has moved.
+    """
     path, texts = as_path(checkpoint, "checkpoint"), as_paths(data, "data") if data else []
     checked(encoding or "", str, "encoding")
 
@@ -83,7 +86,10 @@ def sweep(
     jobs: int = 1,
     plot: PathName | None = None,
 ) -> list["Group"]:
-    """Trains each combination of the grid's values over seeds, into `out`. Returns `compare`'s."""
+    """Trains each combination of the grid's values with each seed, in the folder `out`.
+
+    Returns the result of `compare` for those runs.
+    """
     from gpt_cli.config.grid import rows_of
 
     if checked(jobs, int, "jobs") < 1:
@@ -102,7 +108,7 @@ def sweep(
 
 @explain_file_errors()
 def compare(runs: PathName | Iterable[PathName], *, plot: PathName | None = None) -> list["Group"]:
-    """One row for each group of runs that differ only in seed, best first."""
+    """Returns one `Group` for each set of runs that differ only in their seed, best first."""
     paths, file = as_paths(runs, "Each run"), _plot_file(plot)
 
     from gpt_cli.reporting import compare, comparison_plot
@@ -115,7 +121,7 @@ def compare(runs: PathName | Iterable[PathName], *, plot: PathName | None = None
 
 @explain_file_errors()
 def export(checkpoint: PathName, to: str, out: PathName) -> Path:
-    """Writes a model as `onnx` or `hf` into the folder `out`, and returns that."""
+    """Exports a model in the format `onnx` or `hf` to the folder `out`, and returns its path."""
     from gpt_cli.inference.export import folder
 
     return folder.export(load(checkpoint, "cpu"), checked(to, str, "to"), as_path(out, "out"))

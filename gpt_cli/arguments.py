@@ -1,4 +1,4 @@
-"""Checking what Python callers pass, so that a mistake is a GptError and not a stray exception."""
+"""Checks on the Python API's arguments, so that a mistake raises a clear `GptError`."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,7 @@ Value = TypeVar("Value")
 
 
 def checked(value: object, kind: type[Value], name: str) -> Value:
+    """Returns `value` if it has the type `kind`, and raises `GptError` otherwise."""
     if not isinstance(value, kind):
         raise GptError(f"{name} should be of type {kind.__name__}, not {value!r:.60}.")
     return value
@@ -27,10 +28,11 @@ def as_path(value: object, name: str) -> Path:
     if not isinstance(value, str | os.PathLike) or "\0" in str(value):
         raise GptError(f"{name} should be a path, not {value!r:.60}.")
     path = Path(value)
-    return path.expanduser() if path.parts[:1] == ("~",) else path  # ~notes.txt names no user
+    # Only a bare ~ is expanded, because ~notes.txt names a file and not a user.
+    return path.expanduser() if path.parts[:1] == ("~",) else path
 
 
 def as_paths(value: object, name: str) -> list[Path]:
-    """A lone path is a list of one."""
+    """Converts one path or several to a list of paths."""
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
     return [as_path(each, name) for each in (value if several else [value])]  # type: ignore[attr-defined]

@@ -9,7 +9,11 @@ TICK, PAUSE = 0.25, 1.0  # seconds
 
 
 class Clock:
-    """A thread looks at it several times a second. So a long gap means Ctrl-Z, or a closed lid."""
+    """A stopwatch that leaves out the time during which the process was suspended.
+
+    A thread reads it several times a second, so a long gap between two readings means that the
+    process was suspended, for example by Ctrl-Z or by closing a laptop.
+    """
 
     def __init__(self) -> None:
         self.on_tick: list[Callable[[], object]] = []

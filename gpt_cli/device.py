@@ -1,4 +1,4 @@
-"""Where a model runs, and in what precision."""
+"""The choice of the device that a model runs on, and of its precision."""
 
 import ctypes
 import math
@@ -19,15 +19,17 @@ from gpt_cli.torch_internals import onednn_uses_bf16
 
 CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-NO_TENSOR_CORES = re.compile(r"GTX 16|MX[45]|\bT\d{3,4}\b")  # though of a generation that has them
-CGROUP = Path("/sys/fs/cgroup")  # a container's limits, which the usual calls do not report
-# `auto` keeps an accelerator that takes up to this many times as long as the CPU. A short
-# measurement is noisy, and waits for the accelerator more often than real work does.
+# These GPUs have no tensor cores, although others of their generation do.
+NO_TENSOR_CORES = re.compile(r"GTX 16|MX[45]|\bT\d{3,4}\b")
+# This folder holds a container's limits, which the usual system calls do not report.
+CGROUP = Path("/sys/fs/cgroup")
+# `auto` keeps an accelerator that takes up to this many times as long as the CPU. The margin is
+# there because a short measurement is noisy, and synchronises more often than real work does.
 ALLOWED_SLOWDOWN = 1.25
 
 
 class UnfitDevice(GptError):
-    """A device is absent, too small, too slow, fails, or computes wrong numbers."""
+    """The error for a device that is absent, too small or too slow, fails, or miscalculates."""
 
 
 def present_devices() -> list[str]:
@@ -55,7 +57,7 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
         raise UnfitDevice(f"There is no device {name} here. Present: {', '.join(present)}.")
     device = torch.device(name)
     if name in gpus:
-        # A card that is too old for torch's kernels is listed all the same. Only running one tells.
+        # torch also lists a GPU that is too old for its kernels. Only running one reveals that.
         with explain_failure_of(device):
             torch.ones(1, device=name).add(1).item()
     return device
@@ -74,9 +76,9 @@ def explain_failure_of(device: torch.device, memory_advice: str = "") -> Iterato
 
 @contextmanager
 def cpu_as_fallback(name: str, quiet: bool = False) -> Iterator[None]:
-    """Ends the block if `auto` meets an unfit device, so that the code after it can use the CPU.
+    """Suppresses `UnfitDevice` if `name` is `auto`, so that the following code can use the CPU.
 
-    A device that was asked for by its name is refused instead.
+    If the user asked for the device by name, raises `GptError` instead.
     """
     try:
         yield
@@ -88,7 +90,7 @@ def cpu_as_fallback(name: str, quiet: bool = False) -> Iterator[None]:
 
 
 def unused_gpu() -> str | None:
-    """Why torch sees no GPU on a machine that has NVIDIA's driver."""
+    """Returns a notice if the machine has NVIDIA's driver but torch sees no GPU, or else None."""
     hidden = "CUDA_VISIBLE_DEVICES" in os.environ
     if hidden or not shutil.which("nvidia-smi") or torch.cuda.is_available():
         return None
@@ -103,7 +105,10 @@ def device_of(model: torch.nn.Module) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """`auto` takes 16 bits only where the hardware has them: emulation is far slower than fp32."""
+    """Resolves a precision setting for the device.
+
+    `auto` chooses 16 bits only if the hardware supports them, as emulation is far slower than fp32.
+    """
     if name != "auto":
         return name
     if device.type == "cuda":
@@ -129,7 +134,10 @@ def describe(device: torch.device) -> str:
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
-    """Unlike torch.manual_seed, cheap enough for every step: it leaves other devices alone."""
+    """Seeds the random generators of the CPU and of the device.
+
+    Unlike `torch.manual_seed`, it leaves other devices alone, so it is cheap enough for every step.
+    """
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
@@ -147,7 +155,7 @@ def synchronize(device: torch.device) -> None:
 
 
 def total_memory(device: torch.device) -> float:
-    """In bytes."""
+    """Returns the total memory in bytes of a CUDA device, or else of the machine or container."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     memory = psutil.virtual_memory().total
@@ -167,13 +175,15 @@ def usable_cores() -> int:
 
 
 def prepare(device: torch.device) -> None:
-    """Settings that make many passes faster. They hold for the whole process."""
+    """Tunes the whole process so that repeated forward and backward passes run faster."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if usable_cores() < torch.get_num_threads():  # the others would only wait for each other
+    # Threads beyond the number of usable cores would only wait for each other.
+    if usable_cores() < torch.get_num_threads():
         torch.set_num_threads(usable_cores())
     if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        # By default glibc returns each large tensor to the system, and faults it in again.
+        # By default glibc returns each large tensor's memory to the system, and the next tensor
+        # then pays for page faults. Higher thresholds keep the memory in the process.
         trim_threshold, mmap_threshold = -1, -3
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_threshold, 2**25)
@@ -192,7 +202,7 @@ def one_thread() -> Iterator[None]:
 def _free_memory(gpu: str) -> int:
     try:
         return torch.cuda.mem_get_info(gpu)[0]
-    except RuntimeError:  # too full even to answer, or reserved by another process
+    except RuntimeError:  # The GPU is too full to answer, or another process has reserved it.
         return 0
 
 

@@ -1,4 +1,4 @@
-"""The errors that a user can mend, and the interruption that a user asks for."""
+"""The errors that a user can fix, and the exception for a run that a user interrupts."""
 
 import importlib.util
 import re
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class GptError(Exception):
-    """A mistake in the input. The message says what, where, and how to mend it."""
+    """A mistake in the input. The message says what is wrong, where, and how to fix it."""
 
 
 class Diverged(GptError):
@@ -22,11 +22,12 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
     def _render_traceback_(self) -> list[str]:
-        """What a notebook shows, in place of a traceback."""
+        """Returns the lines that a notebook shows in place of a traceback."""
         return [str(self)]
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raises `GptError`, naming the extra to install, if any of the `modules` is missing."""
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise GptError(
             f"{purpose} needs {' and '.join(missing)}. In the project's folder, run: "
@@ -47,7 +48,7 @@ def explain_out_of_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # What CUDA and MPS say, and what the CPU says on Unix and on Windows.
+        # These are the messages of CUDA and MPS, of the CPU on Unix, and of the CPU on Windows.
         if isinstance(error, MemoryError) or re.search(
             "out of memory|can't allocate memory|not enough memory", str(error)
         ):

@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or absent, whenever the process dies."""
+"""Atomic file writes, which never leave a half-written file even if the process dies."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from gpt_cli.errors import GptError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    # One fixed name, so that what a killed process leaves is replaced by the next write.
+    # The temporary name is fixed, so the next write replaces whatever a killed process left.
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -17,7 +17,7 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         _replace(partial, path)
-        # The rename is only durable once the folder is. Windows and some mounts cannot do this.
+        # Syncing the folder makes the rename durable. Windows and some mounts cannot do this.
         with suppress(OSError):
             folder = os.open(path.parent, os.O_RDONLY)
             try:
@@ -34,7 +34,8 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def _replace(source: Path, target: Path) -> None:
-    for _ in range(50 if os.name == "nt" else 0):  # Windows refuses while a reader has it open
+    # Windows refuses to replace a file while a reader has it open, so retry there.
+    for _ in range(50 if os.name == "nt" else 0):
         with suppress(PermissionError):
             source.replace(target)
             return

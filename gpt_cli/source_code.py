@@ -1,4 +1,4 @@
-"""Telling whether code has been edited."""
+"""Fingerprints of source code, which show whether it has been edited."""
 
 import ast
 import hashlib
@@ -10,14 +10,16 @@ from typing import Any
 
 
 def fingerprint(*sources: str) -> str:
-    """Comments and layout do not count."""
+    """Returns a short hash of the sources. It ignores comments and layout, but not docstrings."""
     code = "\n".join(ast.unparse(ast.parse(textwrap.dedent(source))) for source in sources)
     return hashlib.sha256(code.encode()).hexdigest()[:8]
 
 
 @cache
 def current_fingerprint(*methods: Callable[..., Any]) -> str | None:
+    """Returns the fingerprint of the methods' source, or None if the source cannot be read."""
     try:
         return fingerprint(*map(inspect.getsource, methods))
-    except (OSError, TypeError, SyntaxError):  # such as a replacement typed at a prompt
+    # For example, a replacement that was typed at a prompt has no source file.
+    except (OSError, TypeError, SyntaxError):
         return None

@@ -1,4 +1,8 @@
-"""Printing that users' and generated text cannot abuse, and that cannot end a run."""
+"""Terminal output that escapes control characters, and that survives a closed pipe.
+
+Neither a user's text nor generated text can control the terminal, and a notice that cannot be
+printed does not end a run.
+"""
 
 import errno
 import os
@@ -15,22 +19,27 @@ ESCAPES = {
 
 
 def harmless(text: str) -> str:
+    """Returns the text with control characters escaped, except for newlines and tabs."""
     return text.translate(ESCAPES)
 
 
 def some_of(names: Sequence[str], most: int) -> str:
+    """Joins the first `most` names with commas, and says how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def write_result(text: str) -> None:
-    """To stdout: harmless on a terminal, exact in a pipe."""
+    """Writes text to stdout, escaping control characters on a terminal but not in a pipe."""
     sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
 
 @contextmanager
 def until_the_reader_leaves() -> Iterator[None]:
-    """`gpt sample | head` has had all it wants. Windows tells of that in its own way."""
+    """Ends the block quietly if the reader closes the pipe, as in `gpt sample | head`.
+
+    Windows reports a closed pipe as EINVAL instead of `BrokenPipeError`.
+    """
     try:
         yield
     except OSError as error:
@@ -40,19 +49,19 @@ def until_the_reader_leaves() -> Iterator[None]:
 
 
 def notify(message: str) -> None:
-    """To stderr, if anyone is still listening."""
+    """Writes a message to stderr, and does nothing if stderr is closed."""
     with suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(harmless(message) + "\n")
         sys.stderr.flush()
 
 
 def shown(path: str | os.PathLike[str]) -> str:
-    """A path as short as it can be from the working folder."""
+    """Returns a path for display, relative to the working folder if it is inside that folder."""
     return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))  # noqa: PTH109, PTH118
 
 
 def command(*words: str | os.PathLike[str]) -> str:
-    """A command line that is ready to paste."""
+    """Returns the words as a quoted command line that is ready to paste into a shell."""
     return quoted([shown(word) for word in words])
 
 
@@ -61,7 +70,11 @@ def quoted(words: list[str]) -> str:
 
 
 def _for_windows(word: str) -> str:
-    """Double quotes serve both cmd and PowerShell. What they cannot hold is for PowerShell."""
+    """Quotes one word for a Windows shell.
+
+    Double quotes work in both cmd and PowerShell. A word that they cannot protect gets single
+    quotes, which work only in PowerShell.
+    """
     if re.fullmatch(r"[\w.\\/:=+-]+", word):
         return word
     if re.search(r'["“”„$`%\n]|\\$', word):

@@ -1,4 +1,4 @@
-"""Every use of torch's private names, for which it has no public ones. Each has a test."""
+"""Every use of a private torch name that has no public equivalent. Each use has a test."""
 
 from operator import attrgetter
 
@@ -11,12 +11,15 @@ _own_hooks, _global_hooks = attrgetter(*HOOKS), attrgetter(*("_global" + name fo
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Whether calling this module runs a hook: its own, or one registered for all modules."""
+    """Returns whether calling the module runs a hook, either its own or a global one."""
     return any(_own_hooks(module)) or any(_global_hooks(registry))
 
 
 def shallow_copy(module: nn.Module) -> nn.Module:
-    """Shares the tensors and layers. Replacing one, or adding a hook, leaves the original alone."""
+    """Returns a copy of the module that shares its tensors and layers.
+
+    Replacing a parameter or a layer of the copy, or adding a hook to it, leaves the original alone.
+    """
     twin = object.__new__(type(module))
     vars(twin).update(vars(module))
     for name, value in vars(module).items():
@@ -26,10 +29,13 @@ def shallow_copy(module: nn.Module) -> nn.Module:
 
 
 def layers_of(module: nn.Module) -> dict[str, nn.Module]:
-    """Unlike named_children, lists a layer under each name that it has."""
+    """Returns the child layers by name. Unlike `named_children`, it lists every name of a layer."""
     return {name: layer for name, layer in module._modules.items() if layer is not None}
 
 
 def onednn_uses_bf16() -> bool:
-    """oneDNN does the products, and may have been told to use less than the CPU has."""
+    """Returns whether oneDNN, which runs the matrix products, can use bf16.
+
+    It may have been configured to use fewer instruction sets than the CPU has.
+    """
     return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

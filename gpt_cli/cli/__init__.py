@@ -1,1 +1,1 @@
-"""Arguments in, text out."""
+"""The command line, which parses arguments and prints results."""

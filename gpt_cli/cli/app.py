@@ -1,4 +1,4 @@
-"""The `gpt` command: its subcommands, and how it ends."""
+"""The `gpt` command: its subcommands, its error reporting and its exit."""
 
 import gc
 import io
@@ -34,14 +34,15 @@ app.command("export")(export.export)
 
 def run() -> None:
     for name in ("stdin", "stdout", "stderr"):
-        if getattr(sys, name) is None:  # closed: fill its place, or a run's file would take it
+        # Replace a closed stream, or one of the run's files would take its file descriptor.
+        if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
         stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper):  # pipes get exact UTF-8, whatever the locale
             piped = {} if stream.isatty() else {"encoding": "utf-8", "newline": "\n"}
             stream.reconfigure(errors="backslashreplace", **piped)  # type: ignore[arg-type]
-    # Importing torch makes a million lasting objects. Collecting rarely, and not at all on the
-    # way out, takes a third off every start.
+    # Importing torch creates a million long-lived objects. Collecting garbage rarely, and not at
+    # all on exit, takes a third off the start-up time of every command.
     gc.set_threshold(100_000)
     advice = "Close other programs. On a GPU, try --device cpu."
     try:
@@ -57,10 +58,13 @@ def run() -> None:
 
 
 def _first_to_report(message: str) -> bool:
-    """Under torchrun, most errors strike every process. The first to leave a note prints it."""
+    """Returns whether this process should print the error message.
+
+    Under torchrun, most errors occur in every process. The first to create a marker file prints it.
+    """
     if not (own_log := os.environ.get("TORCHELASTIC_ERROR_FILE")):
         return True
-    try:  # in the folder that torchrun keeps for this attempt
+    try:  # The marker goes in the folder that torchrun keeps for this attempt.
         (Path(own_log).parents[1] / f"gpt-{zlib.crc32(ascii(message).encode())}").touch(
             exist_ok=False
         )
@@ -70,7 +74,10 @@ def _first_to_report(message: str) -> bool:
 
 
 def _drop_unwritable_output() -> None:
-    """Otherwise Python complains, as it exits, about a pipe whose reader has left."""
+    """Flushes stdout and stderr, and redirects a stream that fails to the null device.
+
+    Otherwise Python would complain, as it exits, about a pipe that its reader has closed.
+    """
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

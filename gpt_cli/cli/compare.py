@@ -1,4 +1,4 @@
-"""gpt compare"""
+"""The `gpt compare` command."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -32,6 +32,7 @@ def compare(
 
 
 def check_form(as_json: bool, as_csv: bool) -> None:
+    """Raises a usage error if both `--json` and `--csv` are given."""
     if as_json and as_csv:
         raise BadParameter("it goes with no --json.", param_hint="--csv")
 

@@ -1,4 +1,4 @@
-"""gpt eval"""
+"""The `gpt eval` command."""
 
 import itertools
 import math
@@ -134,7 +134,10 @@ def _print_line_scores(
 
 
 def _category_lines(score: "Score") -> list[str]:
-    """The name comes last, so that any script lines up."""
+    """Returns the lines of a table with each category's loss, largest category first.
+
+    The name is the last column, so that the columns line up in any writing system.
+    """
     largest = sorted(score.categories.items(), key=lambda pair: -pair[1].characters)
     rows = [f"{each.loss:8.4f}{each.characters:>12,}  {name}" for name, each in largest]
     return ["", f"{'loss':>8}{'characters':>12}  category", *rows, ""] if rows else []

@@ -1,4 +1,4 @@
-"""gpt export"""
+"""The `gpt export` command."""
 
 from pathlib import Path
 from typing import Annotated

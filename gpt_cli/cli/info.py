@@ -1,4 +1,4 @@
-"""gpt info"""
+"""The `gpt info` command."""
 
 from gpt_cli import api
 from gpt_cli.cli.options import (

@@ -1,4 +1,4 @@
-"""gpt init"""
+"""The `gpt init` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1]
 
 
 def shipped_configs() -> dict[str, Path]:
-    # A wheel has them inside the package; a checkout, beside it.
+    # A wheel has the configs inside the package, and a checkout has them beside it.
     files = [*PACKAGE.glob("shipped_configs/*.yaml")] or PACKAGE.parent.glob("configs/*.yaml")
     return {file.stem: file for file in sorted(files, key=lambda file: file.stem)}
 

@@ -1,4 +1,4 @@
-"""gpt inspect"""
+"""The `gpt inspect` command."""
 
 import os
 import shutil
@@ -50,7 +50,7 @@ def inspect(
 
 
 def _paint(text: str, background: int) -> str:
-    return style(text, fg=16, bg=background)  # black, whatever the terminal's theme
+    return style(text, fg=16, bg=background)  # Colour 16 is black in every terminal theme.
 
 
 def _wants_colour() -> bool:

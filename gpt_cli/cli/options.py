@@ -47,7 +47,7 @@ def one_checkpoint(argument: Path | None, option: Path | None) -> Path:
 
 
 def expanded(paths: list[Path]) -> list[Path]:
-    """Windows shells leave patterns to the program."""
+    """Expands glob patterns in the paths, because Windows shells leave that to the program."""
     found = []
     for path in paths:
         fitting = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
@@ -58,7 +58,10 @@ def expanded(paths: list[Path]) -> list[Path]:
 def load(
     ckpt: Path, device: str, data: list[Path] | None, encoding: str | None = None
 ) -> "LanguageModel":
-    """This process is ours, so unlike `gpt_cli.load` this may tune it."""
+    """Loads a model, and tunes the process for its device.
+
+    `gpt_cli.load` does no such tuning, because it runs in the caller's own process.
+    """
     model = api.load(ckpt, device, data=data, encoding=encoding)
     from gpt_cli.device import device_of, prepare
 
@@ -68,7 +71,10 @@ def load(
 
 @contextmanager
 def exiting_on_a_signal(speaks: bool = True) -> Iterator[None]:
-    """Training that a signal has stopped says how to go on, and exits as a shell expects."""
+    """Exits with the status that a shell expects if a signal stops training in the block.
+
+    If `speaks` is true, it first prints how to resume the run.
+    """
     try:
         yield
     except Interrupted as stopped:
@@ -82,4 +88,5 @@ def print_lines(*lines: str) -> None:
 
 
 def print_json(value: dict[str, Any]) -> None:
-    print_lines(json.dumps(value))  # ASCII only, so it is as exact on a terminal as in a pipe
+    # The JSON is ASCII only, so it is the same on a terminal as in a pipe.
+    print_lines(json.dumps(value))

@@ -1,4 +1,4 @@
-"""gpt sample"""
+"""The `gpt sample` command."""
 
 import sys
 from collections.abc import Iterator

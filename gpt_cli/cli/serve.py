@@ -1,4 +1,4 @@
-"""gpt serve"""
+"""The `gpt serve` command."""
 
 from pathlib import Path
 from typing import Annotated

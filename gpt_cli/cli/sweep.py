@@ -1,4 +1,4 @@
-"""gpt sweep"""
+"""The `gpt sweep` command."""
 
 import csv
 import re
@@ -67,6 +67,7 @@ def sweep(
 
 
 def _axes(grid: list[str]) -> dict[str, list[Any]]:
+    """Parses the `--grid KEY=A,B` options into a list of values for each key."""
     axes = {}
     for key, listed in (flags.key_and_value(each, "--grid") for each in grid):
         if key in axes:

@@ -1,4 +1,4 @@
-"""gpt train"""
+"""The `gpt train` command."""
 
 import os
 from contextlib import suppress
@@ -44,5 +44,6 @@ def train(
         from gpt_cli.reporting.summary import summary
 
         lines = summary(outcome)
-        with suppress(OSError):  # the run is saved, whether or not anyone reads of it
+        # The run is saved, so failing to print the summary is not an error.
+        with suppress(OSError):
             print_lines(*lines)

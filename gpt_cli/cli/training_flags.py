@@ -47,7 +47,7 @@ SETTING_OF = {
 
 
 def overrides_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """From a command's arguments, by their names."""
+    """Returns the settings that a command's flags give, from its arguments by parameter name."""
     data = arguments["data"]
     flags = {key: arguments[name] for name, key in SETTING_OF.items()}
     flags["data.path"] = data[0] if data and len(data) == 1 else data or None
@@ -57,6 +57,7 @@ def overrides_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def assigned(assignments: Iterable[str], flag: str) -> dict[str, Any]:
+    """Parses KEY=VALUE strings into settings. `flag` names the option in error messages."""
     pairs = (key_and_value(assignment, flag) for assignment in assignments)
     return {key: read_value(value, f"{flag} {key}") for key, value in pairs}
 

@@ -1,1 +1,1 @@
-"""Settings: their schema, where they come from, and what is chosen for those left out."""
+"""The schema of the settings, their loading, and the automatic values for those left out."""

@@ -1,4 +1,4 @@
-"""Settings that remember which of them a person gave, and which were chosen for those."""
+"""Settings that record which values the user gave and which were chosen automatically."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -18,14 +18,15 @@ FOR_LENGTH = (
 )  # fmt: skip
 WINDOWS = ("model.block_size", "train.window", "train.batch_size")
 
-# A new value for the first key makes the others meaningless, whoever set them.
+# A new value for a key drops the settings listed with it, even those that the user gave, because it
+# makes them meaningless.
 REPLACES = {
     "data.path": ("data.url", "data.sha256"),
     "data.val_fraction": ("data.val_path",),
     "train.steps": ("train.time",),
     "train.time": ("train.steps",),
 }
-# What was chosen to suit the first key, and is chosen again when that changes.
+# The automatic values listed with a key depend on it, and are recomputed when it changes.
 FOLLOWS = {
     "data.path": LOOKUP_SIZES,
     "data.by": ("model.category", *WINDOWS),
@@ -46,11 +47,17 @@ FOLLOWS = {
 
 @dataclass(frozen=True)
 class Choices:
-    values: Settings = field(default_factory=dict)  # all that is settled; the recipe adds the rest
+    """The values of settings, and in `given` the keys of those that the user set."""
+
+    # `values` holds every setting that is decided so far. The recipe adds the rest.
+    values: Settings = field(default_factory=dict)
     given: frozenset[str] = frozenset()
 
     def changed(self, changes: Settings, keep: Collection[str] = ()) -> "Choices":
-        """With a person's changes on top. No key in `keep` is chosen again."""
+        """Returns a copy with the user's changes applied, and without the values they make stale.
+
+        The recipe then recomputes the dropped values. No key in `keep` is recomputed.
+        """
         dropped = set[str]()
         for key, value in changes.items():
             if value is None:
@@ -63,13 +70,15 @@ class Choices:
         return Choices(values | stated, (self.given - dropped) | set(stated))
 
     def over(self, inherited: Settings) -> "Choices":
+        """Returns a copy that takes the `inherited` value for each setting that has none yet."""
         return Choices(inherited | self.values, self.given)
 
 
 def differences(old: Settings, new: Settings) -> Settings:
-    """The changes that make `new` of `old`."""
+    """Returns the changes that turn `old` into `new`. A removed key gets the value None."""
     return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
 
 
 def present(settings: Settings) -> Settings:
+    """Returns the settings whose value is not None."""
     return {key: value for key, value in settings.items() if value is not None}

@@ -1,4 +1,4 @@
-"""The names of encodings."""
+"""The lookup of text encodings by name."""
 
 import codecs
 import locale
@@ -7,12 +7,14 @@ from typing import Any
 
 import webencodings
 
-WINDOWS_OWN = ("ansi", "mbcs", "dbcs")  # whichever its region uses
-# Where Python's codec is narrower than what browsers read under the same name.
+# These names stand for whichever code page the Windows region uses.
+WINDOWS_OWN = ("ansi", "mbcs", "dbcs")
+# For these names, browsers read more than Python's codec does, so a wider codec is used.
 WIDER = {"gbk": "gb18030", "utf-16": "utf-16le"}
 
 
-# Python leaves five bytes of cp1252 undefined. To Windows, browsers and Latin-1 they are controls.
+# Python leaves five bytes of cp1252 undefined. Windows, browsers and Latin-1 read them as control
+# characters, and so does this table.
 _TABLE = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
 
 
@@ -30,9 +32,10 @@ _WESTERN = codecs.CodecInfo(
 
 
 def find_encoding(label: str) -> webencodings.Encoding:
-    """An encoding by its name on the web (latin1, sjis) or in Python (latin-1, cp437)."""
+    """Finds an encoding by its name on the web (latin1, sjis) or in Python (latin-1, cp437)."""
     try:
-        "".encode(label if webencodings.lookup(label) is None else "utf-8")  # refuses hex, zip
+        # Encoding a string raises an error for codecs that are not for text, such as hex and zip.
+        "".encode(label if webencodings.lookup(label) is None else "utf-8")
         found = webencodings.lookup(label) or webencodings.Encoding(label, codecs.lookup(label))
     except (LookupError, ValueError):
         raise ValueError("should be an encoding such as utf-8, cp1252, gbk or utf-16le") from None
@@ -42,7 +45,7 @@ def find_encoding(label: str) -> webencodings.Encoding:
 
 
 def portable_name(label: str) -> str:
-    """One that means the same on any machine that a run may move to."""
+    """Returns a name for the encoding that means the same on any machine that a run may move to."""
     if os.name == "nt" and label.lower() in (*WINDOWS_OWN, "oem"):
         if label.lower() == "oem":
             raise ValueError("should name its code page, such as cp437 or cp850")

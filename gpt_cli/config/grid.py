@@ -1,4 +1,4 @@
-"""The rows of a sweep: every combination of a grid's values, after each of a chain of changes."""
+"""The rows of a sweep: every combination of the grid's values, at each stage of `--then`."""
 
 import itertools
 import math
@@ -20,6 +20,8 @@ SEED = "train.seed"
 
 @dataclass(frozen=True)
 class Row:
+    """One combination of settings in a sweep, with the seeds to train it with."""
+
     name: str
     request: Request
     seeds: list[int]
@@ -35,7 +37,7 @@ def rows_of(
     then: Sequence[Mapping[str, Any]],
     seeds: int,
 ) -> list[Row]:
-    """Each setting is checked by itself, in every row."""
+    """Returns the rows of a sweep, after validating each setting of every row on its own."""
     axes = {key: _listed(key, values) for key, values in flatten(grid)}
     stages = [dict(flatten(stage)) for stage in then]
     fixed = dict(flatten(overrides))
@@ -101,6 +103,6 @@ def _name(settings: Settings) -> str:
 
 
 def _safe(name: str) -> str:
-    """As a folder's name on any system."""
+    """Returns a form of the name that is a valid folder name on any system."""
     safe = re.sub(r"[^\w=.+-]+", "-", name)[:LONGEST_NAME]
     return safe if safe == name else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"

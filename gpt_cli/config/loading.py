@@ -1,7 +1,7 @@
-"""The one path from a file, flags and overrides to checked settings.
+"""The loading and validation of settings from a config file, flags and overrides.
 
-Settings travel as a flat dictionary of dotted keys that holds only what someone asked for, so
-that layers (a saved run, a file, flags) merge with `|`. The value None unsets a key.
+Settings are passed around as a flat dictionary of dotted keys that holds only what someone asked
+for, so that layers (a saved run, a file, flags) merge with `|`. The value None unsets a key.
 """
 
 import difflib
@@ -26,21 +26,25 @@ NO_PATH = "data.path is missing: name the text to train on"
 
 @dataclass(frozen=True)
 class InSweep:
-    """Such a run evaluates often enough for a plot, and other seeds may repeat it."""
+    """Marks a run as part of a sweep.
 
-    speed: float | None  # of the device, measured once for all runs that have a time budget
+    Such a run evaluates often enough for a plot, and its settings may be reused with other seeds.
+    """
+
+    # The device's speed is measured once for all the runs that have a time budget.
+    speed: float | None
 
 
 @dataclass(frozen=True)
 class Request:
-    """What one command asks for."""
+    """The source and the settings that one command asks for."""
 
     source: Path
     file: Settings  # empty if the source is a text
     flags: Settings
-    more: float | None = None  # seconds to go on for
+    more: float | None = None  # seconds of further training
     sweep: InSweep | None = None
-    retired: tuple[str, ...] = ()  # settings of earlier releases that it names
+    retired: tuple[str, ...] = ()  # the obsolete settings that the request names
 
     @property
     def name(self) -> str:
@@ -50,6 +54,7 @@ class Request:
         return re.sub(r"[*?]", "", stem).removeprefix(BUILTIN).strip(".") or "text"
 
     def asked(self, key: str) -> Any:
+        """Returns the value that a flag, or else the file, gives for `key`, or None if unset."""
         return (self.file | self.flags).get(key)
 
     def with_flags(self, flags: Settings) -> "Request":
@@ -59,7 +64,10 @@ class Request:
 def read_request(
     sources: Path | Sequence[Path], overrides: Mapping[str, Any], more: object = None
 ) -> Request:
-    """Checks each setting by itself, and reports every problem at once."""
+    """Builds a request from a config or from texts, with the overrides on top.
+
+    It validates each setting on its own, and reports every problem at once.
+    """
     source, *others = as_paths(sources, "source")
     if others and any(map(is_config, (source, *others))):
         raise GptError("Name one config, or any number of texts. --data changes a config's text.")
@@ -115,13 +123,14 @@ def validate(settings: Settings) -> Config:
 
 
 def refuse(problems: list[str]) -> None:
+    """Raises one `GptError` that lists all the problems, if there are any."""
     if problems:
         heading = [f"The config has {len(problems)} problems:"] if len(problems) > 1 else []
         raise GptError("\n  ".join(heading + problems))
 
 
 def _read_file(path: Path) -> tuple[Settings, dict[str, str]]:
-    """The settings, and the line that each stands on."""
+    """Returns a config file's settings, and the file and line where each of them is set."""
     if not path.is_file():
         raise GptError(f"There is no config {path}. `gpt init` writes one.")
     settings: Settings = {}
@@ -134,7 +143,7 @@ def _read_file(path: Path) -> tuple[Settings, dict[str, str]]:
 
 
 def _typed(settings: Settings, places: Mapping[str, str]) -> tuple[Settings, list[str]]:
-    """The same keys, with each value in its own type."""
+    """Returns the known settings with each value converted to its type, and any problems."""
     config, problems = _parsed(settings | {"data.path": settings.get("data.path") or ""}, places)
     typed = config.settings() if config and not problems else settings
     known = (key for key in settings if key in KEYS)
@@ -142,6 +151,7 @@ def _typed(settings: Settings, places: Mapping[str, str]) -> tuple[Settings, lis
 
 
 def _parsed(settings: Settings, places: Mapping[str, str]) -> tuple[Config | None, list[str]]:
+    """Returns the config, or None if a value is invalid, and a message for each problem."""
     problems: dict[str, str] = {}
     for key, value in settings.items():
         if key in SECTIONS and value is not None:
@@ -198,21 +208,26 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
 
 
 def absolute(path: Path) -> Path:
-    """A link to a file keeps its own name, whose suffix says what the file holds."""
+    """Makes a path absolute, and resolves symbolic links except for a link to a file.
+
+    Such a link keeps its own name if that has a suffix, because the suffix gives the file's format.
+    """
     linked = path.suffix and os.path.isfile(path)  # noqa: PTH113
     return path.parent.resolve() / path.name if linked else path.resolve()
 
 
 def _nearest(key: str) -> str:
+    """Returns the known setting that an unknown key was most likely meant to be."""
+
     def likeness(known: str) -> float:
-        # The name counts most: a right name is often put in the wrong section.
+        # The part after the dot counts most, because a correct name is often in the wrong section.
         names = difflib.SequenceMatcher(None, key.split(".")[-1][:80], known.split(".")[1])
         return 2 * names.ratio() + difflib.SequenceMatcher(None, key[:80], known).ratio()
 
     return FAMILIAR_NAMES.get(key.split(".")[-1]) or max(KEYS, key=likeness)
 
 
-# What other trainers call our settings, where the spelling gives no clue.
+# These are other trainers' names for our settings, which similar spelling would not find.
 FAMILIAR_NAMES = {
     "learning_rate": "optim.lr",
     "max_iters": "train.steps",

@@ -9,7 +9,8 @@ from gpt_cli.errors import GptError
 if TYPE_CHECKING:
     import regex
 
-LARGEST_PATTERN = 10**5  # parts, when its repeats are written out. Each part takes memory.
+# The limit counts a pattern's parts with its repeats written out, because each part takes memory.
+LARGEST_PATTERN = 10**5
 
 ESCAPE = r"\\[pPN]\{[\w\s=:^&./-]*\}|\\."
 CHARACTER_CLASS = r"\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*+\]"
@@ -45,7 +46,7 @@ def written_out_size(pattern: str) -> int:
     """
     if VERBOSE_FLAG.search(pattern):
         pattern = VERBOSE_SPACE.sub(r"\1", pattern)
-    groups = [[0]]  # For each open bracket, the sizes of the parts in it so far.
+    groups = [[0]]  # For each open bracket, this holds the sizes of the parts in it so far.
     for part in PART.finditer(pattern):
         if part["count"]:
             count = int(part["count"].lstrip("0")[:10] or 0)  # Ten digits are far too many already.

@@ -1,8 +1,8 @@
-"""Settings that earlier releases had. Every config that they stored names some of them."""
+"""Obsolete settings, which are ignored. Every config stored by an older release names some."""
 
 from gpt_cli.config.schema import Settings
 
-# They served an n-gram table that was learned, where today's is counted.
+# These settings configured a learned n-gram table. The current table holds counts instead.
 RETIRED = (
     "model.ngram_width",
     "model.ngram_rows",

@@ -12,7 +12,7 @@ from gpt_cli.errors import GptError
 if TYPE_CHECKING:
     import regex
 
-TEMPERATURE = 0.8  # at 1, the model's many unlikely characters add up to misspelt words
+TEMPERATURE = 0.8  # At a temperature of 1, the many unlikely characters add up to misspelt words.
 
 
 class Sampling(BaseModel):
@@ -36,6 +36,7 @@ class Sampling(BaseModel):
 
     @classmethod
     def checked(cls, options: dict[str, Any]) -> Self:
+        """Returns the validated options, or raises a `GptError` that names each bad flag."""
         try:
             checked = cls(**options)
         except ValidationError as error:

@@ -23,10 +23,11 @@ from gpt_cli.config.values import (
 Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
 
 BUILTIN, STDIN = "builtin:", "-"
-PLACES = ("file", "folder")  # what can give a category, besides a field
+PLACES = ("file", "folder")  # Besides a field, an item's file or folder can give its category.
 MUON_LR, OTHER_LR = 0.02, 2e-3
 
-# How the textbook model differs from the defaults below, which are the modern preset's.
+# The classic preset, the textbook model, differs in these values from the defaults below, which are
+# those of the modern preset.
 CLASSIC = {
     "positions": "learned",
     "attention_scale": "width",
@@ -51,6 +52,7 @@ class Section(BaseModel):
 
 
 def about(text: str, **limits: Any) -> Any:
+    """Returns a pydantic field with the description for docs/config.md and any limits."""
     return Field(description=text, **limits)
 
 
@@ -173,8 +175,10 @@ class ModelConfig(Section):
     @classmethod
     def _apply_preset(cls, given: Settings) -> Settings:
         defaults = dict(CLASSIC) if given.get("preset") == "classic" else {}
-        with suppress(KeyError, TypeError, ValueError, ArithmeticError):  # fields report their own
-            if "n_embd" not in given:  # whichever of the two is left out suits the other
+        # An invalid value is ignored here, because its field's own validation reports it.
+        with suppress(KeyError, TypeError, ValueError, ArithmeticError):
+            # If only one of `n_embd` and `n_head` is given, the other is chosen to fit it.
+            if "n_embd" not in given:
                 defaults["n_embd"] = 128 + -128 % abs(int(given["n_head"]))
             else:
                 defaults["n_head"] = math.gcd(int(given["n_embd"]), 4)
@@ -212,7 +216,10 @@ class OptimConfig(Section):
         return {"lr": default_lr(given.get("name", "muon"))} | given
 
     def is_cooling(self, step: int, steps: int) -> bool:
-        """Whether any of the first `step` steps had a rate that depends on the run's length."""
+        """Returns whether the cool-down has begun within the first `step` of `steps` steps.
+
+        From then on, the learning rate depends on the length of the run.
+        """
         return step > (1 - self.cooldown) * steps
 
 
@@ -268,11 +275,11 @@ class Config(Section):
 
     @property
     def window(self) -> int:
-        """The length of a training window."""
+        """Returns the length of a training window."""
         return min(self.train.window or self.model.block_size, self.model.block_size)
 
     def conflicts(self) -> Iterator[str]:
-        """Settings that are each valid, but not together."""
+        """Yields a message for each set of settings that are valid alone but not together."""
         model = self.model
         if self.data.url and not isinstance(self.data.path, str):
             yield "data has a url, so its path should be one file, not a list"
@@ -293,7 +300,10 @@ class Config(Section):
         return {f"{name}.{key}": value for name, keys in sections for key, value in keys.items()}
 
     def shareable_settings(self) -> Settings:
-        """With nothing that locates the text or its owner. A URL may hold a token."""
+        """Returns the settings without the paths and URL that could locate the text or its owner.
+
+        A URL may also hold an access token.
+        """
         settings = self.settings()
         blanked = {key: "" for key in PATH_KEYS if settings[key] is not None}
         return settings | blanked | {"data.url": None, "train.out_dir": None}
@@ -306,7 +316,8 @@ SECTIONS: dict[str, type[Section]] = {
     "train": TrainConfig,
 }
 PATH_KEYS = ("data.path", "data.val_path", "train.out_dir", "train.init_from")
-# These do not change what a run learns, or are compared through the hash of the text.
+# These settings are ignored when runs are compared. Each either does not change what a run learns,
+# or is compared through the hash of the text.
 INCIDENTAL = (
     *PATH_KEYS, "data.url", "data.sha256", "data.encoding", "data.errors", "data.rules",
     "data.column", "data.separator",

@@ -11,6 +11,7 @@ SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
 def listed(value: Any) -> Any:
+    """Turns None into an empty list and a string into a list of one. Other values are kept."""
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
@@ -18,7 +19,7 @@ def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value):
-        return float(value)  # so that 1e4 serves as a whole number
+        return float(value)  # This lets 1e4 be given where a whole number is expected.
     return value
 
 
@@ -34,12 +35,12 @@ def _seconds(value: Any) -> Any:
 
 
 def _name(value: Any) -> Any:
-    """From Python, a field may be given by its number."""
+    """Converts an integer to a string, because Python callers may give a field by its number."""
     return str(value) if type(value) is int else value
 
 
 def _single(value: Any) -> Any:
-    """A list of one name is stored as that name, so that the two compare as equal."""
+    """Turns a list of one name into that name, so that the two forms compare as equal."""
     if not isinstance(value, list | tuple):
         return value
     if not value:

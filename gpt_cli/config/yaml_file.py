@@ -1,4 +1,4 @@
-"""Reading a YAML config into dotted keys and their text, with the line that each came from."""
+"""A reader that turns a YAML config into dotted keys, their text and their line numbers."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import yaml
 
 from gpt_cli.errors import GptError
 
-MAX_BYTES = 16 * 2**20  # a run's config lists every file that was named
+MAX_BYTES = 16 * 2**20  # The limit is high because a run's config lists every file that was named.
 NESTING = "settings nest only as a section, a key, and a value or a list of values"
 BACKSLASH = "in double quotes a backslash starts an escape: use single quotes or forward slashes"
 
@@ -34,7 +34,7 @@ def read_yaml(path: Path) -> Iterator[tuple[str, Value, str]]:
 
 
 def read_value(text: str, place: str) -> Value:
-    """The value of a `--set`: plain text, unless it is a [list] or null."""
+    """Parses the value of a `--set`, which is plain text unless it is a [list] or null."""
     if text.startswith("[") and text.endswith("]") and (node := _parse(text, place)):
         return _value(node, place)
     return None if text in ("", "~", "null") else text
@@ -42,7 +42,8 @@ def read_value(text: str, place: str) -> Value:
 
 def _parse(text: str, name: str) -> yaml.Node | None:
     try:
-        # Nodes, not objects: scalars stay text, repeated keys stay, aliases are not expanded.
+        # Composing nodes instead of loading objects keeps scalars as text, keeps repeated keys, and
+        # does not expand aliases.
         return yaml.compose(text, yaml.SafeLoader)
     except RecursionError:
         raise GptError(f"{name} is nested too deeply: {NESTING}.") from None

@@ -1,5 +1,6 @@
-"""Faster routes to the same numbers, put into a model from outside.
+"""Faster implementations of a model's layers, which are swapped in from outside the model.
 
-Only torch.nn's own leaves and the attention core are replaced, and only where nobody has edited
-or hooked them. Without them every result is the same, up to rounding and dropout's draws.
+Only torch.nn's basic layers, the attention core and, in decoding, the n-gram look-ups are replaced,
+and only where nobody has edited or hooked them. Without these kernels every result is the same, up
+to rounding and dropout's random masks.
 """

@@ -1,4 +1,4 @@
-"""The attention core, by fused or chunked routes."""
+"""A faster attention core, which uses fused kernels or works on chunks of queries."""
 
 import torch
 from torch import Tensor, nn
@@ -8,14 +8,19 @@ from gpt_cli.model import attention
 from gpt_cli.model.modern.positions import Alibi
 from gpt_cli.source_code import current_fingerprint
 
-# Of the forward methods that this file stands in for. After any edit to them they run as written.
-# To have both the edit and the speed, make it here too, and take the new value from the test.
+# This is the fingerprint of the forward methods that this file replaces. After any edit to them,
+# they run as written. To have both the edit and the speed, make the edit here too, and take the new
+# fingerprint from the failing test in tests/test_kernels.py.
 KNOWN = "8eb87640"
-CHUNK = 256  # queries at once. Memory then grows with a window's length, not with its square.
-MANY = 6000  # keys, over all streams and heads
+# Attending with this many queries at a time makes memory grow with the window's length, not with
+# its square.
+CHUNK = 256
+# With fewer keys than this over all sequences and heads, a single bf16 query is run in fp32.
+MANY = 6000
 
 
 def is_unedited(core: attention.AttentionCore) -> bool:
+    """Returns whether the core has the source and the layers that this file's version assumes."""
     return (
         current_fingerprint(attention.AttentionCore.forward, Alibi.forward) == KNOWN
         and isinstance(core.scale, float)
@@ -32,7 +37,8 @@ class AttentionCore(attention.AttentionCore):
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         T, S = q.shape[2], k.shape[2]
-        if T == 1 and not self.training:  # a lone query sees all keys
+        # A single query sees all keys, so it needs no causal mask.
+        if T == 1 and not self.training:
             if q.dtype == torch.bfloat16 and q.is_cpu and not torch.is_autocast_enabled("cpu"):
                 return self._in_16_bits(q, k, v)
             costs = None if self.alibi is None else self._mask(T, S, q)
@@ -43,7 +49,9 @@ class AttentionCore(attention.AttentionCore):
             ends = range(S - T + CHUNK, S + CHUNK, CHUNK)
             chunks = zip(q.split(CHUNK, 2), ends, strict=True)
             return torch.cat([self.forward(c, k[:, :, :e], v[:, :, :e]) for c, e in chunks], 2)
-        if explicit:  # two products beat the CPU's fused kernel in 16 bits, and by far backwards
+        # Two matrix products are faster than the CPU's fused kernel in 16 bits, and much faster in
+        # the backward pass.
+        if explicit:
             scores = (q * self.scale) @ k.contiguous().mT
             scores += self._mask(T, S, scores)
             return self.dropout(scores.softmax(-1)) @ v
@@ -53,11 +61,14 @@ class AttentionCore(attention.AttentionCore):
         return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
 
     def _in_16_bits(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """For a lone query, for which the fused kernel is several times slower than in 32."""
+        """Computes attention for a single bf16 query on a CPU.
+
+        For that case, the fused kernel is several times slower in bf16 than in fp32.
+        """
         B, H, S, D = k.shape
         if B * H * S < MANY:
             return self.forward(q.float(), k.float(), v.float()).bfloat16()
-        # A plain product would copy the cache first.
+        # A product with only the filled part of the key-value cache would copy that part first.
         keys, values = _whole_buffer(k), _whole_buffer(v)
         scores = ((q * self.scale) @ keys.mT)[..., :S]
         if self.alibi is not None:
@@ -68,7 +79,11 @@ class AttentionCore(attention.AttentionCore):
         return sums.view(B, H, 1, D)
 
     def _mask(self, T: int, S: int, like: Tensor) -> Tensor:
-        """What is added to the scores. It depends on distance alone, so one serves all sizes."""
+        """Returns the causal mask, with any ALiBi bias, to add to the scores [B, H, T, S].
+
+        It depends only on the distance between positions, so one cached mask serves all smaller
+        sizes.
+        """
         mask = None if torch.compiler.is_compiling() else self._largest_mask
         if mask is not None and (mask.dtype != like.dtype or mask.device != like.device):
             mask = None
@@ -82,11 +97,15 @@ class AttentionCore(attention.AttentionCore):
             if not torch.compiler.is_compiling():
                 self._largest_mask = mask
         corner = mask[..., -T:, -S:]
-        return corner if corner.is_cpu else corner.clone()  # a slice may start unaligned
+        # A slice may start at an unaligned address, so an accelerator gets a copy.
+        return corner if corner.is_cpu else corner.clone()
 
 
 def _whole_buffer(x: Tensor) -> Tensor:
-    """[B, H, S, D] -> [B, H, S or more, D], contiguous. Past S it may hold anything."""
+    """Returns the contiguous buffer that `x` is a slice of, or else a contiguous form of `x`.
+
+    The shape goes from [B, H, S, D] to [B, H, S or more, D]. Positions past S may hold anything.
+    """
     B, H, _, D = x.shape
     room = x.stride(1) // D
     fills = x.untyped_storage().nbytes() == B * H * room * D * x.itemsize

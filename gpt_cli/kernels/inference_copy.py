@@ -1,4 +1,4 @@
-"""Copies of a model for inference, so that the model itself stays as its owner made it."""
+"""Copies of a model for inference, so that the original model is never modified."""
 
 import copy
 from functools import cache
@@ -16,7 +16,10 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def plain_copy(model: Model) -> Model:
-    """In eval mode and without kernels. A hooked layer is not copied: its hook expects itself."""
+    """Returns a copy of the model that shares its weights, in eval mode and without kernels.
+
+    A hooked layer is shared instead of copied, because its hook expects the original layer.
+    """
     if is_watched(model):
         return model
     twin = shallow_copy(model)
@@ -33,10 +36,11 @@ def copy_on(model: Model, device: torch.device) -> Model:
 
 
 def fast_copy(model: Model, dtype: torch.dtype | None = None, lone: bool = False) -> Model:
-    """In eval mode, with kernels, and without nn.Module's lookups and hook checks.
+    """Returns a copy in eval mode, with kernels, that skips nn.Module's lookups and hook checks.
 
-    In decoding, those cost as much as a small layer's arithmetic. For a `lone` stream in
-    fp32, the linear layers' weights are copied, and no longer follow the model's.
+    In decoding, those cost as much as a small layer's arithmetic. `lone` tunes the copy for
+    decoding a single sequence in fp32. The linear layers' weights are then copied, and no longer
+    follow the model's.
     """
     twin = plain_copy(model)
     install_kernels(twin)
@@ -45,6 +49,7 @@ def fast_copy(model: Model, dtype: torch.dtype | None = None, lone: bool = False
 
 
 def _make_direct(module: nn.Module, dtype: torch.dtype | None, lone: bool) -> None:
+    """Makes a module and its layers call `forward` directly and use plain attributes."""
     if is_watched(module):
         return
     if lone and type(module) is Linear:
@@ -54,14 +59,16 @@ def _make_direct(module: nn.Module, dtype: torch.dtype | None, lone: bool) -> No
     if type(module).__call__ is nn.Module.__call__:
         kind: type = type(module)
         module.__class__ = _calling_directly(kind, type(module).forward)
-    attributes = vars(module)  # found at once, where nn.Module would search three dictionaries
+    # A plain attribute is found at once, whereas nn.Module would search three dictionaries.
+    attributes = vars(module)
     attributes.update(module.named_buffers(recurse=False))
     for name, weight in module.named_parameters(recurse=False):
         attributes[name] = weight.detach().to(dtype)
     for name, layer in layers_of(module).items():
         attributes[name] = layer
         _make_direct(layer, dtype, lone)
-    if isinstance(module, nn.Linear | nn.LayerNorm):  # a missing weight is searched for too
+    # A weight or bias that is None would be searched for in the same way, so it is stored too.
+    if isinstance(module, nn.Linear | nn.LayerNorm):
         attributes.update(weight=module.weight, bias=module.bias)
     if isinstance(module, DecodingLinear):
         module.prepare()
@@ -69,4 +76,5 @@ def _make_direct(module: nn.Module, dtype: torch.dtype | None, lone: bool) -> No
 
 @cache
 def _calling_directly(kind: type, forward: object) -> type[nn.Module]:
+    """Returns a subclass of `kind` whose `__call__` is `forward`, which skips the hook checks."""
     return type(kind.__name__, (kind,), {"__call__": forward})

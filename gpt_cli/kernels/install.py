@@ -1,4 +1,4 @@
-"""Putting the fast routes into a model, by changing the class of each layer that has one."""
+"""The installation of kernels, which changes the class of each layer that has a faster one."""
 
 from torch import nn
 
@@ -19,17 +19,21 @@ PLAIN[attention.AttentionCore] = AttentionCore
 
 
 def install_kernels(model: nn.Module, compiled: bool = False) -> None:
-    """The fast leaves are for an uncompiled model on a CPU."""
+    """Replaces the model's layers with their faster versions, in place.
+
+    The basic layers in `CPU_LEAVES` are replaced only in an uncompiled model on a CPU.
+    """
     _install(model, CPU_LEAVES if device_of(model).type == "cpu" and not compiled else {})
 
 
 def has_plain_attention(model: nn.Module) -> bool:
+    """Returns whether any attention core of the model runs without its kernel."""
     cores = (layer for layer in model.modules() if isinstance(layer, AttentionCore))
     return any(not isinstance(core, attention.AttentionCore) for core in cores)
 
 
 def is_watched(module: nn.Module) -> bool:
-    """Whether someone has hooked this very module, or given it another forward."""
+    """Returns whether the module runs a hook, or has had `forward` replaced on the instance."""
     return has_hooks(module) or "forward" in vars(module)
 
 
@@ -39,7 +43,8 @@ def _install(module: nn.Module, routes: dict[type[nn.Module], type[nn.Module]]) 
     if type(module) is AttentionCore:
         if attention.is_unedited(module) and not any(map(is_watched, module.modules())):
             module.__class__ = attention.AttentionCore
-    elif type(module) in routes:  # the exact class: a subclass is someone's own code
+    # Only the exact class is replaced, because a subclass is someone's own code.
+    elif type(module) in routes:
         module.__class__ = routes[type(module)]
     for layer in module.children():
         _install(layer, routes)

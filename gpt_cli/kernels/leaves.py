@@ -1,4 +1,4 @@
-"""torch.nn's usual layers, each by the route that is fastest on a CPU."""
+"""Versions of torch.nn's basic layers that are faster on a CPU."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# As a 1x1 convolution, a product goes to oneDNN, which uses AVX-512 on AMD's CPUs too, and is then
-# twice as fast as MKL. Without AVX-512 its backward pass takes twice as long.
+# A matrix product written as a 1x1 convolution goes to oneDNN, which uses AVX-512 on AMD's CPUs
+# too, and is then twice as fast as MKL. Without AVX-512, its backward pass takes twice as long.
 CONVOLUTION_PAYS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 MIN_CONVOLUTION_ROWS = 64
 
@@ -25,7 +25,10 @@ class Linear(nn.Linear):
 
 
 class DecodingLinear(Linear):
-    """For one position, F.linear spends a quarter of its time on views. Here they are made once."""
+    """A linear layer for decoding one position at a time.
+
+    For one position, `F.linear` spends a quarter of its time on views. `prepare` makes them once.
+    """
 
     def prepare(self) -> None:
         self.one_position = 1, 1, self.in_features
@@ -47,7 +50,8 @@ class Dropout(nn.Dropout):
             return x
         if self.p == 1 or self.inplace:
             return super().forward(x)
-        # torch draws one number per element, serially; here one 64-bit draw serves four.
+        # torch generates one random number per element, serially. Here, each 64-bit random number
+        # serves four elements.
         generator = np.random.SFC64(int(torch.randint(2**62, ())))
         draws = generator.random_raw(-(-x.numel() // 4)).view(np.int16)[: x.numel()]
         # A clamp gives the 0 or 1 that a comparison would, and is vectorised.
@@ -59,7 +63,7 @@ class Dropout(nn.Dropout):
 
 class LayerNorm(nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
-        # For one position, F.layer_norm's Python costs as much as the arithmetic.
+        # For one position, F.layer_norm's Python wrapper costs as much as the arithmetic.
         return torch.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
@@ -67,7 +71,8 @@ class Embedding(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         if self.max_norm is not None or torch.is_grad_enabled():
             return _narrowed(super().forward(input))
-        return _narrowed(torch.embedding(self.weight, input))  # as with LayerNorm
+        # As in LayerNorm, calling the operator directly skips the cost of the Python wrapper.
+        return _narrowed(torch.embedding(self.weight, input))
 
 
 class EmbeddingBag(nn.EmbeddingBag):
@@ -80,18 +85,26 @@ class EmbeddingBag(nn.EmbeddingBag):
         if plain and self.mode == "mean" and not (self.scale_grad_by_freq or self.sparse):
             if self.training:
                 return _narrowed(_MeanOfRows.apply(self.weight, input))
-            if input.shape[0] == 1:  # setting up a bag would cost more
+            # For a single position, setting up an embedding bag would cost more than a plain mean.
+            if input.shape[0] == 1:
                 return _narrowed(torch.embedding(self.weight, input).mean(1))
         return _narrowed(super().forward(input, offsets, per_sample_weights))
 
 
 def _narrowed(x: Tensor) -> Tensor:
-    """Under autocast the stream starts in 16 bits, which saves a cast in every layer."""
+    """Casts embeddings to the autocast type, if autocast is on.
+
+    The residual stream then starts in 16 bits, which saves a cast in every layer.
+    """
     return x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x
 
 
 class _MeanOfRows(torch.autograd.Function):
-    """Both directions are one embedding bag, which sums rows without copying them first."""
+    """The mean of an embedding table's rows, with a custom backward pass.
+
+    The forward and backward passes are one embedding bag each, which sums rows without copying
+    them.
+    """
 
     @staticmethod
     def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
@@ -102,7 +115,8 @@ class _MeanOfRows(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None]:
         (rows,) = context.saved_tensors
-        # numpy's sort is vectorised. Each number is a row, with the position that asked for it.
+        # Each number packs a row's index (high bits) with the position that used it (low bits), so
+        # sorting groups the positions by row. numpy's sort is used because it is vectorised.
         ordered = np.sort((rows.long().numpy() << 32 | np.arange(len(rows))[:, None]).ravel())
         offsets = torch.from_numpy(ordered.searchsorted(np.arange(context.table_rows) << 32))
         positions = torch.from_numpy(ordered & (2**32 - 1))

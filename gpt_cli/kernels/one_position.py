@@ -1,7 +1,7 @@
-"""The look-ups for one position of one stream, in numpy.
+"""Versions of the model's look-up layers in numpy, for decoding one position of one sequence.
 
-Each is dozens of operations on a few numbers, and a call to numpy costs far less than a call to
-torch. For any other input, the model's own code runs.
+Each look-up is dozens of operations on a few numbers, and a call to numpy costs far less than a
+call to torch. For any other input, the model's own code runs.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,8 @@ from gpt_cli.model.modern.followers import Followers
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING
 from gpt_cli.source_code import current_fingerprint
 
-# Of the code that this file stands in for. After any edit to that code, it runs as written.
+# This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
+# as written.
 KNOWN = "6a10a1d1"
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
@@ -34,6 +35,7 @@ def stand_in_for(layer: nn.Module) -> type[nn.Module] | None:
 
 
 def replaced_code() -> list[Callable[..., Any]]:
+    """Returns the model's functions that this file replaces, whose fingerprint is `KNOWN`."""
     hashing, table = contexts.Contexts, ngram_table.NgramTable
     return [
         *(hashing.forward, hashing._hash, hashing._before_words),
@@ -127,4 +129,5 @@ def _is_on_cpu(layer: nn.Module) -> bool:
 
 
 def _one_position(values: NDArray[Any]) -> Tensor:
+    """Converts an array to a tensor, with leading batch and time dimensions of size 1."""
     return torch.from_numpy(values[None, None])

@@ -1,1 +1,1 @@
-"""What people are shown of a run."""
+"""The reports on runs: progress, TensorBoard, summaries, comparisons and inspections."""

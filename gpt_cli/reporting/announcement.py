@@ -1,4 +1,4 @@
-"""What a run says before its first step."""
+"""The messages that a run prints before its first step."""
 
 from collections.abc import Collection, Iterator
 
@@ -17,6 +17,7 @@ from gpt_cli.runs.weights import size_of
 
 
 def headline(config: Config, corpus: Corpus, model: GPT, device: str) -> str:
+    """Returns one line that describes the text, the model and the device."""
     sides = corpus.train, corpus.val
     size = f"{sum(len(side.ids) for side in sides):,} characters"
     if corpus.train.mark is not None:
@@ -26,6 +27,7 @@ def headline(config: Config, corpus: Corpus, model: GPT, device: str) -> str:
 
 
 def length(config: Config, batches: Batches, ends_early: bool, spent: float) -> Iterator[str]:
+    """Yields lines on what was chosen for a time budget, and on whether the run ends early."""
     model, train = config.model, config.train
     epochs = train.steps * batches.characters_per_step / batches.split_size
     if train.time:
@@ -42,6 +44,7 @@ def length(config: Config, batches: Batches, ends_early: bool, spent: float) -> 
 def origin(
     config: Config, corpus: Corpus, start: StartingPoint, changes: list[str]
 ) -> Iterator[str]:
+    """Yields a line on where the weights come from, if the run resumes or fine-tunes."""
     if start.own:
         changing = f", changing {', '.join(changes)}" if changes else ""
         yield f"Resuming from step {start.progress.step:,}{changing}."
@@ -55,6 +58,7 @@ def origin(
 
 
 def reading(config: Config, corpus: Corpus, given: Collection[str]) -> Iterator[str]:
+    """Yields lines on the fields that were chosen automatically and the categories found."""
     if config.data.column and "data.column" not in given:
         names = listed(config.data.column)
         fields = "fields" if len(names) > 1 else "field"
@@ -70,6 +74,7 @@ def reading(config: Config, corpus: Corpus, given: Collection[str]) -> Iterator[
 
 
 def counting(config: Config, folds: Folds | None) -> Iterator[str]:
+    """Yields a notice if n-grams are counted in only a part of the training text."""
     if folds is None:
         return
     characters = int(folds.segments.lengths.sum(where=~folds.is_copy))
@@ -89,6 +94,7 @@ def retired_settings(keys: Collection[str]) -> str:
 
 
 def remarks(config: Config, corpus: Corpus, model: GPT) -> Iterator[str]:
+    """Yields hints about a text that looks like a list, an unused GPU, or edited attention."""
     opening = corpus.vocabulary.decode(corpus.train.ids[:20_000])
     if config.data.format == "text" and looks_like_list(opening):
         yield "This looks like a list. To learn each line as a separate item, pass --format lines."

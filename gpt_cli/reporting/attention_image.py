@@ -23,7 +23,10 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def attention_image(weights: NDArray[np.float32], text: str) -> Pixels:
-    """From weights [T, T]. Rows attend to columns; the brighter, the more."""
+    """Draws attention weights [T, T] as a greyscale image, labelled with the text.
+
+    Rows attend to columns, and a brighter cell means a larger weight.
+    """
     shades = (255 * np.sqrt(weights / weights.max(-1, keepdims=True))).astype(np.uint8)
     image = np.pad(shades.repeat(CELL, 0).repeat(CELL, 1), (CELL, 0), constant_values=255)
     labels = list(map(label, text))
@@ -33,7 +36,7 @@ def attention_image(weights: NDArray[np.float32], text: str) -> Pixels:
 
 @cache
 def label(character: str) -> Pixels:
-    """Where no font has the character, the last digits of its code point stand for it."""
+    """Draws a character's tile, or the last digits of its code point if no font has it."""
     symbol = visible(character)
     for font in _fonts() if len(symbol) <= 2 else ():
         if not np.array_equal(_drawn(symbol[-1], font), _drawn(NO_CHARACTER, font)):

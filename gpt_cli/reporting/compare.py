@@ -1,4 +1,4 @@
-"""Runs side by side, with those that differ only in seed taken together."""
+"""The comparison of runs, in which runs that differ only in their seed form one group."""
 
 import itertools
 import math
@@ -22,16 +22,19 @@ LABEL_SETTINGS = 3
 
 @dataclass(frozen=True)
 class Group:
+    """The results of runs that differ only in their seed."""
+
     runs: list[str]
     settings: Settings  # only those on which the groups differ
     parameters: int
-    table_parameters: int  # those of them that are in the n-gram table
+    table_parameters: int  # how many of the parameters are in the n-gram table
     seconds: float  # mean training time
-    best_loss: float  # mean
+    best_loss: float  # mean over the runs
     spread: float | None  # the standard deviation of the best loss over the runs
-    comparable: bool  # validated on the same text as most of the runs
-    label: str  # short, and distinct
-    tied_with: list[str]  # the labels of the groups that differ from it by less than seeds do
+    comparable: bool  # whether it was validated on the same text as most of the runs
+    label: str  # a short name that no other group has
+    # These are the labels of the groups whose loss differs from this one's by less than seed noise.
+    tied_with: list[str]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class _Run:
 
 
 def compare(paths: Iterable[Path]) -> list[Group]:
-    """Best first. A folder that holds no finished evaluation is skipped, with a notice."""
+    """Groups the runs in `paths`, and returns the groups with the best first.
+
+    A folder that holds no finished evaluation is skipped, with a notice.
+    """
     runs = []
     for path in dict.fromkeys(run for named in paths for run in runs_in(named)):
         try:
@@ -89,7 +95,11 @@ def compare(paths: Iterable[Path]) -> list[Group]:
 
 
 def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
-    """A sweep's name for the row; else its settings, if they are few; else its first run's name."""
+    """Returns a label for a group that is not among those already `taken`.
+
+    The label is the row's name if the runs come from a sweep. Otherwise it lists the differing
+    settings if there are few, or else it is the name of the first run.
+    """
     first = members[0]
     name = Path(first.name).name
     label, swept, _ = f"_{name}".rpartition("_seed=")

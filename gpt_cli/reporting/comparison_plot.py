@@ -19,10 +19,11 @@ from gpt_cli.terminal import harmless, notify
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Okabe and Ito's colours, which stay apart under colour blindness. Markers do so in grey print.
+# Okabe and Ito's colours can be told apart by colour-blind readers. The markers tell the lines
+# apart in greyscale print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "osD^vPX<>*"
-# Names are never formulas, and publishers want TrueType fonts.
+# Labels must not be parsed as formulas, and publishers want TrueType fonts.
 STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}
 
 
@@ -67,7 +68,10 @@ def figure(groups: list[Group]) -> "Figure":
 
 
 def curves_of(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
-    """The mean seconds [evaluations] and each run's losses [runs, evaluations]."""
+    """Returns the mean seconds [evaluations] and each run's losses [runs, evaluations].
+
+    Returns None if no run of the group has logged a validation loss.
+    """
     logs = (read_metrics(Path(run)) for run in group.runs if Path(run).is_dir())
     evaluated = (
         [[r["step"], r["seconds"], r["val_loss"]] for r in log if "val_loss" in r] for log in logs
@@ -75,6 +79,8 @@ def curves_of(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]] |
     runs = [np.array(rows).T for rows in evaluated if rows]
     if not runs:
         return None
-    steps = min(runs, key=lambda run: run.shape[1])[0]  # none is made to seem better measured
+    # Use the steps of the run with the fewest evaluations, so that no run seems to have been
+    # measured more often than it was.
+    steps = min(runs, key=lambda run: run.shape[1])[0]
     seconds, losses = (np.array([np.interp(steps, r[0], r[at]) for r in runs]) for at in (1, 2))
     return seconds.mean(0), losses

@@ -9,8 +9,9 @@ from pathlib import Path
 from gpt_cli.reporting.compare import Group
 from gpt_cli.reporting.symbols import padded, width
 
-MOST_SETTINGS = 5  # as columns. More of them go into a table of their own, one on each line.
-# What a spreadsheet would run as a formula, or turn into a number or a date.
+# Up to this many settings are shown as columns. More go into a separate table, one on each line.
+MOST_SETTINGS = 5
+# This matches text that a spreadsheet would run as a formula, or turn into a number or a date.
 NOT_TEXT = re.compile(r"\s*[=+\-@].*|[\t\r].*|\d[\d\s.,:/eE+%-]*", re.DOTALL)
 
 
@@ -44,6 +45,7 @@ def table(groups: list[Group]) -> Iterator[str]:
 
 
 def remarks(groups: list[Group]) -> Iterator[str]:
+    """Yields warnings about ties, single seeds, and runs that were validated on another text."""
     for place, group in enumerate(groups):
         if later := [each.label for each in groups[place + 1 :] if each.label in group.tied_with]:
             others = (
@@ -69,16 +71,20 @@ def as_csv(groups: list[Group]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows(map(_kept_as_text, row) for row in rows)
-    # Excel takes a file without this mark to be in the system's own encoding.
+    # Without a byte order mark, Excel reads a file in the system's own encoding.
     return text.getvalue() if text.getvalue().isascii() else "\ufeff" + text.getvalue()
 
 
 def _kept_as_text(cell: object) -> object:
+    """Prefixes an apostrophe to a string that a spreadsheet would not treat as text."""
     return f"'{cell}" if isinstance(cell, str) and NOT_TEXT.fullmatch(cell) else cell
 
 
 def _names(group: Group) -> str:
-    """A sweep's runs differ only after their last =, so the rest is given once."""
+    """Returns the names of a group's runs, joined by commas.
+
+    A sweep's run names differ only after their last `=`, so the shared part is given only once.
+    """
     first, *others = (Path(run).name for run in group.runs)
     shared = first[: first.rfind("=") + 1]
     return ", ".join([first, *(name.removeprefix(shared) for name in others)])

@@ -8,7 +8,7 @@ CURVE_WIDTH, CURVE_HEIGHT = 60, 8
 
 
 def curve(rows: list[Row]) -> list[str]:
-    """Training loss as dots and validation loss as circles, against the step."""
+    """Returns the lines of a plot by step: training loss as dots, validation loss as circles."""
     rows = [row for row in rows if row["train_loss"] is not None]
     if len(rows) < 3:
         return []
@@ -16,7 +16,7 @@ def curve(rows: list[Row]) -> list[str]:
     columns = np.linspace(steps[0], steps[-1], CURVE_WIDTH)
     train = np.interp(columns, steps, losses)
     val = [(row["step"], row["val_loss"]) for row in rows if "val_loss" in row]
-    # The first plunge would flatten the rest, so it is cut off.
+    # The steep drop at the start would flatten the rest of the curve, so it is cut off.
     visible = [*train[CURVE_WIDTH // 20 :], *(loss for _, loss in val)]
     low, high = min(visible), max(visible) + 1e-9
 

@@ -1,4 +1,4 @@
-"""What a run shows in TensorBoard."""
+"""The TensorBoard logs of a run."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.reporting.attention_image import attention_image
 from gpt_cli.terminal import harmless
 
-MAX_PROJECTED = 5000  # characters; the projector crawls with more
+MAX_PROJECTED = 5000  # characters; the embedding projector is very slow with more
 PROJECTOR = """embeddings {{
   tensor_name: "characters"
   tensor_shape: [{rows}, {columns}]
@@ -26,14 +26,18 @@ PROJECTOR = """embeddings {{
 
 
 class Dashboard:
-    """Writes events itself: SummaryWriter's thread would hide a full disk behind a traceback."""
+    """A writer of TensorBoard event files.
+
+    It does not use `SummaryWriter`, whose background thread would report a full disk only as a
+    traceback.
+    """
 
     def __init__(self, folder: Path, first_step: int) -> None:
         self.folder = folder
         name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
         self._records = RecordWriter((folder / name).open("wb", buffering=0))
         self._write(0, file_version="brain.Event:2")
-        # Tells readers to drop what an earlier process logged from this step on.
+        # This event tells TensorBoard to drop what an earlier process logged from this step on.
         self._write(first_step, session_log=SessionLog(status=SessionLog.START))
 
     def close(self) -> None:
@@ -44,12 +48,12 @@ class Dashboard:
             self._write(step, summary=summary.scalar(tag, value))
 
     def text(self, step: int, tag: str, text: str) -> None:
-        # Indented, it is a code block, which no backtick inside can close.
+        # Indenting makes the text a Markdown code block, which no backtick inside can close.
         block = re.sub(r"(?m)^", "    ", harmless(text))
         self._write(step, summary=summary.text(tag, block))
 
     def attention(self, step: int, layers: list[Tensor], text: str) -> None:
-        """One image for each head, from its weights [H, T, T] over that text."""
+        """Logs one image for each head, from each layer's weights [H, T, T] over `text`."""
         for layer, heads in enumerate(layers, 1):
             for head, weights in enumerate(heads.numpy(force=True), 1):
                 tag, image = (
@@ -71,7 +75,7 @@ class Dashboard:
     def hyperparameters(self, step: int, config: Config, losses: dict[str, float]) -> None:
         shareable = config.shareable_settings().items()
         settings = {key: value for key, value in shareable if value not in (None, "")}
-        # TensorBoard takes no lists.
+        # TensorBoard does not accept lists as hyperparameters.
         settings |= {key: str(value) for key, value in settings.items() if isinstance(value, list)}
         for message in summary.hparams(settings, losses):
             self._write(step, summary=message)

@@ -1,10 +1,12 @@
-"""Telling early how long a long run will take."""
+"""An early estimate of how long a long run will take."""
 
 from collections.abc import Callable
 
-TRIAL = 3  # seconds of steps to judge by
-SLOW_STEP = 30  # seconds. A first step is slower than the rest, but after such a one, why wait?
-LONG = 120  # seconds
+TRIAL = 3  # The estimate is based on at least this many seconds of training steps.
+# The first step is slower than the rest, so it is left out of the estimate. If it takes this many
+# seconds or more, it is used anyway, to avoid a long wait for the second.
+SLOW_STEP = 30
+LONG = 120  # A run with fewer seconds left than this gets no estimate.
 
 
 class Forecast:
@@ -14,7 +16,10 @@ class Forecast:
         self._made = False
 
     def news(self, step: int, steps: int) -> str | None:
-        """To be asked after each step. It answers once at most."""
+        """Returns a message about the time left, at most once and only for a long run.
+
+        Call it after each step. All other calls return None.
+        """
         done, seconds = step - self._since[0], self._now() - self._since[1]
         if step == self._first + 1 and seconds < SLOW_STEP:
             self._since = step, self._now()

@@ -1,4 +1,4 @@
-"""An inspection, drawn for a terminal. Bars carry every figure, so colour is never needed."""
+"""The terminal output of `gpt inspect`. Bars show every value, so colour is never needed."""
 
 import math
 import statistics
@@ -9,12 +9,13 @@ import numpy as np
 from gpt_cli.inference.inspection import Character, Inspection
 from gpt_cli.reporting.symbols import padded, visible, width
 
-# From the least surprise to the most: the lowest probability, a bar, and one of xterm's colours.
+# The grades run from the least surprising to the most. Each has its lowest probability, a bar, and
+# an xterm colour.
 GRADES = ((0.5, "▁", 194), (0.2, "▂", 230), (0.05, "▄", 222), (0.01, "▆", 215), (0, "█", 203))
 BARS = " ▁▂▃▄▅▆▇█"
 CANDIDATES, STRONGEST = 10, 3
 
-Paint = Callable[[str, int], str]  # text on a background colour
+Paint = Callable[[str, int], str]  # a function that puts text on a background colour
 
 
 def view(inspection: Inspection, columns: int, paint: Paint) -> Iterator[str]:
@@ -27,6 +28,7 @@ def view(inspection: Inspection, columns: int, paint: Paint) -> Iterator[str]:
 
 
 def grade_of(nats: float | None) -> int | None:
+    """Returns the index in `GRADES` for a character's loss, or None if it was not scored."""
     return None if nats is None else sum(math.exp(-nats) < least for least, _, _ in GRADES)
 
 

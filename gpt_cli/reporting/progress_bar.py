@@ -13,14 +13,17 @@ FORMAT = "{percentage:3.0f}%|{bar}| step {n}/{total}{postfix} [{elapsed}, {remai
 
 
 def live_bar(**options: Any) -> "tqdm[Any]":
-    """Shown in a terminal, and in a notebook, which is none but redraws a line all the same."""
+    """Returns a progress bar that is shown only in a terminal or a notebook.
+
+    A notebook is not a terminal, but it can redraw a line all the same.
+    """
     if type(sys.stderr).__module__.startswith("ipykernel"):
         return tqdm(ncols=100, **options)
     return tqdm(dynamic_ncols=True, leave=False, disable=None, **options)
 
 
 def say(message: str) -> None:
-    """A notice that keeps clear of any bar."""
+    """Prints a notice to stderr without garbling any progress bar."""
     with suppress(OSError, ValueError), tqdm.external_write_mode(sys.stderr):
         notify(message)
 

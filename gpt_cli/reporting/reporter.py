@@ -1,4 +1,4 @@
-"""All that a run shows while it trains. None of it can cost a step."""
+"""Everything that a run displays while it trains. A failure here does not stop training."""
 
 import time
 from collections.abc import Iterator
@@ -23,13 +23,16 @@ from gpt_cli.reporting.progress_bar import ProgressBar, say
 from gpt_cli.reporting.summary import Outcome
 from gpt_cli.runs.checkpoint import Progress
 
-PICTURE_SHARE = 0.01  # of the training time, for samples and attention maps
+PICTURE_SHARE = 0.01  # Samples and attention maps may take about this share of the training time.
 MAP_LENGTH = 32  # characters
 MAP_ITEMS = 4  # An item can be very short, so the maps show the longest of this many.
 
 
 class Reporter:
-    """Shows nothing until it is started, which only the leading rank does."""
+    """Reports on training through the progress bar and TensorBoard.
+
+    It shows nothing until `start` is called, which only rank 0 does.
+    """
 
     def __init__(self, folder: Path, model: GPT, outcome: Outcome, clock: Clock) -> None:
         self.folder, self.model, self.outcome, self.clock = folder, model, outcome, clock
@@ -63,7 +66,10 @@ class Reporter:
             self._say_once(news)
 
     def logged(self, step: int, figures: dict[str, float], unused: list[str]) -> None:
-        """`figures` are by TensorBoard tag."""
+        """Shows the metrics in `figures`, which are keyed by TensorBoard tag.
+
+        It also warns once about the `unused` parameters, on which the loss does not depend.
+        """
         if self._bar:
             self._bar.show(figures)
         if self._dashboard:
@@ -73,11 +79,13 @@ class Reporter:
             self._say_once(f"The loss does not depend on {', '.join(unused)}. Is it ever used?")
 
     def evaluated(self, config: Config, progress: Progress, best_loss: float) -> None:
+        """Logs a sample and attention maps, and at the end the run's results and embeddings."""
         if self._dashboard is None or progress.val_loss is None:
             return
         dashboard, step = self._dashboard, progress.step
         final = step >= config.train.steps
-        # Always at the first and the last evaluation; between them, as often as is nearly free.
+        # Samples and maps are always logged at the first and the last evaluation. In between, they
+        # are logged only while they stay within their share of the time.
         if final or self._picture_seconds <= PICTURE_SHARE * progress.seconds:
             started = time.perf_counter()
             self._show_model(dashboard, config, step)
@@ -93,7 +101,8 @@ class Reporter:
 
     def _show_model(self, dashboard: Dashboard, config: Config, step: int) -> None:
         with self._optional("Drawing attention maps"):
-            # The pictures spell out their text and get shared, so the model writes that text.
+            # The images show their text and may be shared, so they use generated text and not the
+            # training text.
             corpus = self.outcome.corpus
             window = _sample_window(self.model, corpus, config)
             ids = torch.from_numpy(corpus.vocabulary.encode(window)).long()
@@ -101,13 +110,15 @@ class Reporter:
             dashboard.attention(step, maps, window)
         if config.train.sample_length:
             with self._optional("Sampling"):
-                self.outcome.samples[step] = ""  # if it fails, the summary need not try again
+                # If sampling fails, this empty entry keeps the summary from trying again.
+                self.outcome.samples[step] = ""
                 sample = preview(self.model, self.outcome.corpus, config)
                 self.outcome.samples[step] = sample
                 dashboard.text(step, "sample", sample)
 
     @contextmanager
     def _optional(self, what: str) -> Iterator[None]:
+        """Turns any error in the block into a notice, so that training continues."""
         try:
             yield
         except Exception as error:
@@ -120,7 +131,7 @@ class Reporter:
 
 
 def _sample_window(model: GPT, corpus: Corpus, config: Config) -> str:
-    """Returns a short sample as the model saw it, after its category and its opening."""
+    """Returns a short sample as the model saw it, with its category token and opening context."""
     length = min(MAP_LENGTH, config.model.block_size)
     generation = Generation(
         DecodingModel.of(model),

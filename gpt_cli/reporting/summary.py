@@ -22,7 +22,7 @@ from gpt_cli.terminal import command, harmless, notify
 
 @dataclass
 class Outcome:
-    """What a run has in memory when it ends, so that its summary need not make it again."""
+    """The data that a run has in memory when it ends, so that its summary need not rebuild it."""
 
     folder: Path
     corpus: Corpus
@@ -48,6 +48,7 @@ def summary(outcome: Outcome) -> list[str]:
 
 
 def _next(run: Path, best: Header) -> Iterator[list[str | Path]]:
+    """Yields the commands to suggest after a run, each as a list of words."""
     sample: list[str | Path] = ["gpt", "sample", run]
     if (text_format := best.config.data.format) != "text":
         sample += ["-n", "20" if has_one_line_items(text_format, best.vocabulary) else "3"]
@@ -62,13 +63,17 @@ def beside_baseline(bits: float) -> str:
 
 
 def _baseline(outcome: Outcome, seconds: float) -> str:
+    """Returns a line with the PPMd baseline, or a pointer to `gpt eval` if that takes too long."""
     if ppmd_seconds(outcome.corpus, within=seconds) is None:
         return "`gpt eval` sets that beside a compressor that has read the training text."
     return beside_baseline(ppmd_bits_per_char(outcome.validation, outcome.corpus))
 
 
 def _sample(outcome: Outcome, step: int) -> str:
-    """Of the best weights, which are usually the last and so have one already."""
+    """Returns a sample from the best weights, which are those of `step`.
+
+    The best weights are usually the last ones, for which a sample was already made during training.
+    """
     if step in outcome.samples:
         return outcome.samples[step]
     try:

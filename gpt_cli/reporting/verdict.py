@@ -1,4 +1,4 @@
-"""What a run's losses say about it, and what to do next."""
+"""The diagnosis of a run from its losses, with advice on what to do next."""
 
 import math
 import statistics
@@ -17,15 +17,16 @@ from gpt_cli.runs.text import read_again, texts_behind
 from gpt_cli.terminal import command, shown
 
 NOISE = 0.01  # nats
-WIDE_GAP = 0.2  # between training and validation loss, as a share of the latter
-SPENT = 0.9  # of the most passes that the recipe allows
-FAIR_TRIAL = 50  # steps, by which a sound model has begun to learn the patterns of a text
-PATTERN_SAMPLE = 2**16  # characters that are looked at to see whether a text has patterns
-SHUFFLES = 30  # of those characters, to see how much of a pattern chance alone gives
+# This is a wide gap between training and validation loss, as a share of the validation loss.
+WIDE_GAP = 0.2
+SPENT = 0.9  # More training is refused after this share of the most epochs that the recipe allows.
+FAIR_TRIAL = 50  # By this step, a sound model has begun to learn the patterns of a text.
+PATTERN_SAMPLE = 2**16  # This many characters are examined to see whether a text has patterns.
+SHUFFLES = 30  # They are shuffled this many times, to see how much pattern chance alone gives.
 
 
 def why_not_more(run: Path) -> str | None:
-    """None if more passes over its text could still help a run."""
+    """Returns a message on why more training would only overfit, or None if it could help."""
     last = checkpoint.read_header(run / LAST)
     progress = last.progress
     if progress.epochs > SPENT * progress.most_epochs:
@@ -41,9 +42,10 @@ def why_not_more(run: Path) -> str | None:
 
 
 def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
-    """Returns None if there is no run folder to judge by.
+    """Returns a diagnosis of the run with advice, or None if there is no evaluated run folder.
 
-    A run that has learnt nothing is judged by its text too, which is read if it is not given.
+    A run that has learnt nothing is also judged by its text, which is read if `corpus` is not
+    given.
     """
     try:
         last = checkpoint.read_header(run / LAST)
@@ -69,7 +71,7 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     use_it = command("gpt", "sample", run)
     if best["step"] <= last.config.optim.rewarm_at:
         return f"Going on brought no gain, so the earlier weights are the ones kept. Try: {use_it}"
-    # In the first pass all text is new to the model, so a gap then is not memory.
+    # In the first epoch all text is new to the model, so a gap then is not memorisation.
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
     if memorising or final["epochs"] > 0.75 * last.progress.most_epochs:
         return (
@@ -97,7 +99,10 @@ def _beats_guessing(loss: float, last: Header) -> bool:
 
 
 def _why_nothing_was_learnt(run: Path, last: Header, corpus: Corpus | None) -> str:
-    """The losses cannot tell a random text from a run that was too short, but the text can."""
+    """Returns a message on why the model does no better than guessing.
+
+    The losses cannot tell a random text from a run that was too short, so it examines the text too.
+    """
     finding = "it predicts unseen text no better than character frequencies do"
     if corpus and not _has_patterns(corpus):
         cause = "The text shows no more pattern than it does when shuffled, so it may be random"
@@ -130,7 +135,7 @@ def _bigram_entropy(ids: Ids) -> float:
 
 
 def _text_of(run: Path, last: Header) -> Corpus | None:
-    """Returns None if the run's text has moved or changed."""
+    """Reads the run's text again. Returns None if the text has moved or changed."""
     try:
         text = texts_behind(run / LAST, last)[0]
         return read_again(text, last) if text.settings["data.path"] else None
@@ -143,20 +148,25 @@ def _evaluated(run: Path) -> list[Row]:
 
 
 def _overfits(evaluated: list[Row], last: Header) -> bool:
-    """Of a finished run. On the way, a high learning rate raises the loss too."""
+    """Returns whether a finished run's validation loss ended clearly above its minimum.
+
+    This does not apply to an unfinished run, where a high learning rate can raise the loss too.
+    """
     losses = [row["val_loss"] for row in evaluated if row["step"] > last.config.optim.rewarm_at]
     return bool(losses) and losses[-1] > min(losses) + 2 * NOISE
 
 
 def _twice_as_long(last: Header) -> str:
+    """Returns a duration for `--more`: twice the training time so far, and at least 30 s."""
     seconds = max(2 * last.progress.seconds, 30)
     return f"{round(seconds, -1):.0f}s" if seconds < 90 else f"{seconds / 60:.0f}m"
 
 
 def _levelled_off(rows: list[Row], last: Header) -> bool:
-    """The cool-down lowers any run's loss, so only the steps at the full rate are evidence.
+    """Returns whether the loss had stopped falling before the cool-down.
 
-    A loss that seems flat there may only be noisy. It is level if the cool-down gained little too.
+    The cool-down lowers any run's loss, so only the steps at the peak learning rate are evidence. A
+    loss that seems flat there may only be noisy, so the cool-down must have gained little too.
     """
     optim = last.config.optim
     end = (1 - optim.cooldown) * last.config.train.steps

@@ -1,1 +1,1 @@
-"""Many runs from one command: checking them all, sharing them out, and going on after a stop."""
+"""Sweeps, which validate many runs, share them among workers, and resume after a stop."""

@@ -38,25 +38,29 @@ class Speeds:
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a sweep, which is one row with one seed."""
+
     folder: Path
     row: Row
     seed: int
     budget: float | None  # seconds
-    follows: Path | None  # under a budget, the row's first run, whose settings it repeats
+    # With a time budget, this is the folder of the row's first run, whose settings this run reuses.
+    follows: Path | None
 
     def request(self, speed: float | None) -> Request:
         asked = self.row.request
         flags = {SEED: self.seed, "train.out_dir": str(self.folder)}
-        if self.follows:  # its text may have moved since
+        # The text may have moved since the first run, so its paths are given again.
+        if self.follows:
             texts = present({key: asked.asked(key) for key in ("data.path", "data.val_path")})
             return read_request(self.follows / CONFIG, flags | texts)
-        # A default budget is stated too, or it would not hold on resuming.
+        # A default time budget is set explicitly too, or it would not apply when the run resumes.
         flags |= present({"train.time": self.budget})
         return replace(asked.with_flags(flags), sweep=InSweep(speed))
 
 
 def sweep(rows: list[Row], out: Path, at_once: int) -> list[Path]:
-    """Returns the runs' folders."""
+    """Trains the unfinished runs, and returns the folders of all runs that have a checkpoint."""
     with ExitStack() as stack:
         folder = stack.enter_context(SweepFolder(out))
         placed = [replace(row, request=stdin.placed(row.request, out)) for row in rows]
@@ -78,7 +82,10 @@ def sweep(rows: list[Row], out: Path, at_once: int) -> list[Path]:
 
 
 def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
-    """Every row's first seed comes first, so that a sweep cut short still has all its rows."""
+    """Checks each row with a dry run, and returns a job for each row and seed.
+
+    Every row's first seed comes first, so that a sweep that is cut short still has all its rows.
+    """
     jobs: list[Job] = []
     problems: dict[str, list[str]] = {}
     for row in rows:
@@ -103,6 +110,8 @@ def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
 
 
 class _Schedule:
+    """A scheduler that hands the waiting jobs to idle workers."""
+
     def __init__(self, folder: SweepFolder, total: int, waiting: list[Job]) -> None:
         self.folder, self.total, self.waiting = folder, total, waiting
         self.running: dict[Future[None], tuple[Job, Worker]] = {}
@@ -113,7 +122,7 @@ class _Schedule:
         return self.total - len(self.waiting) - len(self.running)
 
     def run(self, at_once: int) -> list[Job]:
-        """Returns the runs that failed, other than by diverging."""
+        """Trains the waiting jobs, and returns those that failed other than by diverging."""
         most = max(usable_cores(), torch.cuda.device_count())
         if at_once > most:
             notify(f"There are {most} cores here, so {most} runs go at once.")
@@ -141,7 +150,11 @@ class _Schedule:
         return self.failed
 
     def _threads(self, at_once: int) -> int:
-        """For each run. Under a budget they stay as they began, or later rows would differ."""
+        """Returns the number of CPU threads for each run.
+
+        With a time budget, the number must stay as it was when the sweep began, or later rows would
+        not be comparable with earlier ones.
+        """
         record = self.folder.record
         share = max(min(torch.get_num_threads(), usable_cores()) // at_once, 1)
         if record.speeds and (share, at_once) != (record.threads, record.at_once):
@@ -153,6 +166,7 @@ class _Schedule:
         return share
 
     def _next(self) -> Job | None:
+        """Removes and returns the first waiting job that need not wait for another, if any."""
         unsettled = {job.folder for job in (*self.waiting, *(j for j, _ in self.running.values()))}
         job = next((job for job in self.waiting if job.follows not in unsettled), None)
         if job:
@@ -160,6 +174,7 @@ class _Schedule:
         return job
 
     def _finish(self, future: Future[None]) -> Worker:
+        """Records and prints the outcome of a job, and returns its worker, which is now idle."""
         job, free = self.running.pop(future)
         try:
             future.result()
@@ -187,7 +202,10 @@ class _Schedule:
     def _speed(
         self, device: str, precision: str, workers: list[Worker], threads: ThreadPoolExecutor
     ) -> float:
-        """Measured once, on all workers together, so that chance gives no row a larger model."""
+        """Returns the device's speed, which is measured once, on all workers at the same time.
+
+        All rows share the measurement, so that timing noise gives no row a larger model.
+        """
         key = f"{device} {precision}"
         if key not in self.folder.record.speeds:
             measured = threads.map(lambda each: each.call(worker.speed, device, precision), workers)
@@ -206,7 +224,7 @@ def _train(job: Job, process: Worker, speeds: Speeds, orphaned: bool) -> None:
 def _workers(
     jobs: list[Job], at_once: int, cores: int
 ) -> Iterator[tuple[list[Worker], ThreadPoolExecutor]]:
-    """And a thread to wait for each."""
+    """Starts the workers, and yields them with a pool that has a thread to wait for each."""
     any_gpu = all(job.row.request.asked("train.device") in (None, "auto", "cuda") for job in jobs)
     numbers = range(min(at_once, len(jobs)))
     workers = [Worker(cores, gpu=n if any_gpu and at_once > 1 else None) for n in numbers]

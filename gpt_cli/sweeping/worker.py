@@ -1,6 +1,7 @@
-"""Processes that train one run after another, so that each imports torch only once.
+"""Worker processes that train one run after another, so that each imports torch only once.
 
-multiprocessing would import the caller's script again in each, and so start its sweep again.
+They do not use `multiprocessing`, which would import the caller's script again in each process, and
+so start that script's sweep again.
 """
 
 import os
@@ -38,7 +39,7 @@ Result = TypeVar("Result")
 
 
 class Worker:
-    """One process, on its own share of the cores or its own GPU. It starts again if it dies."""
+    """A process with its own share of the cores or its own GPU. It is restarted if it dies."""
 
     def __init__(self, threads: int, gpu: int | None) -> None:
         self._environment = os.environ | {
@@ -52,6 +53,7 @@ class Worker:
         self._start()
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Calls the function in the worker process, and returns its result."""
         process = self._process
         assert process.stdin and process.stdout
         try:
@@ -68,13 +70,13 @@ class Worker:
         return result
 
     def stop(self) -> None:
-        """Its run is saved after the present step."""
+        """Asks the worker to stop. Its run is saved after the current step."""
         self._stopped = True
         self._close()
 
     def wait(self) -> int:
         self._close()
-        with suppress(OSError), self._process:  # which closes its pipes
+        with suppress(OSError), self._process:  # Leaving this block closes the process's pipes.
             pass
         return self._process.wait()
 
@@ -84,7 +86,7 @@ class Worker:
             self._process.stdin.close()
 
     def _start(self) -> None:
-        # Ctrl-C is for the sweep to answer, from before the first import.
+        # The sweep handles Ctrl-C, so the worker ignores it from before it imports the package.
         code = f"import signal; signal.signal(2, signal.SIG_IGN); import {__name__} as w; w.main()"
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", code],
@@ -96,7 +98,8 @@ class Worker:
 
 def speed(device_name: str, precision: str) -> float:
     """Measures the device's speed, or the CPU's if `auto` finds no accelerator that works."""
-    with cpu_as_fallback(device_name, quiet=True):  # each run will say why
+    # The fallback is quiet here, because each run will report the reason itself.
+    with cpu_as_fallback(device_name, quiet=True):
         device = choose_device(device_name)
         if device != CPU:
             with explain_failure_of(device):
@@ -110,7 +113,7 @@ def _speed_of(device: torch.device, precision: str) -> float:
 
 
 def train(request: Request, folder: Path, cpu_speed: float | None) -> None:
-    """Starts the run or resumes it. What it has to say goes into its folder."""
+    """Starts or resumes a run, and writes its messages to a log file in its folder."""
     with explain_file_errors():
         folder.mkdir(exist_ok=True)
         with (
@@ -123,14 +126,16 @@ def train(request: Request, folder: Path, cpu_speed: float | None) -> None:
             except (GptError, OSError) as error:
                 notify(str(error))
                 raise
-            except Exception as error:  # such as from an edit to the model
+            except Exception as error:  # An edit to the model, for example, can raise anything.
                 traceback.print_exc()
                 raise GptError(f"{type(error).__name__}: {error}. See its {LOG}.") from None
 
 
 def main() -> None:
+    """Runs the calls that arrive pickled on stdin, and writes their results to stdout."""
     answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # so that a print in an edited model cannot garble them
+    # Redirect stdout to stderr, so that a print in an edited model cannot garble the results.
+    os.dup2(2, 1)
     calls = queue.SimpleQueue[Any]()
     threading.Thread(target=_listen, args=[calls], daemon=True).start()
     with suppress(KeyboardInterrupt, BrokenPipeError):
@@ -141,12 +146,13 @@ def main() -> None:
                 result = error
             pickle.dump(result, answers)
             answers.flush()
-    os._exit(0)  # Python's own exit would wait for the listener's hold on stdin
+    os._exit(0)  # A normal exit would wait for the listener thread to release stdin.
 
 
 def _listen(calls: "queue.SimpleQueue[Any]") -> None:
+    """Queues the calls from stdin, and stops this process when stdin is closed."""
     with suppress(EOFError):
         while True:
             calls.put(pickle.load(sys.stdin.buffer))
     calls.put(None)
-    signal.raise_signal(signal.SIGTERM)  # the sweep has ended, however that came about
+    signal.raise_signal(signal.SIGTERM)  # The sweep has finished, been stopped or died.
