@@ -10,9 +10,19 @@ from typing import Any
 
 
 def fingerprint(*sources: str) -> str:
-    """Returns a short hash of the sources. It ignores comments and layout, but not docstrings."""
-    code = "\n".join(ast.unparse(ast.parse(textwrap.dedent(source))) for source in sources)
+    """Returns a short hash of Python source code, without its comments, docstrings and layout."""
+    code = "\n".join(map(_bare_code, sources))
     return hashlib.sha256(code.encode()).hexdigest()[:8]
+
+
+def _bare_code(source: str) -> str:
+    tree = ast.parse(textwrap.dedent(source))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
+            del node.body[0]
+    return ast.unparse(tree)
 
 
 @cache

@@ -73,6 +73,9 @@ def test_the_category_is_in_neither_the_loss_nor_the_split(model, table):
     expected = F.cross_entropy(model.module(ids[None, :-1])[0, 1:], ids[2:]).item()
     assert model.evaluate("bak", category="hard").loss == pytest.approx(expected, abs=1e-5)
     assert next(model.evaluate_lines(["bak"], "hard")).loss == pytest.approx(expected, abs=1e-5)
+    assert len(list(model.evaluate_lines(["bak", "bak"], ["hard", "soft"]))) == 2
+    with pytest.raises(GptError, match="more lines than categories"):
+        list(model.evaluate_lines(["bak", "bak"], ["hard"]))
     assert model.evaluate("bak", category="soft").loss > expected + 0.3
 
 

@@ -22,7 +22,7 @@ from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.positions import Alibi
 from gpt_cli.model.modern.repeats import Repeats
-from gpt_cli.source_code import current_fingerprint
+from gpt_cli.source_code import current_fingerprint, fingerprint
 from tests.samples import random_model
 
 presets = pytest.mark.parametrize("preset", ["modern", "classic"])
@@ -182,6 +182,12 @@ def test_private_question_to_onednn():
     capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     answer = subprocess.check_output([sys.executable, "-c", code], env=capped, text=True)
     assert answer == "False\n" or platform.machine() not in ("x86_64", "AMD64")
+
+
+def test_only_an_edit_to_the_code_itself_changes_its_fingerprint():
+    plain = fingerprint("def double(x):\n    return 2 * x")
+    assert fingerprint('def double(x):\n    """Doubles."""\n    return 2*x  # twice') == plain
+    assert fingerprint("def double(x):\n    return 3 * x") != plain
 
 
 def test_the_numpy_lookups_stand_in_for_the_present_code_and_for_no_other(monkeypatch):

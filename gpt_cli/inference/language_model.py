@@ -163,13 +163,18 @@ class LanguageModel:
         cleaned = (normalise(trim(checked(line, str, "Each line"))) for line in lines)
         signs: Iterable[int | None]
         if isinstance(category, Iterable) and not isinstance(category, str):
-            signs = map(cache(self._sign), category)
+            signs = self._sign_for_each_line(category)
         else:
             signs = itertools.repeat(self._sign(category))
         pairs = zip(cleaned, signs, strict=False)
         return line_scores(
             fast_copy(self.module), self.vocabulary, pairs, MARKS[data.format] or "\n"
         )
+
+    def _sign_for_each_line(self, categories: Iterable[str | None]) -> Iterator[int | None]:
+        """Yields each category's token, and raises an error if it is asked for one more."""
+        yield from map(cache(self._sign), categories)
+        raise GptError("There are more lines than categories. Give one category for each line.")
 
     def inspect(self, text: str, category: str | None = None) -> Inspection:
         """Returns the per-character loss, next-character probabilities and attention for a text."""

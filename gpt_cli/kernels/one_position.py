@@ -22,7 +22,7 @@ from gpt_cli.source_code import current_fingerprint
 
 # This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
 # as written.
-KNOWN = "6a10a1d1"
+KNOWN = "1ce351ab"
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
 
