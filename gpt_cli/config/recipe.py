@@ -18,6 +18,7 @@ SMALLEST_STEP = 512  # characters
 SHORT_ITEM = 64  # characters, on average
 MANY_BRACKETS = 0.01  # of the characters
 COUNTED_PER_SECOND = 5e5  # characters for each second of a short budget
+EPOCHS_WITHOUT_TEACHER = 4  # With more, the model starts to learn its text by heart.
 DISTILLATION_COST = 1.4  # of a step with a teacher, against one without
 CHECKPOINT_BYTES = 19e6  # of a default run
 EVALUATIONS = 5
@@ -89,7 +90,7 @@ def choose(
     affordable = work / cost(s, text.vocab_size) if work else USUAL_CHARACTERS
     most = most_epochs(text, s) * text.characters
     counts = s["model.ngram_order"] > 1
-    if counts and work and affordable > 0.7 * most:  # The last epochs gain less than a teacher.
+    if counts and work and affordable > EPOCHS_WITHOUT_TEACHER * text.characters:
         settle({"optim.distillation": 0.6})
         affordable = work / cost(s, text.vocab_size)
     seen = min(most, affordable)

@@ -16,6 +16,7 @@ Rules = list[Rule | torch.optim.Optimizer]
 # These are the learning rates of the weights that Muon does not train, at the default optim.lr.
 # They scale with optim.lr.
 EMBEDDING_LR, WORD_LR, VECTOR_LR = 0.1, 0.06, 0.02
+WORD_DECAY = 12  # times the others' decay, because a rare word's row soon memorises its passages
 HEAD_LR, GATE_LR = 1.0, 0.3  # divided by n_embd, so that the logits move alike at any width
 
 
@@ -66,7 +67,7 @@ def muon(groups: Groups, config: Config, precision: str) -> Rules:
     return [
         Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),
         embeddings,
-        AdamW(groups.words, scale * WORD_LR, 3 * optim.weight_decay),
+        AdamW(groups.words, scale * WORD_LR, WORD_DECAY * optim.weight_decay),
         AdamW(groups.head, scale * HEAD_LR / config.model.n_embd, optim.weight_decay),
         AdamW(groups.gates, scale * GATE_LR / config.model.n_embd),
         AdamW(groups.others, scale * VECTOR_LR),
