@@ -46,6 +46,15 @@ def with_history(x: Tensor, count: int, owner: Hashable, cache: Cache | None) ->
     return joined
 
 
+def running_sum(x: Tensor, owner: Hashable, cache: Cache | None) -> Tensor:
+    """[B, T, C] -> [B, T, C]: at each position, the sum of it and all that came before it."""
+    totals = x.cumsum(1)
+    if cache is not None:
+        totals = totals + cache.buffers[owner] if cache.length else totals
+        cache.buffers[owner] = totals[:, -1:]
+    return totals
+
+
 def previous(x: Tensor, owner: Hashable, cache: Cache | None) -> Tensor:
     """[B, T, C] -> [B, T, C]: at each position, the one before it."""
     if cache is not None and cache.length and x.shape[1] == 1:  # as below, but with no copy

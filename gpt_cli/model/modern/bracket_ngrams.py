@@ -5,7 +5,7 @@ import unicodedata
 import torch
 from torch import Tensor, nn
 
-from gpt_cli.model.cache import Cache
+from gpt_cli.model.cache import Cache, running_sum
 
 BRACKET_ORDERS = (1, 3, 5, 8, 12)
 DIGITS = "0123456789"
@@ -64,9 +64,6 @@ class StillOpen(nn.Module):
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, 1]: one number, with a bit for each digit and the depth above those."""
-        totals = self.changes[ids].cumsum(1)  # [B, T, 11]
-        if cache is not None:
-            totals = totals + cache.buffers[self] if cache.length else totals
-            cache.buffers[self] = totals[:, -1:]
+        totals = running_sum(self.changes[ids], self, cache)  # [B, T, 11]
         depth, digits = totals[..., :1], totals[..., 1:]
         return depth * 2 ** len(DIGITS) + ((digits & 1) * self.digit_bits).sum(-1, keepdim=True)

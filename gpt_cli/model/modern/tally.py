@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gpt_cli.model.cache import Cache
+from gpt_cli.model.cache import Cache, running_sum
 
 SLOTS = 64  # for the characters. Those of a larger vocabulary share them.
 
@@ -19,8 +19,5 @@ class Tally(nn.Module):
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, C]"""
         seen = (ids[..., None] % SLOTS == torch.arange(SLOTS, device=ids.device)).float()
-        counts = seen.cumsum(1)
-        if cache is not None:
-            counts = counts + cache.buffers[self] if cache.length else counts
-            cache.buffers[self] = counts[:, -1:]
+        counts = running_sum(seen, self, cache)
         return self.out(torch.cat([counts % 2, counts / 4], dim=-1).type_as(self.out.weight))
