@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+MAY_HAVE_DOCSTRING = (ast.Module, ast.ClassDef, ast.FunctionDef)
+
 
 def fingerprint(*sources: str) -> str:
     """Returns a short hash of Python source code, without its comments, docstrings and layout."""
@@ -18,9 +20,7 @@ def fingerprint(*sources: str) -> str:
 def _bare_code(source: str) -> str:
     tree = ast.parse(textwrap.dedent(source))
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
+        if isinstance(node, MAY_HAVE_DOCSTRING) and ast.get_docstring(node):
             del node.body[0]
     return ast.unparse(tree)
 
