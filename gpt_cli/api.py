@@ -90,7 +90,7 @@ def sweep(
 
     Returns the result of `compare` for those runs.
     """
-    from gpt_cli.config.grid import rows_of
+    from gpt_cli.sweeping.grid import rows_of
 
     if checked(jobs, int, "jobs") < 1:
         raise GptError("--jobs should be 1 or more.")

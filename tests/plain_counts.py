@@ -35,8 +35,8 @@ def spell(segments, vocabulary):
     for start, length in zip(segments.starts, segments.lengths, strict=True):
         text = vocabulary.decode(segments.ids[start : start + length + 1])
         if split := segments.source:
-            text = vocabulary.characters[split.signs[split.span_at(start)]] + text
-        texts.append((text, 1 + segments.lead))
+            text = vocabulary.characters[split.category_ids[split.span_at(start)]] + text
+        texts.append((text, 1 + segments.prefix_length))
     return texts
 
 

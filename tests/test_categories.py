@@ -139,7 +139,7 @@ def test_every_window_starts_with_its_category(two_texts, text_format):
     assert inputs.size(1) == 16 and (targets[:, 0] == PADDING).all()
     for window, wanted in zip(inputs[:200].tolist(), targets[:200], strict=True):
         text = corpus.vocabulary.decode(wanted[wanted != PADDING].tolist())
-        loud = corpus.vocabulary.characters[window[0]] == corpus.categories.signs[0]
+        loud = corpus.vocabulary.characters[window[0]] == corpus.categories.tokens[0]
         assert text == (text.upper() if loud else text.lower())
 
 

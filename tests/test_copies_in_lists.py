@@ -9,7 +9,7 @@ import pytest
 import gpt_cli
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import MARKS
+from gpt_cli.data.items import END_TOKENS
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.inference import copy_search, novelty
@@ -19,7 +19,7 @@ from gpt_cli.web import page_data
 from gpt_cli.web.shelf import Shelf
 
 SIGNATURE = "Kind regards from Ada Quill at 12 Harbour Road in Wexcombe."
-VOCABULARY = Vocabulary(string.printable + MARKS["records"])
+VOCABULARY = Vocabulary(string.printable + END_TOKENS["records"])
 
 
 def letters(count, length=70, seed=0):
@@ -29,7 +29,7 @@ def letters(count, length=70, seed=0):
 
 def corpus_of(items, text_format="lines"):
     """Returns a corpus that trains on all of the items."""
-    mark = MARKS[text_format]
+    mark = END_TOKENS[text_format]
     ids = VOCABULARY.encode(mark + mark.join(items) + mark)
     mark_id = VOCABULARY.characters.index(mark) if mark else None
     return Corpus(VOCABULARY, Split(ids, mark_id), Split(ids[:0], mark_id), {}, Categories())

@@ -8,7 +8,7 @@ from gpt_cli import GptError
 from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Batches
 from gpt_cli.device import choose_device
-from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.step import Trainer
 from tests.samples import TINY, metrics, random_model
 

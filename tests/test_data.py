@@ -238,7 +238,7 @@ def test_paragraphs_split_at_blank_lines_and_keep_their_indentation(chunk, monke
 
 def test_items_never_see_a_neighbour_and_long_ones_are_learnt_whole():
     ids = np.array([0, 1, 2, 0, 3, 4, 5, 6, 7, 8, 0, 9, 0])
-    inputs, targets = Windows.covering(Split(ids, mark=0), 4).tensors(torch.device("cpu"), 4)
+    inputs, targets = Windows.covering(Split(ids, end_id=0), 4).tensors(torch.device("cpu"), 4)
     real = targets != PADDING
     assert targets[real].tolist() == ids[1:].tolist()
     rows = [row[keep].tolist() for row, keep in zip(inputs, real, strict=True)]

@@ -8,7 +8,7 @@ from gpt_cli.config import recipe
 from gpt_cli.config.loading import validate
 from gpt_cli.training import decision
 from gpt_cli.training.device_trial import choose_common_device
-from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.distributed import Ranks
 
 
 @pytest.fixture

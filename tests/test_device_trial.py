@@ -267,7 +267,7 @@ def test_a_new_model_shows_a_wrong_sort_and_passes_rounding(text_file, monkeypat
         found = device_trial.compute_results(CPU, model, config, batch)
         return device_trial.describe_difference(found, expected)
 
-    monkeypatch.setattr(install, "CPU_LEAVES", {})
+    monkeypatch.setattr(install, "CPU_LAYERS", {})
     with RoundingAsTF32():
         assert difference() is None
     if config.model.repeats:  # This sort reads a transposed tensor as if it were contiguous.

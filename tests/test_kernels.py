@@ -14,10 +14,10 @@ from torch.nn import functional as F
 
 from gpt_cli import torch_internals
 from gpt_cli.inference.sampling import sampler
-from gpt_cli.kernels import attention, leaves, one_position
+from gpt_cli.kernels import attention, cpu_layers, one_position
+from gpt_cli.kernels.cpu_layers import Dropout, EmbeddingBag, Linear
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.kernels.install import has_plain_attention, install_kernels
-from gpt_cli.kernels.leaves import Dropout, EmbeddingBag, Linear
 from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.positions import Alibi
@@ -42,7 +42,7 @@ def gradients(output, inputs):
 
 @pytest.mark.parametrize("bias", [False, True])
 def test_linear_as_a_convolution(bias, monkeypatch):
-    monkeypatch.setattr(leaves, "CONVOLUTION_PAYS", True)
+    monkeypatch.setattr(cpu_layers, "CONVOLUTION_PAYS", True)
     layer, x = Linear(24, 40, bias), torch.randn(5, 30, 24, requires_grad=True)
     fast, plain, inputs = layer(x), F.linear(x, layer.weight, layer.bias), [x, *layer.parameters()]
     torch.testing.assert_close(fast, plain)

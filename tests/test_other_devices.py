@@ -13,13 +13,13 @@ import gpt_cli
 from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Windows
 from gpt_cli.device import CPU
-from gpt_cli.kernels import attention, install, leaves
+from gpt_cli.kernels import attention, cpu_layers, install
 from gpt_cli.kernels.inference_copy import copy_on, fast_copy
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 from gpt_cli.training import memory, step
 from gpt_cli.training.device_trial import compute_results
-from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.distributed import Ranks
 from tests.samples import TINY, metrics, random_model
 
 SETTINGS = [
@@ -45,7 +45,7 @@ def test_a_step_never_asks_the_device_for_a_number(settings, precision, monkeypa
     figures = trainer.step(batch, 0, 1.0)
     assert figures.is_meta and figures.shape == (2,) and trainer.unused == []
     kinds = set(map(type, model.modules()))
-    assert attention.AttentionCore in kinds and leaves.Linear not in kinds
+    assert attention.AttentionCore in kinds and cpu_layers.Linear not in kinds
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -58,7 +58,7 @@ def test_cached_decoding_stays_on_the_device(settings):
 
 
 def take_the_branches_of_a_gpu(monkeypatch):
-    monkeypatch.setattr(install, "CPU_LEAVES", {})
+    monkeypatch.setattr(install, "CPU_LAYERS", {})
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
 
 

@@ -86,13 +86,13 @@ def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
     pacer = TimeBudget(60, 0, lambda: now)
     pacer.plan(config.with_steps(10**6), guess, eval_cost=0)
     while step < steps:
-        rates.append(schedule.rate_factor(step, steps, config.optim))
+        rates.append(schedule.lr_factor(step, steps, config.optim))
         seconds = 0.04 if slowdown_at and now > slowdown_at else 0.02
         now, step = now + seconds, step + 1
         steps = pacer.revise(step, steps, now)
     assert 57 < now < 63 and rates[-1] < 0.002
     if slowdown_at is None:
-        assert rates == [schedule.rate_factor(step, steps, config.optim) for step in range(steps)]
+        assert rates == [schedule.lr_factor(step, steps, config.optim) for step in range(steps)]
 
 
 def test_the_pacer_uses_the_time_that_a_faster_machine_leaves():

@@ -12,8 +12,8 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import Batches, Windows
+from gpt_cli.data.chunking import cut_by_content
 from gpt_cli.data.hash_split import SEGMENT
-from gpt_cli.data.stretches import cut_by_content
 from gpt_cli.data.text_ids import NarrowIds, encode_growing
 from tests.samples import assert_same_weights, corpus_from, invented_names, metrics
 
@@ -129,7 +129,7 @@ def test_fine_tuning_inherits_the_split(train, text_file):
 def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
     vocabulary, ids = encode_growing([book(60_000)], "")
     at_once, _ = cut_by_content(ids, vocabulary, size)
-    monkeypatch.setattr("gpt_cli.data.stretches.REGION", 997)
+    monkeypatch.setattr("gpt_cli.data.chunking.REGION", 997)
     assert cut_by_content(ids, vocabulary, size)[0].tolist() == at_once.tolist()
 
 

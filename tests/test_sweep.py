@@ -13,10 +13,10 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.config.grid import rows_of
 from gpt_cli.device import usable_cores
 from gpt_cli.reporting.comparison_plot import figure
 from gpt_cli.reporting.comparison_table import as_csv, table
+from gpt_cli.sweeping.grid import rows_of
 from tests.samples import (
     TINY,
     assert_same_weights,

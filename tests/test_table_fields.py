@@ -9,8 +9,8 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.config.grid import rows_of
 from gpt_cli.config.loading import read_request
+from gpt_cli.sweeping.grid import rows_of
 from tests.samples import FIXTURES, flags, gpt, invented_names, items_of, read
 from tests.test_tables import json_lines, saved, table
 

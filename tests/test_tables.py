@@ -198,7 +198,7 @@ def test_each_file_of_a_folder_as_a_record_and_tables_in_it_as_text():
     for number, lyrics in enumerate(LYRICS):
         saved(f"d/{number}.{'csv' if number else 'json'}", f"\n{lyrics}\n")
     assert sorted(items_of(read("d", format="records")[0])) == LYRICS
-    assert read("d")[0].train.mark is None
+    assert read("d")[0].train.end_id is None
 
 
 def test_a_column_in_a_folder_leaves_out_what_is_no_table():

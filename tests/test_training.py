@@ -14,7 +14,7 @@ from gpt_cli.config.schema import OptimConfig
 from gpt_cli.reporting import dashboard
 from gpt_cli.reporting.verdict import verdict
 from gpt_cli.training.optimizer import Optimizer
-from gpt_cli.training.schedule import rate_factor
+from gpt_cli.training.schedule import lr_factor
 from tests.samples import assert_same_weights, events, metrics, prose
 
 
@@ -63,7 +63,7 @@ def test_nothing_is_learnt_about_independent_uniform_characters(train, text_form
 
 def test_the_rate_rises_holds_and_falls():
     optim = OptimConfig(warmup_steps=2, cooldown=0.5)
-    assert [rate_factor(step, 8, optim) for step in range(8)] == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+    assert [lr_factor(step, 8, optim) for step in range(8)] == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 
 
 def test_how_often_a_run_looks_at_itself_does_not_change_it(train):

@@ -9,8 +9,8 @@ from gpt_cli import GptError
 from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Windows
 from gpt_cli.training import optimizer
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.optimizer import Optimizer
-from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.step import LossScale, Trainer
 from gpt_cli.training.update_rules import AdamW, Muon, orthogonalise
 from tests.samples import random_model

@@ -21,7 +21,7 @@ from tests.test_split import book, split
 def parts(corpus, side):
     """Returns the segments or the items of one side."""
     ours = getattr(corpus, side)
-    if ours.mark is not None:
+    if ours.end_id is not None:
         return [item for items in ours.items(corpus.vocabulary) for item in items]
     return [corpus.vocabulary.decode(ids) for ids in np.split(ours.ids, ours.cuts)]
 
@@ -73,7 +73,7 @@ def test_poems_that_recur_in_another_order_are_held_out_together(text_format, on
 def test_a_book_and_its_excerpt_are_both_validated_on_new_text():
     write(book=book(120_000), excerpt=book(120_000)[40_000:70_000])
     corpus = corpus_from(path="texts", by="file")
-    assert leak(corpus) < 0.002 and len(set(corpus.val.signs)) == 2
+    assert leak(corpus) < 0.002 and len(set(corpus.val.category_ids)) == 2
 
 
 @pytest.mark.parametrize(("count", "other"), [(3000, str.title), (3000, str.upper), (300, str)])

@@ -37,10 +37,10 @@ def train(
 ) -> None:
     """Train a model, from a config or straight from a text."""
     overrides = flags.overrides_of(locals()) | ({"train.out_dir": out} if out else {})
-    leads = os.environ.get("RANK", "0") == "0"  # under torchrun, one process reports
-    with exiting_on_a_signal(speaks=leads):
+    is_leader = os.environ.get("RANK", "0") == "0"  # under torchrun, one process reports
+    with exiting_on_a_signal(speaks=is_leader):
         outcome = api.run_training(source, overrides, resume, more)
-    if leads:
+    if is_leader:
         from gpt_cli.reporting.summary import summary
 
         lines = summary(outcome)

@@ -40,11 +40,13 @@ class Windows:
         No window crosses a cut or the end of an item.
         """
         starts, lengths = split.spans
-        return cls.of(split, starts[lengths > 0], lengths[lengths > 0]).cut(block_size - split.lead)
+        return cls.of(split, starts[lengths > 0], lengths[lengths > 0]).cut(
+            block_size - split.prefix_length
+        )
 
     @classmethod
     def of(cls, split: Split, starts: Ids, lengths: Ids) -> "Windows":
-        return cls(split.ids, starts, lengths, split if split.lead else None)
+        return cls(split.ids, starts, lengths, split if split.prefix_length else None)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -57,7 +59,7 @@ class Windows:
         return int(self.lengths.sum())
 
     @property
-    def lead(self) -> int:
+    def prefix_length(self) -> int:
         """Returns the length of each window's prefix: 1 for a category token, or else 0."""
         return int(self.source is not None)
 
@@ -97,7 +99,7 @@ class Windows:
     def tensors(self, device: torch.device, block_size: int) -> tuple[Tensor, Tensor]:
         """Returns the inputs and targets, each [B, T]. Short windows are padded on the right."""
         starts, lengths, size = self.starts, self.lengths, int(self.lengths.max())
-        block_size -= self.lead
+        block_size -= self.prefix_length
         if lengths.min() < block_size:
             # Kernels are generated for each new shape, so ragged micro-batches are padded to one of
             # a few shapes.
@@ -109,9 +111,11 @@ class Windows:
         places = spans[0] + torch.minimum(steps, spans[1])
         ids = torch.from_numpy(self.ids[places.numpy()]).long()
         targets = ids[:, 1:].masked_fill(steps[1:] > spans[1], PADDING)
-        if self.source is not None and self.source.signs is not None:
-            signs = torch.from_numpy(self.source.signs[self.source.span_at(starts), None])
-            ids = torch.cat([signs.to(ids), ids], dim=1)
+        if self.source is not None and self.source.category_ids is not None:
+            category_ids = torch.from_numpy(
+                self.source.category_ids[self.source.span_at(starts), None]
+            )
+            ids = torch.cat([category_ids.to(ids), ids], dim=1)
             # The prediction that is made at the category token is not scored.
             targets = F.pad(targets, (1, 0), value=PADDING)
         # Stacking the two tensors lets them reach the device in a single copy.
@@ -136,8 +140,8 @@ class Batches:
     ) -> None:
         self.batch_size, self.seed, self.split_size = batch_size, seed, len(split)
         segments = folds.segments if folds else Windows.covering(split, len(split.ids) + 1)
-        block_size -= split.lead
-        if split.mark is None:
+        block_size -= split.prefix_length
+        if split.end_id is None:
             # About one window of each segment is left free, so that each epoch can shift the
             # windows by a different offset.
             starts, lengths = segments.starts, segments.lengths

@@ -13,7 +13,8 @@ import numpy as np
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.errors import GptError
 
-FIRST_SIGN = 0x100000  # Category tokens are in Unicode's last plane, which is for private use.
+# Category tokens are in Unicode's last plane, which is for private use.
+FIRST_CATEGORY_TOKEN = 0x100000
 MOST_CATEGORIES, LONGEST_NAME = 2000, 200
 
 
@@ -31,13 +32,13 @@ class Categories:
         return any(self.sizes.values())
 
     @property
-    def signs(self) -> str:
+    def tokens(self) -> str:
         """Returns the category tokens as a string, with one character for each category."""
-        return "".join(chr(FIRST_SIGN + number) for number in range(len(self.sizes)))
+        return "".join(chr(FIRST_CATEGORY_TOKEN + number) for number in range(len(self.sizes)))
 
     def unsigned(self, characters: str) -> str:
         """Returns `characters` without the category tokens."""
-        return characters.translate(dict.fromkeys(map(ord, self.signs)))
+        return characters.translate(dict.fromkeys(map(ord, self.tokens)))
 
     def by_size(self) -> dict[str, int]:
         """Returns the size of each category that is not empty, with the largest first."""
@@ -69,7 +70,7 @@ class Categories:
 
     def ids(self, vocabulary: Vocabulary) -> Ids:
         """Returns the vocabulary id of each category's token."""
-        return vocabulary.look_up(self.signs)
+        return vocabulary.look_up(self.tokens)
 
 
 class Numbering:

@@ -40,13 +40,13 @@ class Corpus:
         """
         hashes = {}
         for name, split in (("train", self.train), ("val", self.val)):
-            digest = hashlib.sha256(b"text" if split.mark is None else b"items")
+            digest = hashlib.sha256(b"text" if split.end_id is None else b"items")
             for piece in split.pieces():
                 digest.update(self.vocabulary.code_points.take(piece).data)
             hashes[name] = digest.hexdigest()
-            if split.signs is not None:
-                signs = self.vocabulary.decode(split.signs)
-                names = zip(self.categories.signs, self.categories.sizes, strict=True)
+            if split.category_ids is not None:
+                signs = self.vocabulary.decode(split.category_ids)
+                names = zip(self.categories.tokens, self.categories.sizes, strict=True)
                 used = set(signs)
                 labels = signs + ascii([category for sign, category in names if sign in used])
                 hashes[f"{name} categories"] = hashlib.sha256(labels.encode()).hexdigest()
@@ -87,7 +87,7 @@ class WholeText:
             train, val, stored = whole, self.given_val, None
         else:
             assert stored is not None
-            if whole.mark is None:
+            if whole.end_id is None:
                 train, val = divide_text(whole, stored.ranges(len(whole.ids)))
             else:
                 train, val = divide_list(whole, stored.mask(len(self.item_hashes)))
@@ -112,8 +112,8 @@ class _Side:
         self.hashes: list[Ids] = []  # the hashes of each piece's items
 
     def pieces(self, files: Sequence[File]) -> Iterator[str]:
-        mark = self.reader.mark
-        for piece, categories in self.reader.as_seen(map(self.reader.batches, files)):
+        mark = self.reader.end_token
+        for piece, categories in self.reader.with_end_tokens(map(self.reader.batches, files)):
             self.sizes += [len(piece)] if piece else []
             self.numbers += [self.numbering(categories)] if categories else []
             if self.hashed and piece != mark:
@@ -136,7 +136,7 @@ def read_whole_text(
 ) -> WholeText:
     """Reads and encodes a text. Characters and categories that are already known keep their ids."""
     data, numbering = reader.data, Numbering(known_categories)
-    text = _Side(reader, numbering, hashed=bool(reader.mark) and data.val_path is None)
+    text = _Side(reader, numbering, hashed=bool(reader.end_token) and data.val_path is None)
     given = _Side(reader, numbering, hashed=False)
     signed = len(numbering.numbers)
     pieces = itertools.chain(text.pieces(files), given.pieces(val_files) if val_files else ())
@@ -144,11 +144,11 @@ def read_whole_text(
     reader.check()
 
     names = Categories(dict.fromkeys(numbering.numbers, 0))
-    if set(names.signs[signed:]) & set(vocabulary.characters):
+    if set(names.tokens[signed:]) & set(vocabulary.characters):
         raise GptError("The text has characters from U+100000 on, which stand for categories.")
-    vocabulary = Vocabulary(vocabulary.characters + names.signs[signed:])
+    vocabulary = Vocabulary(vocabulary.characters + names.tokens[signed:])
     signs = names.ids(vocabulary).astype(vocabulary.dtype)
-    mark = vocabulary.characters.index(reader.mark) if reader.mark else None
+    mark = vocabulary.characters.index(reader.end_token) if reader.end_token else None
     ids, given_ids = cut_at(ids, sum(text.sizes))
     whole = text.split(ids, mark, signs)
     given_val = None if data.val_path is None else given.split(given_ids, mark, signs)
@@ -156,7 +156,7 @@ def read_whole_text(
     if given_val is None and mark is not None:
         if not len(hashes) or hashes.min() == hashes.max():
             raise GptError(f"The list is too short: the minimum is 2 different {data.format}.")
-    elif given_val is None and whole.lead:
+    elif given_val is None and whole.prefix_length:
         whole = sorted_by_category(whole)
     return WholeText(vocabulary, whole, given_val, hashes, reader.checksums, names)
 
@@ -165,7 +165,7 @@ def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
     """Refuses a text that cannot fill one training window and one validation window."""
     if data.val_path and not len(corpus.val):
         raise GptError("data.val_path is too short: the minimum is 2 characters or 1 item.")
-    needed = block_size if corpus.train.mark is None else 1
+    needed = block_size if corpus.train.end_id is None else 1
     if len(corpus.train) < needed or not len(corpus.val):
         size, minimum = len(corpus.train.ids), needed + 1
         if not data.val_path:

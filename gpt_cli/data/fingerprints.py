@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt_cli.data.chunking import MIXER
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
-from gpt_cli.data.stretches import MIXER
 from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
@@ -155,16 +155,16 @@ def repeated_items(
 
     Letter case is ignored, unless the items look like formulas.
     """
-    mark = lists[0].mark
+    end_id = lists[0].end_id
     same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)
-    assert mark is not None
+    assert end_id is not None
     opening = vocabulary.decode(lists[0].ids[1:CHUNK])
-    if not _are_formulas(opening.split(vocabulary.characters[mark])):
+    if not _are_formulas(opening.split(vocabulary.characters[end_id])):
         first_ids: dict[str, int] = {}
         for id_, character in enumerate(vocabulary.characters):
             same_letter[id_] = first_ids.setdefault(character.casefold(), id_)
     # A base model's running text is divided into items at the list's end token.
-    base_lists = [Split(base.ids, mark) if base.mark is None else base for base in bases]
+    base_lists = [Split(base.ids, end_id) if base.end_id is None else base for base in bases]
     parts = (part for split in (*lists, *base_lists) for part in _hash_items(split, same_letter))
     return Repeats.among(np.concatenate(list(parts)), sum(len(split.spans[0]) for split in lists))
 
@@ -184,13 +184,13 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
 
     It hashes many items at once, 8 bytes at a time, which is far faster than one by one.
     """
-    marks, lengths = split.spans
-    firsts = np.unique(marks.searchsorted(np.arange(0, len(split.ids), CHUNK)))
-    for first, end in itertools.pairwise([*firsts[firsts < len(marks)], len(marks)]):
-        ids = split.ids[marks[first] + 1 : marks[end - 1] + lengths[end - 1] + 1]
+    item_starts, lengths = split.spans
+    firsts = np.unique(item_starts.searchsorted(np.arange(0, len(split.ids), CHUNK)))
+    for first, end in itertools.pairwise([*firsts[firsts < len(item_starts)], len(item_starts)]):
+        ids = split.ids[item_starts[first] + 1 : item_starts[end - 1] + lengths[end - 1] + 1]
         raw = same_letter.take(ids).tobytes() + bytes(8)
         words: NDArray[np.uint64] = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
-        starts = (marks[first:end] - marks[first]) * same_letter.itemsize
+        starts = (item_starts[first:end] - item_starts[first]) * same_letter.itemsize
         sizes = (lengths[first:end] - 1) * same_letter.itemsize  # in bytes, without the end token
 
         # Each item takes this many 8-byte words, of which the last has 0 to 7 bytes of the item.

@@ -62,13 +62,13 @@ class Folds:
 
 def deal_folds(split: Split) -> Folds:
     """Cuts a split into segments, and assigns each segment to a fold."""
-    return _deal_running_text(split) if split.mark is None else _deal_items(split)
+    return _deal_running_text(split) if split.end_id is None else _deal_items(split)
 
 
 def segments_outside(split: Split, ranges: Ranges) -> Windows:
     """Returns the text outside the ranges, as windows that cross no cut and no end of an item."""
     starts, lengths = split.spans
-    if split.mark is not None:
+    if split.end_id is not None:
         outside = ranges.count_between(starts + 1, starts + 2) == 0
         return Windows.of(split, starts[outside], lengths[outside])
     edges = np.unique(np.concatenate([split.edges, ranges.starts, ranges.ends]))
@@ -101,7 +101,7 @@ def _deal_running_text(split: Split) -> Folds:
 
 def _deal_in_turn(split: Split) -> Folds:
     """Assigns consecutive segments to the folds in turn, without looking for copies."""
-    segments = Windows.covering(split, _segment_size(split, copied=0) + split.lead)
+    segments = Windows.covering(split, _segment_size(split, copied=0) + split.prefix_length)
     return Folds(segments, np.arange(len(segments)) % FOLDS, np.zeros(len(segments), bool))
 
 
@@ -135,10 +135,10 @@ def _deal_items(split: Split) -> Folds:
 def _hash_items(split: Split) -> Ids:
     """Returns a hash of each item: the sum of a random number for each adjacent character pair."""
     random_numbers = np.random.default_rng(0).integers(2**63, size=2**16)
-    marks = np.append(split.spans[0], len(split.ids) - 1)
+    ends = np.append(split.spans[0], len(split.ids) - 1)
     hashes = []
-    for first in range(0, len(marks) - 1, HASHED_ITEMS):
-        edges = marks[first : first + HASHED_ITEMS + 1]
+    for first in range(0, len(ends) - 1, HASHED_ITEMS):
+        edges = ends[first : first + HASHED_ITEMS + 1]
         ids = split.ids[edges[0] : edges[-1] + 1].astype(np.uint16)
         pairs = 251 * ids[:-1] + ids[1:]
         hashes.append(np.add.reduceat(random_numbers.take(pairs), edges[:-1] - edges[0]))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpt_cli.data.chunking import cut_by_content
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
-from gpt_cli.data.stretches import cut_by_content
 from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
-# One character, the end token, marks both the start and the end of an item. `MARKS` has the end
-# token of each format. Running text has none.
-LONG_MARK = "\N{PARAGRAPH SEPARATOR}"
-MARKS = {"text": "", "lines": "\n", "paragraphs": LONG_MARK, "records": LONG_MARK}
+# One character, the end token, marks both the start and the end of an item. `END_TOKENS` has the
+# end token of each format. Running text has none.
+LONG_END_TOKEN = "\N{PARAGRAPH SEPARATOR}"
+END_TOKENS = {"text": "", "lines": "\n", "paragraphs": LONG_END_TOKEN, "records": LONG_END_TOKEN}
 # A match ends at the last line break, so that the next line keeps its indentation.
 BLANK_LINE = re.compile(r"\n\s*\n|\N{PARAGRAPH SEPARATOR}")
 LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
@@ -19,7 +19,7 @@ def trim_paragraph(item: str) -> str:
 
 
 def trim_record(item: str) -> str:
-    item = item.replace(LONG_MARK, "\n\n")
+    item = item.replace(LONG_END_TOKEN, "\n\n")
     return trim_paragraph(item) if "\n" in item else item.strip()
 
 

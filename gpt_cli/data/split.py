@@ -19,16 +19,16 @@ Mask = NDArray[np.bool_]  # one value for each item of a list
 class Split:
     """The training or validation part of a text, as ids.
 
-    It is either running text or a list of items. A list has an end token, whose id is `mark`,
-    before, between and after its items. Running text has no `mark`, and `cuts` divides it into
+    It is either running text or a list of items. A list has an end token, whose id is `end_id`,
+    before, between and after its items. Running text has no `end_id`, and `cuts` divides it into
     segments.
     """
 
     ids: TextIds
-    mark: int | None = None
+    end_id: int | None = None
     cuts: tuple[int, ...] = ()  # where running text jumps to another place in its source
     repeated: int = 0  # characters that are copies of earlier text in this split
-    signs: Ids | None = None  # the id of the category token of each item or segment
+    category_ids: Ids | None = None  # the id of the category token of each item or segment
 
     def __len__(self) -> int:
         """Returns the number of characters to predict: all but the first of each segment."""
@@ -42,25 +42,25 @@ class Split:
     @cached_property
     def spans(self) -> tuple[Ids, Ids]:
         """Returns the start of each item or segment, and its number of characters to predict."""
-        if self.mark is None:
+        if self.end_id is None:
             return self.edges[:-1], np.maximum(np.diff(self.edges) - 1, 0)
-        marks = places_of(self.mark, self.ids)
-        return marks[:-1], np.diff(marks)
+        ends = places_of(self.end_id, self.ids)
+        return ends[:-1], np.diff(ends)
 
     @property
-    def lead(self) -> int:
+    def prefix_length(self) -> int:
         """Returns the length of each window's prefix: 1 for a category token, or else 0."""
-        return int(self.signs is not None)
+        return int(self.category_ids is not None)
 
     def sizes_by_sign(self, vocab_size: int) -> Ids:
         """Returns the size of each category, indexed by the id of its category token.
 
         A size is a number of items, or of characters in running text.
         """
-        if self.signs is None:
+        if self.category_ids is None:
             return np.zeros(vocab_size, int)
-        weights = self.spans[1] if self.mark is None else None
-        return np.bincount(self.signs, weights, vocab_size).astype(int)
+        weights = self.spans[1] if self.end_id is None else None
+        return np.bincount(self.category_ids, weights, vocab_size).astype(int)
 
     def span_at(self, places: Ids) -> Ids:
         """Returns the index of the item or segment that each of these positions is in."""
@@ -72,43 +72,49 @@ class Split:
     def items(self, vocabulary: Vocabulary) -> Iterator[list[str]]:
         """Yields the items of a list, many at a time."""
         edges = [*self.spans[0][:: PIECE // 16], len(self.ids) - 1]
-        mark = vocabulary.decode(self.ids[:1])
+        end_id = vocabulary.decode(self.ids[:1])
         for start, end in itertools.pairwise(edges):
-            yield vocabulary.decode(self.ids[start + 1 : end]).split(mark)
+            yield vocabulary.decode(self.ids[start + 1 : end]).split(end_id)
 
 
-def labelled(ids: TextIds, mark: int | None, signs: Ids | None, sizes: Sequence[int]) -> Split:
-    """Returns a split with the category tokens `signs`, or without categories if that is None.
+def labelled(
+    ids: TextIds, end_id: int | None, category_ids: Ids | None, sizes: Sequence[int]
+) -> Split:
+    """Returns a split with these category tokens, or without categories if there are none.
 
     A list has one token for each item. Running text has one for each piece, and `sizes` gives the
     lengths of those pieces. Running text is cut wherever its category changes.
     """
-    if signs is None or mark is not None:
-        return Split(ids, mark, signs=signs)
-    changes = np.flatnonzero(signs[1:] != signs[:-1])
+    if category_ids is None or end_id is not None:
+        return Split(ids, end_id, category_ids=category_ids)
+    changes = np.flatnonzero(category_ids[1:] != category_ids[:-1])
     cuts = tuple(np.cumsum(sizes)[changes].tolist())
-    return Split(ids, cuts=cuts, signs=signs[np.append(0, changes + 1)] if len(signs) else None)
+    return Split(
+        ids,
+        cuts=cuts,
+        category_ids=category_ids[np.append(0, changes + 1)] if len(category_ids) else None,
+    )
 
 
 def sorted_by_category(whole: Split) -> Split:
     """Returns running text with all the text of each category in one segment."""
-    assert whole.signs is not None
+    assert whole.category_ids is not None
     edges, sizes = whole.edges, np.diff(whole.edges)
-    order = np.argsort(whole.signs, kind="stable")
+    order = np.argsort(whole.category_ids, kind="stable")
     ids = np.concatenate([whole.ids[edges[at] : edges[at + 1]] for at in order])
-    return labelled(ids, None, whole.signs[order], sizes[order].tolist())
+    return labelled(ids, None, whole.category_ids[order], sizes[order].tolist())
 
 
 def divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
     """Returns the training and validation splits of running text, reusing the memory of `whole`."""
-    if whole.signs is None:
+    if whole.category_ids is None:
         return _divide_ids(whole.ids, held_out)
     categories = [
         _divide_ids(whole.ids[start:end], held_out.within(start, end))
         for start, end in itertools.pairwise(whole.edges.tolist())
     ]
     train, val = zip(*categories, strict=True)
-    return _in_a_row(train, whole.signs), _in_a_row(val, whole.signs)
+    return _in_a_row(train, whole.category_ids), _in_a_row(val, whole.category_ids)
 
 
 def divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
@@ -118,8 +124,13 @@ def divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
         lambda array: _gathered_items(array, whole, held_out),
         lambda places: held_out[whole.span_at(places)],
     )
-    signs = [None if whole.signs is None else whole.signs[side] for side in (~held_out, held_out)]
-    return Split(train, whole.mark, signs=signs[0]), Split(val, whole.mark, signs=signs[1])
+    category_ids = [
+        None if whole.category_ids is None else whole.category_ids[side]
+        for side in (~held_out, held_out)
+    ]
+    return Split(train, whole.end_id, category_ids=category_ids[0]), Split(
+        val, whole.end_id, category_ids=category_ids[1]
+    )
 
 
 def _divide_ids(ids: TextIds, held_out: Ranges) -> tuple[Split, Split]:
@@ -131,13 +142,13 @@ def _divide_ids(ids: TextIds, held_out: Ranges) -> tuple[Split, Split]:
     return Split(train, cuts=_cuts((~held_out).lengths)), Split(val, cuts=_cuts(held_out.lengths))
 
 
-def _in_a_row(splits: Sequence[Split], signs: Ids) -> Split:
-    """Concatenates one split for each category. `signs` has the category token of each."""
+def _in_a_row(splits: Sequence[Split], category_ids: Ids) -> Split:
+    """Concatenates one split for each category. `category_ids` has the category token of each."""
     sizes = [np.diff(split.edges) for split in splits]
     return Split(
         np.concatenate([split.ids[:] for split in splits]),
         cuts=_cuts(np.concatenate(sizes)),
-        signs=np.repeat(signs, [len(each) for each in sizes]),
+        category_ids=np.repeat(category_ids, [len(each) for each in sizes]),
     )
 
 

@@ -42,7 +42,7 @@ def choose_split(
     """
     if text.given_val is not None:
         return None, _overlap_of_given(text, text.given_val, bases)
-    if text.whole.mark is None:
+    if text.whole.end_id is None:
         return _split_running_text(text, data, bases)
     return _split_list(text, data.val_fraction, common_share, bases)
 
@@ -170,7 +170,7 @@ def _overlap_of_given(text: WholeText, val: Split, bases: Sequence[Split]) -> fl
     train = text.whole
     if not len(train) or not len(val):
         return 0.0
-    if train.mark is None:
+    if train.end_id is None:
         size = len(train.ids) + len(val.ids)
         held_out = Ranges.merged([len(train.ids)], [size], size)
         return TextCopies([train, val], bases).overlap(held_out)

@@ -70,7 +70,7 @@ def window_losses(
         logits = model(inputs).flatten(0, 1).float()
         losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
         by_place = losses.view_as(targets)[: len(group)].cpu().numpy()
-        scored = np.arange(targets.size(1)) >= windows.lead + lead_ins[group, None]
+        scored = np.arange(targets.size(1)) >= windows.prefix_length + lead_ins[group, None]
         totals[group] = by_place.sum(1, where=scored)
         advance(windows[group].characters - int(lead_ins[group].sum()))
     return totals
@@ -83,9 +83,9 @@ def span_losses(
 
     It scores `stride` characters at a time, at the end of a window of up to `context` characters.
     """
-    scored = Windows.covering(split, max(stride, 1 + split.lead))
+    scored = Windows.covering(split, max(stride, 1 + split.prefix_length))
     owners = split.span_at(scored.starts)
-    room = max(context - max(stride, 1 + split.lead), 0)
+    room = max(context - max(stride, 1 + split.prefix_length), 0)
     lead_ins = np.minimum(room, scored.starts - split.spans[0][owners])
     windows = Windows.of(split, scored.starts - lead_ins, scored.lengths + lead_ins)
     losses = window_losses(model, windows, advance, lead_ins)
@@ -112,7 +112,7 @@ def line_scores(
         texts = [start + ("" if u else line + end) for line, u in zip(batch, unknowns, strict=True)]
         cuts = tuple(itertools.accumulate(map(len, texts[:-1])))
         ids = vocabulary.encode("".join(texts))
-        split = Split(ids, cuts=cuts, signs=None if signs[0] is None else np.array(signs))
+        split = Split(ids, cuts=cuts, category_ids=None if signs[0] is None else np.array(signs))
         totals = span_losses(model, split, size, size, lambda characters: None).tolist()
         for total, count, unknown in zip(totals, split.spans[1].tolist(), unknowns, strict=True):
             yield Score(total / count if count else math.inf, count, unknown)

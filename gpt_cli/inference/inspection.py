@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gpt_cli.data.categories import FIRST_SIGN
+from gpt_cli.data.categories import FIRST_CATEGORY_TOKEN
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.device import device_of
 from gpt_cli.errors import GptError
@@ -80,7 +80,9 @@ class Inspector:
         """Returns the possible next characters with their probabilities, the likeliest first."""
         chances = _log_probabilities(fast_copy(self.model), self._ids(self.window))[-1].exp()
         candidates = map(Candidate, self.vocabulary.characters, chances.tolist())
-        drawable = (c for c in candidates if not (self.sign and ord(c.character) >= FIRST_SIGN))
+        drawable = (
+            c for c in candidates if not (self.sign and ord(c.character) >= FIRST_CATEGORY_TOKEN)
+        )
         return sorted(drawable, key=lambda candidate: -candidate.probability)
 
     def attention(self) -> list[NDArray[np.float32]]:

@@ -15,7 +15,7 @@ from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import MARKS, has_one_line_items, trim_record
+from gpt_cli.data.items import END_TOKENS, has_one_line_items, trim_record
 from gpt_cli.data.reading.reader import EACH_LINE, Reader
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
@@ -31,7 +31,7 @@ from gpt_cli.inference.sampling.selection import Sample, Selection
 from gpt_cli.inference.scored_text import Reading, ScoredFiles, encoded
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
-from gpt_cli.runs.text import read_again, read_base_texts, rules_of, texts_behind
+from gpt_cli.runs.text import read_again, read_base_texts, read_options_of, texts_behind
 from gpt_cli.terminal import notify
 
 NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # numbers of samples to measure
@@ -110,7 +110,7 @@ class LanguageModel:
             data = self.config.data
             if data.format == "records" and "\n" not in self.vocabulary.characters:
                 data = data.model_copy(update={"separator": EACH_LINE})
-            reader = Reader(data, rules_of(data))
+            reader = Reader(data, read_options_of(data))
             batches = reader.plain([normalise(checked(text, str, "text"))], category)
             return self._score(
                 *encoded(reader, [batches], self.vocabulary, self._categories), sizes
@@ -156,7 +156,7 @@ class LanguageModel:
         data = self.config.data
         trims = {
             "lines": str.strip,
-            "paragraphs": rules_of(data).trim_paragraph,
+            "paragraphs": read_options_of(data).trim_paragraph,
             "records": trim_record,
         }
         trim = trims.get(data.format, lambda line: line.rstrip("\r\n"))
@@ -168,7 +168,7 @@ class LanguageModel:
             signs = itertools.repeat(self._sign(category))
         pairs = zip(cleaned, signs, strict=False)
         return line_scores(
-            fast_copy(self.module), self.vocabulary, pairs, MARKS[data.format] or "\n"
+            fast_copy(self.module), self.vocabulary, pairs, END_TOKENS[data.format] or "\n"
         )
 
     def _sign_for_each_line(self, categories: Iterable[str | None]) -> Iterator[int | None]:
@@ -187,7 +187,7 @@ class LanguageModel:
     def inspector(self, text: str, category: str | None) -> Inspector:
         """Returns an `Inspector`, which computes the parts of `inspect` separately, on request."""
         sign = self._sign(category)
-        start = "" if sign is None else self.decode([sign]), MARKS[self.config.data.format]
+        start = "" if sign is None else self.decode([sign]), END_TOKENS[self.config.data.format]
         return Inspector(
             self.module, self.vocabulary, *start, normalise(checked(text, str, "text"))
         )
@@ -263,9 +263,9 @@ class LanguageModel:
         for name, sign in zip(
             self._categories.sizes, self._categories.ids(self.vocabulary), strict=True
         ):
-            if count := int(split.spans[1][split.signs == sign].sum()):
+            if count := int(split.spans[1][split.category_ids == sign].sum()):
                 by_category[name] = Score(
-                    float(losses[split.signs == sign].sum()) / count, count, {}
+                    float(losses[split.category_ids == sign].sum()) / count, count, {}
                 )
 
         def baseline() -> float | None:

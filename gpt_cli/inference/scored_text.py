@@ -15,9 +15,9 @@ from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import STDIN, DataConfig
 from gpt_cli.config.values import listed
 from gpt_cli.data.categories import Categories
-from gpt_cli.data.reading.options import implied_options, is_table_with
+from gpt_cli.data.reading.inferred_settings import infer_settings, is_tabular_with
 from gpt_cli.data.reading.reader import EACH_LINE, Batch, Reader
-from gpt_cli.data.reading.table import Parsers
+from gpt_cli.data.reading.tabular import Parsers
 from gpt_cli.data.reading.text import lines_of
 from gpt_cli.data.split import Split, labelled
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
@@ -61,13 +61,13 @@ class ScoredFiles:
         is_open = not (raw or options.separator or options.column)
         if str(path) == STDIN and own.column and is_open and self._stdin_is_table(own, data):
             data = data.model_copy(update={"column": own.column})
-        implied = implied_options(data, self.files.train, raw, own, header.vocabulary)
+        implied = infer_settings(data, self.files.train, raw, own, header.vocabulary)
         data = data.model_copy(update=implied)
         self.data: DataConfig = data.model_copy(update={"by": data.by or own.by})
         self.reader = self.files.reader(self.data, options.category)
         # Use the current parsers. Only the run's own tabular data has to be parsed as it was by the
         # release that trained the model.
-        self.reader.rules = replace(self.reader.rules, parsers=Parsers())
+        self.reader.options = replace(self.reader.options, parsers=Parsers())
 
     def _stdin_is_table(self, own: DataConfig, data: DataConfig) -> bool:
         """Returns whether stdin is tabular data that has the column the run was trained on.
@@ -79,7 +79,7 @@ class ScoredFiles:
         stdin = self.files.train[0].with_copy(stack)
         self.files.train = [stdin]
         columns = listed(own.column)
-        if is_table_with(columns, stdin, data):
+        if is_tabular_with(columns, stdin, data):
             return True
         notify(f"Reading stdin as plain text, since it is no table with the field {columns[0]!r}.")
         return False
@@ -117,12 +117,12 @@ def encoded(
     parts: list[Ids] = []
     numbers: list[int] = []
     number = cache(known.number)
-    for piece, categories in reader.as_seen(files):
+    for piece, categories in reader.with_end_tokens(files):
         ids = vocabulary.look_up(piece)
         unknown.update(piece[at] for at in np.flatnonzero(ids == UNKNOWN).tolist())
         parts += [ids[ids != UNKNOWN].astype(vocabulary.dtype)] if piece else []
         numbers += map(number, categories)
-    mark = vocabulary.characters.index(reader.mark) if reader.mark else None
+    mark = vocabulary.characters.index(reader.end_token) if reader.end_token else None
     signs = known.ids(vocabulary)[numbers] if numbers else None
     ids = np.concatenate([np.empty(0, vocabulary.dtype), *parts])
     split = labelled(ids, mark, signs, [len(part) for part in parts])

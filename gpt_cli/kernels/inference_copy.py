@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from gpt_cli.kernels import one_position
+from gpt_cli.kernels.cpu_layers import DecodingLinear, Linear
 from gpt_cli.kernels.install import PLAIN, install_kernels, is_watched
-from gpt_cli.kernels.leaves import DecodingLinear, Linear
 from gpt_cli.torch_internals import layers_of, shallow_copy
 
 Model = TypeVar("Model", bound=nn.Module)

@@ -3,27 +3,27 @@
 from torch import nn
 
 from gpt_cli.device import device_of
-from gpt_cli.kernels import attention, leaves
+from gpt_cli.kernels import attention, cpu_layers
 from gpt_cli.model.attention import AttentionCore
 from gpt_cli.torch_internals import has_hooks
 
-CPU_LEAVES: dict[type[nn.Module], type[nn.Module]] = {
-    nn.Linear: leaves.Linear,
-    nn.Dropout: leaves.Dropout,
-    nn.LayerNorm: leaves.LayerNorm,
-    nn.Embedding: leaves.Embedding,
-    nn.EmbeddingBag: leaves.EmbeddingBag,
+CPU_LAYERS: dict[type[nn.Module], type[nn.Module]] = {
+    nn.Linear: cpu_layers.Linear,
+    nn.Dropout: cpu_layers.Dropout,
+    nn.LayerNorm: cpu_layers.LayerNorm,
+    nn.Embedding: cpu_layers.Embedding,
+    nn.EmbeddingBag: cpu_layers.EmbeddingBag,
 }
-PLAIN = {fast: plain for plain, fast in CPU_LEAVES.items()}
+PLAIN = {fast: plain for plain, fast in CPU_LAYERS.items()}
 PLAIN[attention.AttentionCore] = AttentionCore
 
 
 def install_kernels(model: nn.Module, compiled: bool = False) -> None:
     """Replaces the model's layers with their faster versions, in place.
 
-    The basic layers in `CPU_LEAVES` are replaced only in an uncompiled model on a CPU.
+    The basic layers in `CPU_LAYERS` are replaced only in an uncompiled model on a CPU.
     """
-    _install(model, CPU_LEAVES if device_of(model).type == "cpu" and not compiled else {})
+    _install(model, CPU_LAYERS if device_of(model).type == "cpu" and not compiled else {})
 
 
 def has_plain_attention(model: nn.Module) -> bool:

@@ -20,7 +20,7 @@ def headline(config: Config, corpus: Corpus, model: GPT, device: str) -> str:
     """Returns one line that describes the text, the model and the device."""
     sides = corpus.train, corpus.val
     size = f"{sum(len(side.ids) for side in sides):,} characters"
-    if corpus.train.mark is not None:
+    if corpus.train.end_id is not None:
         size = f"{sum(len(side.spans[0]) for side in sides):,} {config.data.format}"
     text = f"{size}, vocabulary {len(corpus.vocabulary) - len(corpus.categories.sizes):,}"
     return f"{text} | {config.model.preset} model, {size_of(model)} | {device}"

@@ -146,5 +146,5 @@ def _sample_window(model: GPT, corpus: Corpus, config: Config) -> str:
     longest = max(samples, key=lambda sample: len(sample.text))
     window = corpus.vocabulary.decode(generation.context) + longest.text
     if longest.category is not None:
-        window = corpus.categories.signs[corpus.categories.number(longest.category)] + window
+        window = corpus.categories.tokens[corpus.categories.number(longest.category)] + window
     return window[:length]

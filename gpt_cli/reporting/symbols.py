@@ -4,17 +4,17 @@ import unicodedata
 
 from wcwidth import wcswidth
 
-from gpt_cli.data.categories import FIRST_SIGN
-from gpt_cli.data.items import LONG_MARK
+from gpt_cli.data.categories import FIRST_CATEGORY_TOKEN
+from gpt_cli.data.items import LONG_END_TOKEN
 
-SYMBOLS = {" ": "␣", "\n": "↵", "\t": "⇥", LONG_MARK: "¶", "\u3000": "＿", "\xa0": "⍽"}
+SYMBOLS = {" ": "␣", "\n": "↵", "\t": "⇥", LONG_END_TOKEN: "¶", "\u3000": "＿", "\xa0": "⍽"}
 CATEGORY = "§"
 
 
 def visible(character: str) -> str:
     if character in SYMBOLS:
         return SYMBOLS[character]
-    if ord(character) >= FIRST_SIGN:
+    if ord(character) >= FIRST_CATEGORY_TOKEN:
         return CATEGORY
     if not character.isprintable():
         return ascii(character)[1:-1]

@@ -12,7 +12,7 @@ from gpt_cli.config.loading import Request, is_config
 from gpt_cli.config.recipe import DEFAULT_SECONDS
 from gpt_cli.config.schema import PLACES, Config, DataConfig, Settings
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.options import implied_options
+from gpt_cli.data.reading.inferred_settings import infer_settings
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
@@ -73,7 +73,7 @@ class StartingPoint:
         earlier = self.base.header.config.data if self.base else None
         raw = stated and data.format != "records" and data.by in (None, *PLACES)
         known = self.base.header.vocabulary if self.base else ""
-        found = implied_options(data, files, raw, earlier, known)
+        found = infer_settings(data, files, raw, earlier, known)
         parts = found.keys() & {"column", "separator"} or data.column or data.separator
         if parts and data.format == "text" and not stated:
             found["format"] = "records"

@@ -8,10 +8,10 @@ from gpt_cli.config.schema import DataConfig
 from gpt_cli.config.values import listed
 from gpt_cli.data.corpus import Corpus, WholeText, read_whole_text
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.options import with_tables
-from gpt_cli.data.reading.reader import Reader, Rules
+from gpt_cli.data.reading.inferred_settings import with_tabular_marked
+from gpt_cli.data.reading.reader import Reader, ReadOptions
 from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
-from gpt_cli.data.reading.table import TABLES
+from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES
 from gpt_cli.data.split import Split
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.validation import choose_split
@@ -56,12 +56,12 @@ class TextFiles:
         known.
         """
         self.data = data or self.data
-        files = with_tables([*self.train, *self.val], self.data)
-        stray = [f for f in files if self.data.column and not (f.is_table or f.named)]
+        files = with_tabular_marked([*self.train, *self.val], self.data)
+        stray = [f for f in files if self.data.column and not (f.is_tabular or f.named)]
         self.passed_over["not tables"] = stray  # such as a README beside them
         sides, dropped = (files[: len(self.train)], files[len(self.train) :]), set(stray)
         self.train, self.val = ([f for f in side if f not in dropped] for side in sides)
-        self._reader = Reader(self.data, rules_of(self.data), category)
+        self._reader = Reader(self.data, read_options_of(self.data), category)
         return self._reader
 
     def read(self, known: Header | None = None, data: DataConfig | None = None) -> Corpus:
@@ -79,7 +79,7 @@ class TextFiles:
         self, text: WholeText, base_texts: Sequence[TextRecord] = (), base: Header | None = None
     ) -> StoredSplit | None:
         """Chooses validation text that is new to this model, and to the `base` being fine-tuned."""
-        common_share = rules_of(self.data).common_share
+        common_share = read_options_of(self.data).common_share
         if self.data.rules != "current":
             return splitting.derive_split(text, self.data, common_share)
         bases: list[Split] = []
@@ -102,7 +102,9 @@ class TextFiles:
         if empty := self._reader.empty_fields:
             yield f"Skipped {empty:,} empty field{'s' * (empty > 1)}."
         yield from self._reader.notes[:8]
-        raw = [file for file in self.train if file.suffix in TABLES and not file.is_table]
+        raw = [
+            file for file in self.train if file.suffix in TABULAR_SUFFIXES and not file.is_tabular
+        ]
         if raw and 2 * sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in self.train):
             yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
         if self._overlap >= LEAST_OVERLAP_SAID:
@@ -161,8 +163,8 @@ class TextFiles:
             raise GptError("data.val_path is the whole text, which leaves nothing to train on.")
 
 
-def rules_of(data: DataConfig) -> Rules:
-    return reading.RULES.get(data.rules, Rules())
+def read_options_of(data: DataConfig) -> ReadOptions:
+    return reading.RULES.get(data.rules, ReadOptions())
 
 
 def texts_behind(path: Path, header: Header) -> list[TextRecord]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.table import TABLES
+from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
@@ -64,7 +64,7 @@ class RunWriter:
             vocabulary=self.corpus.vocabulary.characters,
             opening=self.corpus.opening,
             categories=self.corpus.categories.sizes,
-            raw_tables=config.data.column is None and not suffixes.isdisjoint(TABLES),
+            raw_tables=config.data.column is None and not suffixes.isdisjoint(TABULAR_SUFFIXES),
             hashes=self.corpus.hashes,
             split=self.corpus.stored_split,
             size=size_of(self.model),

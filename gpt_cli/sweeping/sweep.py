@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 
 from gpt_cli.config.choices import present
-from gpt_cli.config.grid import SEED, Row
 from gpt_cli.config.loading import InSweep, Request, read_request, refuse
 from gpt_cli.device import present_devices, usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted
@@ -20,6 +19,7 @@ from gpt_cli.runs.record import CONFIG
 from gpt_cli.runs.status import is_finished, share_done
 from gpt_cli.runs.sweep_folder import RECORD, SweepFolder
 from gpt_cli.sweeping import worker
+from gpt_cli.sweeping.grid import SEED, Row
 from gpt_cli.sweeping.worker import Worker
 from gpt_cli.terminal import command, notify, shown
 from gpt_cli.training.run import rehearse

@@ -20,10 +20,10 @@ from gpt_cli.errors import GptError
 from gpt_cli.inference.baselines import ppmd_seconds
 from gpt_cli.model.modern.bracket_ngrams import nesting
 from gpt_cli.runs.starting_point import StartingPoint
-from gpt_cli.runs.text import rules_of, what_changed
+from gpt_cli.runs.text import read_options_of, what_changed
 from gpt_cli.runs.weights import model_code, training_code
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.fine_tuning import describe_base
-from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.time_budget import TimeBudget, measure_speed
 
 VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
@@ -137,8 +137,12 @@ def _validation(split: Split, config: Config) -> Windows:
     """
     size = sampled = config.model.block_size
     if len(split) > VALIDATION_CHARACTERS:
-        sampled = max(size, rules_of(config.data).least_sampled)
-    return Windows.covering(split, sampled).thinned(VALIDATION_CHARACTERS).cut(size - split.lead)
+        sampled = max(size, read_options_of(config.data).least_sampled)
+    return (
+        Windows.covering(split, sampled)
+        .thinned(VALIDATION_CHARACTERS)
+        .cut(size - split.prefix_length)
+    )
 
 
 def _check_text(start: StartingPoint, asked: Config, corpus: Corpus) -> None:
@@ -163,13 +167,13 @@ def _describe(corpus: Corpus) -> recipe.Text:
     entropy = float(-shares @ np.log2(shares))
     val_characters = min(len(val), VALIDATION_CHARACTERS)
     sizes = len(train) - train.repeated, val_characters, len(corpus.vocabulary), entropy
-    if train.mark is None:
+    if train.end_id is None:
         return recipe.Text(*sizes)
     lengths = train.spans[1]
     longest = max(lengths.max(), val.spans[1].max(initial=0))
     is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
     brackets = float(corpus.frequencies[is_bracket].sum() / corpus.frequencies.sum())
-    return recipe.Text(*sizes, float(lengths.mean()), int(longest) + train.lead, brackets)
+    return recipe.Text(*sizes, float(lengths.mean()), int(longest) + train.prefix_length, brackets)
 
 
 def _changes(start: StartingPoint, config: Config) -> list[str]:

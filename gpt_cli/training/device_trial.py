@@ -28,8 +28,8 @@ from gpt_cli.device import (
     synchronize,
 )
 from gpt_cli.model.gpt import GPT
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.memory import LOWER
-from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.step import Trainer
 from gpt_cli.training.time_budget import measure_speed
 
@@ -56,7 +56,7 @@ class Results:
 
 def choose_common_device(name: str, ranks: Ranks) -> torch.device:
     """Returns this process's device. Either all processes get an accelerator, or none does."""
-    with cpu_as_fallback(name, quiet=not ranks.leads):
+    with cpu_as_fallback(name, quiet=not ranks.is_leader):
         device = ranks.on_each(lambda: choose_device(name, ranks.local_rank))
         (accelerators,) = ranks.sum(device != CPU)
         if 0 < accelerators < ranks.size:

@@ -93,7 +93,7 @@ def base_entries(model: GPT, start: StartingPoint, corpus: Corpus, most: int) ->
 def _not_yet_counted(text: Split, counted: list[Split], corpus: Corpus) -> Windows:
     """Returns the segments that copy neither a `counted` text nor an earlier part of their own."""
     known = copied_from_bases(text, counted, corpus.vocabulary)
-    if text.mark is None:  # A copy may reach a little further than the n-grams that reveal it.
+    if text.end_id is None:  # A copy may reach a little further than the n-grams that reveal it.
         starts, ends = np.maximum(known.starts - LONG_ITEM, 0), known.ends + LONG_ITEM
         known = Ranges.merged(starts, ends, known.text_size)
     return segments_outside(text, known | deal_folds(text).copies).cut(SEGMENT)

@@ -8,10 +8,10 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import weights
 from gpt_cli.runs.starting_point import StartingPoint
 from gpt_cli.training.decision import Decision
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.fine_tuning import base_entries, take_over
 from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.memory import check_memory
-from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.step import derive_seed
 
 

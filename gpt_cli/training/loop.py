@@ -18,7 +18,7 @@ from gpt_cli.runs.checkpoint import Progress
 from gpt_cli.runs.metrics import append_row
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.training.decision import Decision
-from gpt_cli.training.schedule import rate_factor
+from gpt_cli.training.schedule import lr_factor
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 
@@ -52,7 +52,7 @@ class Loop:
             self._record(evaluate=True, save=True)
         while progress.step < self.config.train.steps:
             batch = batches.at(progress.step)
-            factor = rate_factor(progress.step, self.config.train.steps, self.config.optim)
+            factor = lr_factor(progress.step, self.config.train.steps, self.config.optim)
             self._unlogged.append(self.trainer.step(batch, progress.step, factor))
             self._characters += batch.characters
             self._lr = factor * self.config.optim.lr
@@ -79,8 +79,8 @@ class Loop:
         step, planned = self.progress.step, self.config.train.steps
         interval, now = self.config.train.checkpoint_interval, self.clock.now()
         due = step % interval == 0 if interval else now > self._saved_at + SAVE_SECONDS
-        steps = planned if self.ranks.leads else 0
-        if self.decision.budget and self.ranks.leads:
+        steps = planned if self.ranks.is_leader else 0
+        if self.decision.budget and self.ranks.is_leader:
             trained = self.progress.seconds + now - self._logged_at
             steps = self.decision.budget.revise(step, planned, trained)
         signal, save, steps = self.ranks.highest(stop.signal_number, due, steps)
@@ -108,7 +108,7 @@ class Loop:
                 progress.val_loss = self._validation_loss(self.trainer.model)
         except (RuntimeError, MemoryError):
             # Save the steps so far. A resumed run will evaluate them.
-            if self.ranks.leads:
+            if self.ranks.is_leader:
                 self._write(figures, save=True)
             raise
         self._check_finite(progress.val_loss or 0, weights=False)

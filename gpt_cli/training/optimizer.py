@@ -11,7 +11,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.model.gpt import GPT
 from gpt_cli.training.update_rules import AdamW, Muon, Rule
 
-Rules = list[Rule | torch.optim.Optimizer]
+Optimizers = list[Rule | torch.optim.Optimizer]
 
 # These are the learning rates of the weights that Muon does not train, at the default optim.lr.
 # They scale with optim.lr.
@@ -57,7 +57,7 @@ class Groups:
         return [*self.embeddings, *self.words, *self.matrices, *self.head, *self.gates]
 
 
-def muon(groups: Groups, config: Config, precision: str) -> Rules:
+def muon(groups: Groups, config: Config, precision: str) -> Optimizers:
     """Returns Muon for the blocks' matrices, and AdamW for all other weights."""
     optim, scale = config.optim, config.optim.lr / default_lr("muon")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
@@ -74,7 +74,7 @@ def muon(groups: Groups, config: Config, precision: str) -> Rules:
     ]
 
 
-def adamw(groups: Groups, config: Config, precision: str) -> Rules:
+def adamw(groups: Groups, config: Config, precision: str) -> Optimizers:
     optim = config.optim
     return [
         AdamW(groups.decayed, optim.lr, optim.weight_decay),
@@ -82,7 +82,7 @@ def adamw(groups: Groups, config: Config, precision: str) -> Rules:
     ]
 
 
-def sgd(groups: Groups, config: Config, precision: str) -> Rules:
+def sgd(groups: Groups, config: Config, precision: str) -> Optimizers:
     """Returns SGD with momentum. Any other torch.optim class can be added in the same way."""
     weights = [
         {"params": groups.decayed, "weight_decay": config.optim.weight_decay},
@@ -91,7 +91,7 @@ def sgd(groups: Groups, config: Config, precision: str) -> Rules:
     return [torch.optim.SGD(weights, config.optim.lr, momentum=0.9)]
 
 
-OPTIMISERS: dict[str, Callable[[Groups, Config, str], Rules]] = {
+OPTIMISERS: dict[str, Callable[[Groups, Config, str], Optimizers]] = {
     "muon": muon,
     "adamw": adamw,
     "sgd": sgd,

@@ -42,12 +42,12 @@ from gpt_cli.training.device_trial import (
     check_speed_measurement,
     choose_common_device,
 )
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.first_model import build_model, fill_tables
 from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.loop import Loop
 from gpt_cli.training.memory import LOWER
 from gpt_cli.training.optimizer import Optimizer
-from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 from gpt_cli.training.training_text import read_text
@@ -77,7 +77,7 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
         start = ranks.on_each(lambda: find_starting_point(request, path))
         if request.more and (reason := why_not_more(path)):
             raise GptError(reason)
-        if request.retired and ranks.leads:
+        if request.retired and ranks.is_leader:
             notify(announcement.retired_settings(request.retired))
         asked = validate(start.choices.values)
         device = choose_common_device(asked.train.device, ranks)
@@ -91,7 +91,7 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
         config, progress = decision.config, start.progress
         outcome = Outcome(path, corpus, decision.validation)
         if model is None:
-            if ranks.leads:
+            if ranks.is_leader:
                 notify("This run is finished. To go on with it, pass --more 3m.")
             return outcome
 
@@ -102,7 +102,7 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
         writer = _writer(path, model, start, decision, files, corpus)
         reporter = Reporter(path, model, outcome, clock)
         stack.callback(reporter.close)
-        if ranks.leads:
+        if ranks.is_leader:
             _announce(trainer, start, decision, files, corpus)
 
         stop = stack.enter_context(StopRequest())
@@ -111,7 +111,7 @@ def train(request: Request, resume: bool, clock: Clock, cpu_speed: float | None 
             if start.own and start.is_head_start:
                 ranks.on_leader(partial(_keep_if_best, start.own, decision, writer))
             ranks.on_leader(lambda: writer.start(config, progress, trainer.state))
-            if ranks.leads:
+            if ranks.is_leader:
                 reporter.start(config, progress.step)
             signal = Loop(decision, trainer, progress, writer, reporter, clock).run(stop)
         except OSError as error:
@@ -180,7 +180,7 @@ def _plan(
         return decision, model.to(device), fold_tables
 
     if device != CPU:
-        with cpu_as_fallback(asked.device, quiet=not ranks.leads):
+        with cpu_as_fallback(asked.device, quiet=not ranks.is_leader):
             if asked.time:
                 ranks.on_each(lambda: check_speed_measurement(device, asked.precision))
             return plan_for(device, sweep)

@@ -3,7 +3,7 @@
 from gpt_cli.config.schema import OptimConfig
 
 
-def rate_factor(step: int, steps: int, optim: OptimConfig) -> float:
+def lr_factor(step: int, steps: int, optim: OptimConfig) -> float:
     """Returns the share of the peak learning rate to use at this step.
 
     It rises linearly in the warm-up, stays at 1, and falls linearly to zero in the cool-down.

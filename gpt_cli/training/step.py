@@ -15,10 +15,10 @@ from gpt_cli.device import autocast, device_of, seed_generators
 from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.memory import pass_size
 from gpt_cli.training.optimizer import Optimizer
-from gpt_cli.training.ranks import Ranks
 from gpt_cli.training.teacher import Teacher
 from gpt_cli.training.update_rules import gradient
 

@@ -14,7 +14,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Windows
 from gpt_cli.device import synchronize
 from gpt_cli.model.gpt import GPT
-from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.step import Trainer
 
 

@@ -12,7 +12,7 @@ from gpt_cli.runs.record import CONFIG, has_own_config, read_record
 from gpt_cli.runs.starting_point import StartingPoint
 from gpt_cli.runs.text import TextFiles
 from gpt_cli.terminal import notify
-from gpt_cli.training.ranks import Ranks
+from gpt_cli.training.distributed import Ranks
 
 SPLIT_KEYS = {"format", "split", "val_fraction"}  # of the data settings
 

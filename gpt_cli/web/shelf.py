@@ -19,7 +19,7 @@ from gpt_cli import api
 from gpt_cli.arguments import as_path
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import MARKS, has_one_line_items
+from gpt_cli.data.items import END_TOKENS, has_one_line_items
 from gpt_cli.device import device_of, prepare
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
@@ -106,7 +106,7 @@ class Shelf:
             "best_step": best.progress.step,
             "best_loss": best.progress.val_loss,
             "size": str(best.size),
-            "mark": MARKS[text_format],
+            "mark": END_TOKENS[text_format],
             "one_line": has_one_line_items(text_format, best.vocabulary),
             "characters": len(categories.unsigned(best.vocabulary)),
             "categories": list(categories.by_size()),

@@ -44,7 +44,7 @@ class File:
     path: Path  # For a member of an archive, this is the archive's path and then the member's name.
     named: bool = True  # whether the user named it, rather than a folder or archive that holds it
     member: tuple[Archive, zipfile.ZipInfo] | None = None
-    is_table: bool = False
+    is_tabular: bool = False
     copy: IO[bytes] | None = None  # a temporary copy of a pipe, which can be read only once
 
     def __str__(self) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from gpt_cli.config.schema import PLACES, DataConfig
 from gpt_cli.config.values import listed
-from gpt_cli.data.items import MARKS, split_items, trim_paragraph, trim_record
+from gpt_cli.data.items import END_TOKENS, split_items, trim_paragraph, trim_record
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.table import MissingColumn, Parsers, Table
+from gpt_cli.data.reading.tabular import MissingColumn, Parsers, TabularFile
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
 
@@ -24,7 +24,7 @@ Batch = tuple[list[str], list[str]]
 
 
 @dataclass(frozen=True)
-class Rules:
+class ReadOptions:
     """Options for reading files as one text, and for dividing that text into two splits."""
 
     between_files: str = "\n"  # This is inserted after a file that does not already end in it.
@@ -42,9 +42,9 @@ class Reader:
     If `category` is given, everything that is read gets it, in place of what `data.by` would find.
     """
 
-    def __init__(self, data: DataConfig, rules: Rules, category: str | None = None) -> None:
-        self.data, self.rules, self.category = data, rules, category
-        self.mark = MARKS[data.format]
+    def __init__(self, data: DataConfig, options: ReadOptions, category: str | None = None) -> None:
+        self.data, self.options, self.category = data, options, category
+        self.end_token = END_TOKENS[data.format]
         self.checksums: dict[str, int] = {}  # a checksum of each file's text
         self.notes: list[str] = []  # notes for the user on rows that were skipped
         self.empty_fields = self._tables_read = 0
@@ -54,7 +54,7 @@ class Reader:
         self.separators: int | None = None
 
     def batches(self, file: File) -> Iterator[Batch]:
-        if file.is_table:
+        if file.is_tabular:
             return self._table(file)
         if self.data.separator not in (None, EACH_LINE):
             return self._separated(file)
@@ -80,26 +80,26 @@ class Reader:
     def plain(self, pieces: Iterable[str], category: str | None) -> Iterator[Batch]:
         """Returns the batches of a text that is not tabular data, all in the given category."""
         batches: Iterable[list[str]] = ([piece] for piece in pieces if piece)
-        if self.mark and self.data.separator == EACH_LINE:
+        if self.end_token and self.data.separator == EACH_LINE:
             batches = (list(map(trim_record, lines)) for lines in split_items(pieces, "lines"))
-        elif self.mark:
-            batches = split_items(pieces, self.data.format, self.rules.trim_paragraph)
+        elif self.end_token:
+            batches = split_items(pieces, self.data.format, self.options.trim_paragraph)
         return ((texts, _all(category, texts)) for texts in batches)
 
-    def as_seen(self, files: Iterable[Iterable[Batch]]) -> Iterator[tuple[str, list[str]]]:
+    def with_end_tokens(self, files: Iterable[Iterable[Batch]]) -> Iterator[tuple[str, list[str]]]:
         """Yields the text in pieces, as the model sees it. A list has end tokens around its items.
 
         Each piece comes with the categories of its items, or with the one category of its running
         text.
         """
-        mark, between = self.mark, self.rules.between_files
-        yield mark, []
+        end_token, between = self.end_token, self.options.between_files
+        yield end_token, []
         owed = ""  # This is inserted before the next file's first character.
         for batches in files:
             last = ""
             for texts, categories in batches:
-                if texts and mark:
-                    yield mark.join(texts) + mark, categories
+                if texts and end_token:
+                    yield end_token.join(texts) + end_token, categories
                 elif texts:
                     pieces = texts if categories else ["".join(texts)]
                     for at, piece in enumerate(pieces):
@@ -111,7 +111,7 @@ class Reader:
     def _table(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a tabular file."""
         columns = listed(self.data.column)
-        table = Table(file, self.read(file), columns, self.data.errors, self.rules.parsers)
+        table = TabularFile(file, self.read(file), columns, self.data.errors, self.options.parsers)
         by = None if self.category else self.data.by
         if by in PLACES and not table.rows.has_in_rows(by):
             by = None
@@ -174,7 +174,7 @@ class Reader:
         texts = list(filter(None, texts))
         if self.data.format == "records":
             return texts, labels
-        if not self.mark:
+        if not self.end_token:
             return [text + "\n" * (1 + ("\n" in text)) for text in texts], labels
         parts = [[*itertools.chain(*split_items([text], self.data.format))] for text in texts]
         labels = [name for name, items in zip(labels, parts, strict=False) for _ in items]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from gpt_cli.data.categories import Categories
-from gpt_cli.data.items import MARKS
+from gpt_cli.data.items import END_TOKENS
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 
@@ -41,7 +41,7 @@ def write(model: LanguageModel, folder: Path) -> None:
             f"No stock Hugging Face architecture has {settings}. "
             "Export this model with --to onnx, or train one with model.preset: classic."
         )
-    mark = MARKS[model.config.data.format]
+    mark = END_TOKENS[model.config.data.format]
     mark_id = model.encode(mark)[0] if mark else None
     opt = transformers.OPTForCausalLM(
         transformers.OPTConfig(
@@ -64,7 +64,7 @@ def write(model: LanguageModel, folder: Path) -> None:
     _load(opt.eval(), model)
     # OPT has no position embeddings beyond this length.
     opt.generation_config.max_length = config.block_size
-    if signs := Categories(model.header.categories).signs:
+    if signs := Categories(model.header.categories).tokens:
         opt.generation_config.suppress_tokens = model.encode(signs)
     transformers.logging.disable_progress_bar()
     opt.save_pretrained(folder)

@@ -10,7 +10,7 @@ from gpt_cli.config.sampling import Sampling
 from gpt_cli.config.schema import Config
 from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import MARKS, has_one_line_items, is_item
+from gpt_cli.data.items import END_TOKENS, has_one_line_items, is_item
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.device import CPU, device_of, one_thread
@@ -52,7 +52,7 @@ class Generation:
         self.format, self.prompt, self.options = text_format, prompt, options
         self.on_step = on_step
         self.random = np.random.default_rng(options.seed)
-        self.mark = MARKS[text_format]
+        self.mark = END_TOKENS[text_format]
         if self.mark and not is_item(prompt + "x", text_format):
             raise GptError("The prompt should be the start of one item, with no blank before it.")
         self.context = vocabulary.encode(self.mark + prompt or opening or vocabulary.line_break)

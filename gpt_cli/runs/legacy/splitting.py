@@ -14,7 +14,7 @@ from gpt_cli.data.stored_split import StoredSplit
 def derive_split(text: WholeText, data: DataConfig, common_share: float) -> StoredSplit | None:
     if text.given_val is not None:
         return None
-    if text.whole.mark is not None:
+    if text.whole.end_id is not None:
         common = hash_split.common_items(text.item_hashes, common_share)
         return StoredSplit.of(hash_split.choose_items(text.item_hashes, data.val_fraction, common))
     tail = data.split == "tail"

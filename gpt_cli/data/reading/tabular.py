@@ -12,7 +12,7 @@ from gpt_cli.data.reading.json_rows import JsonRows
 from gpt_cli.errors import GptError
 
 CSV, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
-TABLES = (*CSV, *JSON_LINES, ".json")
+TABULAR_SUFFIXES = (*CSV, *JSON_LINES, ".json")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class MissingColumn(GptError):
     """A tabular file lacks the first of the columns, so nothing has been read from it."""
 
 
-class Table:
+class TabularFile:
     def __init__(
         self,
         file: File,
@@ -42,7 +42,7 @@ class Table:
         pieces = itertools.chain([first], pieces)
         starts_as_json = first.lstrip()[:1] in ("[", "{")
         self.rows: Rows
-        if file.suffix in CSV or not (file.suffix in TABLES or starts_as_json):
+        if file.suffix in CSV or not (file.suffix in TABULAR_SUFFIXES or starts_as_json):
             self.rows = parsers.csv(pieces, columns, self._broken)
         else:
             json_file = JsonFile(pieces, self._broken, named_as_lines=file.suffix in JSON_LINES)

@@ -29,7 +29,7 @@ class Ranks:
         return cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Returns whether this is the leader, rank 0, which alone writes files and reports."""
         return self.rank == 0
 
@@ -71,7 +71,7 @@ class Ranks:
 
     def on_leader(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on the leader only. Every rank gets its result, or raises its error."""
-        return self._gather(work if self.leads else lambda: None)[0]
+        return self._gather(work if self.is_leader else lambda: None)[0]
 
     def on_each(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on every rank. If it fails on one, all raise."""

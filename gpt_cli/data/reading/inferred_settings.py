@@ -10,12 +10,12 @@ from gpt_cli.data.reading.csv_rows import CsvRows
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.json_rows import JsonRows
 from gpt_cli.data.reading.reader import EACH_LINE
-from gpt_cli.data.reading.table import TABLES, Parsers, Table
+from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES, Parsers, TabularFile
 from gpt_cli.data.reading.text import read_text
 from gpt_cli.errors import GptError
 
 
-def implied_options(
+def infer_settings(
     data: DataConfig, files: Sequence[File], raw: bool, earlier: DataConfig | None, characters: str
 ) -> Settings:
     """Returns values for the column, separator and category settings that `data` leaves unset.
@@ -25,7 +25,7 @@ def implied_options(
     """
     found: Settings = {"column": data.column, "separator": data.separator, "by": data.by}
     before: Settings = {"column": earlier.column, "by": earlier.by} if earlier else {}
-    tables = [file for file in files if file.suffix in TABLES]
+    tables = [file for file in files if file.suffix in TABULAR_SUFFIXES]
     named = [file for file in tables if file.named]
     column = data.column or before.get("column")
     is_open = not data.column or (before.get("by") and not data.by)
@@ -54,7 +54,7 @@ def implied_options(
     return {key: value for key, value in found.items() if value and not getattr(data, key)}
 
 
-def is_table_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
+def is_tabular_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
     """Returns whether a file with no suffix to go by is tabular and has the first of `columns`."""
     rows = _first_rows(file, data, columns, errors="ignore")
     if isinstance(rows, CsvRows) and not rows.is_plainly_a_table():
@@ -62,17 +62,21 @@ def is_table_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
     return rows.has(columns[0])
 
 
-def with_tables(files: Sequence[File], data: DataConfig) -> list[File]:
-    """Returns the files, with `is_table` set on those that `data.column` is to be read from.
+def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
+    """Returns the files, with `is_tabular` set on those that `data.column` is to be read from.
 
     They are the files with a tabular suffix or, if there are none, the files that the user named.
     """
     if data.column is None:
         return list(files)
-    by_suffix = any(file.suffix in TABLES for file in files)
-    marked = [replace(f, is_table=f.suffix in TABLES if by_suffix else f.named) for f in files]
-    if not any(file.is_table for file in marked):
-        raise GptError(f"--column needs a table, and no file ends in {', '.join(TABLES)}.")
+    by_suffix = any(file.suffix in TABULAR_SUFFIXES for file in files)
+    marked = [
+        replace(f, is_tabular=f.suffix in TABULAR_SUFFIXES if by_suffix else f.named) for f in files
+    ]
+    if not any(file.is_tabular for file in marked):
+        raise GptError(
+            f"--column needs a table, and no file ends in {', '.join(TABULAR_SUFFIXES)}."
+        )
     return marked
 
 
@@ -80,7 +84,7 @@ def _first_rows(
     file: File, data: DataConfig, columns: Sequence[str], errors: str
 ) -> CsvRows | JsonRows:
     pieces = read_text(file, data.encoding, data.errors)
-    rows = Table(file, pieces, columns, errors, Parsers()).rows
+    rows = TabularFile(file, pieces, columns, errors, Parsers()).rows
     assert isinstance(rows, CsvRows | JsonRows)
     return rows
 
