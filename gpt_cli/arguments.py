@@ -34,5 +34,6 @@ def as_path(value: object, name: str) -> Path:
 
 def as_paths(value: object, name: str) -> list[Path]:
     """Converts one path or several to a list of paths."""
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    return [as_path(each, name) for each in (value if several else [value])]  # type: ignore[attr-defined]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return [as_path(each, name) for each in value]
+    return [as_path(value, name)]

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-TICK, PAUSE = 0.25, 1.0  # seconds
+TICK = 0.25  # the seconds between two readings
+PAUSE = 1.0  # A gap of this many seconds means that the process was suspended.
 
 
 class Clock:
@@ -17,8 +18,10 @@ class Clock:
 
     def __init__(self) -> None:
         self.on_tick: list[Callable[[], object]] = []
-        self._seconds, self._seen_at = 0.0, time.monotonic()
-        self._lock, self._stopped = threading.Lock(), threading.Event()
+        self._seconds = 0.0
+        self._last_reading = time.monotonic()
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._tick, daemon=True)
 
     def __enter__(self) -> Self:
@@ -31,8 +34,8 @@ class Clock:
 
     def now(self) -> float:
         with self._lock:
-            gap = time.monotonic() - self._seen_at
-            self._seen_at += gap
+            gap = time.monotonic() - self._last_reading
+            self._last_reading += gap
             self._seconds += gap if gap < PAUSE else TICK
             return self._seconds
 

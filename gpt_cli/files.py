@@ -16,7 +16,10 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        _replace(partial, path)
+        if os.name == "nt":
+            _replace_with_retries(partial, path)
+        else:
+            partial.replace(path)
         # Syncing the folder makes the rename durable. Windows and some mounts cannot do this.
         with suppress(OSError):
             folder = os.open(path.parent, os.O_RDONLY)
@@ -26,16 +29,16 @@ def write_atomically(path: Path, content: bytes) -> None:
                 os.close(folder)
     except OSError as error:
         raise GptError(
-            f"Could not write {path}: {error.strerror}. Earlier files there are whole."
+            f"Could not write {path}: {error.strerror}. The files saved before are intact."
         ) from error
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def _replace(source: Path, target: Path) -> None:
-    # Windows refuses to replace a file while a reader has it open, so retry there.
-    for _ in range(50 if os.name == "nt" else 0):
+def _replace_with_retries(source: Path, target: Path) -> None:
+    """Retries for five seconds, because Windows cannot replace a file that a reader has open."""
+    for _ in range(50):
         with suppress(PermissionError):
             source.replace(target)
             return

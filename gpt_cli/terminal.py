@@ -5,6 +5,7 @@ printed does not end a run.
 """
 
 import errno
+import json
 import os
 import re
 import shlex
@@ -25,7 +26,8 @@ def harmless(text: str) -> str:
 
 def some_of(names: Sequence[str], most: int) -> str:
     """Joins the first `most` names with commas, and says how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+    first = ", ".join(names[:most])
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first
 
 
 def write_result(text: str) -> None:
@@ -34,8 +36,17 @@ def write_result(text: str) -> None:
     sys.stdout.flush()
 
 
+def print_lines(*lines: str) -> None:
+    write_result("\n".join(lines) + "\n")
+
+
+def print_json(value: object) -> None:
+    # The JSON is ASCII only, so it is the same on a terminal as in a pipe.
+    print_lines(json.dumps(value))
+
+
 @contextmanager
-def until_the_reader_leaves() -> Iterator[None]:
+def ignore_closed_pipe() -> Iterator[None]:
     """Ends the block quietly if the reader closes the pipe, as in `gpt sample | head`.
 
     Windows reports a closed pipe as EINVAL instead of `BrokenPipeError`.
@@ -66,10 +77,10 @@ def command(*words: str | os.PathLike[str]) -> str:
 
 
 def quoted(words: list[str]) -> str:
-    return " ".join(map(_for_windows, words)) if os.name == "nt" else shlex.join(words)
+    return " ".join(map(_quote_for_windows, words)) if os.name == "nt" else shlex.join(words)
 
 
-def _for_windows(word: str) -> str:
+def _quote_for_windows(word: str) -> str:
     """Quotes one word for a Windows shell.
 
     Double quotes work in both cmd and PowerShell. A word that they cannot protect gets single

@@ -27,7 +27,7 @@ def serving(*runs):
             assert ready.wait(30)
             yield server
         finally:
-            server.should_exit = server.workshop.closing = True
+            server.should_exit = server.scheduler.closing = True
             thread.join()
 
 

@@ -16,7 +16,7 @@ from gpt_cli.inference import copy_search, novelty
 from gpt_cli.inference.novelty import CopyCheck, measure_novelty
 from gpt_cli.inference.sampling.generation import Drawn, Generation
 from gpt_cli.web import page_data
-from gpt_cli.web.shelf import Shelf
+from gpt_cli.web.model_store import ModelStore
 
 SIGNATURE = "Kind regards from Ada Quill at 12 Harbour Road in Wexcombe."
 VOCABULARY = Vocabulary(string.printable + END_TOKENS["records"])
@@ -99,5 +99,5 @@ def test_a_record_model_that_quotes_a_signature(train, monkeypatch):
     model = gpt_cli.load(run)
     assert model.generate(new_only=True) == written[1:]
     assert model.novelty().samples == novelty.Copying(0.5, 61)
-    asked = page_data.Items(model=run.name, items=written)
-    assert page_data.seen(Shelf([run], "cpu"), asked, lambda: None) == {"seen": [True, False]}
+    asked = page_data.ItemsRequest(model=run.name, items=written)
+    assert page_data.seen(ModelStore([run], "cpu"), asked, lambda: None) == {"seen": [True, False]}

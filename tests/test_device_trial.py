@@ -239,10 +239,12 @@ def test_a_sweep_measures_the_cpu_too_only_beside_an_accelerator(
     text_file, monkeypatch, present, expected
 ):
     monkeypatch.setattr(sweep, "present_devices", lambda: present)
-    job = SimpleNamespace(budget=60, row=SimpleNamespace(request=read_request(text_file, {})))
-    process = SimpleNamespace(call=lambda _, device, precision: 5.0 if device == "cpu" else 9.0)
-    schedule = sweep._Schedule(SweepFolder(Path()), 1, [job])
-    assert schedule._speeds(job, [process], SimpleNamespace(map=map)) == expected
+    job = SimpleNamespace(time_budget=60, row=SimpleNamespace(request=read_request(text_file, {})))
+
+    def submit(_, device, precision):
+        return SimpleNamespace(result=lambda: 5.0 if device == "cpu" else 9.0)
+
+    assert sweep._speeds(job, [SimpleNamespace(submit=submit)], SweepFolder(Path())) == expected
 
 
 def test_the_cpu_takes_only_a_part_of_a_large_batch(text_file, accelerator):

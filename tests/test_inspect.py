@@ -13,7 +13,7 @@ from wcwidth import wcswidth
 import gpt_cli
 from gpt_cli.inference.inspection import Candidate, Character, Inspection
 from gpt_cli.reporting.attention_image import CELL, attention_image, label
-from gpt_cli.reporting.inspection_view import view
+from gpt_cli.reporting.inspection_view import render
 from gpt_cli.reporting.symbols import visible
 from tests.samples import gpt, invented_names
 
@@ -81,7 +81,7 @@ def test_wide_scripts_line_up_and_controls_are_shown():
     weights = np.full((1, len(text), len(text)), 1 / len(text), np.float32)
     candidates = [Candidate("夢", 0.75), Candidate("a", 0.25)]
     lines = list(
-        view(Inspection(characters, candidates, [*text], [weights], None), 30, lambda t, _: t)
+        render(Inspection(characters, candidates, [*text], [weights], None), 30, lambda t, _: t)
     )
     assert "\x1b" not in "".join(lines)
     rows = [(a, b) for a, b in itertools.pairwise(lines) if "夢" in a and set(b) <= {*" ▁█"} and b]

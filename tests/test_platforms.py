@@ -14,9 +14,9 @@ WINDOWS = SimpleNamespace(name="nt")
 
 def test_a_closed_pipe_is_no_error_but_a_bad_name_is(monkeypatch):
     monkeypatch.setattr(terminal, "os", WINDOWS)
-    with terminal.until_the_reader_leaves():
+    with terminal.ignore_closed_pipe():
         raise OSError(errno.EINVAL, "Invalid argument")
-    with pytest.raises(OSError), terminal.until_the_reader_leaves():
+    with pytest.raises(OSError), terminal.ignore_closed_pipe():
         raise OSError(errno.EINVAL, "Invalid argument", "a?.txt")
 
 

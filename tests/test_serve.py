@@ -16,7 +16,7 @@ from openai.types import Completion, Model
 
 import gpt_cli
 from gpt_cli.cli.serve import serve
-from gpt_cli.web import work
+from gpt_cli.web import request_scheduler
 from tests.samples import gpt, invented_names, start
 from tests.serving import fetch, send, serving, slowed, until
 
@@ -98,24 +98,24 @@ def test_ten_clients_at_once_each_get_their_own_text(server, run):
 
 @pytest.mark.parametrize("asked", [{"stream": True}, {}, {"n": 4}, {"match": "never"}])
 def test_a_client_that_leaves_stops_its_generation(server, asked):
-    with slowed(server.shelf.model(None)) as passes:
+    with slowed(server.store.model(None)) as passes:
         connection = send(server, "/v1/completions", {"max_tokens": 10_000} | asked)
         until(lambda: len(passes) > 8)
         connection.close()
-        until(lambda: not server.workshop.busy)
+        until(lambda: not server.scheduler.active_requests)
         before = len(passes)
         fetch(server, "/v1/completions", {"max_tokens": 30})
     assert before < 500 and len(passes) - before <= 30 + 5
 
 
 def test_too_many_requests_are_refused(server, monkeypatch):
-    monkeypatch.setattr(work, "MOST_AT_ONCE", 1)
-    with slowed(server.shelf.model(None)) as passes:
+    monkeypatch.setattr(request_scheduler, "MAX_REQUESTS", 1)
+    with slowed(server.store.model(None)) as passes:
         connection = send(server, "/v1/completions", {"max_tokens": 10_000})
         until(lambda: passes)
         fetch(server, "/v1/completions", {}, status=429)
         connection.close()
-        until(lambda: not server.workshop.busy)
+        until(lambda: not server.scheduler.active_requests)
 
 
 @pytest.mark.parametrize(
@@ -215,7 +215,7 @@ def test_runs_of_one_name_stay_apart(run, classic_run):
         shutil.copytree(source, f"{folder}/my")
     shutil.copytree(run, "b/my-2")
     with serving("a/my", "b", "a/my/last.safetensors", "a/my") as server:
-        assert list(server.shelf.paths) == ["my", "my-3", "my-2", "my/last"]
+        assert list(server.store.paths) == ["my", "my-3", "my-2", "my/last"]
 
 
 def test_the_command_prints_its_address_and_ends_on_a_signal(run):

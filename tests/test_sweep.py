@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import signal
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +14,10 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
+from gpt_cli.cli.sweep import parse_grid
 from gpt_cli.device import usable_cores
 from gpt_cli.reporting.comparison_plot import figure
-from gpt_cli.reporting.comparison_table import as_csv, table
+from gpt_cli.reporting.comparison_table import as_csv, as_text
 from gpt_cli.sweeping.grid import rows_of
 from tests.samples import (
     TINY,
@@ -52,7 +54,7 @@ def test_the_same_command_trains_nothing_twice(swept, text_file, capsys):
     out, groups = swept
     written = {file: file.stat().st_mtime_ns for file in out.glob("*/*")}
     assert gpt_cli.sweep(text_file, GRID, SETTINGS, out=out, seeds=2) == groups
-    assert "Diverged" in capsys.readouterr().err
+    assert "diverged" in capsys.readouterr().err
     with pytest.raises(GptError, match=r"differs in train\.steps"):
         gpt_cli.sweep(text_file, GRID, SETTINGS | {"train.steps": 31}, out=out)
     Path("other.txt").write_text(prose(seed=1), encoding="utf-8")
@@ -101,11 +103,24 @@ def test_a_dead_worker_fails_its_run_and_the_seeds_that_follow_it(text_file):
         wait_for_step(process, "out/seed=1", 10)
         psutil.Process(process.pid).children()[0].kill()
         said = process.communicate(timeout=60)[1]
-    assert "Its process died" in said and "settle its recipe has failed" in said
+    assert "Its process died" in said and "first run, which failed" in said
     assert "2 of 2 runs failed" in said and process.returncode == 1
     if usable_cores() > 1:
         assert "began with --jobs 1" in gpt(*words, "--jobs=2", code=1).stderr
     assert len(json.loads(gpt(*words, "--json").stdout)["runs"]) == 2
+
+
+@pytest.mark.posix
+def test_workers_do_not_rerun_a_script_and_save_their_runs_when_it_dies(text_file):
+    arguments = f"{str(text_file)!r}, {{}}, {TINY | {'train.steps': 10**6}}, out='out', seeds=2"
+    Path("script.py").write_text(f"import gpt_cli\nprint('ran')\ngpt_cli.sweep({arguments})")
+    with start("-u", "script.py", command=[sys.executable]) as process:
+        wait_for_step(process, "out/seed=1", 10)
+        process.kill()
+        # The workers share the script's stderr, so this returns only when they have all exited.
+        printed, said = process.communicate(timeout=60)
+    assert printed == "ran\n" and len(said.splitlines()) == 1
+    assert gpt_cli.load("out/seed=1/last.safetensors").progress.step >= 10
 
 
 def test_a_run_that_stopped_short_is_labelled_so(swept):
@@ -136,6 +151,22 @@ def test_every_row_is_checked_before_the_first_starts(text_file, arguments, mess
     assert message in done.stderr and not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("a, b", ["a", "b"]),
+        ("[a,b]", ["a", "b"]),
+        ("a,[q,a]", ["a", ["q", "a"]]),
+        ("[q, a], [a,q]", [["q", "a"], ["a", "q"]]),
+        ("[[q,a],a]", [["q", "a"], "a"]),
+        ('"[q,a]","x,""y""",null', [["q", "a"], 'x,"y"', None]),
+        ("ch[12].txt,[x,y", ["ch[12].txt", "[x", "y"]),
+    ],
+)
+def test_a_comma_inside_a_list_or_quotes_does_not_split_a_grid_value(text, values):
+    assert parse_grid([f"data.column={text}"]) == {"data.column": values}
+
+
 def test_rows_build_on_each_other_and_have_safe_names():
     then = [{"model.n_layer": 1, "model.n_head": 1}, {"optim.name": "sgd"}]
     rows = rows_of([Path("a.txt")], {}, {"data.separator": ["../x", "..\\x"]}, then, 1)
@@ -155,8 +186,8 @@ def test_rows_that_differ_by_less_than_their_seeds_are_said_to(train):
         [first.label],
         [],
     )
-    assert "\n".join(table(groups)).count("Too close to call") == 1
-    assert "one seed" in list(table(gpt_cli.compare(runs[::2])))[-1]
+    assert "\n".join(as_text(groups)).count("Too close to call") == 1
+    assert "one seed" in as_text(gpt_cli.compare(runs[::2]))[-1]
 
 
 def test_csv_cells_stay_text(swept):

@@ -38,9 +38,10 @@ def run() -> None:
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
         stream = getattr(sys, name)
-        if isinstance(stream, io.TextIOWrapper):  # pipes get exact UTF-8, whatever the locale
-            piped = {} if stream.isatty() else {"encoding": "utf-8", "newline": "\n"}
-            stream.reconfigure(errors="backslashreplace", **piped)  # type: ignore[arg-type]
+        if isinstance(stream, io.TextIOWrapper):
+            if not stream.isatty():  # A pipe gets exact UTF-8, whatever the locale.
+                stream.reconfigure(encoding="utf-8", newline="\n")
+            stream.reconfigure(errors="backslashreplace")
     # Importing torch creates a million long-lived objects. Collecting garbage rarely, and not at
     # all on exit, takes a third off the start-up time of every command.
     gc.set_threshold(100_000)
@@ -49,37 +50,31 @@ def run() -> None:
         with explain_file_errors(), explain_out_of_memory(advice):
             app(prog_name="gpt", windows_expand_args=False)
     except GptError as error:
-        if _first_to_report(str(error)):
+        if _is_first_to_report(str(error)):
             notify(f"Error: {error}")
         sys.exit(1)
     finally:
         gc.freeze()
-        _drop_unwritable_output()
+        # Python would complain, as it exits, about a pipe that its reader has closed.
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _first_to_report(message: str) -> bool:
+def _is_first_to_report(message: str) -> bool:
     """Returns whether this process should print the error message.
 
     Under torchrun, most errors occur in every process. The first to create a marker file prints it.
     """
-    if not (own_log := os.environ.get("TORCHELASTIC_ERROR_FILE")):
+    error_file = os.environ.get("TORCHELASTIC_ERROR_FILE")
+    if not error_file:
         return True
-    try:  # The marker goes in the folder that torchrun keeps for this attempt.
-        (Path(own_log).parents[1] / f"gpt-{zlib.crc32(ascii(message).encode())}").touch(
-            exist_ok=False
-        )
+    # The marker goes in the folder that torchrun keeps for this attempt.
+    marker = Path(error_file).parents[1] / f"gpt-{zlib.crc32(ascii(message).encode())}"
+    try:
+        marker.touch(exist_ok=False)
     except OSError as error:
         return not isinstance(error, FileExistsError)
     return True
-
-
-def _drop_unwritable_output() -> None:
-    """Flushes stdout and stderr, and redirects a stream that fails to the null device.
-
-    Otherwise Python would complain, as it exits, about a pipe that its reader has closed.
-    """
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

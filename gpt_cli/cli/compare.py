@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from gpt_cli import api
-from gpt_cli.cli.options import Json, expanded, print_json, print_lines
-from gpt_cli.terminal import notify, write_result
+from gpt_cli.cli import options
+from gpt_cli.terminal import notify, print_json, print_lines, write_result
 
 if TYPE_CHECKING:
     from gpt_cli.reporting.compare import Group
@@ -16,25 +16,25 @@ if TYPE_CHECKING:
 Csv = Annotated[bool, Option("--csv", help="Print the table as CSV.")]
 Plot = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Also draw validation loss against time: .png, .pdf or .svg."),
+    Option(metavar="FILE", help="Plot validation loss against time as .png, .pdf or .svg."),
 ]
 
 
 def compare(
-    runs: Annotated[list[Path], Argument(help="Run folders, or a folder of them.")],
-    as_json: Json = False,
+    runs: Annotated[list[Path], Argument(help="Compare these runs, or the runs in a folder.")],
+    as_json: options.Json = False,
     as_csv: Csv = False,
     plot: Plot = None,
 ) -> None:
-    """Set runs side by side, with mean and spread over seeds."""
-    check_form(as_json, as_csv)
-    print_comparison(api.compare(expanded(runs), plot=plot), as_json, as_csv)
+    """Compare runs in a table, with the mean and standard deviation over seeds."""
+    check_output_format(as_json, as_csv)
+    print_comparison(api.compare(options.expand_globs(runs), plot=plot), as_json, as_csv)
 
 
-def check_form(as_json: bool, as_csv: bool) -> None:
+def check_output_format(as_json: bool, as_csv: bool) -> None:
     """Raises a usage error if both `--json` and `--csv` are given."""
     if as_json and as_csv:
-        raise BadParameter("it goes with no --json.", param_hint="--csv")
+        raise BadParameter("--csv cannot be combined with --json.")
 
 
 def print_comparison(groups: list["Group"], as_json: bool, as_csv: bool) -> None:
@@ -45,7 +45,7 @@ def print_comparison(groups: list["Group"], as_json: bool, as_csv: bool) -> None
             print_json(asdict(group))
     elif as_csv:
         write_result(comparison_table.as_csv(groups))
-        for remark in comparison_table.remarks(groups):
-            notify(remark)
+        for caveat in comparison_table.caveats(groups):
+            notify(caveat)
     else:
-        print_lines(*comparison_table.table(groups))
+        print_lines(*comparison_table.as_text(groups))

@@ -9,23 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from gpt_cli.cli.options import (
-    By,
-    Checkpoint,
-    CheckpointOption,
-    Column,
-    Data,
-    Device,
-    Errors,
-    Json,
-    Separator,
-    load,
-    one_checkpoint,
-    print_json,
-    print_lines,
-)
+from gpt_cli.cli import options
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import notify, until_the_reader_leaves
+from gpt_cli.terminal import ignore_closed_pipe, notify, print_json, print_lines
 
 if TYPE_CHECKING:
     from gpt_cli.inference.evaluation import Score
@@ -34,11 +20,11 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    checkpoint: Checkpoint = None,
+    checkpoint: options.Checkpoint = None,
     file: Annotated[
-        Path | None, Argument(help="A text to score. By default, the run's validation split.")
+        Path | None, Argument(help="Score this text instead of the run's validation split.")
     ] = None,
-    ckpt: CheckpointOption = None,
+    ckpt: options.CheckpointOption = None,
     per_line: Annotated[
         bool, Option("--per-line", help="Score each line or record of FILE.")
     ] = False,
@@ -46,34 +32,40 @@ def evaluate(
         bool, Option("--novelty", help="Sample, and measure how much is copied from the text.")
     ] = False,
     context: Annotated[
-        int | None, Option(help="Score with windows of this length, not the model's block_size.")
+        int | None, Option(help="Score windows of this length instead of block_size.")
     ] = None,
     stride: Annotated[
-        int | None, Option(help="Start a window every N characters: more context, and slower.")
+        int | None, Option(help="Start a window every N characters. A lower N gives more context.")
     ] = None,
-    as_json: Json = False,
-    encoding: Annotated[str | None, Option(help="Of FILE, or else of the run's text.")] = None,
-    errors: Errors = None,
-    column: Column = None,
-    separator: Separator = None,
-    by: By = None,
+    as_json: options.Json = False,
+    encoding: Annotated[
+        str | None,
+        Option(help="Read FILE in this encoding. Without FILE, it applies to the run's text."),
+    ] = None,
+    errors: options.Errors = None,
+    column: options.Column = None,
+    separator: options.Separator = None,
+    by: options.By = None,
     category: Annotated[str | None, Option(help="Score all of FILE as this category.")] = None,
     text_format: Annotated[
-        str | None, Option("--format", help="text scores a table as the raw file.")
+        str | None,
+        Option("--format", help="Pass 'text' to score a CSV or JSON file as plain text."),
     ] = None,
-    device: Device = "auto",
-    data: Data = None,
+    device: options.Device = "auto",
+    data: options.Data = None,
 ) -> None:
-    """Score a model on a text, or check it for quoting."""
+    """Score a model on a text, or measure how much it copies from its training text."""
     if ckpt and not file:
         checkpoint, file = None, checkpoint
     if not file and (column or separator or by or text_format or errors):
         raise GptError("--column, --separator, --by, --format and --errors all need a FILE.")
     if per_line and (file is None or novelty or context or stride):
         raise GptError(
-            "--per-line needs a FILE, and goes with no --novelty, --context or --stride."
+            "--per-line needs a FILE, and cannot be combined with --novelty, --context or --stride."
         )
-    model = load(one_checkpoint(checkpoint, ckpt), device, data, None if file else encoding)
+    model = options.load(
+        options.one_checkpoint(checkpoint, ckpt), device, data, None if file else encoding
+    )
     from gpt_cli.reporting.summary import beside_baseline
     from gpt_cli.reporting.verdict import verdict
     from gpt_cli.runs.checkpoint import NAMES
@@ -82,7 +74,7 @@ def evaluate(
         "encoding": encoding, "errors": errors, "column": column or None,
         "separator": separator, "by": by, "category": category, "format": text_format,
     }  # fmt: skip
-    with until_the_reader_leaves():
+    with ignore_closed_pipe():
         if file and per_line:
             _print_line_scores(model, file, reading, as_json)
             return
@@ -90,7 +82,7 @@ def evaluate(
             score = model.evaluate_file(file, context=context, stride=stride, **reading)
         else:
             score = model.evaluate(context=context, stride=stride, category=category)
-        _report_unknown(score.unknown, "skipped")
+        _report_unknown(score.unknown, "They were skipped.")
         trend = verdict(model.path.parent) if model.path.name in NAMES else None
         copying = model.novelty() if novelty else None
         baseline = score.baseline_bits_per_char
@@ -101,50 +93,57 @@ def evaluate(
                 fields["categories"] = {name: _fields(s) for name, s in score.categories.items()}
             print_json(fields | _novelty_fields(copying))
             return
-        skipped = sum(score.unknown.values())
-        print_lines(
+        result = (
             f"Loss {score.loss:.4f} nats per character over {score.characters:,} characters: "
             f"{score.bits_per_char:.3f} bits."
-            + (f" That leaves out {skipped:,} that it cannot write at all." if skipped else ""),
-            "No baseline without the training text: pass --data."
-            if baseline is None
-            else beside_baseline(baseline),
-            *_category_lines(score),
-            *filter(None, [trend]),
-            *(_novelty_lines(copying, model.config.data.format) if copying else []),
         )
+        if skipped := sum(score.unknown.values()):
+            result += f" That leaves out {skipped:,} that the model cannot write at all."
+        print_lines(result)
+        if baseline is None:
+            print_lines("There is no baseline without the training text. Pass --data for one.")
+        else:
+            print_lines(beside_baseline(baseline))
+        if score.categories:
+            _print_categories(score)
+        if trend:
+            print_lines(trend)
+        if copying:
+            _print_novelty(copying, is_list=model.config.data.format != "text")
 
 
 def _print_line_scores(
     model: "LanguageModel", path: Path, reading: dict[str, Any], as_json: bool
 ) -> None:
-    every = enumerate(model.files_in(path, **reading).lines(), 1)
-    labels, lines, categories = itertools.tee(
-        ((n, *pair) for n, pair in every if pair[0].strip()), 3
-    )
-    scores = model.evaluate_lines((row[1] for row in lines), (row[2] for row in categories))
+    numbered = enumerate(model.files_in(path, **reading).lines(), 1)
+    rows = ((number, line, category) for number, (line, category) in numbered if line.strip())
+    # `tee` lets three readers share the rows without holding the whole file in memory.
+    to_print, for_lines, for_categories = itertools.tee(rows, 3)
+    lines = (line for _, line, _ in for_lines)
+    categories = (category for _, _, category in for_categories)
+    scores = model.evaluate_lines(lines, categories)
     unknown = Counter[str]()
-    for (number, line, _), score in zip(labels, scores, strict=True):
+    for (number, line, _), score in zip(to_print, scores, strict=True):
         unknown.update(score.unknown)
         if as_json:
             print_json({"line": number, "text": line} | _fields(score))
         else:
             print_lines(f"{score.loss:.4f}\t" + line.replace("\n", "\\n"))
-    _report_unknown(unknown, "whose lines score inf")
+    _report_unknown(unknown, "Their lines score inf.")
 
 
-def _category_lines(score: "Score") -> list[str]:
-    """Returns the lines of a table with each category's loss, largest category first.
+def _print_categories(score: "Score") -> None:
+    """Prints a table of each category's loss, largest category first.
 
     The name is the last column, so that the columns line up in any writing system.
     """
     largest = sorted(score.categories.items(), key=lambda pair: -pair[1].characters)
     rows = [f"{each.loss:8.4f}{each.characters:>12,}  {name}" for name, each in largest]
-    return ["", f"{'loss':>8}{'characters':>12}  category", *rows, ""] if rows else []
+    print_lines("", f"{'loss':>8}{'characters':>12}  category", *rows, "")
 
 
 def _fields(score: "Score") -> dict[str, Any]:
-    scored = math.isfinite(score.loss)  # JSON has no infinity
+    scored = math.isfinite(score.loss)  # JSON has no infinity.
     return {
         "loss": score.loss if scored else None,
         "bits_per_char": score.bits_per_char if scored else None,
@@ -158,8 +157,8 @@ def _report_unknown(unknown: dict[str, int], effect: str) -> None:
 
     if unknown:
         notify(
-            f"Characters outside the vocabulary, {effect}: {sum(unknown.values()):,}. "
-            f"They are {name_characters(unknown)}."
+            f"The text has characters outside the vocabulary, {sum(unknown.values()):,} in all: "
+            f"{name_characters(unknown)}. {effect}"
         )
 
 
@@ -170,16 +169,16 @@ def _novelty_fields(novelty: "Novelty | None") -> dict[str, Any]:
     return asdict(novelty.samples) | {f"val_{key}": value for key, value in validation.items()}
 
 
-def _novelty_lines(novelty: "Novelty", text_format: str) -> list[str]:
+def _print_novelty(novelty: "Novelty", is_list: bool) -> None:
     long_runs = f"verbatim runs of {novelty.long_copy} or more"
-    what = f"characters in {long_runs}"
-    if text_format != "text":
-        what = f"whole items, and items with {long_runs} characters"
-    lines = ["", f"Copied from the training text ({what}):", f"{'':16}copied_share  longest_copy"]
-    real = "validation" if text_format == "text" else "real items"
-    for name, found in (("samples", novelty.samples), (real, novelty.validation)):
-        if found:
-            lines.append(f"  {name:14}{found.copied_share:>12.1%}{found.longest_copy:>14,}")
-    if text_format != "text":
-        lines.append("For real items, it is how often that occurs elsewhere in the data.")
-    return lines
+    if is_list:
+        what, reference = f"whole items, and items with {long_runs} characters", "real items"
+    else:
+        what, reference = f"characters in {long_runs}", "validation"
+    print_lines("", f"Copied from the training text ({what}):")
+    print_lines(f"{'':16}copied_share  longest_copy")
+    for name, copying in (("samples", novelty.samples), (reference, novelty.validation)):
+        if copying:
+            print_lines(f"  {name:14}{copying.copied_share:>12.1%}{copying.longest_copy:>14,}")
+    if is_list:
+        print_lines("A real item counts as copied if it is also found elsewhere in the data.")

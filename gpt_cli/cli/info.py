@@ -1,21 +1,17 @@
 """The `gpt info` command."""
 
 from gpt_cli import api
-from gpt_cli.cli.options import (
-    Checkpoint,
-    CheckpointOption,
-    Json,
-    one_checkpoint,
-    print_json,
-    print_lines,
-)
+from gpt_cli.cli import options
+from gpt_cli.terminal import print_json, print_lines
 
 
 def info(
-    checkpoint: Checkpoint = None, ckpt: CheckpointOption = None, as_json: Json = False
+    checkpoint: options.Checkpoint = None,
+    ckpt: options.CheckpointOption = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show a checkpoint's size, loss, vocabulary, categories and settings."""
-    model = api.load(one_checkpoint(checkpoint, ckpt), "cpu")
+    model = api.load(options.one_checkpoint(checkpoint, ckpt), "cpu")
     from gpt_cli.data.categories import Categories
 
     config, progress, size = model.config, model.progress, model.header.size
@@ -25,13 +21,12 @@ def info(
         facts |= {"vocab_size": len(characters), "vocabulary": characters}
         print_json(facts | {"categories": model.categories, "config": config.model_dump()})
         return
+    loss = "not measured" if progress.val_loss is None else f"{progress.val_loss:.4f}"
     rows = {
         "checkpoint": model.path,
         "size": size,
         "step": f"{progress.step:,}, after {progress.seconds:.1f} s of training",
-        "validation loss": "not measured"
-        if progress.val_loss is None
-        else f"{progress.val_loss:.4f}",
+        "validation loss": loss,
         "vocabulary": f"{len(characters):,} characters: {characters!r}",
     }
     if model.categories:

@@ -7,45 +7,39 @@ from typing import Annotated
 
 from typer import Option, echo, style
 
-from gpt_cli.cli.options import (
-    Checkpoint,
-    CheckpointOption,
-    Device,
-    Json,
-    load,
-    one_checkpoint,
-    print_json,
-)
-from gpt_cli.terminal import until_the_reader_leaves
+from gpt_cli.cli import options
+from gpt_cli.terminal import ignore_closed_pipe, print_json
 
 
 def inspect(
-    checkpoint: Checkpoint = None,
-    ckpt: CheckpointOption = None,
-    prompt: Annotated[str, Option(help="The text to look at; for lists, an item's start.")] = "",
+    checkpoint: options.Checkpoint = None,
+    ckpt: options.CheckpointOption = None,
+    prompt: Annotated[str, Option(help="Inspect this text. In a list, it starts an item.")] = "",
     category: Annotated[
-        str | None, Option(help="For a model trained with --by. Its largest by default.")
+        str | None, Option(help="Use this category. The default is the model's largest.")
     ] = None,
-    as_json: Json = False,
-    device: Device = "auto",
+    as_json: options.Json = False,
+    device: options.Device = "auto",
 ) -> None:
     """Show a model's surprise at a text, what it expects next, and what it attends to."""
-    found = load(one_checkpoint(checkpoint, ckpt), device, None).inspect(prompt, category)
-    with until_the_reader_leaves():
+    inspection = options.load(options.one_checkpoint(checkpoint, ckpt), device, None).inspect(
+        prompt, category
+    )
+    with ignore_closed_pipe():
         if as_json:
             print_json(
                 {
-                    "characters": [each._asdict() for each in found.characters],
-                    "next": [each._asdict() for each in found.next],
-                    "attention": [heads.tolist() for heads in found.attention],
-                    "window": found.window,
-                    "category": found.category,
+                    "characters": [each._asdict() for each in inspection.characters],
+                    "next": [each._asdict() for each in inspection.next],
+                    "attention": [heads.tolist() for heads in inspection.attention],
+                    "window": inspection.window,
+                    "category": inspection.category,
                 }
             )
             return
-        from gpt_cli.reporting.inspection_view import view
+        from gpt_cli.reporting.inspection_view import render
 
-        lines = view(found, max(shutil.get_terminal_size().columns, 20), _paint)
+        lines = render(inspection, max(shutil.get_terminal_size().columns, 20), _paint)
         echo("\n".join(lines), color=_wants_colour())
 
 

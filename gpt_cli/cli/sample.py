@@ -7,78 +7,73 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gpt_cli.cli.options import (
-    Checkpoint,
-    CheckpointOption,
-    Data,
-    Device,
-    Json,
-    load,
-    one_checkpoint,
-    print_json,
-)
+from gpt_cli.cli import options
 from gpt_cli.config.sampling import TEMPERATURE, Sampling
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import notify, until_the_reader_leaves, write_result
+from gpt_cli.terminal import ignore_closed_pipe, notify, print_json, write_result
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
 
-RULE = "-" * 40 + "\n"
+DIVIDER = "-" * 40 + "\n"
 
 
 def sample(
-    checkpoint: Checkpoint = None,
-    ckpt: CheckpointOption = None,
-    prompt: Annotated[str, Option(help="The text to continue; for lists, each item's start.")] = "",
+    checkpoint: options.Checkpoint = None,
+    ckpt: options.CheckpointOption = None,
+    prompt: Annotated[str, Option(help="Continue this text. In a list, it starts each item.")] = "",
     length: Annotated[
-        int | None, Option(help="New characters: 500 by default. For lists, the most in an item.")
+        int | None,
+        Option(help="Generate this many characters (default 500). In a list, it limits each item."),
     ] = None,
-    num_samples: Annotated[int, Option("--num-samples", "-n", help="How many to draw.")] = 1,
+    num_samples: Annotated[int, Option("--num-samples", "-n", help="Make this many samples.")] = 1,
     temperature: Annotated[
-        float, Option(help="Lower is safer, higher is wilder, 0 is greedy.")
+        float, Option(help="Lower is safer, higher is wilder, and 0 is greedy.")
     ] = TEMPERATURE,
-    top_k: Annotated[int | None, Option(help="Draw from the K likeliest characters.")] = None,
+    top_k: Annotated[int | None, Option(help="Sample from the K likeliest characters.")] = None,
     top_p: Annotated[
-        float | None, Option(help="Draw from the likeliest that together hold this probability.")
+        float | None,
+        Option(help="Sample from the likeliest characters that together have this probability."),
     ] = None,
     seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
     stop: Annotated[
-        list[str] | None, Option(help="End each sample just before this text. Repeatable.")
+        list[str] | None,
+        Option(help="End each sample before this text. You can give several."),
     ] = None,
     new_only: Annotated[
-        bool, Option("--new-only", help="Only samples that are new and quote no long passage.")
+        bool, Option("--new-only", help="Keep only samples that are new and quote no long passage.")
     ] = False,
     category: Annotated[
         str | None,
-        Option(help="For a model trained with --by. Without it, they come as they occur."),
+        Option(help="Sample this category. By default, each is as common as in the training data."),
     ] = None,
     match: Annotated[
-        str | None, Option(help="Only samples that fit this regular expression as a whole: '.*ia'.")
+        str | None,
+        Option(help="Keep only samples that fully match this regular expression, such as '.*ia'."),
     ] = None,
-    no_prompt: Annotated[bool, Option("--no-prompt", help="Leave the prompt out.")] = False,
+    no_prompt: Annotated[bool, Option("--no-prompt", help="Do not print the prompt.")] = False,
     interactive: Annotated[
         bool, Option("--interactive", help="Load once, then continue each line that you type.")
     ] = False,
-    as_json: Json = False,
-    device: Device = "auto",
-    data: Data = None,
+    as_json: options.Json = False,
+    device: options.Device = "auto",
+    data: options.Data = None,
 ) -> None:
     """Generate text from a trained model."""
-    options = {
+    sampling = {
         "length": length, "num_samples": num_samples, "temperature": temperature, "top_k": top_k,
         "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only, "category": category,
         "match": match, "no_prompt": no_prompt,
     }  # fmt: skip
-    Sampling.checked(options)
-    model = load(one_checkpoint(checkpoint, ckpt), device, data)
-    with until_the_reader_leaves():
+    Sampling.checked(sampling)
+    model = options.load(options.one_checkpoint(checkpoint, ckpt), device, data)
+    with ignore_closed_pipe():
         if not interactive:
-            _print_samples(model, prompt, options, as_json)
+            _print_samples(model, prompt, sampling, as_json)
             return
         for typed in _typed_lines():
             try:
-                _print_samples(model, prompt + typed, options, as_json)
+                _print_samples(model, prompt + typed, sampling, as_json)
             except GptError as error:
                 notify(f"Error: {error}")
             except KeyboardInterrupt:
@@ -86,31 +81,31 @@ def sample(
 
 
 def _print_samples(
-    model: "LanguageModel", prompt: str, options: dict[str, Any], as_json: bool
+    model: "LanguageModel", prompt: str, sampling: dict[str, Any], as_json: bool
 ) -> None:
     from gpt_cli.data.items import has_one_line_items
 
     text_format = model.config.data.format
-    between = "\n" if text_format == "paragraphs" else RULE
+    separator = "\n" if text_format == "paragraphs" else DIVIDER
     if has_one_line_items(text_format, model.vocabulary.characters) and text_format != "paragraphs":
-        between = ""
-    for index, pieces in enumerate(model.samples(prompt, **options)):
+        separator = ""
+    for index, pieces in enumerate(model.samples(prompt, **sampling)):
         if as_json:
             named = {"category": pieces.category} if model.categories else {}
             print_json({"text": "".join(pieces)} | named)
             continue
-        write_result(between if index else "")
+        write_result(separator if index else "")
         for piece in pieces:
             write_result(piece)
         write_result("\n")
 
 
 def _typed_lines() -> Iterator[str]:
-    typing = sys.stdin.isatty()
-    if typing:
-        notify("Type a prompt and press Enter. Ctrl-C cuts a sample short; Ctrl-D leaves.")
+    is_terminal = sys.stdin.isatty()
+    if is_terminal:
+        notify("Type a prompt and press Enter. Ctrl-C cuts a sample short, and Ctrl-D exits.")
         with suppress(ImportError):
             import readline  # noqa: F401  (gives input() editing and history)
     with suppress(EOFError):
         while True:
-            yield input("> " if typing and sys.stdout.isatty() else "").removesuffix("\r")
+            yield input("> " if is_terminal and sys.stdout.isatty() else "").removesuffix("\r")

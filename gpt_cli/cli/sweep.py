@@ -1,6 +1,5 @@
 """The `gpt sweep` command."""
 
-import csv
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,54 +7,57 @@ from typing import Annotated, Any
 from typer import Option
 
 from gpt_cli import api
-from gpt_cli.cli import training_flags as flags
-from gpt_cli.cli.compare import Csv, Plot, check_form, print_comparison
-from gpt_cli.cli.options import By, Column, Errors, Json, Separator, exiting_on_a_signal
+from gpt_cli.cli import options
+from gpt_cli.cli.compare import Csv, Plot, check_output_format, print_comparison
 from gpt_cli.config.yaml_file import read_value
 from gpt_cli.errors import GptError
 
+QUOTED = r'"(?:[^"]|"")*"'
+LIST = r"\[[^\[\]]*\]"
+
 
 def sweep(
-    source: flags.Source,
-    out: Annotated[Path, Option(help="The folder for the runs. Name it again to go on.")],
+    source: options.Source,
+    out: Annotated[Path, Option(help="Put the runs in this folder. Name it again to resume.")],
     grid: Annotated[
         list[str] | None,
-        Option(metavar="KEY=A,B", help="Try each of these values. Several multiply."),
+        Option(metavar="KEY=A,B", help="Try each value. Repeat it to try all combinations."),
     ] = None,
     then: Annotated[
         list[str] | None,
-        Option(
-            metavar="KEY=VALUE,...", help="One more row, with these changes on top of the last."
-        ),
+        Option(metavar="KEY=VALUE,...", help="Add a row with these changes to the last one."),
     ] = None,
-    seeds: Annotated[int, Option(help="Runs of each row, with seeds counted from --seed.")] = 1,
-    jobs: Annotated[int, Option(help="Runs at once, each on its own cores or GPU.")] = 1,
-    as_json: Json = False,
+    seeds: Annotated[int, Option(help="Train each row with this many seeds, from --seed up.")] = 1,
+    jobs: Annotated[
+        int, Option(help="Train this many runs at once, each on its own cores or GPU.")
+    ] = 1,
+    as_json: options.Json = False,
     as_csv: Csv = False,
     plot: Plot = None,
-    data: flags.Texts = None,
-    assignments: flags.Assignments = None,
-    device: flags.Device = None,
-    time: flags.Time = None,
-    steps: flags.Steps = None,
-    seed: flags.Seed = None,
-    init_from: flags.InitFrom = None,
-    text_format: flags.Format = None,
-    column: Column = None,
-    separator: Separator = None,
-    by: By = None,
-    encoding: flags.Encoding = None,
-    errors: Errors = None,
+    data: options.Texts = None,
+    assignments: options.Assignments = None,
+    device: options.TrainingDevice = None,
+    time: options.Time = None,
+    steps: options.Steps = None,
+    seed: options.Seed = None,
+    init_from: options.InitFrom = None,
+    text_format: options.Format = None,
+    column: options.Column = None,
+    separator: options.Separator = None,
+    by: options.By = None,
+    encoding: options.Encoding = None,
+    errors: options.Errors = None,
 ) -> None:
     """Train a grid of settings over seeds, and compare the runs."""
-    overrides = flags.overrides_of(locals())
-    check_form(as_json, as_csv)
+    overrides = options.overrides_of(locals())
+    check_output_format(as_json, as_csv)
     # A comma starts another change only before a key, since a value may hold commas too.
-    stages = [flags.assigned(re.split(r",\s*(?=[\w.]+=)", each), "--then") for each in then or []]
-    with exiting_on_a_signal():
+    changes = [re.split(r",\s*(?=[\w.]+=)", stage) for stage in then or []]
+    stages = [options.parse_assignments(each, "--then") for each in changes]
+    with options.exit_on_interrupt():
         groups = api.sweep(
             source,
-            _axes(grid or []),
+            parse_grid(grid or []),
             overrides,
             out=out,
             then=stages,
@@ -66,15 +68,21 @@ def sweep(
     print_comparison(groups, as_json, as_csv)
 
 
-def _axes(grid: list[str]) -> dict[str, list[Any]]:
+def parse_grid(grid: list[str]) -> dict[str, list[Any]]:
     """Parses the `--grid KEY=A,B` options into a list of values for each key."""
-    axes = {}
-    for key, listed in (flags.key_and_value(each, "--grid") for each in grid):
+    axes: dict[str, list[Any]] = {}
+    for assignment in grid:
+        key, text = options.key_and_value(assignment, "--grid")
         if key in axes:
             raise GptError(f"--grid names {key} twice. List its values once: {key}=A,B.")
-        listed = listed[1:-1] if listed.startswith("[") and listed.endswith("]") else listed
-        values = [
-            value.strip() for row in csv.reader([listed], skipinitialspace=True) for value in row
-        ]
-        axes[key] = [value and read_value(value, f"--grid {key}") for value in values]
+        # Brackets around all the values are optional: [a,b] is two values, and so is [a,b],[c].
+        if text.startswith("[") and text.endswith("]") and not re.match(rf"{LIST}\s*,", text):
+            text = text[1:-1]
+        axes[key] = []
+        # Each comma ends a value, unless it is inside quotes or a list.
+        for value in re.findall(rf"\s*({QUOTED}|{LIST}|[^,]*)\s*,", text + ","):
+            if re.fullmatch(QUOTED, value):
+                value = value[1:-1].replace('""', '"')
+            value = value.strip()
+            axes[key].append(read_value(value, f"--grid {key}") if value else "")
     return axes

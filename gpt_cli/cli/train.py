@@ -8,39 +8,41 @@ from typing import Annotated
 from typer import Option
 
 from gpt_cli import api
-from gpt_cli.cli import training_flags as flags
-from gpt_cli.cli.options import By, Column, Errors, Separator, exiting_on_a_signal, print_lines
+from gpt_cli.cli import options
+from gpt_cli.terminal import print_lines
 
 
 def train(
-    source: flags.Source,
-    out: Annotated[Path | None, Option(help="The run folder (train.out_dir).")] = None,
+    source: options.Source,
+    out: Annotated[Path | None, Option(help="Save the run in this folder (train.out_dir).")] = None,
     more: Annotated[
-        str | None, Option(help="Train a finished run for this much longer: 3m.")
+        str | None, Option(help="Train a finished run for this much longer, such as 3m.")
     ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Continue from the run folder's last checkpoint.")
     ] = False,
-    data: flags.Texts = None,
-    assignments: flags.Assignments = None,
-    device: flags.Device = None,
-    time: flags.Time = None,
-    steps: flags.Steps = None,
-    seed: flags.Seed = None,
-    init_from: flags.InitFrom = None,
-    text_format: flags.Format = None,
-    column: Column = None,
-    separator: Separator = None,
-    by: By = None,
-    encoding: flags.Encoding = None,
-    errors: Errors = None,
+    data: options.Texts = None,
+    assignments: options.Assignments = None,
+    device: options.TrainingDevice = None,
+    time: options.Time = None,
+    steps: options.Steps = None,
+    seed: options.Seed = None,
+    init_from: options.InitFrom = None,
+    text_format: options.Format = None,
+    column: options.Column = None,
+    separator: options.Separator = None,
+    by: options.By = None,
+    encoding: options.Encoding = None,
+    errors: options.Errors = None,
 ) -> None:
     """Train a model, from a config or straight from a text."""
-    overrides = flags.overrides_of(locals()) | ({"train.out_dir": out} if out else {})
-    is_leader = os.environ.get("RANK", "0") == "0"  # under torchrun, one process reports
-    with exiting_on_a_signal(speaks=is_leader):
+    overrides = options.overrides_of(locals())
+    if out:
+        overrides["train.out_dir"] = out
+    is_rank_0 = os.environ.get("RANK", "0") == "0"  # Under torchrun, only one process reports.
+    with options.exit_on_interrupt(quiet=not is_rank_0):
         outcome = api.run_training(source, overrides, resume, more)
-    if is_leader:
+    if is_rank_0:
         from gpt_cli.reporting.summary import summary
 
         lines = summary(outcome)

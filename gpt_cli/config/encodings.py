@@ -9,24 +9,26 @@ import webencodings
 
 # These names stand for whichever code page the Windows region uses.
 WINDOWS_OWN = ("ansi", "mbcs", "dbcs")
-# For these names, browsers read more than Python's codec does, so a wider codec is used.
-WIDER = {"gbk": "gb18030", "utf-16": "utf-16le"}
+# For these names, browsers read more than Python's codec does, so a superset of it is used.
+SUPERSETS = {"gbk": "gb18030", "utf-16": "utf-16le"}
 
 
 # Python leaves five bytes of cp1252 undefined. Windows, browsers and Latin-1 read them as control
-# characters, and so does this table.
-_TABLE = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+# characters, and so does this decoder.
+_CP1252_CHARACTERS = "".join(
+    bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)
+)
 
 
-class _Western(codecs.IncrementalDecoder):
+class _Cp1252Decoder(codecs.IncrementalDecoder):
     def decode(self, input: Any, final: bool = False) -> str:
-        return codecs.charmap_decode(input, "strict", _TABLE)[0]
+        return codecs.charmap_decode(input, "strict", _CP1252_CHARACTERS)[0]
 
 
-_WESTERN = codecs.CodecInfo(
+_CP1252 = codecs.CodecInfo(
     codecs.getencoder("cp1252"),
     codecs.getdecoder("cp1252"),
-    incrementaldecoder=_Western,
+    incrementaldecoder=_Cp1252Decoder,
     name="cp1252",
 )
 
@@ -34,14 +36,15 @@ _WESTERN = codecs.CodecInfo(
 def find_encoding(label: str) -> webencodings.Encoding:
     """Finds an encoding by its name on the web (latin1, sjis) or in Python (latin-1, cp437)."""
     try:
-        # Encoding a string raises an error for codecs that are not for text, such as hex and zip.
-        "".encode(label if webencodings.lookup(label) is None else "utf-8")
-        found = webencodings.lookup(label) or webencodings.Encoding(label, codecs.lookup(label))
+        found = webencodings.lookup(label)
+        if found is None:
+            "".encode(label)  # This raises for codecs that are not for text, such as hex and zip.
+            found = webencodings.Encoding(label, codecs.lookup(label))
     except (LookupError, ValueError):
         raise ValueError("should be an encoding such as utf-8, cp1252, gbk or utf-16le") from None
     if found.codec_info.name == "cp1252":
-        return webencodings.Encoding(found.name, _WESTERN)
-    return webencodings.lookup(WIDER.get(found.codec_info.name, "")) or found
+        return webencodings.Encoding(found.name, _CP1252)
+    return webencodings.lookup(SUPERSETS.get(found.codec_info.name, "")) or found
 
 
 def portable_name(label: str) -> str:

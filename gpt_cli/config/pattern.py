@@ -1,4 +1,4 @@
-"""The regular expression of `--match`."""
+"""Compiles the regular expression of `--match`, and rejects one that would fill the memory."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import regex
 
 # The limit counts a pattern's parts with its repeats written out, because each part takes memory.
-LARGEST_PATTERN = 10**5
+MAX_PATTERN_SIZE = 10**5
 
 ESCAPE = r"\\[pPN]\{[\w\s=:^&./-]*\}|\\."
 CHARACTER_CLASS = r"\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*+\]"
@@ -24,13 +24,13 @@ VERBOSE_SPACE = re.compile(rf"(?s)({ESCAPE}|{CHARACTER_CLASS}|{COMMENT})|\s|\#[^
 
 
 def compile_pattern(pattern: str) -> "regex.Pattern[str]":
-    """Compiles with the `regex` library, which can give up on a match that takes for ever."""
+    """Compiles a pattern with the `regex` library, which can put a time limit on a match."""
     import regex
 
-    if written_out_size(pattern) > LARGEST_PATTERN:
+    if _expanded_size(pattern) > MAX_PATTERN_SIZE:
         raise GptError(
             f"--match is too large: with its repeats written out, it would have over "
-            f"{LARGEST_PATTERN:,} parts. Lower its counts, above all those inside other repeats."
+            f"{MAX_PATTERN_SIZE:,} parts. Lower its repeat counts, especially nested ones."
         )
     try:
         return regex.compile(unicodedata.normalize("NFC", pattern), regex.DOTALL)
@@ -39,7 +39,7 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
         raise GptError(f"--match is not a regular expression: {error}.{hint}") from None
 
 
-def written_out_size(pattern: str) -> int:
+def _expanded_size(pattern: str) -> int:
     """Estimates the size of the compiled pattern, which holds a copy for each required repeat.
 
     Repeats that follow each other add up, and repeats inside each other multiply.

@@ -17,7 +17,7 @@ Value = str | list[str] | None
 
 
 def read_yaml(path: Path) -> Iterator[tuple[str, Value, str]]:
-    """Yields (key, value, place) for each setting in the file."""
+    """Yields each setting's key, its value, and its place in the file for error messages."""
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
@@ -49,20 +49,25 @@ def _parse(text: str, name: str) -> yaml.Node | None:
         raise GptError(f"{name} is nested too deeply: {NESTING}.") from None
     except yaml.MarkedYAMLError as error:
         lines = [*text.splitlines(), ""]
-        at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-        cause = f"{error.problem}. Write 'key: value', indented under its section"
-        if fences := [n for n, line in enumerate(lines) if line.lstrip().startswith("```")]:
-            at, cause = fences[0], "a code fence is not YAML: delete the ``` lines"
-        elif odd := [n for n, line in enumerate(lines[: at + 1]) if "\xa0" in line]:
-            at, cause = odd[-1], "YAML does not take a no-break space for a space: retype it"
-        elif "\t" in lines[at]:
+        line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+        fences = [n for n, each in enumerate(lines) if each.lstrip().startswith("```")]
+        no_break_spaces = [n for n, each in enumerate(lines[: line + 1]) if "\xa0" in each]
+        if fences:
+            line = fences[0]
+            cause = "a code fence is not YAML: delete the ``` lines"
+        elif no_break_spaces:
+            line = no_break_spaces[-1]
+            cause = "YAML does not allow a no-break space here: type an ordinary space"
+        elif "\t" in lines[line]:
             cause = "YAML does not allow a tab here: use spaces"
-        elif "\\" in lines[at] and '"' in lines[at]:
+        elif "\\" in lines[line] and '"' in lines[line]:
             cause = BACKSLASH
-        raise GptError(f"{name}, line {at + 1}: {cause}.") from None
+        else:
+            cause = f"{error.problem}. Write 'key: value', indented under its section"
+        raise GptError(f"{name}, line {line + 1}: {cause}.") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise GptError(f"{name}, line {line}: a control character. Save it as UTF-8.") from None
+        raise GptError(f"{name}, line {line} has a control character. Save it as UTF-8.") from None
 
 
 def _settings(
@@ -75,8 +80,9 @@ def _settings(
         if not isinstance(name, yaml.ScalarNode):
             raise GptError(f"{place}: {NESTING}.")
         key = prefix + name.value
-        if key != (spaced := key.replace("\N{NO-BREAK SPACE}", " ")):
-            raise GptError(f"{place}: {spaced.strip()} has no-break spaces: retype the spaces.")
+        if "\N{NO-BREAK SPACE}" in key:
+            key = key.replace("\N{NO-BREAK SPACE}", " ").strip()
+            raise GptError(f"{place}: {key} has no-break spaces. Type ordinary spaces instead.")
         if key in lines:
             raise GptError(f"{place}: {key} is a duplicate of line {lines[key]}. Keep one.")
         lines[key] = line

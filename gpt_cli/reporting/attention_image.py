@@ -1,7 +1,5 @@
-"""A head's attention as a picture, with the characters along two sides."""
+"""Draws a head's attention weights as an image, with the characters along two sides."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -16,7 +14,7 @@ FONTS = (
     "DejaVuSans.ttf", "seguisym.ttf", "arial.ttf", "Arial Unicode.ttf",
     "NotoSansCJK-Regular.ttc", "msyh.ttc", "malgun.ttf", "Nirmala.ttf",
 )  # fmt: skip
-NO_CHARACTER = "\uffff"
+MISSING_GLYPH = "\uffff"  # No font has this character, so it draws the font's placeholder box.
 
 Pixels = NDArray[np.uint8]
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
@@ -38,26 +36,25 @@ def attention_image(weights: NDArray[np.float32], text: str) -> Pixels:
 def label(character: str) -> Pixels:
     """Draws a character's tile, or the last digits of its code point if no font has it."""
     symbol = visible(character)
-    for font in _fonts() if len(symbol) <= 2 else ():
-        if not np.array_equal(_drawn(symbol[-1], font), _drawn(NO_CHARACTER, font)):
-            return _drawn(symbol, font)
+    if len(symbol) <= 2:  # A longer symbol is an escape sequence, which does not fit in a tile.
+        for name in (*FONTS, None):
+            font = _load_font(name)
+            if font and not np.array_equal(_tile(symbol[-1], font), _tile(MISSING_GLYPH, font)):
+                return _tile(symbol, font)
     digits = f"{ord(character):04X}"
-    return _drawn(f"{digits[-4:-2]}\n{digits[-2:]}", ImageFont.load_default(CELL // 2))
+    return _tile(f"{digits[-4:-2]}\n{digits[-2:]}", ImageFont.load_default(CELL // 2))
 
 
-def _drawn(text: str, font: Font) -> Pixels:
+def _tile(text: str, font: Font) -> Pixels:
     tile = Image.new("L", (CELL, CELL), 255)
     ImageDraw.Draw(tile).text((CELL / 2, CELL / 2), text, 0, font, anchor="mm", spacing=0)
     return np.asarray(tile)
 
 
-def _fonts() -> Iterator[Font]:
-    yield from filter(None, map(_installed, FONTS))
-    yield ImageFont.load_default(CELL - 3)
-
-
 @cache
-def _installed(name: str) -> Font | None:
-    with suppress(OSError):
-        return ImageFont.truetype(name, CELL - 3)
-    return None
+def _load_font(name: str | None) -> Font | None:
+    """Returns a font, or None if it is not installed. Without a name, returns Pillow's own."""
+    try:
+        return ImageFont.truetype(name, CELL - 3) if name else ImageFont.load_default(CELL - 3)
+    except OSError:
+        return None

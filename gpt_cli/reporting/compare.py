@@ -17,7 +17,7 @@ from gpt_cli.runs.metrics import read_metrics
 from gpt_cli.runs.status import runs_in
 from gpt_cli.terminal import notify, shown
 
-LABEL_SETTINGS = 3
+MAX_SETTINGS_IN_LABEL = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Group:
 class _Run:
     name: str
     settings: Settings
-    validation: str
+    val_hash: str
     size: Size
     seconds: float
     best_loss: float
@@ -59,17 +59,17 @@ def compare(paths: Iterable[Path]) -> list[Group]:
         except GptError as error:
             if not path.exists():
                 raise
-            notify(f"Skipped: {error}")
+            notify(f"A run was skipped. {error}")
     if not runs:
         raise GptError("There are no runs to compare.")
 
     differing = [key for key in runs[0].settings if len({run.settings[key] for run in runs}) > 1]
-    usual = statistics.mode(run.validation for run in runs)
-    alike = defaultdict(list)
+    common_val_hash = statistics.mode(run.val_hash for run in runs)
+    runs_by_settings = defaultdict(list)
     for run in runs:
-        alike[run.validation, *run.settings.values()].append(run)
+        runs_by_settings[run.val_hash, *run.settings.values()].append(run)
     groups: list[Group] = []
-    for members in alike.values():
+    for members in runs_by_settings.values():
         first, losses = members[0], [run.best_loss for run in members]
         groups.append(
             Group(
@@ -80,7 +80,7 @@ def compare(paths: Iterable[Path]) -> list[Group]:
                 seconds=statistics.mean(run.seconds for run in members),
                 best_loss=statistics.mean(losses),
                 spread=statistics.stdev(losses) if len(losses) > 1 else None,
-                comparable=first.validation == usual,
+                comparable=first.val_hash == common_val_hash,
                 label=_label(members, differing, [group.label for group in groups]),
                 tied_with=[],
             )
@@ -88,8 +88,8 @@ def compare(paths: Iterable[Path]) -> list[Group]:
     groups.sort(key=lambda group: (not group.comparable, group.best_loss))
     for one, other in itertools.permutations(groups, 2):
         # Two single runs, one from each group, would differ by about this much by chance.
-        chance = math.hypot(one.spread or 0, other.spread or 0)
-        if one.comparable and other.comparable and abs(one.best_loss - other.best_loss) < chance:
+        noise = math.hypot(one.spread or 0, other.spread or 0)
+        if one.comparable and other.comparable and abs(one.best_loss - other.best_loss) < noise:
             one.tied_with.append(other.label)
     return groups
 
@@ -102,21 +102,26 @@ def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
     """
     first = members[0]
     name = Path(first.name).name
-    label, swept, _ = f"_{name}".rpartition("_seed=")
-    if swept:
-        label = re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1, ", label[1:]) or "all seeds"
-    elif 0 < len(differing) <= LABEL_SETTINGS:
+    row_name, seed_suffix, _ = f"_{name}".rpartition("_seed=")
+    if seed_suffix:  # This turns `n_layer=2_lr=0.01` into `n_layer=2, lr=0.01`.
+        label = re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1, ", row_name[1:]) or "all seeds"
+    elif 0 < len(differing) <= MAX_SETTINGS_IN_LABEL:
         label = ", ".join(f"{key.rpartition('.')[2]}={first.settings[key]}" for key in differing)
     else:
         label = name
-    if isinstance(steps := first.settings["train.steps"], str):
+    steps = first.settings["train.steps"]
+    if isinstance(steps, str):  # For an unfinished run, it is a text such as "10 of 30".
         label += f" (stopped at step {steps})"
-    numbered = (f"{label} ({number})" for number in itertools.count(2))
-    return next(each for each in itertools.chain([label], numbered) if each not in taken)
+    unique, number = label, 1
+    while unique in taken:
+        number += 1
+        unique = f"{label} ({number})"
+    return unique
 
 
 def _read(path: Path) -> _Run:
-    best = checkpoint.load(file := checkpoint.locate(path)).header
+    file = checkpoint.locate(path)
+    best = checkpoint.load(file).header
     if best.progress.val_loss is None:
         raise GptError(f"{path} has not been evaluated yet.")
     # A time budget or an extension can change a run after its best step.

@@ -1,4 +1,4 @@
-"""A comparison as a figure: validation loss against time."""
+"""Plots the validation loss of compared runs against their training time."""
 
 import io
 import itertools
@@ -44,19 +44,21 @@ def write_plot(groups: list[Group], path: Path) -> None:
 def figure(groups: list[Group]) -> "Figure":
     from matplotlib.figure import Figure
 
-    drawing = Figure(figsize=(5.5, 3.6))
-    axes, lines, labels = drawing.subplots(), [], []
+    plot = Figure(figsize=(5.5, 3.6))
+    axes, lines, labels = plot.subplots(), [], []
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
     for group, (colour, marker) in zip(groups[::-1], styles, strict=False):
-        if (curves := curves_of(group)) is None:
+        curves = _loss_curves(group)
+        if curves is None:
             continue
         seconds, losses = curves
         axes.fill_between(seconds, losses.min(0), losses.max(0), color=colour, alpha=0.2, lw=0)
         axes.vlines(seconds[-1], losses[:, -1].min(), losses[:, -1].max(), colour, linewidth=1)
-        marks = {"marker": marker, "markersize": 4, "markevery": [len(seconds) - 1]}
-        lines += axes.plot(seconds, losses.mean(0), color=colour, linewidth=1.3, **marks)  # type: ignore[arg-type]
+        end_marker = {"marker": marker, "markersize": 4, "markevery": [len(seconds) - 1]}
+        lines += axes.plot(seconds, losses.mean(0), color=colour, linewidth=1.3, **end_marker)  # type: ignore[arg-type]
         label = harmless(group.label) + ("" if group.comparable else " (another text)")
-        labels.append(textwrap.fill(label, 40) + f" (n={len(losses)})" * (len(losses) > 1))
+        label = textwrap.fill(label, 40)
+        labels.append(f"{label} (n={len(losses)})" if len(losses) > 1 else label)
     if not lines:
         raise GptError("There are no losses to plot. Name run folders, not their checkpoints.")
     axes.set(xlabel="Training time (s)", ylabel="Validation loss (nats per character)")
@@ -64,23 +66,24 @@ def figure(groups: list[Group]) -> "Figure":
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25, linewidth=0.5)
     axes.legend(lines, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return drawing
+    return plot
 
 
-def curves_of(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
+def _loss_curves(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
     """Returns the mean seconds [evaluations] and each run's losses [runs, evaluations].
 
     Returns None if no run of the group has logged a validation loss.
     """
-    logs = (read_metrics(Path(run)) for run in group.runs if Path(run).is_dir())
-    evaluated = (
-        [[r["step"], r["seconds"], r["val_loss"]] for r in log if "val_loss" in r] for log in logs
-    )
-    runs = [np.array(rows).T for rows in evaluated if rows]
+    runs = []  # Each run has an array [3, evaluations] of steps, seconds and losses.
+    for folder in filter(Path.is_dir, map(Path, group.runs)):
+        rows = [row for row in read_metrics(folder) if "val_loss" in row]
+        if rows:
+            runs.append(np.array([[r["step"], r["seconds"], r["val_loss"]] for r in rows]).T)
     if not runs:
         return None
     # Use the steps of the run with the fewest evaluations, so that no run seems to have been
     # measured more often than it was.
     steps = min(runs, key=lambda run: run.shape[1])[0]
-    seconds, losses = (np.array([np.interp(steps, r[0], r[at]) for r in runs]) for at in (1, 2))
+    seconds = np.array([np.interp(steps, run[0], run[1]) for run in runs])
+    losses = np.array([np.interp(steps, run[0], run[2]) for run in runs])
     return seconds.mean(0), losses

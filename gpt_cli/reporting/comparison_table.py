@@ -1,4 +1,4 @@
-"""A comparison as text: a table to read, or CSV."""
+"""Formats a comparison of runs as aligned text or as CSV."""
 
 import csv
 import io
@@ -10,49 +10,39 @@ from gpt_cli.reporting.compare import Group
 from gpt_cli.reporting.symbols import padded, width
 
 # Up to this many settings are shown as columns. More go into a separate table, one on each line.
-MOST_SETTINGS = 5
+MAX_SETTING_COLUMNS = 5
 # This matches text that a spreadsheet would run as a formula, or turn into a number or a date.
 NOT_TEXT = re.compile(r"\s*[=+\-@].*|[\t\r].*|\d[\d\s.,:/eE+%-]*", re.DOTALL)
 
 
-def table(groups: list[Group]) -> Iterator[str]:
+def as_text(groups: list[Group]) -> list[str]:
     keys = list(groups[0].settings)
-    apart = len(keys) > MOST_SETTINGS
+    separate = len(keys) > MAX_SETTING_COLUMNS
     numbers = [f"#{number}" for number in range(1, len(groups) + 1)]
     values = [["-" if v is None else str(v) for v in group.settings.values()] for group in groups]
-    rows = [
-        [*([""] if apart else keys), "parameters", "n-gram table", "seconds", "best loss", "runs"]
-    ]
+    headings = ["parameters", "n-gram table", "seconds", "best loss", "runs"]
+    rows = [["", *headings] if separate else keys + headings]
     for group, number, settings in zip(groups, numbers, values, strict=True):
         loss = f"{group.best_loss:.4f}" + ("" if group.spread is None else f" ± {group.spread:.4f}")
         loss += "" if group.comparable else " (not comparable)"
         sizes = f"{group.parameters - group.table_parameters:,}", f"{group.table_parameters:,}"
-        rows.append(
-            [
-                *([number] if apart else settings),
-                *sizes,
-                f"{group.seconds:.1f}",
-                loss,
-                _names(group),
-            ]
-        )
-    yield from _aligned(rows)
-    if apart:
-        yield ""
-        yield from _aligned([["", *numbers], *map(list, zip(keys, *values, strict=True))])
-    if notes := list(remarks(groups)):
-        yield from ("", *notes)
+        results = [*sizes, f"{group.seconds:.1f}", loss, _names(group)]
+        rows.append([number, *results] if separate else settings + results)
+    lines = _aligned(rows)
+    if separate:
+        rows_by_key = [list(row) for row in zip(keys, *values, strict=True)]
+        lines += ["", *_aligned([["", *numbers], *rows_by_key])]
+    if notes := list(caveats(groups)):
+        lines += ["", *notes]
+    return lines
 
 
-def remarks(groups: list[Group]) -> Iterator[str]:
+def caveats(groups: list[Group]) -> Iterator[str]:
     """Yields warnings about ties, single seeds, and runs that were validated on another text."""
-    for place, group in enumerate(groups):
-        if later := [each.label for each in groups[place + 1 :] if each.label in group.tied_with]:
-            others = (
-                ", ".join(f"[{label}]" for label in later)
-                if len(later) < 4
-                else f"{len(later)} of the later rows"
-            )
+    for index, group in enumerate(groups):
+        tied = [f"[{g.label}]" for g in groups[index + 1 :] if g.label in group.tied_with]
+        if tied:
+            others = ", ".join(tied) if len(tied) < 4 else f"{len(tied)} of the later rows"
             yield f"Too close to call: [{group.label}] and {others} differ by less than seeds do."
     if len(groups) > 1 and all(group.spread is None for group in groups):
         yield "Each row has one seed, so a small difference may be chance."
@@ -61,12 +51,12 @@ def remarks(groups: list[Group]) -> Iterator[str]:
 
 
 def as_csv(groups: list[Group]) -> str:
-    figures = "parameters", "table_parameters", "seconds", "best_loss", "spread", "comparable"
+    fields = "parameters", "table_parameters", "seconds", "best_loss", "spread", "comparable"
     rows: list[list[object]] = [
-        ["label", *groups[0].settings, *figures, "tied_with", "seeds", "runs"]
+        ["label", *groups[0].settings, *fields, "tied_with", "seeds", "runs"]
     ]
     for group in groups:
-        cells = [group.label, *group.settings.values(), *(getattr(group, f) for f in figures)]
+        cells = [group.label, *group.settings.values(), *(getattr(group, f) for f in fields)]
         rows.append([*cells, "; ".join(group.tied_with), len(group.runs), "; ".join(group.runs)])
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -90,6 +80,6 @@ def _names(group: Group) -> str:
     return ", ".join([first, *(name.removeprefix(shared) for name in others)])
 
 
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
-    return ("  ".join(map(padded, row, widths)).rstrip() for row in rows)
+    return ["  ".join(map(padded, row, widths)).rstrip() for row in rows]

@@ -1,4 +1,4 @@
-"""A run's losses, drawn in characters."""
+"""Plots a run's losses as text, for the terminal."""
 
 import numpy as np
 

@@ -15,7 +15,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.reporting.attention_image import attention_image
 from gpt_cli.terminal import harmless
 
-MAX_PROJECTED = 5000  # characters; the embedding projector is very slow with more
+MAX_PROJECTED = 5000  # The embedding projector is very slow with more characters than this.
 PROJECTOR = """embeddings {{
   tensor_name: "characters"
   tensor_shape: [{rows}, {columns}]
@@ -56,10 +56,8 @@ class Dashboard:
         """Logs one image for each head, from each layer's weights [H, T, T] over `text`."""
         for layer, heads in enumerate(layers, 1):
             for head, weights in enumerate(heads.numpy(force=True), 1):
-                tag, image = (
-                    f"model attention/layer {layer} head {head}",
-                    attention_image(weights, text),
-                )
+                tag = f"model attention/layer {layer} head {head}"
+                image = attention_image(weights, text)
                 self._write(step, summary=summary.image(tag, image, dataformats="HW"))
 
     def embeddings(self, characters: str, vectors: Tensor) -> None:

@@ -9,57 +9,58 @@ import numpy as np
 from gpt_cli.inference.inspection import Character, Inspection
 from gpt_cli.reporting.symbols import padded, visible, width
 
-# The grades run from the least surprising to the most. Each has its lowest probability, a bar, and
+# The levels run from the least surprising to the most. Each has its lowest probability, a bar, and
 # an xterm colour.
-GRADES = ((0.5, "▁", 194), (0.2, "▂", 230), (0.05, "▄", 222), (0.01, "▆", 215), (0, "█", 203))
+LEVELS = ((0.5, "▁", 194), (0.2, "▂", 230), (0.05, "▄", 222), (0.01, "▆", 215), (0, "█", 203))
 BARS = " ▁▂▃▄▅▆▇█"
-CANDIDATES, STRONGEST = 10, 3
+TOP_CHARACTERS = 10  # how many of the likeliest next characters are shown
+TOP_WEIGHTS = 3  # how many of each head's largest attention weights are named
 
 Paint = Callable[[str, int], str]  # a function that puts text on a background colour
 
 
-def view(inspection: Inspection, columns: int, paint: Paint) -> Iterator[str]:
+def render(inspection: Inspection, columns: int, paint: Paint) -> Iterator[str]:
     if inspection.category is not None:
         yield from (f"As the category {inspection.category!r}.", "")
     if inspection.characters:
         yield from _surprise(inspection.characters, columns, paint)
-    yield from _candidates(inspection, columns)
+    yield from _next_characters(inspection, columns)
     yield from _heads(inspection, columns)
 
 
-def grade_of(nats: float | None) -> int | None:
-    """Returns the index in `GRADES` for a character's loss, or None if it was not scored."""
-    return None if nats is None else sum(math.exp(-nats) < least for least, _, _ in GRADES)
+def surprise_level(nats: float | None) -> int | None:
+    """Returns the index in `LEVELS` for a character's loss, or None if it was not scored."""
+    if nats is None:
+        return None
+    return len([lowest for lowest, _, _ in LEVELS if math.exp(-nats) < lowest])
 
 
 def _surprise(characters: list[Character], columns: int, paint: Paint) -> Iterator[str]:
     scored = [nats for _, nats in characters if nats is not None]
     yield "Surprise" + (f": {statistics.mean(scored):.2f} nats per character" if scored else "")
-    text, bars, used = "", "", 0
-    for place, (character, nats) in enumerate(characters, 1):
+    sizes = [width(visible(character)) for character, _ in characters]
+    text, bars = "  ", "  "
+    for index, (character, nats) in enumerate(characters):
         symbol, bar = visible(character), " "
-        size = width(symbol)
-        if (grade := grade_of(nats)) is not None:
-            _, bar, colour = GRADES[grade]
+        level = surprise_level(nats)
+        if level is not None:
+            _, bar, colour = LEVELS[level]
             symbol = paint(symbol, colour)
-        text, bars, used = text + symbol, bars + bar * size, used + size
-        following = width(visible(characters[place].character)) if characters[place:] else columns
-        if character == "\n" or 2 + used + following > columns:
-            yield from (f"  {text}", f"  {bars}")
-            text, bars, used = "", "", 0
-    names = [f"over {least:.0%}" for least, _, _ in GRADES[:-1]] + ["less"]
-    keys = (paint(f"{bar} {name}", c) for name, (_, bar, c) in zip(names, GRADES, strict=True))
-    yield from (
-        "",
-        "  The chance that the model gave to each character:",
-        f"  {'  '.join(keys)}",
-        "",
-    )
+        text += symbol
+        bars += bar * sizes[index]
+        is_last = index == len(characters) - 1
+        if is_last or character == "\n" or len(bars) + sizes[index + 1] > columns:
+            yield from (text, bars)
+            text, bars = "  ", "  "
+    names = [f"over {lowest:.0%}" for lowest, _, _ in LEVELS[:-1]] + ["less"]
+    legend = [paint(f"{bar} {name}", c) for name, (_, bar, c) in zip(names, LEVELS, strict=True)]
+    yield from ("", "  The chance that the model gave to each character:")
+    yield from ("  " + "  ".join(legend), "")
 
 
-def _candidates(inspection: Inspection, columns: int) -> Iterator[str]:
+def _next_characters(inspection: Inspection, columns: int) -> Iterator[str]:
     yield "Next character"
-    likeliest = [(visible(c), chance) for c, chance in inspection.next[:CANDIDATES]]
+    likeliest = [(visible(c), chance) for c, chance in inspection.next[:TOP_CHARACTERS]]
     widest = max(width(symbol) for symbol, _ in likeliest)
     for symbol, chance in likeliest:
         whole, eighths = divmod(round(8 * chance * min(columns - widest - 12, 50)), 8)
@@ -73,16 +74,16 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
         return
     symbols = list(map(visible, inspection.window))
     sizes = np.array(list(map(width, symbols)))
-    shown = max(int((sizes[::-1].cumsum() <= columns - 4).sum()), 1)
+    shown = max(np.count_nonzero(sizes[::-1].cumsum() <= columns - 4), 1)  # the symbols that fit
     yield from ("", f"Attention from the last character, {symbols[-1]}")
     for layer, heads in enumerate(inspection.attention, 1):
         for head, weights in enumerate(heads[:, -1], 1):
             strongest = ", ".join(
                 f"{weights[key]:.0%} on [{symbols[key]}] {_distance(len(weights) - 1 - key)}"
-                for key in np.argsort(-weights, kind="stable")[:STRONGEST]
+                for key in np.argsort(-weights, kind="stable")[:TOP_WEIGHTS]
             )
-            levels = np.ceil((len(BARS) - 1) * weights / weights.max() - 0.25).astype(int)
-            bars = [BARS[level] * size for level, size in zip(levels, sizes, strict=True)]
+            heights = np.ceil((len(BARS) - 1) * weights / weights.max() - 0.25).astype(int)
+            bars = [BARS[height] * size for height, size in zip(heights, sizes, strict=True)]
             yield f"  Layer {layer}, head {head}: {strongest}"
             yield f"  {'…' if shown < len(symbols) else ' '} {''.join(symbols[-shown:])}"
             yield f"    {''.join(bars[-shown:])}".rstrip()

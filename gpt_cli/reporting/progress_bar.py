@@ -40,12 +40,12 @@ class ProgressBar:
         self._bar.total = steps
         self._bar.update(step - self._bar.n)
 
-    def show(self, figures: dict[str, float]) -> None:
-        if "loss/val" in figures:
-            self._val_text = f", val {figures['loss/val']:.3f}"
-        if "loss/train" in figures:
-            speed = tqdm.format_sizeof(figures["speed/characters_per_second"])
-            status = f"loss {figures['loss/train']:.3f}{self._val_text}, {speed} chars/s"
+    def show(self, metrics: dict[str, float]) -> None:
+        if "loss/val" in metrics:
+            self._val_text = f", val {metrics['loss/val']:.3f}"
+        if "loss/train" in metrics:
+            speed = tqdm.format_sizeof(metrics["speed/characters_per_second"])
+            status = f"loss {metrics['loss/train']:.3f}{self._val_text}, {speed} chars/s"
             self._bar.set_postfix_str(status, refresh=False)
 
     def close(self) -> None:
@@ -53,5 +53,5 @@ class ProgressBar:
         self._bar.close()
 
     def _refresh(self) -> None:
-        with suppress(OSError, ValueError):  # the terminal has gone
+        with suppress(OSError, ValueError):  # The terminal may have been closed.
             self._bar.refresh()

@@ -1,4 +1,4 @@
-"""A visible form for every character, and its width in a terminal."""
+"""Gives every character a visible form, and measures its width in a terminal."""
 
 import unicodedata
 

@@ -16,20 +16,20 @@ from gpt_cli.runs.folder import LOCK
 from gpt_cli.runs.record import is_run
 from gpt_cli.terminal import shown
 
-RECORD = ".sweep.json"  # hidden, so that `gpt compare FOLDER/*` names only runs
+RECORD = ".sweep.json"  # The file is hidden, so that `gpt compare FOLDER/*` names only runs.
 
 
 class RowRecord(BaseModel):
     settings: Settings  # the settings that the user asked for
-    hashes: dict[str, str]  # of the row's text and base model
+    hashes: dict[str, str]  # the hashes of the row's text and base model
     first: str  # the run whose automatic settings the row's other seeds reuse
 
 
 class SweepRecord(BaseModel):
     rows: dict[str, RowRecord] = {}
-    speeds: dict[str, float] = {}  # of a worker, by device and precision
-    threads: int = 0  # of each worker
-    at_once: int = 0
+    speeds: dict[str, float] = {}  # a worker's speed, by device and precision
+    threads: int = 0  # the number of threads in each worker
+    at_once: int = 0  # the number of workers
     diverged: set[str] = set()
 
 
@@ -60,7 +60,9 @@ class SweepFolder:
                 (self.path / LOCK).unlink(missing_ok=True)
                 self.path.rmdir()
 
-    def enter(self, name: str, request: Request, hashes: dict[str, str], runs: list[Path]) -> Path:
+    def add_row(
+        self, name: str, request: Request, hashes: dict[str, str], runs: list[Path]
+    ) -> Path:
         """Records a row of the sweep, and returns the folder of its first run.
 
         If any of its runs exist already, they must have the same settings, text and base model.
@@ -71,29 +73,44 @@ class SweepFolder:
         ignored = ("data.path", "data.val_path", "train.out_dir", "train.seed")
         settings = {key: value for key, value in asked if key not in ignored}
         row = self.record.rows.get(name)
-        if not (row and is_run(self.path / row.first)) and not any(map(is_run, runs)):
-            row = self.record.rows[name] = RowRecord(
-                settings=settings, hashes=hashes, first=runs[0].name
-            )
+        has_first_run = row is not None and is_run(self.path / row.first)
+        if not has_first_run and not any(map(is_run, runs)):
+            row = RowRecord(settings=settings, hashes=hashes, first=runs[0].name)
+            self.record.rows[name] = row
         advice = "Name a new folder with --out."
         if row is None:
-            raise GptError(f"{shown(self.path)} holds such runs, but from no sweep. {advice}")
-        changed = [
-            *differences(row.settings, settings),
-            *["the text or base model"] * (row.hashes != hashes),
-        ]
+            raise GptError(
+                f"{shown(self.path)} already has these runs, but no sweep made them. {advice}"
+            )
+        changed = list(differences(row.settings, settings))
+        if row.hashes != hashes:
+            changed.append("the text or base model")
         if changed:
             raise GptError(
                 f"The sweep in {shown(self.path)} differs in {', '.join(changed)}. {advice}"
             )
-        if not is_run(self.path / row.first):  # The first run may have been deleted.
+        if not has_first_run:  # The first run may have been deleted.
             row.first = next(filter(is_run, runs), runs[0]).name
         return self.path / row.first
+
+    def set_workers(self, count: int, threads: int) -> None:
+        """Records the number of workers and the threads of each.
+
+        With a time budget these cannot change, or later rows would not compare with earlier ones.
+        """
+        record = self.record
+        if record.speeds and (count, threads) != (record.at_once, record.threads):
+            raise GptError(
+                f"This sweep has time budgets, and began with --jobs {record.at_once} on "
+                f"{record.threads * record.at_once} threads. Resume it with the same numbers, so "
+                "that its rows can be compared."
+            )
+        record.at_once, record.threads = count, threads
 
     def diverged(self, run: Path) -> bool:
         return run.name in self.record.diverged and run.exists()
 
-    def note_divergence(self, run: Path) -> None:
+    def record_divergence(self, run: Path) -> None:
         self.record.diverged.add(run.name)
         self.save()
 

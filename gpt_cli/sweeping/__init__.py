@@ -1,1 +1,1 @@
-"""Sweeps, which validate many runs, share them among workers, and resume after a stop."""
+"""Sweeps, which train a grid of settings in worker processes and can resume after a stop."""

@@ -14,7 +14,8 @@ from gpt_cli.config.loading import Request, flatten, read_request, refuse
 from gpt_cli.config.schema import PATH_KEYS, Settings, TrainConfig
 from gpt_cli.errors import GptError
 
-MOST_RUNS, LONGEST_NAME = 1000, 100
+MAX_RUNS = 1000
+MAX_NAME_LENGTH = 100
 SEED = "train.seed"
 
 
@@ -38,71 +39,78 @@ def rows_of(
     seeds: int,
 ) -> list[Row]:
     """Returns the rows of a sweep, after validating each setting of every row on its own."""
-    axes = {key: _listed(key, values) for key, values in flatten(grid)}
+    axes = {key: _as_list(key, values) for key, values in flatten(grid)}
     stages = [dict(flatten(stage)) for stage in then]
     fixed = dict(flatten(overrides))
     _check(axes, stages, fixed, seeds)
-    given_seeds = axes.pop(SEED, None)
+    grid_seeds = [read_request(sources, fixed | {SEED: s}).asked(SEED) for s in axes.pop(SEED, [])]
     rows: list[Row] = []
     for number, stage in enumerate([{}, *stages]):
         fixed |= stage
-        step = [f"{number}-{_name(dict([*stage.items()][:1])) or 'start'}"] if stages else []
+        # A stage is named after its number and its first change.
+        stage_name = f"{number}-{_name(list(stage.items())[:1]) or 'start'}" if stages else ""
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
             request = read_request(sources, fixed | point)
-            first = request.asked(SEED)
-            first = TrainConfig().seed if first is None else first
-            numbers = [
-                read_request(sources, fixed | {SEED: s}).asked(SEED) for s in given_seeds or ()
-            ]
-            name = _safe("_".join(filter(None, [*step, _name(point)])))
-            if twin := next((row for row in rows if row.request == request), None):
-                raise GptError(f"The rows {twin.name} and {name} have the same settings.")
+            name = _folder_name("_".join(filter(None, [stage_name, _name(point.items())])))
+            for row in rows:
+                if row.request == request:
+                    raise GptError(f"The rows {row.name} and {name} have the same settings.")
             if any(row.name.casefold() == name.casefold() for row in rows):
                 name += f"-{len(rows) + 1}"
-            rows.append(
-                Row(name, request, [*dict.fromkeys(numbers or range(first, first + seeds))])
-            )
+            first_seed = request.asked(SEED)
+            if first_seed is None:
+                first_seed = TrainConfig().seed
+            row_seeds = grid_seeds or range(first_seed, first_seed + seeds)
+            rows.append(Row(name, request, list(dict.fromkeys(row_seeds))))
     return rows
 
 
-def _listed(key: str, values: object) -> list[Any]:
-    several = isinstance(values, Iterable) and not isinstance(values, str | bytes)
-    listed = list(values) if several else []  # type: ignore[call-overload]
-    if not listed or "" in listed:
-        raise GptError(f"The grid needs a list of values for {key}, with none left empty.")
-    return listed
+def _as_list(key: str, values: object) -> list[Any]:
+    if isinstance(values, Iterable) and not isinstance(values, str | bytes):
+        listed = list(values)
+        if listed and "" not in listed:
+            return listed
+    raise GptError(f"The grid needs a list of values for {key}, with none left empty.")
 
 
 def _check(axes: dict[str, list[Any]], stages: list[Settings], fixed: Settings, seeds: int) -> None:
+    """Raises a `GptError` that lists everything that is wrong with the shape of the sweep."""
     problems = []
+    outside_grid = set(fixed).union(*stages)
     if checked(seeds, int, "seeds") < 1:
         problems.append("--seeds should be 1 or more.")
     if not (axes or stages or seeds > 1):
         problems.append("There is nothing to vary. Pass --grid KEY=A,B or --seeds N.")
     if SEED in axes and seeds > 1:
-        problems.append(f"The grid lists {SEED}, so it goes with no --seeds.")
-    if any("train.out_dir" in part for part in (axes, *stages, fixed)):
-        problems.append("A sweep names its runs' folders itself, inside --out.")
-    for key in sorted(axes.keys() & {key for part in (*stages, fixed) for key in part}):
+        problems.append(f"--seeds cannot be combined with a grid that lists {SEED}.")
+    if "train.out_dir" in axes or "train.out_dir" in outside_grid:
+        problems.append("train.out_dir cannot be set, because a sweep puts its runs inside --out.")
+    for key in sorted(axes.keys() & outside_grid):
         problems.append(f"{key} is in the grid, and is also set outside it. Keep one.")
-    if (runs := math.prod(map(len, axes.values())) * (len(stages) + 1) * seeds) > MOST_RUNS:
-        problems.append(f"That would be {runs:,} runs, and the limit is {MOST_RUNS:,}.")
+    runs = math.prod(map(len, axes.values())) * (len(stages) + 1) * seeds
+    if runs > MAX_RUNS:
+        problems.append(f"The sweep would have {runs:,} runs, and the limit is {MAX_RUNS:,}.")
     refuse(problems)
 
 
-def _name(settings: Settings) -> str:
+def _name(settings: Iterable[tuple[str, Any]]) -> str:
+    """Returns a name such as `n_layer=2_lr=0.01` for pairs of keys and values."""
     words = []
-    for key, value in settings.items():
-        value = Path(value).name if key in PATH_KEYS and isinstance(value, str | Path) else value
-        if key == "data.column" and isinstance(value, list | tuple):
+    for key, value in settings:
+        if value is None:
+            value = "null"
+        elif isinstance(value, bool):
+            value = str(value).lower()
+        elif key in PATH_KEYS and isinstance(value, str | Path):
+            value = Path(value).name
+        elif key == "data.column" and isinstance(value, list | tuple):
             value = "+".join(map(str, value))
-        text = str(value).lower() if isinstance(value, bool) else value
-        words.append(f"{key.rpartition('.')[2]}={'null' if value is None else text}")
+        words.append(f"{key.rpartition('.')[2]}={value}")
     return "_".join(words)
 
 
-def _safe(name: str) -> str:
+def _folder_name(name: str) -> str:
     """Returns a form of the name that is a valid folder name on any system."""
-    safe = re.sub(r"[^\w=.+-]+", "-", name)[:LONGEST_NAME]
+    safe = re.sub(r"[^\w=.+-]+", "-", name)[:MAX_NAME_LENGTH]
     return safe if safe == name else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"

@@ -1,7 +1,7 @@
 """Worker processes that train one run after another, so that each imports torch only once.
 
-They do not use `multiprocessing`, which would import the caller's script again in each process, and
-so start that script's sweep again.
+`multiprocessing` and `ProcessPoolExecutor` would import the caller's script again in each process,
+and so start that script's sweep again. Here, calls and results are pickled through plain pipes.
 """
 
 import os
@@ -12,8 +12,9 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import redirect_stderr, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,51 +40,29 @@ Result = TypeVar("Result")
 
 
 class Worker:
-    """A process with its own share of the cores or its own GPU. It is restarted if it dies."""
+    """A process with its own share of the cores or its own GPU, which runs one call at a time."""
 
-    def __init__(self, threads: int, gpu: int | None) -> None:
-        self._environment = os.environ | {
-            "OMP_NUM_THREADS": str(threads),
-            "PYTHONPATH": os.pathsep.join(sys.path),
-        }
-        if gpu is not None and (gpus := torch.cuda.device_count()):
-            listed = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
-            self._environment["CUDA_VISIBLE_DEVICES"] = listed.split(",")[gpu % gpus]
-        self._stopped = False
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment = environment
         self._start()
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """Calls the function in the worker process, and returns its result."""
-        process = self._process
-        assert process.stdin and process.stdout
-        try:
-            pickle.dump((function, arguments), process.stdin)
-            process.stdin.flush()
-            result = pickle.load(process.stdout)
-        except (EOFError, OSError, ValueError):
-            code = self.wait()
-            if not self._stopped:
-                self._start()
-            raise GptError(f"Its process died, with code {code}. Is memory short?") from None
-        if isinstance(result, GptError):
-            raise result
-        return result
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        """Starts a call in the process, which is restarted first if it has died."""
+        if self._process.poll() is not None:
+            self.join()
+            self._start()
+        return self._thread.submit(self._call, function, arguments)
 
     def stop(self) -> None:
-        """Asks the worker to stop. Its run is saved after the current step."""
-        self._stopped = True
-        self._close()
-
-    def wait(self) -> int:
-        self._close()
-        with suppress(OSError), self._process:  # Leaving this block closes the process's pipes.
-            pass
-        return self._process.wait()
-
-    def _close(self) -> None:
+        """Closes the process's stdin, which asks it to save its run and exit."""
         assert self._process.stdin
         with suppress(OSError):
             self._process.stdin.close()
+
+    def join(self) -> None:
+        self._thread.shutdown()
+        with suppress(OSError), self._process:  # Leaving this block closes the pipes and waits.
+            pass
 
     def _start(self) -> None:
         # The sweep handles Ctrl-C, so the worker ignores it from before it imports the package.
@@ -94,6 +73,44 @@ class Worker:
             stdout=subprocess.PIPE,
             env=self._environment,
         )
+        self._thread = ThreadPoolExecutor(1)  # This thread waits for the process's results.
+
+    def _call(self, function: Callable[..., Result], arguments: tuple[object, ...]) -> Result:
+        process = self._process
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump((function, arguments), process.stdin)
+            process.stdin.flush()
+            result = pickle.load(process.stdout)
+        except (EOFError, OSError, ValueError):
+            self.stop()
+            code = process.wait()
+            raise GptError(f"Its process died with code {code}. Memory may be short.") from None
+        if isinstance(result, GptError):
+            raise result
+        return result
+
+
+@contextmanager
+def start_workers(count: int, threads: int, one_gpu_each: bool) -> Iterator[list[Worker]]:
+    """Starts the workers. At the end of the block, it stops them and waits until they exit."""
+    environment = os.environ | {
+        "OMP_NUM_THREADS": str(threads),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    gpus = torch.cuda.device_count() if one_gpu_each else 0
+    gpu_ids = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
+    workers = []
+    try:
+        for index in range(count):
+            gpu = {"CUDA_VISIBLE_DEVICES": gpu_ids.split(",")[index % gpus]} if gpus else {}
+            workers.append(Worker(environment | gpu))
+        yield workers
+    finally:
+        for worker in workers:
+            worker.stop()
+        for worker in workers:
+            worker.join()
 
 
 def speed(device_name: str, precision: str) -> float:
@@ -133,19 +150,20 @@ def train(request: Request, folder: Path, cpu_speed: float | None) -> None:
 
 def main() -> None:
     """Runs the calls that arrive pickled on stdin, and writes their results to stdout."""
-    answers = os.fdopen(os.dup(1), "wb")
+    results = os.fdopen(os.dup(1), "wb")
     # Redirect stdout to stderr, so that a print in an edited model cannot garble the results.
     os.dup2(2, 1)
     calls = queue.SimpleQueue[Any]()
     threading.Thread(target=_listen, args=[calls], daemon=True).start()
     with suppress(KeyboardInterrupt, BrokenPipeError):
         while call := calls.get():
+            function, arguments = call
             try:
-                result = call[0](*call[1])
+                result = function(*arguments)
             except GptError as error:
                 result = error
-            pickle.dump(result, answers)
-            answers.flush()
+            pickle.dump(result, results)
+            results.flush()
     os._exit(0)  # A normal exit would wait for the listener thread to release stdin.
 
 

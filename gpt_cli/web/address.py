@@ -16,7 +16,7 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise GptError(
-                f"Port {port} is taken. Choose another with --port; 0 finds a free one."
+                f"Port {port} is taken. Choose another with --port. With 0, it finds a free one."
             ) from None
         reason = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise GptError(f"Cannot listen on {host}, port {port}: {reason}.") from None

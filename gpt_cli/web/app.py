@@ -19,31 +19,34 @@ from starlette.routing import Route
 from gpt_cli.errors import GptError
 from gpt_cli.web import page_data
 from gpt_cli.web.address import is_loopback
-from gpt_cli.web.completions import Completion, complete
-from gpt_cli.web.guard import Guard
-from gpt_cli.web.refusal import read_body, refusal
-from gpt_cli.web.shelf import Shelf
-from gpt_cli.web.work import Workshop
+from gpt_cli.web.completions import CompletionRequest, complete
+from gpt_cli.web.guard import CrossSiteGuard
+from gpt_cli.web.http_errors import error_response, read_body
+from gpt_cli.web.model_store import ModelStore
+from gpt_cli.web.request_scheduler import RequestScheduler
 
 STATIC = Path(__file__).with_name("static")
 # `mimetypes` is not used, because the Windows registry often has these types wrong.
-TYPES = {
+MEDIA_TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
     ".css": "text/css",
     ".svg": "image/svg+xml",
 }
-QUESTIONS: dict[Callable[..., Any], type[BaseModel]] = {
-    page_data.run: page_data.Run,
-    page_data.load: page_data.Run,
-    page_data.surprise: page_data.Passage,
-    page_data.choice: page_data.Choice,
-    page_data.seen: page_data.Items,
-    page_data.command: Completion,
+# Each of these functions answers at /page/NAME, and takes a request body of the given type.
+PAGE_ENDPOINTS: dict[Callable[..., Any], type[BaseModel]] = {
+    page_data.run: page_data.RunRequest,
+    page_data.load: page_data.RunRequest,
+    page_data.surprise: page_data.TextRequest,
+    page_data.next_character: page_data.NextCharacterRequest,
+    page_data.seen: page_data.ItemsRequest,
+    page_data.command: CompletionRequest,
 }
 
 
 class Server(uvicorn.Server):
+    """Serves the runs in `paths`, and calls `on_start` once it accepts requests."""
+
     def __init__(
         self,
         paths: list[Path],
@@ -52,10 +55,10 @@ class Server(uvicorn.Server):
         listener: socket.socket,
         on_start: Callable[[], object],
     ) -> None:
-        self.shelf, self._on_start = Shelf(paths, device), on_start
+        self.store, self._on_start = ModelStore(paths, device), on_start
         # Each request would start a team of threads, which costs a small model more than it saves.
-        self.workshop = Workshop(1 if self.shelf.all_small else torch.get_num_threads())
-        app = Guard(self._routes(), host, is_loopback(listener))
+        self.scheduler = RequestScheduler(1 if self.store.all_small else torch.get_num_threads())
+        app = CrossSiteGuard(self._routes(), host, is_loopback(listener))
         options: dict[str, Any] = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": 3}
         super().__init__(uvicorn.Config(app, log_level="error", **options))
 
@@ -64,44 +67,43 @@ class Server(uvicorn.Server):
         self._on_start()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self.workshop.closing = True
+        self.scheduler.closing = True
         super().handle_exit(sig, frame)
 
     def _routes(self) -> Starlette:
-        files = {file.name: file for file in STATIC.iterdir()} | {"": STATIC / "index.html"}
+        completions = partial(complete, self.store, self.scheduler)
         routes = [
             Route("/v1/models", self._models),
-            Route(
-                "/v1/completions", partial(complete, self.shelf, self.workshop), methods=["POST"]
-            ),
-            Route("/v1/{rest:path}", _no_such_call, methods=["GET", "POST"]),
-            *(
-                Route(f"/page/{f.__name__}", partial(self._answer, f), methods=["POST"])
-                for f in QUESTIONS
-            ),
-            # Each file has its own route, so that no path from a request reaches the file system.
-            *(Route(f"/{name}", partial(_send, file)) for name, file in files.items()),
+            Route("/v1/completions", completions, methods=["POST"]),
+            Route("/v1/{rest:path}", _unknown_endpoint, methods=["GET", "POST"]),
+            Route("/", partial(_send_file, STATIC / "index.html")),
         ]
-        errors = dict.fromkeys((HTTPException, GptError, ClientDisconnect, Exception), refusal)
+        for endpoint in PAGE_ENDPOINTS:
+            handler = partial(self._answer, endpoint)
+            routes.append(Route(f"/page/{endpoint.__name__}", handler, methods=["POST"]))
+        # Each file has its own route, so that no path from a request reaches the file system.
+        for file in STATIC.iterdir():
+            routes.append(Route(f"/{file.name}", partial(_send_file, file)))
+        errors = dict.fromkeys(
+            (HTTPException, GptError, ClientDisconnect, Exception), error_response
+        )
         return Starlette(routes=routes, exception_handlers=errors)
 
     async def _models(self, request: Request) -> Response:
         entry = {"object": "model", "created": 0, "owned_by": "gpt"}
-        return JSONResponse(
-            {"object": "list", "data": [{"id": n} | entry for n in self.shelf.paths]}
-        )
+        models = [{"id": name} | entry for name in self.store.paths]
+        return JSONResponse({"object": "list", "data": models})
 
-    async def _answer(self, answer: Callable[..., Any], request: Request) -> Response:
-        """Validates a request from the page, and returns the result of `answer` as JSON."""
-        asked = await read_body(request, QUESTIONS[answer])
-        return JSONResponse(await self.workshop.result(request, partial(answer, self.shelf, asked)))
-
-
-async def _send(file: Path, request: Request) -> Response:
-    return FileResponse(file, media_type=TYPES[file.suffix])
+    async def _answer(self, endpoint: Callable[..., Any], request: Request) -> Response:
+        """Validates a request from the page, and returns the result of `endpoint` as JSON."""
+        body = await read_body(request, PAGE_ENDPOINTS[endpoint])
+        task = partial(endpoint, self.store, body)
+        return JSONResponse(await self.scheduler.run(request, task))
 
 
-async def _no_such_call(request: Request) -> Response:
-    raise HTTPException(
-        404, "This server has POST /v1/completions and GET /v1/models, and no chat."
-    )
+async def _send_file(file: Path, request: Request) -> Response:
+    return FileResponse(file, media_type=MEDIA_TYPES[file.suffix])
+
+
+async def _unknown_endpoint(request: Request) -> Response:
+    raise HTTPException(404, "This server has only POST /v1/completions and GET /v1/models.")

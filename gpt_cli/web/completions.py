@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -15,40 +15,43 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from gpt_cli.config.sampling import TEMPERATURE
 from gpt_cli.config.values import Count, Real, Whole, listed
 from gpt_cli.inference.sampling.generation import TEXT_LENGTH
-from gpt_cli.web.refusal import explained, read_body
-from gpt_cli.web.shelf import Shelf
-from gpt_cli.web.work import Workshop
+from gpt_cli.web.http_errors import describe_error, read_body
+from gpt_cli.web.model_store import ModelStore
+from gpt_cli.web.request_scheduler import OnStep, RequestScheduler
 
-MAX_PROMPT, MAX_TOKENS, MAX_CHOICES, MAX_TOTAL = 20_000, 10_000, 128, 200_000
+MAX_PROMPT = 20_000
+MAX_TOKENS = 10_000
+MAX_CHOICES = 128
+MAX_TOTAL_TOKENS = 200_000
 
-Text = Annotated[str, Field(max_length=MAX_PROMPT)]
-Short = Annotated[str, Field(max_length=200)]
+Prompt = Annotated[str, Field(max_length=MAX_PROMPT)]
+ShortText = Annotated[str, Field(max_length=200)]
 
 
 class StreamOptions(BaseModel):
     include_usage: bool = False
 
 
-class Completion(BaseModel):
+class CompletionRequest(BaseModel):
     """The body of a completion request."""
 
     model_config = ConfigDict(extra="forbid")
 
     model: str | None = None
-    prompt: Annotated[list[Text], BeforeValidator(listed), Field(min_length=1)] = [""]
+    prompt: Annotated[list[Prompt], BeforeValidator(listed), Field(min_length=1)] = [""]
     max_tokens: Annotated[Whole, Field(le=MAX_TOKENS)] | None = None
     temperature: Real = TEMPERATURE
     top_p: Annotated[Real, Field(gt=0, le=1)] | None = None
     n: Count = 1
-    stop: Annotated[list[Short], BeforeValidator(listed), Field(max_length=4)] = []
+    stop: Annotated[list[ShortText], BeforeValidator(listed), Field(max_length=4)] = []
     seed: Whole | None = None
     echo: bool = False
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     # These options are extensions to OpenAI's API.
     top_k: Count | None = None
-    category: Short | None = None
-    match: Short | None = None
+    category: ShortText | None = None
+    match: ShortText | None = None
     new_only: bool = False
     # Clients send these by default, so they are accepted, but only at values that have no effect.
     best_of: Literal[1] = 1
@@ -60,17 +63,17 @@ class Completion(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
-        return (
-            {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
-        )
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value is not None}
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
         choices = self.n * len(self.prompt)
-        if choices > MAX_CHOICES or choices * (self.max_tokens or 0) > MAX_TOTAL:
+        if choices > MAX_CHOICES or choices * (self.max_tokens or 0) > MAX_TOTAL_TOKENS:
             raise ValueError(
-                f"n may be {MAX_CHOICES} at most, and n times max_tokens {MAX_TOTAL:,}, "
-                "counted over all prompts"
+                f"Over all prompts, n may be {MAX_CHOICES} at most, and n times max_tokens may be "
+                f"{MAX_TOTAL_TOKENS:,} at most"
             )
         return self
 
@@ -81,7 +84,7 @@ class Completion(BaseModel):
         return {"length": self.max_tokens, "num_samples": self.n} | self.model_dump(include=same)
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """A piece of generated text. `choice` is the index of the completion that it belongs to."""
 
     choice: int
@@ -90,65 +93,73 @@ class Piece(NamedTuple):
     category: str | None
 
 
-async def complete(shelf: Shelf, workshop: Workshop, request: Request) -> Response:
+async def complete(store: ModelStore, scheduler: RequestScheduler, request: Request) -> Response:
     """Answers a completion request, with one JSON body or a stream of server-sent events."""
-    asked = await read_body(request, Completion)
-    lots = workshop.results(request, partial(_draw, shelf, asked))
+    body = await read_body(request, CompletionRequest)
+    stream = scheduler.stream(request, partial(_generate, store, body))
     # Wait for the first output before responding, so that a bad request gets an error status.
-    first = await anext(lots)
-    head = {
+    chunks = await anext(stream)
+    metadata = {
         "id": f"cmpl-{uuid.uuid4().hex}",
         "object": "text_completion",
         "created": int(time.time()),
+        "model": body.model or next(iter(store.paths)),
     }
-    head["model"] = asked.model or next(iter(shelf.paths))
-    if asked.stream:
-        return StreamingResponse(_events(asked, head, first, lots), media_type="text/event-stream")
-    choices = _choices(first + [piece async for lot in lots for piece in lot])
-    return JSONResponse(head | {"choices": choices, "usage": _usage(asked, choices)})
+    if body.stream:
+        events = _events(body, metadata, chunks, stream)
+        return StreamingResponse(events, media_type="text/event-stream")
+    async for later_chunks in stream:
+        chunks += later_chunks
+    choices = _choices(chunks)
+    return JSONResponse(metadata | {"choices": choices, "usage": _usage(body, choices)})
 
 
-def _draw(shelf: Shelf, asked: Completion, on_step: Callable[[], None]) -> Iterator[Piece]:
-    """Yields the pieces of each completion in turn. Its last piece has the finish reason."""
-    model = shelf.model(asked.model)
-    if asked.new_only:
-        shelf.texts(model)
-    options: dict[str, Any] = {"on_step": on_step, "no_prompt": True, **asked.options}
-    for prompt in asked.prompt:  # Reject unknown characters before anything is sent.
+def _generate(store: ModelStore, body: CompletionRequest, on_step: OnStep) -> Iterator[Chunk]:
+    """Yields the chunks of each completion in turn. Its last chunk has the finish reason."""
+    model = store.model(body.model)
+    if body.new_only:  # Read the text here, where an error does not show its path to the client.
+        store.texts(model)
+    for prompt in body.prompt:  # Reject unknown characters before anything is sent.
         model.encode(prompt)
-    samples = ((p, sample) for p in asked.prompt for sample in model.samples(p, **options))
-    length = TEXT_LENGTH if asked.max_tokens is None else asked.max_tokens
-    for choice, (prompt, sample) in enumerate(samples):
-        if asked.echo:
-            yield Piece(choice, prompt, None, sample.category)
-        size = 0
-        for text in sample:
-            size += len(text)
-            yield Piece(choice, text, None, sample.category)
-        # The length limit can only cut running text, because list items are always complete.
-        cut = model.config.data.format == "text" and size == length
-        yield Piece(choice, "", "length" if cut else "stop", sample.category)
+    max_length = TEXT_LENGTH if body.max_tokens is None else body.max_tokens
+    choice = 0
+    for prompt in body.prompt:
+        for sample in model.samples(prompt, on_step=on_step, no_prompt=True, **body.options):
+            if body.echo:
+                yield Chunk(choice, prompt, None, sample.category)
+            length = 0
+            for text in sample:
+                length += len(text)
+                yield Chunk(choice, text, None, sample.category)
+            # The length limit can only cut running text, because list items are always complete.
+            was_cut = model.config.data.format == "text" and length == max_length
+            yield Chunk(choice, "", "length" if was_cut else "stop", sample.category)
+            choice += 1
 
 
 async def _events(
-    asked: Completion, head: dict[str, Any], lot: list[Piece], lots: Any
+    body: CompletionRequest,
+    metadata: dict[str, Any],
+    chunks: list[Chunk],
+    stream: AsyncGenerator[list[Chunk], None],
 ) -> AsyncIterator[str]:
-    """Yields the server-sent events for the first list of pieces, `lot`, and then for `lots`."""
+    """Yields the server-sent events for the first `chunks`, and then for the rest of `stream`."""
     sent = []
-    async with aclosing(lots):
+    async with aclosing(stream):
         try:
-            while lot:
-                choices = _choices(lot)
+            while chunks:
+                choices = _choices(chunks)
                 sent += choices
-                yield "".join(_event(head | {"choices": [choice]}) for choice in choices)
-                lot = await anext(lots, [])
+                yield "".join(_event(metadata | {"choices": [choice]}) for choice in choices)
+                chunks = await anext(stream, [])
         except ClientDisconnect:
             return
         except Exception as error:
-            yield _event(explained(error)[1])
+            _, error_body = describe_error(error)
+            yield _event(error_body)
             return
-    if asked.stream_options.include_usage:
-        yield _event(head | {"choices": [], "usage": _usage(asked, sent)})
+    if body.stream_options.include_usage:
+        yield _event(metadata | {"choices": [], "usage": _usage(body, sent)})
     yield "data: [DONE]\n\n"
 
 
@@ -156,10 +167,10 @@ def _event(content: dict[str, Any]) -> str:
     return f"data: {json.dumps(content)}\n\n"
 
 
-def _choices(pieces: list[Piece]) -> list[dict[str, Any]]:
-    """Joins the pieces into the entries of the response's `choices` list."""
+def _choices(chunks: list[Chunk]) -> list[dict[str, Any]]:
+    """Joins the chunks into the entries of the response's `choices` list."""
     choices: dict[int, dict[str, Any]] = {}
-    for index, text, finish_reason, category in pieces:
+    for index, text, finish_reason, category in chunks:
         choice = choices.setdefault(index, {"index": index, "text": "", "logprobs": None})
         choice["text"] += text
         choice["finish_reason"] = finish_reason
@@ -168,7 +179,13 @@ def _choices(pieces: list[Piece]) -> list[dict[str, Any]]:
     return list(choices.values())
 
 
-def _usage(asked: Completion, choices: list[dict[str, Any]]) -> dict[str, int]:
-    read = sum(map(len, asked.prompt))
-    drawn = sum(len(choice["text"]) for choice in choices) - asked.echo * asked.n * read
-    return {"prompt_tokens": read, "completion_tokens": drawn, "total_tokens": read + drawn}
+def _usage(body: CompletionRequest, choices: list[dict[str, Any]]) -> dict[str, int]:
+    prompt = sum(map(len, body.prompt))
+    generated = sum(len(choice["text"]) for choice in choices)
+    if body.echo:
+        generated -= body.n * prompt
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": generated,
+        "total_tokens": prompt + generated,
+    }

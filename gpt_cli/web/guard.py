@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gpt_cli.web.refusal import refusal
+from gpt_cli.web.http_errors import error_response
 
 HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -18,7 +18,7 @@ HEADERS = {
 }
 
 
-class Guard:
+class CrossSiteGuard:
     """ASGI middleware that rejects cross-site requests and adds security headers to responses."""
 
     def __init__(self, app: ASGIApp, host: str, loopback: bool) -> None:
@@ -28,30 +28,31 @@ class Guard:
             self.names |= {socket.gethostname().lower() + suffix for suffix in ("", ".local")}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
         app = self.app
-        if scope["type"] == "http" and (problem := self._problem(Headers(scope=scope))):
-            app = refusal(None, HTTPException(403, problem))
-        await app(scope, receive, send_marked)
+        if scope["type"] == "http":
+            reason = self._reason_to_reject(Headers(scope=scope))
+            if reason:
+                app = error_response(None, HTTPException(403, reason))
+        await app(scope, receive, send_with_headers)
 
-    def _problem(self, headers: Headers) -> str | None:
-        """Returns the reason to reject a request, or None if it is allowed."""
+    def _reason_to_reject(self, headers: Headers) -> str | None:
         host = headers.get("host", "")
-        if not self._is_ours(host):
+        if not self._is_own_host(host):
             return "This server does not answer to that host name. Use the address that it printed."
-        foreign = headers.get("origin") not in (None, f"http://{host}", f"https://{host}")
+        other_origin = headers.get("origin") not in (None, f"http://{host}", f"https://{host}")
         # A browser sends no Origin header for an image or a script, but it sends Sec-Fetch-Site.
         # Following a link from another site is allowed.
         embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        if foreign or (embedded and headers.get("sec-fetch-dest") != "document"):
+        if other_origin or (embedded and headers.get("sec-fetch-dest") != "document"):
             return "Pages of other sites may not use this server."
         return None
 
-    def _is_ours(self, host: str) -> bool:
+    def _is_own_host(self, host: str) -> bool:
         """Returns whether the Host header names this server, which prevents DNS rebinding.
 
         Another site can point its own domain name at the server, but it cannot do so with an IP

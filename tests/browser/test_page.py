@@ -88,7 +88,7 @@ def test_write_continue_and_copy(server, visit, run):
 
 def test_text_streams_in_and_stops(server, visit, run):
     page = visit(server)
-    with slowed(server.shelf.model(None)) as passes:
+    with slowed(server.store.model(None)) as passes:
         page.fill("#length", "10000")
         page.click("#go")
         expect(page.locator("#status")).to_have_text("Writing…")
@@ -97,13 +97,13 @@ def test_text_streams_in_and_stops(server, visit, run):
         picture(page, "writing")
         text = write(page, "#stop")
         assert len(text) < 5000 and text == by_command(page, run)
-        until(lambda: not server.workshop.busy)
+        until(lambda: not server.scheduler.active_requests)
 
         passes.clear()
         page.click("#go")
         until(lambda: len(passes) > 10)
         page.close()
-        until(lambda: not server.workshop.busy)
+        until(lambda: not server.scheduler.active_requests)
         assert len(passes) < 2000
 
 

@@ -1,4 +1,4 @@
-// The tabs, and the start.
+// This module starts the page, and switches between its tabs.
 
 import { $, action } from "./dom.js";
 import { showLook } from "./look.js";

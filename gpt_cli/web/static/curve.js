@@ -1,10 +1,10 @@
-// A run's losses against the step.
+// This module plots the losses of a run against the step.
 
 import { count, make, muted } from "./dom.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [260, 40, 32, 10, 24];
 
-/** About `wanted` round numbers from low to high. */
+/** Returns about `wanted` round numbers from low to high. */
 function ticks(low, high, wanted) {
   const rough = (high - low) / wanted;
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -17,7 +17,7 @@ export function curve({ train_losses: train, val_losses: val, steps, state }, wi
   if (train.length < 2) {
     return [muted(state === "checkpoint" ? "A checkpoint by itself has no loss curve." : "There is no loss curve yet.")];
   }
-  // The first plunge would flatten the rest, so it is cut off.
+  // The steep drop at the start would flatten the rest of the curve, so it is cut off.
   const losses = [...train.slice(Math.floor(train.length / 25)), ...val].map(([, loss]) => loss);
   const margin = 0.04 * (Math.max(...losses) - Math.min(...losses)) + 0.005;
   const [low, high] = [Math.min(...losses) - margin, Math.max(...losses) + margin];

@@ -1,4 +1,4 @@
-// Building the page. Strings only ever become text nodes, so nothing can be taken for markup.
+// These functions build the page. Strings only become text nodes, so none is taken for markup.
 
 export const $ = (id) => document.getElementById(id);
 
@@ -26,7 +26,7 @@ export function showError(message) {
   $("error").hidden = !message;
 }
 
-/** Wraps what a person asked for, so that its failure is shown. */
+/** Wraps an event handler, so that the page shows any error that it throws. */
 export const action = (work) => async (...parts) => {
   showError("");
   try {
@@ -40,7 +40,7 @@ export async function copy(button, node, text) {
   try {
     await navigator.clipboard.writeText(text);
     button.textContent = "Copied";
-  } catch {  // only pages on loopback or https may write there
+  } catch {  // Only pages on loopback or https may write to the clipboard.
     getSelection().selectAllChildren(node);
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
   }

@@ -1,11 +1,11 @@
-// Look: the text shaded by surprise, and for one character, the alternatives and the heads.
+// The Look view shades a text by surprise, and shows one character's alternatives and attention.
 
 import { $, action, empty, make, muted } from "./dom.js";
-import { ask, latestOnly } from "./server.js";
+import { fetchJson, latestOnly } from "./server.js";
 import { on, state } from "./state.js";
 import { write } from "./write.js";
 
-const NEARBY = 48;  // characters in a head's strip
+const STRIP_LENGTH = 48;  // the number of characters that are shown for each head
 const newText = latestOnly();
 const newChoice = latestOnly();
 let characters = [];
@@ -15,11 +15,11 @@ let chosen = 0;
 
 const percent = (share) => (share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`);
 const shade = (weight, most) => `${Math.round(65 * Math.sqrt(weight / most))}%`;
-const before = (place) => characters.slice(0, place).map(({ character }) => character).join("");
-const about = (text) => ({ model: state.run.name, text, category: category() });
+const textBefore = (position) => characters.slice(0, position).map(({ character }) => character).join("");
+const textRequest = (text) => ({ model: state.run.name, text, category: category() });
 const category = () => state.passage.category ?? ($("category").value || state.run.categories[0] || null);
 
-export async function showLook(place) {
+export async function showLook(position) {
   const passage = state.passage;
   if (passage === shown) return;
   const signal = newText();
@@ -32,45 +32,45 @@ export async function showLook(place) {
     shown = passage;
     return;
   }
-  ({ characters } = await ask("page/surprise", about(passage.text), signal));
+  ({ characters } = await fetchJson("page/surprise", textRequest(passage.text), signal));
   shown = passage;
   cells = [...characters, { symbol: "…", character: "" }].map(cell);
   const lines = cells.flatMap((each, at) => (characters[at]?.character === "\n" ? [each, "\n"] : [each]));
   $("shaded").replaceChildren(...lines);
-  // It opens on a character that was a real choice.
-  const surprising = characters.findIndex(({ grade }, at) => at >= 12 && grade >= 2);
-  await choose(Math.min(place ?? (surprising < 0 ? characters.length : surprising), characters.length));
+  // The view opens on the first surprising character that has some context before it.
+  const surprising = characters.findIndex(({ level }, at) => at >= 12 && level >= 2);
+  await choose(Math.min(position ?? (surprising < 0 ? characters.length : surprising), characters.length));
 }
 
-function cell({ character, symbol, nats, grade }, place) {
+function cell({ character, symbol, nats, level }, position) {
   // A space keeps the words apart, and an accent joins its letter, as they would in any text.
   const plain = /\p{Zs}/u.test(character) || symbol.endsWith(character || "\0");
   const title = nats == null ? symbol : `${symbol}: ${percent(Math.exp(-nats))}`;
-  const attributes = { id: `c${place}`, role: "option", class: `g${grade ?? 0}${plain ? "" : " sign"}`, title };
+  const attributes = { id: `c${position}`, role: "option", class: `g${level ?? 0}${plain ? "" : " stand-in"}`, title };
   return make("span", attributes, plain ? character : symbol);
 }
 
-async function choose(place) {
+async function choose(position) {
   const signal = newChoice();
   cells[chosen]?.removeAttribute("aria-selected");
-  chosen = place;
-  cells[place].setAttribute("aria-selected", true);
-  cells[place].scrollIntoView({ block: "nearest" });
-  $("shaded").setAttribute("aria-activedescendant", cells[place].id);
+  chosen = position;
+  cells[position].setAttribute("aria-selected", true);
+  cells[position].scrollIntoView({ block: "nearest" });
+  $("shaded").setAttribute("aria-activedescendant", cells[position].id);
   paint(null);
-  if (place === 0 && !state.run.mark) {
+  if (position === 0 && !state.run.is_list) {
     $("detail").replaceChildren(muted("Nothing comes before the first character, so the model had nothing to go on."));
     return;
   }
-  const actual = characters[place]?.character ?? "";
-  const found = await ask("page/choice", { ...about(before(place)), chosen: actual }, signal);
-  $("detail").replaceChildren(alternatives(found.alternatives, place, actual), heads(found));
+  const actual = characters[position]?.character ?? "";
+  const found = await fetchJson("page/next_character", { ...textRequest(textBefore(position)), actual }, signal);
+  $("detail").replaceChildren(alternatives(found.alternatives, position, actual), heads(found));
 }
 
-function alternatives(found, place, actual) {
+function alternatives(found, position, actual) {
   const rows = found.map(({ character, symbol, probability }) => {
-    const ends = character === state.run.mark;
-    const click = action(() => branch(before(place), ends ? "" : character, place));
+    const ends = character === state.run.end_token;
+    const click = action(() => continueFrom(textBefore(position), ends ? "" : character, position));
     return make(
       "button", { class: "alternative", "aria-current": character === actual, click },
       make("span", { class: "symbol" }, ends ? "end" : symbol),
@@ -78,14 +78,14 @@ function alternatives(found, place, actual) {
       make("span", {}, percent(probability)),
     );
   });
-  const as = category() === null ? "" : ` As ${category()}.`;
+  const as = category() === null ? "" : ` The category is ${category()}.`;
   return make(
     "div", {}, make("h2", {}, actual ? "What could have come here" : "What could come next"),
     muted(`Choose one to continue from there.${as}`), make("div", { class: "choices" }, ...rows),
   );
 }
 
-async function branch(start, character, place) {
+async function continueFrom(start, character, position) {
   $("shaded").focus();
   const stop = make("button", { click: () => $("stop").click() }, "Stop");
   const earlier = [...$("detail").children];
@@ -95,7 +95,7 @@ async function branch(start, character, place) {
   } finally {
     $("detail").replaceChildren(...earlier);
   }
-  await showLook(place);
+  await showLook(position);
 }
 
 async function rewrite(start, character) {
@@ -109,7 +109,7 @@ function heads({ window: symbols, heads: found }) {
   const rows = found.map(({ layer, head, weights }) => {
     const most = Math.max(...weights);
     const key = weights.lastIndexOf(most);
-    const near = weights.slice(-NEARBY).map((weight, at, { length }) =>
+    const near = weights.slice(-STRIP_LENGTH).map((weight, at, { length }) =>
       make("span", { "--weight": shade(weight, most) }, symbols.at(at - length)));
     const row = make(
       "button", { "aria-pressed": false },
@@ -132,13 +132,13 @@ function paint(weights) {
   const most = weights && Math.max(...weights);
   if (!weights && !$("key").hidden) return;
   $("key").hidden = Boolean(weights);
-  cells.forEach((each, place) => {
+  cells.forEach((each, position) => {
     each.classList.toggle("attended", Boolean(weights));
-    if (weights) each.style.setProperty("--weight", shade(weights[weights.length - chosen + place] ?? 0, most));
+    if (weights) each.style.setProperty("--weight", shade(weights[weights.length - chosen + position] ?? 0, most));
   });
 }
 
-/** The place in the line above or below that is nearest to the chosen one. */
+/** Returns the position in the line above or below that is nearest to the chosen one. */
 function neighbour(direction) {
   const { offsetTop: top, offsetLeft: left, offsetHeight: height } = cells[chosen];
   const distance = (each) => Math.abs(each.offsetLeft - left) + 1000 * Math.abs(each.offsetTop - top);

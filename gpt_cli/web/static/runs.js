@@ -1,9 +1,9 @@
-// Runs: choosing one, its loss curve and settings, and following one that is still training.
+// The Runs view lists the runs, shows one's loss curve and settings, and follows its training.
 
 import { curve } from "./curve.js";
 import { $, action, count, make, muted } from "./dom.js";
-import { ask, latestOnly } from "./server.js";
-import { announce, state } from "./state.js";
+import { fetchJson, latestOnly } from "./server.js";
+import { emit, state } from "./state.js";
 
 const POLL = 2000;  // milliseconds
 const newChoice = latestOnly();
@@ -14,7 +14,7 @@ const loss = (run) => (run.best_loss === null ? "not evaluated yet" : `loss ${ru
 const progress = (run) => `step ${count(run.step)} of ${count(run.steps)}`;
 
 export async function loadRuns() {
-  const names = (await ask("v1/models")).data.map(({ id }) => id);
+  const names = (await fetchJson("v1/models")).data.map(({ id }) => id);
   $("model").replaceChildren(...names.map((name) => new Option(name, name)));
   for (const name of names) {
     buttons.set(name, make("button", { click: action(() => choose(name)) }, make("strong", {}, name), muted("")));
@@ -25,7 +25,7 @@ export async function loadRuns() {
 }
 
 async function describe(model, signal) {
-  const run = await ask("page/run", { model }, signal);
+  const run = await fetchJson("page/run", { model }, signal);
   const unfinished = { training: ", training", stopped: ", unfinished" }[run.state] ?? "";
   buttons.get(model).lastChild.textContent = loss(run) + unfinished;
   known.set(model, run);
@@ -42,8 +42,8 @@ async function choose(name) {
   buttons.forEach((button, each) => button.setAttribute("aria-pressed", each === name));
   document.title = `${name} · gpt`;
   showNotice();
-  announce("run");
-  ask("page/load", { model: name }).catch(() => {});  // so that the first click need not wait
+  emit("run");
+  fetchJson("page/load", { model: name }).catch(() => {});  // Loading now saves the first click from waiting.
 }
 
 async function follow() {
@@ -53,7 +53,7 @@ async function follow() {
   const run = await describe(old.name).catch(() => old);
   if (state.run !== old || (run.step === old.step && run.state === old.state && run.best_step === old.best_step)) return;
   state.run = run;
-  if (run.best_step !== old.best_step) announce("weights");
+  if (run.best_step !== old.best_step) emit("weights");
   showNotice();
   if (!$("runs").hidden) showDetail();
 }

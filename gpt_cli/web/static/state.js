@@ -1,4 +1,4 @@
-// What the three views share.
+// The three views share this state, and tell each other of changes through events.
 
 export const state = {
   run: null,  // the server's description of the chosen run
@@ -6,5 +6,5 @@ export const state = {
 };
 
 const events = new EventTarget();
-export const announce = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
+export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 export const on = (name, listener) => events.addEventListener(name, (event) => listener(event.detail));

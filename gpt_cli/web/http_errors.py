@@ -13,27 +13,27 @@ MAX_BODY = 2**18  # bytes
 Body = TypeVar("Body", bound=BaseModel)
 
 
-async def read_body(request: Request, shape: type[Body]) -> Body:
-    """Parses the request's JSON body as `shape`, and rejects one that is too large or invalid."""
+async def read_body(request: Request, schema: type[Body]) -> Body:
+    """Parses the request's JSON body as `schema`, and rejects one that is too large or invalid."""
     too_large = HTTPException(413, f"A request may hold {MAX_BODY // 1024} KB at most.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY:
         raise too_large
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_BODY:
+        body += chunk
+        if len(body) > MAX_BODY:
             raise too_large
     try:
-        return shape.model_validate_json(body)
+        return schema.model_validate_json(body)
     except ValidationError as error:
-        problems = (
-            f"{found['loc'][0] if found['loc'] else 'The body':.60}: "
-            f"{found['msg'].removeprefix('Value error, ')}."
-            for found in error.errors()[:5]
-        )
+        problems = []
+        for problem in error.errors()[:5]:
+            field = problem["loc"][0] if problem["loc"] else "The body"
+            problems.append(f"{field:.60}: {problem['msg'].removeprefix('Value error, ')}.")
         raise HTTPException(400, " ".join(problems)) from None
 
 
-def explained(error: Exception) -> tuple[int, dict[str, Any]]:
+def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
     """Returns the HTTP status and the JSON body that report an error.
 
     An unexpected error gets a generic message, because its own message may reveal a file path.
@@ -47,7 +47,7 @@ def explained(error: Exception) -> tuple[int, dict[str, Any]]:
     return status, {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-def refusal(_: object, error: Exception) -> JSONResponse:
+def error_response(_: object, error: Exception) -> JSONResponse:
     """Returns the error response for an exception. It is the server's exception handler."""
-    status, body = explained(error)
+    status, body = describe_error(error)
     return JSONResponse(body, status, getattr(error, "headers", None))

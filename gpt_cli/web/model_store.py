@@ -4,7 +4,6 @@ Error messages about files contain paths, so they are printed to the terminal, a
 generic message instead.
 """
 
-import itertools
 import threading
 import time
 from collections.abc import Iterator
@@ -29,7 +28,7 @@ from gpt_cli.runs.record import is_run
 from gpt_cli.runs.status import is_finished, runs_in
 from gpt_cli.terminal import notify
 
-IN_MEMORY = 6  # the most models that are kept loaded
+MAX_LOADED_MODELS = 6
 CURVE_POINTS = 400
 # A run that writes no metrics or checkpoint for this long is considered to have stopped.
 QUIET_SECONDS = 120
@@ -39,41 +38,28 @@ NO_TEXT = (
 )
 
 
-class Shelf:
+class ModelStore:
     """The store of served models, which gives each run a unique name and loads it on demand."""
 
     def __init__(self, paths: list[Path], device: str) -> None:
-        found = {run.resolve(): run for path in paths for run in runs_in(as_path(path, "run"))}
-        # A pattern such as `runs/*` also matches log files, which are dropped here.
-        if runs := [run for run in found.values() if is_run(run)]:
-            found = {
-                place: run
-                for place, run in found.items()
-                if run in runs or run.suffix == ".safetensors" or not run.exists()
-            }
-        sizes = [checkpoint.read_header(checkpoint.locate(path)).size for path in found.values()]
-        self.all_small = all(size.is_small for size in sizes)
-        self.paths: dict[str, Path] = {}
-        wanted = list(map(_name, found))
-        for name, path in zip(wanted, found.values(), strict=True):
-            numbered = (f"{name}-{number}" for number in itertools.count(2))
-            free = (other for other in numbered if other not in (*wanted, *self.paths))
-            self.paths[next(free) if name in self.paths else name] = path
+        self.paths = _runs_by_name(paths)
+        headers = [checkpoint.read_header(checkpoint.locate(path)) for path in self.paths.values()]
+        self.all_small = all(header.size.is_small for header in headers)
         self._device, self._lock = device, threading.Lock()
-        self._load = lru_cache(IN_MEMORY)(self._loaded)
+        self._load_cached = lru_cache(MAX_LOADED_MODELS)(self._load)
         prepare(device_of(self._newest(next(iter(self.paths.values()))).module))
 
     def model(self, name: str | None) -> LanguageModel:
         path = self._path(name)
-        with _privately(503, NO_CHECKPOINT):
+        with _hide_file_errors(503, NO_CHECKPOINT):
             return self._newest(path)
 
     def texts(self, model: LanguageModel) -> list[Corpus]:
         """Returns the texts that the model and its base models were trained on."""
-        with _privately(400, NO_TEXT):
+        with _hide_file_errors(400, NO_TEXT):
             return model.corpora
 
-    def typed(self, name: str | None) -> tuple[str, bool]:
+    def path_for_command(self, name: str | None) -> tuple[str, bool]:
         """Returns a run's path for a command, and whether it is valid in the server's directory.
 
         A path outside that directory is shortened to the run's name.
@@ -83,18 +69,20 @@ class Shelf:
         if path.is_relative_to(Path.cwd()) and len(Path.cwd().parts) > 2:
             path = path.relative_to(Path.cwd())
         if path.is_absolute() or ".." in path.parts:
-            place = path.resolve()
-            return str(Path(*place.parts[-2 if place.name in checkpoint.NAMES else -1 :])), False
+            path = path.resolve()
+            name_parts = path.parts[-2:] if path.name in checkpoint.NAMES else path.parts[-1:]
+            return str(Path(*name_parts)), False
         return str(path), True
 
     def describe(self, name: str) -> dict[str, Any]:
         """Returns the state, settings and loss curves of a run, for the page to show."""
         path = self._path(name)
-        with _privately(503, NO_CHECKPOINT):
+        with _hide_file_errors(503, NO_CHECKPOINT):
             best = checkpoint.read_header(checkpoint.locate(path))
             last = path / checkpoint.LAST
             config = checkpoint.read_header(last).config if last.exists() else best.config
-            rows, state = read_metrics(path) if path.is_dir() else [], _state(path)
+            rows = read_metrics(path) if path.is_dir() else []
+            state = _state(path)
         categories, text_format = Categories(best.categories), config.data.format
         losses = [[row["step"], row["train_loss"]] for row in rows if row["train_loss"] is not None]
         return {
@@ -106,7 +94,8 @@ class Shelf:
             "best_step": best.progress.step,
             "best_loss": best.progress.val_loss,
             "size": str(best.size),
-            "mark": END_TOKENS[text_format],
+            "is_list": text_format != "text",
+            "end_token": END_TOKENS[text_format],
             "one_line": has_one_line_items(text_format, best.vocabulary),
             "characters": len(categories.unsigned(best.vocabulary)),
             "categories": list(categories.by_size()),
@@ -122,16 +111,17 @@ class Shelf:
             return next(iter(self.paths.values()))
         if name not in self.paths:
             served = ", ".join(self.paths)
-            raise HTTPException(404, f"There is no model {name!r:.80}. Served here: {served:.400}.")
+            raise HTTPException(404, f"There is no model {name!r:.80}. Choose from: {served:.400}.")
         return self.paths[name]
 
     def _newest(self, path: Path) -> LanguageModel:
         """Returns a run's model, loading it again if its checkpoint file has changed."""
-        status = (file := checkpoint.locate(path)).stat()
+        file = checkpoint.locate(path)
+        status = file.stat()
         with self._lock:  # The lock makes simultaneous requests load the model only once.
-            return self._load(file, status.st_mtime_ns, status.st_ino)
+            return self._load_cached(file, status.st_mtime_ns, status.st_ino)
 
-    def _loaded(self, file: Path, *version: int) -> LanguageModel:
+    def _load(self, file: Path, *version: int) -> LanguageModel:
         """Loads a checkpoint and warms the model up.
 
         `version` is only part of the cache key, so that a newer file is loaded again.
@@ -141,8 +131,30 @@ class Shelf:
         return model
 
 
-def _name(place: Path) -> str:
-    name = f"{place.parent.name}/{place.stem}" if place.name in checkpoint.NAMES else place.name
+def _runs_by_name(paths: list[Path]) -> dict[str, Path]:
+    """Finds the runs and checkpoints in `paths`, and gives each a unique name."""
+    found = {run.resolve(): run for path in paths for run in runs_in(as_path(path, "run"))}
+    # A pattern such as `runs/*` also matches log files, which are dropped here.
+    if any(map(is_run, found.values())):
+        found = {
+            resolved: path
+            for resolved, path in found.items()
+            if is_run(path) or path.suffix == ".safetensors" or not path.exists()
+        }
+    names = [_name(resolved) for resolved in found]
+    runs: dict[str, Path] = {}
+    for name, path in zip(names, found.values(), strict=True):
+        if name in runs:
+            number = 2
+            while f"{name}-{number}" in (*names, *runs):
+                number += 1
+            name = f"{name}-{number}"
+        runs[name] = path
+    return runs
+
+
+def _name(path: Path) -> str:
+    name = f"{path.parent.name}/{path.stem}" if path.name in checkpoint.NAMES else path.name
     return name.encode(errors="replace").decode()
 
 
@@ -156,7 +168,7 @@ def _state(path: Path) -> str:
 
 
 @contextmanager
-def _privately(status: int, public: str) -> Iterator[None]:
+def _hide_file_errors(status: int, public: str) -> Iterator[None]:
     """Prints an error to the terminal, and gives the client only the `public` message."""
     try:
         yield
