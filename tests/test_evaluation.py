@@ -36,7 +36,7 @@ def test_eval_scores_a_file_beside_bzip2_and_names_what_it_skips(run):
     assert found["bzip2_bits_per_char"] == 8 * len(bz2.compress(text[1:].encode())) / (
         len(text) - 1
     )
-    assert "skipped: 3" in done.stderr and "'€'" in done.stderr and "gpt " in found["verdict"]
+    assert "3 in all" in done.stderr and "'€'" in done.stderr and "gpt " in found["verdict"]
     with pytest.raises(GptError, match="Nothing to score"):
         gpt_cli.load(run).evaluate("ßß")
 

@@ -74,7 +74,7 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
         return
     symbols = list(map(visible, inspection.window))
     sizes = np.array(list(map(width, symbols)))
-    shown = max(np.count_nonzero(sizes[::-1].cumsum() <= columns - 4), 1)  # the symbols that fit
+    shown = max(int((sizes[::-1].cumsum() <= columns - 4).sum()), 1)  # the symbols that fit
     yield from ("", f"Attention from the last character, {symbols[-1]}")
     for layer, heads in enumerate(inspection.attention, 1):
         for head, weights in enumerate(heads[:, -1], 1):

@@ -1,7 +1,8 @@
 """Worker processes that train one run after another, so that each imports torch only once.
 
 `multiprocessing` and `ProcessPoolExecutor` would import the caller's script again in each process,
-and so start that script's sweep again. Here, calls and results are pickled through plain pipes.
+and so start that script's sweep again. loky does not, but it warns of leaked semaphores when the
+sweep is killed. So calls and results are pickled through plain pipes.
 """
 
 import os

@@ -80,6 +80,7 @@ class RequestScheduler:
         self, task: Task, send: Callable[[Message], None], cancelled: threading.Event
     ) -> None:
         buffer: list[Any] = []
+        turn_started = 0.0
 
         def flush() -> None:
             if buffer:
