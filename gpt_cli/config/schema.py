@@ -1,4 +1,4 @@
-"""Every setting: its type, its default and its line in docs/config.md."""
+"""The schema gives each setting's type, its default and its description in docs/config.md."""
 
 import math
 from collections.abc import Iterator
@@ -59,34 +59,40 @@ def about(text: str, **limits: Any) -> Any:
 class DataConfig(Section):
     path: Annotated[
         str | Annotated[list[str], Field(min_length=1)],
-        about("A file, folder, archive or pattern; a list of them; or `builtin:python-docs`."),
+        about("Names files, folders, archives or patterns, or else `builtin:python-docs`."),
     ]
     format: Annotated[
         Literal["text", "lines", "paragraphs", "records"],
-        about("Running text, or a list of items. For a table or a separator, `records` if unset."),
+        about("Reads running text or items. Tabular data or a `separator` implies `records`."),
     ] = "text"
     column: Annotated[
         Names | None,
-        about("The field of a CSV, TSV, JSON or JSONL file, or a list to join by line breaks."),
+        about("Names a CSV, TSV, JSON or JSONL field, or a list of them to join by line breaks."),
     ] = None
     separator: Annotated[Name | None, about("A line that holds only this ends a record.")] = None
-    by: Annotated[Name | None, about("Categories: a field's name, `file` or `folder`.")] = None
-    encoding: Annotated[EncodingName, about("For files without a BOM. Never guessed.")] = "utf-8"
+    by: Annotated[
+        Name | None, about("Categories come from this field, or from the `file` or `folder`.")
+    ] = None
+    encoding: Annotated[
+        EncodingName, about("Files without a BOM have this encoding. It is never guessed.")
+    ] = "utf-8"
     errors: Annotated[
         Literal["strict", "ignore"],
-        about("Refuse bytes that do not fit the encoding, or drop them."),
+        about("Bytes that do not fit the encoding are refused or dropped."),
     ] = "strict"
     split: Annotated[
         Literal["spread", "tail"],
-        about("Hold out stretches from all over running text, or its end as benchmarks do."),
+        about("Running text is validated on segments from all over it, or on its end."),
     ] = "spread"
-    val_fraction: Annotated[Share, about("The share held out for validation.", gt=0)] = 0.1
-    val_path: Annotated[str | list[str] | None, about("Validate on this text instead.")] = None
+    val_fraction: Annotated[Share, about("This share is held out for validation.", gt=0)] = 0.1
+    val_path: Annotated[
+        str | list[str] | None, about("This text is used for validation instead.")
+    ] = None
     url: Annotated[
-        str | None, about("Fetched into `path` when that is missing.", pattern=r"^https?://")
+        str | None, about("A missing `path` is downloaded from here.", pattern=r"^https?://")
     ] = None
     sha256: Annotated[
-        str | None, about("What the download must hash to.", pattern=r"^[0-9a-fA-F]{64}$")
+        str | None, about("The download must have this hash.", pattern=r"^[0-9a-fA-F]{64}$")
     ] = None
     rules: Annotated[
         Literal["current", "format-1", "format-2"],
@@ -96,79 +102,77 @@ class DataConfig(Section):
 
 class ModelConfig(Section):
     preset: Annotated[
-        Literal["modern", "classic"], about("Gives the defaults of the other keys here.")
+        Literal["modern", "classic"], about("The preset gives the other keys' defaults.")
     ] = "modern"
     n_layer: Annotated[
-        Whole, about("Blocks. With 0, the classic model is a bigram model.", le=256)
+        Whole, about("There are this many blocks. With 0, `classic` is a bigram model.", le=256)
     ] = 2
-    n_head: Annotated[Count, about("Attention heads in a block. Must divide `n_embd`.")] = 4
-    n_embd: Annotated[Count, about("Width of the residual stream.", le=16384)] = 128
+    n_head: Annotated[
+        Count, about("A block has this many attention heads. It must divide `n_embd`.")
+    ] = 4
+    n_embd: Annotated[Count, about("The residual stream has this many channels.", le=16384)] = 128
     block_size: Annotated[
         Count,
-        about(
-            "Characters that the model sees at once. By default, up to 1,024 with `alibi`.", le=8192
-        ),
+        about("The model sees this many characters: by default up to 1,024 with `alibi`.", le=8192),
     ] = 256
-    dropout: Annotated[Share, about("On attention weights and each sublayer's output.")] = 0.0
+    dropout: Annotated[Share, about("Dropout acts on attention weights and sublayer outputs.")] = (
+        0.0
+    )
     norm_position: Annotated[
-        Literal["pre", "post"], about("Normalise each sublayer's input, or the sum after it.")
+        Literal["pre", "post"], about("Each sublayer's input is normalised, or the sum after it.")
     ] = "pre"
     positions: Annotated[
         Literal["alibi", "learned", "rope"],
-        about("Attention that fades with distance, embeddings, or rotated queries and keys."),
+        about("Positions enter as a distance penalty, embeddings, or rotated queries and keys."),
     ] = "alibi"
     attention_scale: Annotated[
-        Literal["head", "width"], about("Divide scores by the root of a head's size or `n_embd`.")
+        Literal["head", "width"],
+        about("Scores are divided by the square root of the head size or of `n_embd`."),
     ] = "head"
-    bias: Annotated[bool, about("Biases in linear layers; gain and shift in norms.")] = False
-    ff_ratio: Annotated[Count, about("Feed-forward width over `n_embd`.", le=16)] = 2
+    bias: Annotated[bool, about("Linear layers have biases, and norms a gain and a shift.")] = False
+    ff_ratio: Annotated[Count, about("The feed-forward width is this times `n_embd`.", le=16)] = 2
     activation: Annotated[
         Literal["relu", "relu2", "gelu", "swiglu"],
-        about("In the feed-forward layer. `relu2` is ReLU squared."),
+        about("The feed-forward layer uses this. `relu2` is ReLU squared."),
     ] = "relu2"
     small_embeddings: Annotated[
-        bool, about("Embeddings start with a deviation of 0.05, not 1.")
+        bool, about("Embeddings start with a standard deviation of 0.05, not 1.")
     ] = True
-    token_shift: Annotated[bool, about("Mix the previous position into each sublayer's input.")] = (
-        True
-    )
+    token_shift: Annotated[bool, about("Mixes the previous position into sublayer inputs.")] = True
     ngram_order: Annotated[
         Count,
-        about(
-            "Count what follows the last 1, 2, ... this many characters. 1 turns that off.", le=16
-        ),
+        about("N-gram contexts are the last 1, 2, ... this many characters. 1 is off.", le=16),
     ] = 5
     ngram_longer: Annotated[
-        Whole, about("And this many longer n-grams, each 1.6 times the last: 8, 13, 20.", le=4)
+        Whole, about("Adds this many longer contexts, each 1.6 times the last: 8, 13, 20.", le=4)
     ] = 1
     ngram_words: Annotated[
         Whole,
-        about("And the last 1, 2, ... this many words; from 3 on, also with one skipped.", le=4),
+        about("Adds the last 1, 2, ... this many words, and with 3 or more a skip-gram.", le=4),
     ] = 3
     ngram_outline: Annotated[
-        bool, about("And the last characters without closed brackets, with what is still open.")
+        bool, about("Adds bracket n-grams, which skip closed brackets and note open ones.")
     ] = False
     ngram_entries: Annotated[
-        Count, about("Room in the n-gram table. An entry is a count, and takes 4 bytes.", le=2**28)
+        Count, about("The n-gram table holds this many counts, of 4 bytes each.", le=2**28)
     ] = 2**16
     base_ngram_entries: Annotated[
-        Whole, about("Room in a second table, for the text of the `init_from` model.", le=2**28)
+        Whole,
+        about("A second table holds this many counts of the `init_from` model's text.", le=2**28),
     ] = 0
     word_rows: Annotated[
-        Whole, about("Rows of a learned embedding of words, for long runs. 0 is off.", le=2**22)
+        Whole, about("A word embedding, for long runs, has this many rows. 0 is off.", le=2**22)
     ] = 0
     repeats: Annotated[
-        bool, about("Look up what followed the same n-grams and words earlier in the window.")
+        bool, about("Looks up what followed the same contexts earlier in the window.")
     ] = True
-    recall: Annotated[
-        bool, about("One head of the last block attends to what followed similar contexts.")
-    ] = True
-    tally: Annotated[bool, about("Count each character of the window so far. For lists.")] = False
+    recall: Annotated[bool, about("Makes one head of the last block an induction head.")] = True
+    tally: Annotated[bool, about("Counts each character in the window, which suits lists.")] = False
     line_column: Annotated[
-        bool, about("Embed how far each character is from its line's start.")
+        bool, about("Embeds how far each character is from the start of its line.")
     ] = False
     category: Annotated[
-        bool, about("Add the category to every position, not only the first. With `data.by`.")
+        bool, about("With `data.by`, adds the category to every position, not only the first.")
     ] = False
 
     @model_validator(mode="before")
@@ -187,28 +191,26 @@ class ModelConfig(Section):
 
 class OptimConfig(Section):
     name: Annotated[
-        str, about("`muon` (on block matrices; AdamW on the rest), `adamw`, `sgd`, or your own.")
+        str, about("Use `muon` (with AdamW outside the blocks), `adamw`, `sgd` or your own.")
     ] = "muon"
     lr: Annotated[
         Real,
-        about(
-            "Peak learning rate; 0.002 by default for all but `muon`. Other rates scale with it."
-        ),
+        about("Sets the peak learning rate, which others follow. All but `muon` default to 0.002."),
     ] = MUON_LR
-    weight_decay: Annotated[Real, about("On matrices, never on norms and biases.")] = 0.1
+    weight_decay: Annotated[Real, about("Matrices decay by this; norms and biases never do.")] = 0.1
     distillation: Annotated[
-        Share, about("The share of the loss that follows an average of the model's recent weights.")
+        Share, about("This share of the loss follows a teacher, which averages recent weights.")
     ] = 0.0
-    teacher_steps: Annotated[Count, about("How many steps that average reaches back.")] = 100
+    teacher_steps: Annotated[Count, about("The teacher averages over this many steps.")] = 100
     head_loss: Annotated[
-        Real, about("With n-gram counts, the weight of a second loss: the head's without them.")
+        Real, about("Weights a second loss, of the head's logits without the n-gram counts.")
     ] = 0.3
-    warmup_steps: Annotated[Whole, about("Steps over which the rate rises to its peak.")] = 10
+    warmup_steps: Annotated[Whole, about("The learning rate rises for this many steps.")] = 10
     cooldown: Annotated[
-        Real, about("The last share of the run, over which the rate falls to zero.", le=1)
+        Real, about("The learning rate falls to zero over this last share of the run.", le=1)
     ] = 0.6
-    rewarm_at: Annotated[Whole, about("A step at which it rises again, as after `--more`.")] = 0
-    grad_clip: Annotated[Real, about("The largest gradient norm. 0 is off.")] = 1.0
+    rewarm_at: Annotated[Whole, about("Warm-up restarts at this step, as after `--more`.")] = 0
+    grad_clip: Annotated[Real, about("Gradients are clipped to this norm. 0 is off.")] = 1.0
 
     @model_validator(mode="before")
     @classmethod
@@ -224,47 +226,48 @@ class OptimConfig(Section):
 
 
 class TrainConfig(Section):
-    steps: Annotated[Whole, about("Optimiser steps. With `time`, the most to take.")] = 650
+    steps: Annotated[Whole, about("A run takes this many steps, or fewer under `time`.")] = 650
     time: Annotated[
-        Duration | None, about("A budget for the whole process, such as `90s` or `10m`.")
+        Duration | None, about("The whole process gets this long, such as `90s` or `10m`.")
     ] = None
-    batch_size: Annotated[Count, about("Windows in a step, over all processes.", le=2**20)] = 24
+    batch_size: Annotated[
+        Count, about("A step has this many windows, over all processes.", le=2**20)
+    ] = 24
     micro_batch_size: Annotated[
         Count | None,
         about(
-            "Windows in one pass; gradients accumulate. "
-            "Unset: what fits a CPU's cache, or half a GPU's memory."
+            "Gradients accumulate over micro-batches of this size. "
+            "If unset, one fits a CPU's cache or half a GPU's memory."
         ),
     ] = None
     window: Annotated[
         Count | None,
-        about("Train on windows shorter than `block_size`. Not with learned positions."),
+        about("Trains on windows shorter than `block_size`, unless positions are learned."),
     ] = None
-    eval_interval: Annotated[Count, about("Steps between evaluations.")] = 250
+    eval_interval: Annotated[Count, about("Evaluations are this many steps apart.")] = 250
     first_eval: Annotated[
-        Whole,
-        about("One more evaluation after this step, so that there soon is a model. 0 is off."),
+        Whole, about("An extra evaluation at this step saves a model early. 0 is off.")
     ] = 0
     checkpoint_interval: Annotated[
-        Count | None, about("Steps between saves of `last.safetensors`. Unset: every 45 s.")
+        Count | None, about("Saves `last.safetensors` every so many steps, or if unset every 45 s.")
     ] = None
     sample_length: Annotated[
-        Whole, about("Characters in the samples for TensorBoard and the summary. 0 is off.")
+        Whole, about("Samples for TensorBoard and the summary are this long. 0 is off.")
     ] = 240
-    seed: Annotated[Whole, about("Decides the first weights, the batches and dropout.")] = 1
-    device: Annotated[DeviceName, about("`auto`, `cpu`, `cuda`, `cuda:N` or `mps`.")] = "auto"
+    seed: Annotated[Whole, about("The seed decides the initial weights, batches and dropout.")] = 1
+    device: Annotated[DeviceName, about("Use `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.")] = "auto"
     precision: Annotated[
         Literal["auto", "fp32", "bf16", "fp16"],
-        about("`auto` takes 16 bits only where the hardware has them."),
+        about("`auto` uses 16 bits only where the hardware supports them."),
     ] = "auto"
     compile: Annotated[
-        Switch, about("`torch.compile`: `true`, `false`, or `auto` for long runs on CUDA only.")
+        Switch, about("`true` or `false` sets `torch.compile`. `auto` compiles long CUDA runs.")
     ] = "auto"
-    init_from: Annotated[str | None, about("Fine-tune this checkpoint or run.")] = None
+    init_from: Annotated[str | None, about("The run fine-tunes this checkpoint or run.")] = None
     counted_characters: Annotated[
-        Count, about("The most text to count n-grams in. Of more, a part from all over is taken.")
+        Count, about("N-grams are counted in at most this many characters, from all over the text.")
     ] = 2**22
-    out_dir: Annotated[str | None, about("The run folder. Unset: `runs/<name>`.")] = None
+    out_dir: Annotated[str | None, about("Names the run folder, by default `runs/<name>`.")] = None
 
 
 class Config(Section):
@@ -282,15 +285,15 @@ class Config(Section):
         """Yields a message for each set of settings that are valid alone but not together."""
         model = self.model
         if self.data.url and not isinstance(self.data.path, str):
-            yield "data has a url, so its path should be one file, not a list"
+            yield "data.url is set, so data.path should be one file, not a list"
         if self.data.by and self.window < 2:
-            yield "data.by takes a window's first place, so model.block_size should be 2 or more"
+            yield "data.by adds a category token, so model.block_size should be 2 or more"
         if model.n_embd % model.n_head:
             yield f"model.n_embd ({model.n_embd}) should be a multiple of n_head ({model.n_head})"
         elif model.positions == "rope" and model.n_embd // model.n_head % 2:
-            yield "model.positions: rope turns pairs of channels, so n_embd / n_head should be even"
+            yield "model.positions: rope rotates channel pairs, so n_embd / n_head should be even"
         if model.positions == "learned" and self.window < model.block_size:
-            yield "train.window would leave learned positions untrained: remove it"
+            yield "train.window would leave some learned positions untrained, so remove it"
 
     def with_steps(self, steps: int) -> Self:
         return self.model_copy(update={"train": self.train.model_copy(update={"steps": steps})})
