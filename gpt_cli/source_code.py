@@ -1,4 +1,4 @@
-"""Fingerprints of source code, which show whether it has been edited."""
+"""A fingerprint is a hash of source code, which shows whether the code has been edited."""
 
 import ast
 import hashlib

@@ -1,4 +1,4 @@
-"""Every use of a private torch name that has no public equivalent. Each use has a test."""
+"""This file holds every use of a private torch name that has no public equivalent."""
 
 from operator import attrgetter
 
@@ -7,7 +7,8 @@ from torch import nn
 from torch.nn.modules import module as registry
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_own_hooks, _global_hooks = attrgetter(*HOOKS), attrgetter(*("_global" + name for name in HOOKS))
+_own_hooks = attrgetter(*HOOKS)
+_global_hooks = attrgetter(*("_global" + name for name in HOOKS))
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -20,12 +21,12 @@ def shallow_copy(module: nn.Module) -> nn.Module:
 
     Replacing a parameter or a layer of the copy, or adding a hook to it, leaves the original alone.
     """
-    twin = object.__new__(type(module))
-    vars(twin).update(vars(module))
+    clone = object.__new__(type(module))
+    vars(clone).update(vars(module))
     for name, value in vars(module).items():
         if name in ("_modules", "_parameters") or "hooks" in name:
-            vars(twin)[name] = value.copy() if isinstance(value, dict) else value
-    return twin
+            vars(clone)[name] = value.copy() if isinstance(value, dict) else value
+    return clone
 
 
 def layers_of(module: nn.Module) -> dict[str, nn.Module]:

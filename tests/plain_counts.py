@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from gpt_cli.model.modern.contexts import REACH, ngram_orders
+from gpt_cli.model.modern.contexts import MAX_ORDER, ngram_orders
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING
 
 # These tables have so much room that no count of a test's text is crowded out.
@@ -42,7 +42,7 @@ def spell(segments, vocabulary):
 
 def contexts_before(text, place, config):
     """Returns each context that ends before that place, as its kind and its characters."""
-    recent = text[max(place - REACH, 0) : place]
+    recent = text[max(place - MAX_ORDER, 0) : place]
     patterns = LAST_WORDS[: config.ngram_words]
     by_words = [(pattern.pattern, pattern.search(recent)[0]) for pattern in patterns]
     return by_words + [(order, recent[-order:]) for order in ngram_orders(config)]

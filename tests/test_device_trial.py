@@ -273,8 +273,10 @@ def test_a_new_model_shows_a_wrong_sort_and_passes_rounding(text_file, monkeypat
     with RoundingAsTF32():
         assert difference() is None
     if config.model.repeats:  # This sort reads a transposed tensor as if it were contiguous.
-        sequels = repeats.sequels
-        monkeypatch.setattr(repeats, "sequels", lambda x: sequels(x.mT.contiguous().view(x.shape)))
+        find = repeats.follower_positions
+        monkeypatch.setattr(
+            repeats, "follower_positions", lambda x: find(x.mT.contiguous().view(x.shape))
+        )
         assert "the CPU's" in difference()
 
 

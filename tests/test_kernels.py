@@ -1,4 +1,4 @@
-"""Each fast route against the plain one, gradients included; and where none may be taken."""
+"""These tests check each kernel against the plain code, and that edited code is left alone."""
 
 import copy
 import os
@@ -42,7 +42,7 @@ def gradients(output, inputs):
 
 @pytest.mark.parametrize("bias", [False, True])
 def test_linear_as_a_convolution(bias, monkeypatch):
-    monkeypatch.setattr(cpu_layers, "CONVOLUTION_PAYS", True)
+    monkeypatch.setattr(cpu_layers, "CONVOLUTION_IS_FASTER", True)
     layer, x = Linear(24, 40, bias), torch.randn(5, 30, 24, requires_grad=True)
     fast, plain, inputs = layer(x), F.linear(x, layer.weight, layer.bias), [x, *layer.parameters()]
     torch.testing.assert_close(fast, plain)
@@ -58,9 +58,9 @@ def test_the_mean_of_rows(training, positions):
     torch.testing.assert_close(gradients(fast, [bag.weight]), gradients(plain, [bag.weight]))
 
 
-def test_the_attention_kernel_stands_in_for_the_present_code():
+def test_the_attention_kernel_matches_the_present_code():
     found = current_fingerprint(AttentionCore.forward, Alibi.forward)
-    assert found == attention.KNOWN, "bring kernels/attention.py in line, then update KNOWN"
+    assert found == attention.EXPECTED_FINGERPRINT, "make the same edit in kernels/attention.py"
 
 
 @pytest.mark.parametrize("positions", ["alibi", "learned", "rope"])
@@ -70,7 +70,7 @@ def test_the_model_with_kernels_against_the_plain_one(positions, training, chunk
     monkeypatch.setattr(attention, "CHUNK", chunk)
     plain = random_model(positions=positions, block_size=40).double().train(training)
     fast = with_kernels(plain)
-    for length in (12, 1, 40, 7):  # in turn, since a mask is kept from pass to pass
+    for length in (12, 1, 40, 7):  # The order matters, because a mask is kept between calls.
         ids = torch.randint(11, (4, length))
         found, expected = fast(ids), plain(ids)
         torch.testing.assert_close(found, expected)
@@ -170,11 +170,11 @@ def test_private_hooks_are_seen(register):
 def test_private_copies_share_weights_and_nothing_that_is_changed():
     layer = nn.Linear(2, 2)
     model = nn.Sequential(layer, layer)
-    twin = torch_internals.shallow_copy(model)
-    assert torch_internals.layers_of(twin) == {"0": layer, "1": layer}
-    twin[1] = nn.ReLU()
-    twin.register_forward_hook(print)
-    assert model[1] is layer is twin[0] and not torch_internals.has_hooks(model)
+    clone = torch_internals.shallow_copy(model)
+    assert torch_internals.layers_of(clone) == {"0": layer, "1": layer}
+    clone[1] = nn.ReLU()
+    clone.register_forward_hook(print)
+    assert model[1] is layer is clone[0] and not torch_internals.has_hooks(model)
 
 
 def test_private_question_to_onednn():
@@ -190,13 +190,17 @@ def test_only_an_edit_to_the_code_itself_changes_its_fingerprint():
     assert fingerprint("def double(x):\n    return 3 * x") != plain
 
 
-def test_the_numpy_lookups_stand_in_for_the_present_code_and_for_no_other(monkeypatch):
+def test_the_numpy_lookups_replace_the_present_code_and_no_other(monkeypatch):
     found = current_fingerprint(*one_position.replaced_code())
-    assert found == one_position.KNOWN, "bring kernels/one_position.py in line, then update KNOWN"
+    assert found == one_position.EXPECTED_FINGERPRINT, (
+        "make the same edit in kernels/one_position.py"
+    )
     model = random_model()
-    assert isinstance(fast_copy(model, lone=True).lookups.repeats, one_position.Repeats)
+    assert isinstance(fast_copy(model, single_sequence=True).lookups.repeats, one_position.Repeats)
     monkeypatch.setattr(Repeats, "forward", lambda self, ids, contexts, cache: None)
-    assert not isinstance(fast_copy(model, lone=True).lookups.repeats, one_position.Repeats)
+    assert not isinstance(
+        fast_copy(model, single_sequence=True).lookups.repeats, one_position.Repeats
+    )
 
 
 @pytest.mark.parametrize("streams", [1, 20])
@@ -209,14 +213,14 @@ def test_the_numpy_lookups_stand_in_for_the_present_code_and_for_no_other(monkey
         {"ngram_outline": True},
     ],
 )
-def test_decoding_by_the_fast_routes_gives_the_full_passs_logits(settings, streams):
+def test_decoding_with_kernels_gives_the_uncached_logits(settings, streams):
     model, ids = random_model(block_size=80, **settings), torch.randint(4, (streams, 80))
     ids[:, 9:40:7] = 10  # line breaks
     ids[:, 45:75] = 0  # a word longer than any context, which also repeats itself
-    fast, cache = fast_copy(model, lone=streams == 1), Cache(80)
+    fast, cache = fast_copy(model, single_sequence=streams == 1), Cache(80)
     with torch.inference_mode():
         expected = model(ids)
-        for at in range(80):  # past the cache's first room, and past the loss of some streams
+        for at in range(80):  # On the way the cache grows, and some sequences are dropped.
             if at == 40:
                 cache.select(rows := torch.arange(streams)[-17:])
                 ids, expected = ids[rows], expected[rows]
@@ -225,8 +229,8 @@ def test_decoding_by_the_fast_routes_gives_the_full_passs_logits(settings, strea
 
 
 @pytest.mark.parametrize("settings", [{"tally": True}, {"preset": "classic"}])
-def test_decoding_in_bf16_gives_the_full_passs_chances(settings, monkeypatch):
-    monkeypatch.setattr("gpt_cli.kernels.attention.MANY", 100)
+def test_decoding_in_bf16_gives_the_uncached_probabilities(settings, monkeypatch):
+    monkeypatch.setattr("gpt_cli.kernels.attention.MIN_BF16_KEYS", 100)
     model, ids = random_model(block_size=80, **settings), torch.randint(4, (5, 80))
     fast, cache = fast_copy(model, torch.bfloat16), Cache(80)
     with torch.inference_mode():

@@ -99,15 +99,15 @@ def test_later_characters_change_no_earlier_logit(settings, training):
 
 
 @every_model
-@pytest.mark.parametrize("route", ["plain", "training", "autocast", "kernels"])
-def test_cached_decoding_gives_the_logits_of_the_full_pass(settings, route):
-    model, cache = random_model(**settings).train(route == "training"), Cache(12)
+@pytest.mark.parametrize("mode", ["plain", "training", "autocast", "kernels"])
+def test_cached_decoding_gives_the_logits_of_the_full_pass(settings, mode):
+    model, cache = random_model(**settings).train(mode == "training"), Cache(12)
     ids = torch.randint(11, (3, 12))
-    tolerance = {"atol": 0.15, "rtol": 0.02} if route == "autocast" else {"atol": 2e-5, "rtol": 0}
-    decode = fast_copy(model) if route == "kernels" else model
+    tolerance = {"atol": 0.15, "rtol": 0.02} if mode == "autocast" else {"atol": 2e-5, "rtol": 0}
+    decode = fast_copy(model) if mode == "kernels" else model
     for _ in range(2):  # the second time, over what the first left in the buffers
         ids, cache.length = ids.flip(1), 0
-        with torch.no_grad(), torch.autocast("cpu", enabled=route == "autocast"):
+        with torch.no_grad(), torch.autocast("cpu", enabled=mode == "autocast"):
             parts = [decode(part, cache) for part in ids.split([3, 1, 1, 4, 1, 2], 1)]
         torch.testing.assert_close(torch.cat(parts, 1).float(), model(ids), **tolerance)
 
@@ -118,7 +118,7 @@ def test_the_model_runs_by_itself_on_another_device(settings):
     assert model(torch.zeros(2, 5, dtype=torch.long, device="meta")).shape == (2, 5, 11)
 
 
-def test_bias_does_not_change_the_first_weights():
+def test_bias_does_not_change_the_initial_weights():
     for small, deviation in ((True, 0.05), (False, 1)):
         for bias in (True, False):
             model = GPT(ModelConfig(bias=bias, small_embeddings=small), "x" * 200)
@@ -166,7 +166,7 @@ def test_token_shift_adds_a_share_of_the_previous_position():
     torch.testing.assert_close(shift(x)[:, 1:], x[:, 1:] + shift.share * x[:, :-1])
 
 
-def test_alibi_charges_each_head_its_slope_for_distance():
+def test_alibi_penalises_distance_by_each_heads_slope():
     model = random_model(n_head=4, n_layer=1, recall=False)
     nn.init.zeros_(model.blocks[0].attention.qkv.weight)
     (weights,) = attention_maps(model, torch.zeros(1, 5, dtype=torch.long))

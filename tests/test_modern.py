@@ -1,4 +1,4 @@
-"""The modern parts, each against a plain statement of what it should do."""
+"""These tests check each modern part against a plain statement of what it should do."""
 
 import random
 import re
@@ -13,12 +13,12 @@ from gpt_cli.config.schema import ModelConfig
 from gpt_cli.inference.attention_maps import attention_maps
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.bracket_ngrams import SkipBrackets, StillOpen
+from gpt_cli.model.modern.bracket_ngrams import Brackets
 from gpt_cli.model.modern.column import COLUMNS, Column
-from gpt_cli.model.modern.contexts import REACH, Contexts, ngram_orders
-from gpt_cli.model.modern.followers import Followers
+from gpt_cli.model.modern.contexts import MAX_ORDER, Contexts, ngram_orders
 from gpt_cli.model.modern.mixer import Mixer
-from gpt_cli.model.modern.repeats import Repeats, newest_sequel, sequels
+from gpt_cli.model.modern.ngram_table import Followers
+from gpt_cli.model.modern.repeats import Repeats, follower_positions, newest_follower_position
 from gpt_cli.model.modern.tally import SLOTS, Tally
 from tests.samples import invented_names
 
@@ -37,25 +37,25 @@ def test_contexts_are_equal_exactly_where_their_characters_are():
         ".*$",
     ]
     for hashes, pattern in zip(found, patterns, strict=True):
-        ends = range(REACH, len(text))
-        spelt = [re.search(pattern, text[end + 1 - REACH : end + 1])[0] for end in ends]
-        pairs = set(zip(spelt, hashes[REACH:], strict=True))
-        assert len(pairs) == len(set(spelt)) == len(set(hashes[REACH:])) >= len(characters)
+        ends = range(MAX_ORDER, len(text))
+        spelt = [re.search(pattern, text[end + 1 - MAX_ORDER : end + 1])[0] for end in ends]
+        pairs = set(zip(spelt, hashes[MAX_ORDER:], strict=True))
+        assert len(pairs) == len(set(spelt)) == len(set(hashes[MAX_ORDER:])) >= len(characters)
 
 
-def test_sequels_are_those_that_a_search_finds():
+def test_follower_positions_are_those_that_a_search_finds():
     contexts = torch.randint(6, (2, 30, 3), generator=torch.Generator().manual_seed(0))
-    found = sequels(contexts.mT).mT
+    found = follower_positions(contexts.mT).mT
     for b, t, k in torch.ones(2, 30, 3).nonzero().tolist():
         earlier = [s for s in range(t) if contexts[b, s, k] == contexts[b, t, k]]
         assert found[b, t, k] == (earlier[-1] + 1 if earlier else 0)
-        assert not t or newest_sequel(contexts[:, : t + 1].mT)[b, k, 0] == found[b, t, k]
+        assert not t or newest_follower_position(contexts[:, : t + 1].mT)[b, k, 0] == found[b, t, k]
 
 
-def test_sequels_need_no_sort_that_is_stable_strided_or_of_64_bits(monkeypatch):
+def test_follower_positions_need_no_sort_that_is_stable_strided_or_of_64_bits(monkeypatch):
     hashes = torch.randint(6, (2, 300, 3), generator=torch.Generator().manual_seed(0))
     contexts = (hashes + 2**31 - 7).mT
-    expected = sequels(contexts)
+    expected = follower_positions(contexts)
 
     def unstable_sort(x, dim):
         assert x.is_contiguous() and x.dtype == torch.int32
@@ -63,19 +63,19 @@ def test_sequels_need_no_sort_that_is_stable_strided_or_of_64_bits(monkeypatch):
         return torch.return_types.sort([values, x.size(dim) - 1 - places])
 
     monkeypatch.setattr(torch.Tensor, "sort", unstable_sort)
-    assert torch.equal(sequels(contexts), expected)
-    assert torch.equal(expected[..., -1:], newest_sequel(contexts))
+    assert torch.equal(follower_positions(contexts), expected)
+    assert torch.equal(expected[..., -1:], newest_follower_position(contexts))
 
 
-def test_repeats_hint_at_the_sequel_until_a_long_stretch_has_been_repeated():
+def test_repeats_give_the_follower_until_a_long_passage_has_been_repeated():
     characters = "".join(map(chr, range(0x4E00, 0x4E00 + 300)))
     ids = torch.arange(200, 240).repeat(2)[None]
     contexts = Contexts(ModelConfig(ngram_order=2, ngram_longer=0, ngram_words=0), characters)(ids)
-    repeats = Repeats(vocab_size=300, contexts=1, width=1)
+    repeats = Repeats(vocab_size=300, n_contexts=1, width=1)
     with torch.no_grad():
         repeats.hints.weight[-300:, 0] = 2 * torch.arange(300)
-    hint, followers = repeats(ids, contexts[..., -2:])  # the last 2 characters, and the last REACH
-    expected = [0] * 41 + list(range(202, 200 + REACH)) + [0] * (41 - REACH)
+    hint, followers = repeats(ids, contexts[..., -2:])  # These have the orders 2 and MAX_ORDER.
+    expected = [0] * 41 + list(range(202, 200 + MAX_ORDER)) + [0] * (41 - MAX_ORDER)
     assert hint[0, :, 0].tolist() == expected
     assert (followers.ids * followers.log_counts).flatten().tolist() == expected
 
@@ -88,7 +88,7 @@ def test_the_mixer_favours_followers_and_ignores_empty_places():
     assert common > rare > unseen == empty
 
 
-def test_an_untrained_recall_head_looks_at_what_followed_the_same_character():
+def test_an_untrained_induction_head_looks_at_what_followed_the_same_character():
     torch.manual_seed(0)
     model = GPT(ModelConfig(n_layer=1, n_head=2), "abcdefghij")
     (weights,) = attention_maps(model, torch.tensor([[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 3]]))
@@ -97,10 +97,10 @@ def test_an_untrained_recall_head_looks_at_what_followed_the_same_character():
 
 def test_bracket_ngrams_skip_closed_brackets():
     characters = "^abcdef()「」"
-    skip_brackets = SkipBrackets(characters)
+    recent_ids = Brackets(characters).recent_ids
 
     def recent(text, cache=None):
-        return skip_brackets(torch.tensor([list(map(characters.index, text))]), cache)[0]
+        return recent_ids(torch.tensor([list(map(characters.index, text))]), cache)[0]
 
     def spelt(text):
         return "".join(characters[number] for number in recent(text)[-1].flip(0)).lstrip("^")
@@ -117,7 +117,7 @@ def test_bracket_ngrams_skip_closed_brackets():
 
 def test_what_is_still_open_is_the_depth_and_the_unpaired_digits():
     characters = "c12()"
-    still_open = StillOpen(characters)
+    still_open = Brackets(characters).still_open
 
     def after(text):
         return int(still_open(torch.tensor([list(map(characters.index, text))]))[0, -1])
@@ -145,7 +145,7 @@ def test_the_tally_counts():
 
 @pytest.fixture(scope="module")
 def reader(train, tmp_path_factory):
-    """Trained on sentences whose made-up subject comes twice."""
+    """Returns a run that was trained on sentences whose made-up subject comes twice."""
     rng, names = random.Random(0), invented_names(20_000)
     text = "".join(f"{n} met {rng.choice(names)}, said {n}.\n\n" for n in names)
     (path := tmp_path_factory.mktemp("text") / "t.txt").write_text(text)

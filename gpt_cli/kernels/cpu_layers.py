@@ -1,4 +1,4 @@
-"""Versions of torch.nn's basic layers that are faster on a CPU."""
+"""These versions of torch.nn's basic layers are faster on a CPU."""
 
 from typing import Any
 
@@ -9,15 +9,15 @@ from torch.nn import functional as F
 
 # A matrix product written as a 1x1 convolution goes to oneDNN, which uses AVX-512 on AMD's CPUs
 # too, and is then twice as fast as MKL. Without AVX-512, its backward pass takes twice as long.
-CONVOLUTION_PAYS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+CONVOLUTION_IS_FASTER = torch.backends.cpu.get_cpu_capability() == "AVX512"
 MIN_CONVOLUTION_ROWS = 64
 
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         x = input
-        pays = CONVOLUTION_PAYS and x.numel() >= MIN_CONVOLUTION_ROWS * self.in_features
-        if not pays or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        convolve = CONVOLUTION_IS_FASTER and x.numel() >= MIN_CONVOLUTION_ROWS * self.in_features
+        if not convolve or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return F.linear(x, self.weight, self.bias)
         image = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
         y = F.conv2d(image, self.weight[:, :, None, None], self.bias)
@@ -25,7 +25,7 @@ class Linear(nn.Linear):
 
 
 class DecodingLinear(Linear):
-    """A linear layer for decoding one position at a time.
+    """This linear layer is for decoding one position at a time.
 
     For one position, `F.linear` spends a quarter of its time on views. `prepare` makes them once.
     """
@@ -53,26 +53,17 @@ class Dropout(nn.Dropout):
         # torch generates one random number per element, serially. Here, each 64-bit random number
         # serves four elements.
         generator = np.random.SFC64(int(torch.randint(2**62, ())))
-        draws = generator.random_raw(-(-x.numel() // 4)).view(np.int16)[: x.numel()]
+        noise = generator.random_raw((x.numel() + 3) // 4).view(np.int16)[: x.numel()]
         # A clamp gives the 0 or 1 that a comparison would, and is vectorised.
         highest_dropped = min(max(round(self.p * 2**16), 1), 2**16 - 1) - 2**15 - 1
-        kept = torch.from_numpy(draws).clamp_(highest_dropped, highest_dropped + 1)
+        kept = torch.from_numpy(noise).clamp_(highest_dropped, highest_dropped + 1)
         mask = kept.sub_(highest_dropped).view(x.shape).to(x.dtype)
         return x * mask.div_(1 - self.p)
 
 
-class LayerNorm(nn.LayerNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        # For one position, F.layer_norm's Python wrapper costs as much as the arithmetic.
-        return torch.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
-
-
 class Embedding(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
-        if self.max_norm is not None or torch.is_grad_enabled():
-            return _narrowed(super().forward(input))
-        # As in LayerNorm, calling the operator directly skips the cost of the Python wrapper.
-        return _narrowed(torch.embedding(self.weight, input))
+        return _to_autocast_dtype(super().forward(input))
 
 
 class EmbeddingBag(nn.EmbeddingBag):
@@ -84,14 +75,14 @@ class EmbeddingBag(nn.EmbeddingBag):
         plain = offsets is None and self.max_norm is None and self.padding_idx is None
         if plain and self.mode == "mean" and not (self.scale_grad_by_freq or self.sparse):
             if self.training:
-                return _narrowed(_MeanOfRows.apply(self.weight, input))
+                return _to_autocast_dtype(_MeanOfRows.apply(self.weight, input))
             # For a single position, setting up an embedding bag would cost more than a plain mean.
             if input.shape[0] == 1:
-                return _narrowed(torch.embedding(self.weight, input).mean(1))
-        return _narrowed(super().forward(input, offsets, per_sample_weights))
+                return _to_autocast_dtype(torch.embedding(self.weight, input).mean(1))
+        return _to_autocast_dtype(super().forward(input, offsets, per_sample_weights))
 
 
-def _narrowed(x: Tensor) -> Tensor:
+def _to_autocast_dtype(x: Tensor) -> Tensor:
     """Casts embeddings to the autocast type, if autocast is on.
 
     The residual stream then starts in 16 bits, which saves a cast in every layer.
@@ -100,24 +91,23 @@ def _narrowed(x: Tensor) -> Tensor:
 
 
 class _MeanOfRows(torch.autograd.Function):
-    """The mean of an embedding table's rows, with a custom backward pass.
+    """Takes the mean of an embedding's rows, with a custom backward pass.
 
-    The forward and backward passes are one embedding bag each, which sums rows without copying
-    them.
+    Each direction is one call of `embedding_bag`, which sums rows without copying them.
     """
 
     @staticmethod
-    def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
-        context.save_for_backward(rows)
-        context.table_rows = len(table)
-        return F.embedding_bag(rows, table, mode="mean")
+    def forward(ctx: Any, weight: Tensor, rows: Tensor) -> Tensor:
+        ctx.save_for_backward(rows)
+        ctx.n_rows = len(weight)
+        return F.embedding_bag(rows, weight, mode="mean")
 
     @staticmethod
-    def backward(context: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        (rows,) = context.saved_tensors
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        (rows,) = ctx.saved_tensors
         # Each number packs a row's index (high bits) with the position that used it (low bits), so
         # sorting groups the positions by row. numpy's sort is used because it is vectorised.
         ordered = np.sort((rows.long().numpy() << 32 | np.arange(len(rows))[:, None]).ravel())
-        offsets = torch.from_numpy(ordered.searchsorted(np.arange(context.table_rows) << 32))
+        offsets = torch.from_numpy(ordered.searchsorted(np.arange(ctx.n_rows) << 32))
         positions = torch.from_numpy(ordered & (2**32 - 1))
         return F.embedding_bag(positions, grads[0], offsets, mode="sum") / rows.size(1), None

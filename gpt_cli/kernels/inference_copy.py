@@ -1,4 +1,4 @@
-"""Copies of a model for inference, so that the original model is never modified."""
+"""Inference runs on a copy of the model, so that the original is never modified."""
 
 import copy
 from functools import cache
@@ -9,7 +9,7 @@ from torch import nn
 
 from gpt_cli.kernels import one_position
 from gpt_cli.kernels.cpu_layers import DecodingLinear, Linear
-from gpt_cli.kernels.install import PLAIN, install_kernels, is_watched
+from gpt_cli.kernels.install import PLAIN_CLASSES, install_kernels, is_hooked
 from gpt_cli.torch_internals import layers_of, shallow_copy
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -20,14 +20,14 @@ def plain_copy(model: Model) -> Model:
 
     A hooked layer is shared instead of copied, because its hook expects the original layer.
     """
-    if is_watched(model):
+    if is_hooked(model):
         return model
-    twin = shallow_copy(model)
-    twin.__class__ = PLAIN.get(type(model), type(model))
-    twin.training = False
+    clone = shallow_copy(model)
+    clone.__class__ = PLAIN_CLASSES.get(type(model), type(model))
+    clone.training = False
     for name, layer in layers_of(model).items():
-        setattr(twin, name, plain_copy(layer))
-    return cast(Model, twin)
+        setattr(clone, name, plain_copy(layer))
+    return cast(Model, clone)
 
 
 def copy_on(model: Model, device: torch.device) -> Model:
@@ -35,27 +35,29 @@ def copy_on(model: Model, device: torch.device) -> Model:
     return copy.deepcopy(plain_copy(model)).to(device)
 
 
-def fast_copy(model: Model, dtype: torch.dtype | None = None, lone: bool = False) -> Model:
-    """Returns a copy in eval mode, with kernels, that skips nn.Module's lookups and hook checks.
+def fast_copy(
+    model: Model, dtype: torch.dtype | None = None, single_sequence: bool = False
+) -> Model:
+    """Returns a copy in eval mode, with kernels and without nn.Module's overhead for each call.
 
-    In decoding, those cost as much as a small layer's arithmetic. `lone` tunes the copy for
-    decoding a single sequence in fp32. The linear layers' weights are then copied, and no longer
-    follow the model's.
+    In decoding, that overhead costs as much as a small layer's arithmetic. `single_sequence` tunes
+    the copy for decoding one sequence in fp32. The linear layers' weights are then copied, and no
+    longer follow the model's.
     """
-    twin = plain_copy(model)
-    install_kernels(twin)
-    _make_direct(twin, dtype, lone)
-    return twin
+    clone = plain_copy(model)
+    install_kernels(clone)
+    _remove_overhead(clone, dtype, single_sequence)
+    return clone
 
 
-def _make_direct(module: nn.Module, dtype: torch.dtype | None, lone: bool) -> None:
+def _remove_overhead(module: nn.Module, dtype: torch.dtype | None, single_sequence: bool) -> None:
     """Makes a module and its layers call `forward` directly and use plain attributes."""
-    if is_watched(module):
+    if is_hooked(module):
         return
-    if lone and type(module) is Linear:
+    if single_sequence and type(module) is Linear:
         module.__class__ = DecodingLinear
-    elif lone and (stand_in := one_position.stand_in_for(module)):
-        module.__class__ = stand_in
+    elif single_sequence:
+        one_position.install_numpy_version(module)
     if type(module).__call__ is nn.Module.__call__:
         kind: type = type(module)
         module.__class__ = _calling_directly(kind, type(module).forward)
@@ -66,7 +68,7 @@ def _make_direct(module: nn.Module, dtype: torch.dtype | None, lone: bool) -> No
         attributes[name] = weight.detach().to(dtype)
     for name, layer in layers_of(module).items():
         attributes[name] = layer
-        _make_direct(layer, dtype, lone)
+        _remove_overhead(layer, dtype, single_sequence)
     # A weight or bias that is None would be searched for in the same way, so it is stored too.
     if isinstance(module, nn.Linear | nn.LayerNorm):
         attributes.update(weight=module.weight, bias=module.bias)

@@ -1,4 +1,4 @@
-"""The installation of kernels, which changes the class of each layer that has a faster one."""
+"""A kernel is installed by changing a layer's class, so the layer keeps its weights and name."""
 
 from torch import nn
 
@@ -10,12 +10,11 @@ from gpt_cli.torch_internals import has_hooks
 CPU_LAYERS: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: cpu_layers.Linear,
     nn.Dropout: cpu_layers.Dropout,
-    nn.LayerNorm: cpu_layers.LayerNorm,
     nn.Embedding: cpu_layers.Embedding,
     nn.EmbeddingBag: cpu_layers.EmbeddingBag,
 }
-PLAIN = {fast: plain for plain, fast in CPU_LAYERS.items()}
-PLAIN[attention.AttentionCore] = AttentionCore
+PLAIN_CLASSES = {fast: plain for plain, fast in CPU_LAYERS.items()}
+PLAIN_CLASSES[attention.AttentionCore] = AttentionCore
 
 
 def install_kernels(model: nn.Module, compiled: bool = False) -> None:
@@ -32,19 +31,19 @@ def has_plain_attention(model: nn.Module) -> bool:
     return any(not isinstance(core, attention.AttentionCore) for core in cores)
 
 
-def is_watched(module: nn.Module) -> bool:
+def is_hooked(module: nn.Module) -> bool:
     """Returns whether the module runs a hook, or has had `forward` replaced on the instance."""
     return has_hooks(module) or "forward" in vars(module)
 
 
-def _install(module: nn.Module, routes: dict[type[nn.Module], type[nn.Module]]) -> None:
-    if is_watched(module):
+def _install(module: nn.Module, replacements: dict[type[nn.Module], type[nn.Module]]) -> None:
+    if is_hooked(module):
         return
     if type(module) is AttentionCore:
-        if attention.is_unedited(module) and not any(map(is_watched, module.modules())):
+        if attention.is_unedited(module) and not any(map(is_hooked, module.modules())):
             module.__class__ = attention.AttentionCore
     # Only the exact class is replaced, because a subclass is someone's own code.
-    elif type(module) in routes:
-        module.__class__ = routes[type(module)]
+    elif type(module) in replacements:
+        module.__class__ = replacements[type(module)]
     for layer in module.children():
-        _install(layer, routes)
+        _install(layer, replacements)

@@ -1,6 +1,6 @@
-"""Versions of the model's look-up layers in numpy, for decoding one position of one sequence.
+"""These numpy versions of the model's lookups decode one position of one sequence.
 
-Each look-up is dozens of operations on a few numbers, and a call to numpy costs far less than a
+Each lookup is dozens of operations on a few numbers, and a call to numpy costs far less than a
 call to torch. For any other input, the model's own code runs.
 """
 
@@ -15,33 +15,33 @@ from torch import Tensor, nn
 
 from gpt_cli.model.cache import Cache, with_history
 from gpt_cli.model.modern import column, contexts, ngram_table, repeats
-from gpt_cli.model.modern.contexts import HASH_BITS, REACH
-from gpt_cli.model.modern.followers import Followers
-from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING
+from gpt_cli.model.modern.contexts import HASH_BITS, MAX_ORDER
+from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING, Followers
 from gpt_cli.source_code import current_fingerprint
 
 # This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
 # as written.
-KNOWN = "1ce351ab"
+EXPECTED_FINGERPRINT = "6919814a"
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
 
-def stand_in_for(layer: nn.Module) -> type[nn.Module] | None:
-    """Returns the class of this file that computes what the layer does, if there is one."""
-    for stand_in in (Contexts, NgramTable, Repeats, Column):
-        if type(layer) is stand_in.__base__ and _is_on_cpu(layer):
-            return stand_in if current_fingerprint(*replaced_code()) == KNOWN else None
-    return None
+def install_numpy_version(layer: nn.Module) -> None:
+    """Changes the layer's class to its version in this file, if it has one and is on the CPU."""
+    for version in (Contexts, NgramTable, Repeats, Column):
+        if type(layer) is version.__base__:
+            is_on_cpu = all(tensor.is_cpu for tensor in (*layer.parameters(), *layer.buffers()))
+            if is_on_cpu and current_fingerprint(*replaced_code()) == EXPECTED_FINGERPRINT:
+                layer.__class__ = version
 
 
 def replaced_code() -> list[Callable[..., Any]]:
-    """Returns the model's functions that this file replaces, whose fingerprint is `KNOWN`."""
+    """Returns the model's functions that this file replaces."""
     hashing, table = contexts.Contexts, ngram_table.NgramTable
     return [
-        *(hashing.forward, hashing._hash, hashing._before_words),
+        *(hashing.forward, hashing._hash, hashing._hash_words),
         *(contexts._history, contexts._high_bits),
         *(table.forward, table.look_up),
-        *(repeats.Repeats.forward, repeats.newest_sequel),
+        *(repeats.Repeats.forward, repeats.newest_follower_position),
         column.Column.forward,
     ]
 
@@ -52,24 +52,26 @@ class Contexts(contexts.Contexts):
         return {name: values.numpy() for name, values in self.named_buffers()}
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        if ids.shape != (1, 1) or self.skip_brackets or self.category:
+        if ids.shape != (1, 1) or self.brackets or self.category_orders:
             return super().forward(ids, cache)
         arrays = self.arrays
-        newest_first = with_history(ids.unsqueeze(-1) + 1, REACH, self, cache).numpy()[0, ::-1, 0]
-        powers = arrays["powers"][: REACH + 1]
-        kinds = [(newest_first * powers).cumsum()[arrays["orders"] - 1]]
+        history = with_history(ids.unsqueeze(-1) + 1, MAX_ORDER, self, cache)
+        newest_first = history.numpy()[0, ::-1, 0]
+        powers = arrays["powers"][: MAX_ORDER + 1]
+        hashes = [(newest_first * powers).cumsum()[arrays["orders"] - 1]]
         if self.words:
-            letter = arrays["in_word"][newest_first]
-            first_letters = (letter[:-1] > letter[1:]).nonzero()[0][: self.words]
-            lengths = np.full(self.words, REACH)
+            is_letter = arrays["in_word"][newest_first]
+            first_letters = (is_letter[:-1] > is_letter[1:]).nonzero()[0][: self.words]
+            lengths = np.full(self.words, MAX_ORDER)
             lengths[: len(first_letters)] = first_letters + 1
-            kinds.insert(0, (arrays["folded"][newest_first] * powers).cumsum()[lengths - 1])
+            words = (arrays["lower_case"][newest_first] * powers).cumsum()[lengths - 1]
+            hashes.insert(0, words)
         if self.has_skip_gram:
-            one, two, three = kinds[0][:3, None]
-            third_word = (three - two) * arrays["inverse_powers"][lengths[1]]
-            kinds.insert(0, one + third_word * powers[REACH])
-        hashes = np.concatenate(kinds) + arrays["salts"]
-        return _one_position((hashes >> (64 - HASH_BITS)) & (2**HASH_BITS - 1))
+            one, two, three = words[:3, None]
+            third_last = (three - two) * arrays["inverse_powers"][lengths[1]]
+            hashes.insert(0, one + third_last * powers[MAX_ORDER])
+        salted = np.concatenate(hashes) + arrays["salts"]
+        return _one_position((salted >> (64 - HASH_BITS)) & (2**HASH_BITS - 1))
 
 
 class NgramTable(ngram_table.NgramTable):
@@ -78,19 +80,21 @@ class NgramTable(ngram_table.NgramTable):
             return super().forward(contexts)
         buckets, fingerprints = self.address(contexts.numpy()[0, 0])
         entries = self.entries.numpy()[buckets].astype(np.int64)
-        is_ours = entries >> (self.id_bits + COUNT_BITS) == fingerprints[:, None]
+        is_match = entries >> (self.id_bits + COUNT_BITS) == fingerprints[:, None]
         ids = (entries >> COUNT_BITS) & (2**self.id_bits - 1)
-        steps = (entries & (2**COUNT_BITS - 1)) * is_ours
-        log_counts = steps.astype(np.float32) / STEPS_PER_DOUBLING
+        stored_counts = (entries & (2**COUNT_BITS - 1)) * is_match
+        log_counts = stored_counts.astype(np.float32) / STEPS_PER_DOUBLING
 
         counts = np.exp2(log_counts) - 1
-        figures = np.array([counts @ ONES, np.sign(counts) @ ONES, np.maximum.reduce(counts, -1)])
-        one_more = figures[0] + 1
-        shares = counts / one_more[:, None]
-        expected = np.bincount(ids.ravel() & (self.slots - 1), np.sqrt(shares).ravel(), self.slots)
-        parts = np.log1p(figures) / 4, figures / one_more, expected
+        total, distinct = counts @ ONES, np.sign(counts) @ ONES
+        statistics = np.array([total, distinct, np.maximum.reduce(counts, -1)])
+        denominator = total + 1
+        probabilities = counts / denominator[:, None]
+        slots = ids.ravel() & (self.slots - 1)
+        votes = np.bincount(slots, np.sqrt(probabilities).ravel(), self.slots)
+        parts = np.log1p(statistics) / 4, statistics / denominator, votes
         features = np.concatenate(parts, axis=None, dtype=np.float32)
-        followers = Followers(*map(_one_position, (ids, log_counts, shares)))
+        followers = Followers(*map(_one_position, (ids, log_counts, probabilities)))
         return self.hint(_one_position(features)), followers
 
 
@@ -105,14 +109,14 @@ class Repeats(repeats.Repeats):
         is_same = (hashes == hashes[:, -1:])[:, -2::-1]  # [K + 1, S - 1], the newest first
         distances = is_same.argmax(-1)
         has_occurred = is_same[np.arange(len(distances)), distances]
-        followed_by = window[::-1][distances[:-1]]
+        follower_ids = window[::-1][distances[:-1]]
         is_found = has_occurred[:-1] & ~has_occurred[-1]
-        hinted = (followed_by + 1) * is_found
-        by_context = hinted % repeats.SLOTS + self.first_rows.numpy()
-        rows = np.concatenate([by_context, hinted + repeats.SLOTS * len(hinted)])
+        follower = (follower_ids + 1) * is_found
+        by_context = follower % repeats.SLOTS + self.first_rows.numpy()
+        rows = np.concatenate([by_context, follower + repeats.SLOTS * len(follower)])
         hint = self.hints(torch.from_numpy(rows[None])).view(1, 1, -1)
         count = is_found.astype(np.float32)[:, None]
-        return hint, Followers(*map(_one_position, (followed_by[:, None], count, count / 2)))
+        return hint, Followers(*map(_one_position, (follower_ids[:, None], count, count / 2)))
 
 
 class Column(column.Column):
@@ -122,10 +126,6 @@ class Column(column.Column):
         here = 0 if ids.item() == self.line_break else int(cache.buffers[self]) + 1
         cache.buffers[self] = torch.from_numpy(np.array([[here]]))
         return self.embedding.weight[min(here, column.COLUMNS - 1)]  # It broadcasts to [1, 1, C].
-
-
-def _is_on_cpu(layer: nn.Module) -> bool:
-    return all(tensor.is_cpu for tensor in (*layer.parameters(), *layer.buffers()))
 
 
 def _one_position(values: NDArray[Any]) -> Tensor:

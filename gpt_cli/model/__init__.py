@@ -1,5 +1,9 @@
-"""The network, in plain PyTorch.
+"""This package is the neural network, in plain PyTorch.
 
-Read gpt.py, embedding.py, block.py, attention.py and feed_forward.py; modern/ can wait.
-Shapes: B windows, T positions, C channels (n_embd), H heads, D channels in a head, V characters.
+Start with gpt.py, then read embedding.py, block.py, attention.py and feed_forward.py. On a first
+reading, skip whatever comes from modern/, and the `cache` argument, which only sampling uses.
+
+In the notes on tensor shapes, B is the batch size, T the number of positions in a window of text,
+C the number of channels (n_embd), H the number of attention heads, D the number of channels in one
+head, and V the size of the vocabulary.
 """

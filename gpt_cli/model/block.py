@@ -1,4 +1,7 @@
-"""The Transformer block: attention, then a feed-forward layer, each added to the stream."""
+"""A Transformer block runs attention and then a feed-forward layer.
+
+Each of them adds its output to the vectors x, which are known as the residual stream.
+"""
 
 from torch import Tensor, nn
 
@@ -10,20 +13,21 @@ from gpt_cli.model.modern.token_shift import TokenShift, unshifted
 
 
 class Block(nn.Module):
-    def __init__(self, config: ModelConfig, number: int = 0) -> None:
+    def __init__(self, config: ModelConfig, index: int = 0) -> None:
         super().__init__()
         self.post_norm = config.norm_position == "post"
+        is_last = index == config.n_layer - 1
         self.norm1 = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
-        self.attention = Attention(config, recall=config.recall and number == config.n_layer - 1)
+        self.attention = Attention(config, has_induction_head=config.recall and is_last)
         self.norm2 = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
         self.feed_forward = FeedForward(config)
-        # In the classic model these two do nothing.
+        # In the classic model, these two return their input unchanged.
         self.shift1 = TokenShift(config.n_embd) if config.token_shift else unshifted
         self.shift2 = TokenShift(config.n_embd) if config.token_shift else unshifted
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T, C] -> [B, T, C]"""
-        if self.post_norm:  # as in the first Transformer
+        if self.post_norm:  # The original Transformer normalises after each sum.
             x = self.norm1(x + self.attention(self.shift1(x, cache), cache))
             return self.norm2(x + self.feed_forward(self.shift2(x, cache)))
         x = x + self.attention(self.shift1(self.norm1(x), cache), cache)

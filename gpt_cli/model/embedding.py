@@ -1,4 +1,4 @@
-"""From character ids to vectors."""
+"""The embedding layer turns each character's id into a learned vector."""
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +15,9 @@ class Embedding(nn.Module):
         self.positions = nn.Embedding(config.block_size, config.n_embd) if learned else None
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T] -> [B, T, C]: a vector for the character, plus one for where it stands."""
+        """[B, T] -> [B, T, C]"""
         x = self.characters(ids)
-        if self.positions is not None:
+        if self.positions is not None:  # A second vector tells where in the window each one is.
             start = cache.length if cache else 0
             x = x + self.positions(torch.arange(start, start + ids.size(1), device=ids.device))
         return x

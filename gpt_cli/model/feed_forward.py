@@ -1,4 +1,4 @@
-"""The feed-forward layer, which works on each position by itself."""
+"""The feed-forward layer is a small two-layer network that works on each position by itself."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ class FeedForward(nn.Module):
         hidden = config.ff_ratio * config.n_embd
         self.activation = ACTIVATIONS[config.activation]
         self.up = nn.Linear(config.n_embd, hidden, bias=config.bias)
-        gated = config.activation == "swiglu"  # then each channel is multiplied by a second one
+        gated = config.activation == "swiglu"  # SwiGLU multiplies two projections of the input.
         self.gate = nn.Linear(config.n_embd, hidden, bias=config.bias) if gated else None
         self.out = nn.Linear(hidden, config.n_embd, bias=config.bias)
         self.dropout = nn.Dropout(config.dropout)

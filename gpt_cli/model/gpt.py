@@ -1,4 +1,4 @@
-"""The whole model: embeddings, a stack of blocks, a norm and a head."""
+"""A GPT predicts each next character with embeddings, a stack of blocks, a norm and a head."""
 
 from torch import Tensor, nn
 
@@ -15,30 +15,30 @@ class GPT(nn.Module):
         super().__init__()
         self.config, self.vocab_size = config, len(characters)
         self.embedding = Embedding(config, characters)
-        self.lookups = Lookups(config, characters)  # the classic model has none
-        self.blocks = nn.ModuleList(Block(config, number) for number in range(config.n_layer))
-        self.norm: nn.Module = nn.Identity()  # post-norm blocks end in a norm already
+        self.lookups = Lookups(config, characters)  # In the classic model, this does nothing.
+        self.blocks = nn.ModuleList(Block(config, index) for index in range(config.n_layer))
+        self.norm: nn.Module = nn.Identity()  # Post-norm blocks already end in a norm.
         if config.norm_position == "pre":
             self.norm = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
         self.head = nn.Linear(config.n_embd, len(characters), bias=False)
         initialise(self, config)
 
     def forward(self, ids: Tensor, cache: Cache | None = None, last: int = 0) -> Tensor:
-        """ids [B, T] -> logits [B, T, V]: at each position, a score for every next character.
+        """Maps ids [B, T] to logits [B, T, V], which score every possible next character.
 
-        Only sampling passes the others: the ids continue the positions that the cache holds, and
-        just the `last` few are scored.
+        Only sampling passes the other arguments. With a `cache`, the ids continue the text that it
+        holds. With `last`, only that many of the final positions get logits.
         """
         x = self.embedding(ids, cache)  # [B, T, C]
         x, followers = self.lookups(x, ids, cache)
         for block in self.blocks:
-            x = block(x, cache)
+            x = block(x, cache)  # [B, T, C]
         if cache is not None:
             cache.length += ids.size(1)
         if 0 < last < x.size(1):
             x = x[:, -last:]
         x = self.norm(x)
-        logits = self.head(x)
-        if self.lookups.mixer is not None:  # n-gram counts have a say too
+        logits = self.head(x)  # [B, T, V]
+        if self.lookups.mixer is not None:  # The modern model mixes in its n-gram counts.
             logits = self.lookups.mixer(logits, x, followers)
         return logits

@@ -1,19 +1,19 @@
-"""First weights. A layer that is not named here keeps PyTorch's, or its own."""
+"""This file sets the initial weights. Any other layer keeps those that it was built with."""
 
 import torch
 from torch import nn
 
 from gpt_cli.config.schema import ModelConfig
 
-# Not zero itself: behind a gate that also starts at zero, neither would ever get a gradient.
+# If a layer at exactly zero were multiplied by a gate at zero, neither would ever get a gradient.
 NEARLY_ZERO = 1e-20
 
 
 @torch.no_grad()
 def initialise(model: nn.Module, config: ModelConfig) -> None:
-    """Blocks start by passing the stream on unchanged, and the head by guessing uniformly."""
-    for name, layer in model.named_modules():
-        name = name.rpartition(".")[2]
+    """Makes each block start by returning its input, and the head by guessing uniformly."""
+    for path, layer in model.named_modules():
+        name = path.split(".")[-1]
         if isinstance(layer, nn.Embedding) and config.small_embeddings:
             layer.weight.normal_(std=0.05)
         if isinstance(layer, nn.Linear) and name in ("out", "head"):

@@ -13,7 +13,7 @@ from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import choose_precision, device_of
 from gpt_cli.inference.probes import cache_works, runs_at_all
 from gpt_cli.kernels.inference_copy import fast_copy
-from gpt_cli.kernels.install import is_watched
+from gpt_cli.kernels.install import is_hooked
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
@@ -44,7 +44,7 @@ class DecodingModel:
         A large model or a large batch gets bf16 where the device suits it, unless `exact` is set.
         """
         products = _block_parameters(model)
-        module = fast_copy(model, lone=streams == 1 and products < LARGE)
+        module = fast_copy(model, single_sequence=streams == 1 and products < LARGE)
         cached = cache_works(module)
         if not cached and model not in _told_of:
             _told_of.add(model)
@@ -55,7 +55,7 @@ class DecodingModel:
         heavy = products >= LARGE or streams >= BULK
         halve = heavy and choose_precision("auto", device_of(model)) == "bf16"
         work = products + model.vocab_size * model.config.n_embd
-        if halve and not exact and not any(map(is_watched, model.modules())):
+        if halve and not exact and not any(map(is_hooked, model.modules())):
             halved = fast_copy(model, torch.bfloat16)
             if runs_at_all(halved):
                 return cls(halved, cached, work, number_bytes=2)

@@ -1,1 +1,1 @@
-"""What the modern preset adds to the textbook model, and other optional parts."""
+"""This package has what the modern preset adds to the textbook model. Start with lookups.py."""

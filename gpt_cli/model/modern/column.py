@@ -1,4 +1,7 @@
-"""The column: how far each character stands from the start of its line."""
+"""The column embedding tells the model how far each character is from the start of its line.
+
+Verse, code and wrapped prose all end their lines by length, and attention is bad at counting.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +12,6 @@ COLUMNS = 128  # Any further column shares the last one's embedding.
 
 
 class Column(nn.Module):
-    """Attention counts badly, yet verse, code and wrapped prose all end their lines by length."""
-
     def __init__(self, characters: str, width: int) -> None:
         super().__init__()
         self.line_break = characters.find("\n")
@@ -19,13 +20,15 @@ class Column(nn.Module):
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """[B, T] -> [B, T, C]"""
         B, T = ids.shape
-        # A window starts at an unknown column, which is taken to be the last.
-        first = cache.buffers[self] if cache and cache.length else ids.new_full((B, 1), COLUMNS)
+        # The column before a window's start is unknown, and is taken to be past the last one.
+        before = cache.buffers[self] if cache and cache.length else ids.new_full((B, 1), COLUMNS)
+        positions = torch.arange(T, device=ids.device)
         is_break = ids == self.line_break
-        positions, lines = torch.arange(T, device=ids.device), is_break.cumsum(1)
-        starts = torch.cat([-1 - first, torch.zeros_like(ids)], dim=1)  # of each line
-        starts = starts.scatter_add(1, lines, positions * is_break)
-        columns = positions - starts.gather(1, lines)
+        line_numbers = is_break.cumsum(1)  # [B, T]
+        # Line 0 started before these ids, and each later line starts at its line break.
+        line_starts = torch.cat([-1 - before, torch.zeros_like(ids)], dim=1)
+        line_starts = line_starts.scatter_add(1, line_numbers, positions * is_break)
+        columns = positions - line_starts.gather(1, line_numbers)
         if cache is not None:
             cache.buffers[self] = columns[:, -1:]
         return self.embedding(columns.clamp(max=COLUMNS - 1))

@@ -1,4 +1,8 @@
-"""Contexts: at each position, a hash of the last few characters and of the last few words."""
+"""A context is the last few characters or words up to a position. This file hashes contexts.
+
+Each position has K contexts, such as its last 1, 2 and 3 characters and its last 1 and 2 words.
+Their hashes are the keys that are looked up, and equal hashes are taken to mean equal contexts.
+"""
 
 import unicodedata
 from collections.abc import Hashable
@@ -8,133 +12,135 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
-from gpt_cli.model.cache import Cache, with_history
-from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, SkipBrackets, StillOpen
-from gpt_cli.model.modern.category import Category
+from gpt_cli.model.cache import Cache, first_position, with_history
+from gpt_cli.model.modern.bracket_ngrams import BRACKET_ORDERS, Brackets
 
-# The hash is part of the checkpoint format: other numbers would not find the stored counts.
+# A hash is newest_id * BASE + next_newest_id * BASE**2 + ..., which wraps around at 2**64. These
+# numbers are part of the checkpoint format: with others, the stored counts would not be found.
+BASE = 0x9E3779B97F4A7C15 - 2**64
+INVERSE = pow(BASE, -1, 2**64) - 2**64  # Multiplying by this divides by BASE.
 HASH_BITS = 40
-BASE = 0x9E3779B97F4A7C15 - 2**64  # of a polynomial hash, whose arithmetic wraps around at 2**64
-INVERSE = pow(BASE, -1, 2**64) - 2**64
-REACH = 24  # No context has more characters than this.
-LONGEST_WINDOW = 8192
-CATEGORY_ORDERS = 3  # So many of the shortest contexts are counted for each category too.
+MAX_ORDER = 24  # An n-gram's order is its length. No context has more characters than this.
+CATEGORY_ORDERS = 3  # This many of the shortest contexts are also counted for each category.
+MAX_BLOCK_SIZE = 8192
 
 
 def ngram_orders(config: ModelConfig) -> list[int]:
     """Returns the lengths of the character contexts, such as 1, 2, 3, 4, 5, 8 and 13."""
-    longer = [round(config.ngram_order * 1.6**n) for n in range(1, config.ngram_longer + 1)]
     shorter = range(1, config.ngram_order + 1) if config.ngram_order > 1 else []
-    return [order for order in [*shorter, *longer] if order < REACH]
+    longer = [round(config.ngram_order * 1.6**n) for n in range(1, config.ngram_longer + 1)]
+    return [order for order in [*shorter, *longer] if order < MAX_ORDER]
 
 
 def is_in_word(character: str) -> bool:
+    """Returns whether the character is a letter, an accent, a digit, `_` or an apostrophe."""
     return unicodedata.category(character)[0] in "LMN" or character in "_'’"
 
 
-def _folded_ids(characters: str) -> list[int]:
-    """Returns for each character the id of its lower case. All kinds of space share one id."""
-    ids = {character: id_ for id_, character in enumerate(characters)}
-    return [ids.get(" " if c.isspace() else c.lower(), ids[c]) for c in characters]
-
-
 class Contexts(nn.Module):
-    """Hashes K contexts at each position, and after them all of the last REACH characters.
-
-    A context is the last 1, 2, ... characters, or the last 1, 2, ... words. A word counts from its
-    first letter, with whatever follows it, in either letter case and wherever the line breaks.
-    Equal hashes are taken to mean equal contexts.
-    """
+    """Hashes each position's contexts. `count` is their number, K."""
 
     orders: Tensor
     bracket_orders: Tensor
     in_word: Tensor
-    folded: Tensor
+    lower_case: Tensor
     powers: Tensor
     inverse_powers: Tensor
     salts: Tensor
 
     def __init__(self, config: ModelConfig, characters: str) -> None:
         super().__init__()
+        orders = ngram_orders(config)
         self.words = config.ngram_words
         self.has_skip_gram = self.words >= 3
-        self.skip_brackets = SkipBrackets(characters) if config.ngram_outline else None
-        self.still_open = StillOpen(characters) if config.ngram_outline else None
-        orders = ngram_orders(config)
-        self.count = len(orders) + self.words + self.has_skip_gram
+        self.brackets = Brackets(characters) if config.ngram_outline else None
+        self.category_orders = min(CATEGORY_ORDERS, len(orders)) if config.category else 0
+        self.count = len(orders) + self.words + self.category_orders
+        self.count += 1 if self.has_skip_gram else 0
         self.count += len(BRACKET_ORDERS) if config.ngram_outline else 0
-        self.category = Category() if config.category else None
-        self.by_category = min(CATEGORY_ORDERS, len(orders)) if config.category else 0
-        self.count += self.by_category
+        # Words match in either letter case, and a line break or a tab matches a space.
+        ids = {character: id_ for id_, character in enumerate(characters, start=1)}
+        lower_case = [ids.get(" " if c.isspace() else c.lower(), ids[c]) for c in characters]
         buffers = {
-            "orders": torch.tensor([*orders, REACH]),
+            "orders": torch.tensor([*orders, MAX_ORDER]),
             "bracket_orders": torch.tensor(BRACKET_ORDERS),
             "in_word": torch.tensor([False, *map(is_in_word, characters)]),
-            "folded": torch.tensor([0, *(1 + id_ for id_ in _folded_ids(characters))]),
-            "powers": torch.full((LONGEST_WINDOW + REACH + 1,), BASE).cumprod(0),
-            "inverse_powers": torch.full((LONGEST_WINDOW + REACH,), INVERSE).cumprod(0),
+            "lower_case": torch.tensor([0, *lower_case]),
+            "powers": torch.full((MAX_BLOCK_SIZE + MAX_ORDER + 1,), BASE).cumprod(0),
+            "inverse_powers": torch.full((MAX_BLOCK_SIZE + MAX_ORDER,), INVERSE).cumprod(0),
+            # Each kind of context adds its own salt, so that two kinds never share a hash.
             "salts": torch.full((self.count + 1,), INVERSE).cumprod(0).flip(0),
         }
         for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T] -> [B, T, K + 1]"""
-        history, here = _history(ids, self, cache)
-        kinds = [self._hash(history, (here - self.orders).expand(ids.size(0), -1, -1))]
-        if self.words:
-            before = self._before_words(history, here, self.words)
-            kinds.insert(0, self._hash(self.folded[history], before))
-        if self.has_skip_gram:  # the current word and the last but two, without the one between
-            one, two, three = kinds[0][..., :3].split(1, dim=-1)
-            third_word = (three - two) * self.inverse_powers[here - before[..., 1:2]]
-            kinds.insert(0, one + third_word * self.powers[REACH])
-        if self.skip_brackets is not None and self.still_open is not None:
-            recent = self.skip_brackets(ids, cache) + 1
+        """Maps ids [B, T] to hashes [B, T, K + 1]. The extra one covers MAX_ORDER characters."""
+        history, positions = _history(ids, self, cache)
+        ngrams = self._hash(history, (positions - self.orders).expand(ids.size(0), -1, -1))
+        spare_power = self.powers[MAX_ORDER]  # No character uses this, so it can add something.
+        hashes = []
+        if self.category_orders:
+            category = first_position(ids.unsqueeze(-1), (self, "category"), cache) + 1
+            hashes.append(ngrams[..., : self.category_orders] + category * spare_power)
+        if self.brackets is not None:
+            recent = self.brackets.recent_ids(ids, cache) + 1
             by_order = (recent * self.powers[: recent.size(-1)]).cumsum(-1)
-            still_open = self.still_open(ids, cache) * self.powers[REACH]
-            kinds.insert(0, by_order.index_select(-1, self.bracket_orders - 1) + still_open)
-        if self.category is not None:
-            category = self.category(ids.unsqueeze(-1), cache) + 1  # [B, 1, 1]
-            kinds.insert(0, kinds[-1][..., : self.by_category] + category * self.powers[REACH])
-        return _high_bits(torch.cat(kinds, dim=-1) + self.salts)  # Salts tell the kinds apart.
+            still_open = self.brackets.still_open(ids, cache) * spare_power
+            hashes.append(by_order.index_select(-1, self.bracket_orders - 1) + still_open)
+        if self.words:
+            words, lengths = self._hash_words(history, positions, self.words)
+            if self.has_skip_gram:  # It joins the last and the third-last word.
+                one, two, three = words[..., :3].split(1, dim=-1)
+                third_last = (three - two) * self.inverse_powers[lengths[..., 1:2]]
+                hashes.append(one + third_last * spare_power)
+            hashes.append(words)
+        hashes.append(ngrams)
+        return _high_bits(torch.cat(hashes, dim=-1) + self.salts)
 
     def last_words(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T] -> [B, T, 2]: the hash of the current word so far, and of the word before it."""
-        history, here = _history(ids, (self, "last words"), cache)
-        before = self._before_words(history, here, 2)
-        current, both = self._hash(self.folded[history], before).split(1, dim=-1)
-        previous = (both - current) * self.inverse_powers[here - before[..., :1]]
+        """Returns the hashes [B, T, 2] of the current word so far and of the word before it."""
+        history, positions = _history(ids, (self, "last words"), cache)
+        words, lengths = self._hash_words(history, positions, 2)
+        current, both = words.split(1, dim=-1)
+        previous = (both - current) * self.inverse_powers[lengths[..., :1]]
         return _high_bits(torch.cat([current, previous], dim=-1))
 
     def _hash(self, history: Tensor, before: Tensor) -> Tensor:
-        """Hashes the characters from after the positions `before` [B, T, n] up to each position.
+        """Hashes the characters that lie after `before` [B, T, n], up to each of the T positions.
 
         With running sums, the hash of any range of characters takes one subtraction.
         """
         length = history.size(1)
         sums = (history * self.inverse_powers[:length]).cumsum(1)
-        ranges = sums[:, REACH:, None] - sums.gather(1, before.flatten(1)).view_as(before)
-        return ranges * self.powers[REACH + 1 : length + 1, None]  # alike wherever they stand
+        ranges = sums[:, MAX_ORDER:, None] - sums.gather(1, before.flatten(1)).view_as(before)
+        # This factor gives the same characters the same hash, wherever in the window they are.
+        return ranges * self.powers[MAX_ORDER + 1 : length + 1, None]
 
-    def _before_words(self, history: Tensor, here: Tensor, words: int) -> Tensor:
-        """Returns [B, T, words]: the position before each of the last few words."""
-        letter = self.in_word[history]
-        word_numbers = (letter > F.pad(letter, (1, -1))).cumsum(1)
+    def _hash_words(self, history: Tensor, positions: Tensor, n: int) -> tuple[Tensor, Tensor]:
+        """Returns the hashes and the lengths, both [B, T, n], of the last 1, 2, ... n words.
+
+        A word runs from its first letter up to the next word, so it includes the space after it.
+        """
+        is_letter = self.in_word[history]
+        is_first_letter = is_letter > F.pad(is_letter, (1, -1))
+        word_numbers = is_first_letter.cumsum(1)
         ones = torch.ones_like(word_numbers)
-        lengths = torch.zeros_like(ones).scatter_add(1, word_numbers, ones)
-        starts = lengths.cumsum(1) - lengths  # of each word, by its number
-        words_back = torch.arange(words, device=history.device)
-        wanted = (word_numbers[:, REACH:, None] - words_back).clamp(min=0)
-        before = starts.gather(1, wanted.flatten(1)).view_as(wanted) - 1
-        return torch.maximum(before, here - REACH)
+        word_lengths = torch.zeros_like(ones).scatter_add(1, word_numbers, ones)
+        word_starts = word_lengths.cumsum(1) - word_lengths  # These are indexed by word number.
+        words_back = torch.arange(n, device=history.device)
+        wanted = (word_numbers[:, MAX_ORDER:, None] - words_back).clamp(min=0)  # [B, T, n]
+        before = word_starts.gather(1, wanted.flatten(1)).view_as(wanted) - 1
+        before = torch.maximum(before, positions - MAX_ORDER)
+        return self._hash(self.lower_case[history], before), positions - before
 
 
 def _history(ids: Tensor, owner: Hashable, cache: Cache | None) -> tuple[Tensor, Tensor]:
-    """Returns the ids with REACH earlier ones [B, REACH + T], and their places in that [T, 1]."""
-    # One is added so that no character looks like the zeros before the window.
-    history = with_history(ids.unsqueeze(-1) + 1, REACH, owner, cache).squeeze(-1)
-    return history, torch.arange(REACH, REACH + ids.size(1), device=ids.device).unsqueeze(-1)
+    """Returns the ids after earlier ones [B, MAX_ORDER + T], and their positions there [T, 1]."""
+    # One is added to each id, so that no character looks like the zeros before the window.
+    history = with_history(ids.unsqueeze(-1) + 1, MAX_ORDER, owner, cache).squeeze(-1)
+    positions = torch.arange(MAX_ORDER, MAX_ORDER + ids.size(1), device=ids.device)
+    return history, positions.unsqueeze(-1)
 
 
 def _high_bits(hashes: Tensor) -> Tensor:

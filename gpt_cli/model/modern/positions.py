@@ -1,4 +1,4 @@
-"""Two ways to tell attention where things stand, with no weights to learn."""
+"""ALiBi and RoPE both tell attention how far apart two positions are, with no weights to learn."""
 
 import torch
 from torch import Tensor, nn
@@ -6,31 +6,31 @@ from torch import Tensor, nn
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.model.cache import Cache
 
-RECALL_SLOPE = 0.003  # a recall head looks far back
+INDUCTION_HEAD_SLOPE = 0.003  # This is small, because an induction head has to look far back.
 
 
 class Alibi(nn.Module):
-    """ALiBi: each head pays its own price for every character of distance."""
+    """ALiBi lowers each score in proportion to the distance, with another slope for each head."""
 
     slopes: Tensor
 
-    def __init__(self, config: ModelConfig, recall: bool = False) -> None:
+    def __init__(self, config: ModelConfig, has_induction_head: bool = False) -> None:
         super().__init__()
-        # From a head that sees a few characters to one that sees a line or two.
+        # The first head sees a few characters back, and the last one a line or two.
         slopes = 16 ** -(torch.arange(1, config.n_head + 1) / config.n_head)
-        if recall:
-            slopes[-1] = RECALL_SLOPE
+        if has_induction_head:
+            slopes[-1] = INDUCTION_HEAD_SLOPE
         self.register_buffer("slopes", slopes[:, None, None], persistent=False)
 
     def forward(self, scores: Tensor, distance: Tensor) -> Tensor:
-        """scores [B, H, T, S], distance [T, S]"""
-        # Beyond this cost a weight is nothing anyway; further on it is denormal, which is slow.
-        cost = (self.slopes * distance).clamp(max=32)
-        return scores - cost.type_as(scores)
+        """Returns the scores [B, H, T, S], less a penalty for each distance [T, S]."""
+        # A larger penalty would give weights so tiny (denormal) that CPUs compute them slowly.
+        penalty = (self.slopes * distance).clamp(max=32)
+        return scores - penalty.type_as(scores)
 
 
 class Rotary(nn.Module):
-    """RoPE: turns pairs of channels by angles that grow with the position.
+    """RoPE rotates pairs of channels by angles that grow with the position.
 
     The product of a query and a key then depends on the distance between them.
     """
@@ -41,8 +41,8 @@ class Rotary(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         pairs = config.n_embd // config.n_head // 2
-        speeds = 10_000 ** -(torch.arange(pairs) / pairs)
-        angles = torch.arange(config.block_size)[:, None] * speeds  # [block_size, D / 2]
+        frequencies = 10_000 ** -(torch.arange(pairs) / pairs)
+        angles = torch.arange(config.block_size)[:, None] * frequencies  # [block_size, D / 2]
         self.register_buffer("cos", angles.cos(), persistent=False)
         self.register_buffer("sin", angles.sin(), persistent=False)
 

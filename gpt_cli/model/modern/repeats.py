@@ -1,71 +1,71 @@
-"""Repeats: what followed the last time that each context occurred in this window."""
+"""This lookup finds the character that followed each context the last time in this window.
+
+That is how the model spells a new name in the same way the second time.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpt_cli.model.cache import Cache
-from gpt_cli.model.modern.followers import Followers
+from gpt_cli.model.modern.ngram_table import Followers
 
-SLOTS = 128
+SLOTS = 128  # Each context has this many rows. In a larger vocabulary, characters share them.
 
 
 class Repeats(nn.Module):
-    """Finds those characters, for the blocks and the mixer. So a new name is spelt alike each time.
-
-    The hints fall silent once the longest context has occurred before. Without that, a sample that
-    starts to repeat itself grows ever surer of it, and loops.
-    """
-
     first_rows: Tensor
 
-    def __init__(self, vocab_size: int, contexts: int, width: int) -> None:
+    def __init__(self, vocab_size: int, n_contexts: int, width: int) -> None:
         super().__init__()
-        # A row for each context and character, of which a large vocabulary has too many and so
-        # shares SLOTS. Then a row for each character alone. Character 0 stands for no hint.
-        empty = torch.zeros(contexts * SLOTS + 1 + vocab_size, width)
-        self.hints = nn.EmbeddingBag.from_pretrained(empty, freeze=False, mode="mean")
-        self.register_buffer("first_rows", SLOTS * torch.arange(contexts), persistent=False)
+        # A hint is a mean of learned rows. There is a row for each pair of a context and a
+        # follower, and then one for each follower alone. Follower 0 means that none was found.
+        zeros = torch.zeros(n_contexts * SLOTS + 1 + vocab_size, width)
+        self.hints = nn.EmbeddingBag.from_pretrained(zeros, freeze=False, mode="mean")
+        self.register_buffer("first_rows", SLOTS * torch.arange(n_contexts), persistent=False)
 
     def forward(
         self, ids: Tensor, contexts: Tensor, cache: Cache | None = None
     ) -> tuple[Tensor, Followers]:
-        """ids [B, T], contexts [B, T, K + 1] -> a hint [B, T, C], and one follower per context"""
+        """Returns a hint [B, T, C] and the followers, for ids [B, T] and hashes [B, T, K + 1]."""
         B, T = ids.shape
         K = contexts.size(-1) - 1
-        contexts = contexts.transpose(1, 2)  # [B, K + 1, T]: searches run along the positions
+        contexts = contexts.transpose(1, 2)  # [B, K + 1, T]
         if cache is not None:
             ids = cache.extend((self, "ids"), ids.unsqueeze(-1)).squeeze(-1)
             contexts = cache.extend((self, "contexts"), contexts.unsqueeze(-1)).squeeze(-1)
-        one_more = cache is not None and T == 1 < ids.size(1)
-        found = newest_sequel(contexts) if one_more else sequels(contexts)[..., -T:]
-        sequel, longest = found.transpose(1, 2).split_with_sizes([K, 1], dim=-1)
-        followed_by = ids.gather(1, sequel.flatten(1)).view(B, T, K)
-        is_found = (sequel > 0) & (longest == 0)
-        hinted = (followed_by + 1) * is_found
-        by_context = hinted % SLOTS + self.first_rows
-        rows = torch.cat([by_context, hinted + SLOTS * K], dim=-1)
+        if cache is not None and cache.length and T == 1:
+            found = newest_follower_position(contexts)
+        else:
+            found = follower_positions(contexts)[..., -T:]
+        positions, of_longest = found.transpose(1, 2).split_with_sizes([K, 1], dim=-1)
+        follower_ids = ids.gather(1, positions.flatten(1)).view(B, T, K)
+        # Once the longest context has occurred before, no followers are given. Otherwise a sample
+        # that starts to repeat itself would grow ever surer of it, and loop.
+        is_found = (positions > 0) & (of_longest == 0)
+        follower = (follower_ids + 1) * is_found
+        rows = torch.cat([follower % SLOTS + self.first_rows, follower + SLOTS * K], dim=-1)
         hint = self.hints(rows.view(B * T, 2 * K)).view(B, T, -1)
-        count = is_found.float().unsqueeze(-1)  # 0 or 1, which is log2(1 + count) as well
-        return hint, Followers(followed_by.unsqueeze(-1), count, count / 2)
+        count = is_found.float().unsqueeze(-1)  # A count of 0 or 1 equals its log2(1 + count).
+        return hint, Followers(follower_ids.unsqueeze(-1), count, count / 2)
 
 
-def sequels(contexts: Tensor) -> Tensor:
-    """[B, K, S]: the position just after each context's last occurrence, or 0 if it had none."""
+def follower_positions(contexts: Tensor) -> Tensor:
+    """Returns for each hash [B, K, S] the position after its previous occurrence, or 0 if none."""
     S = contexts.size(-1)
     # Both sorts are of contiguous 32-bit numbers: on Apple's GPUs, torch 2.12 gets others wrong.
-    ordered, places = contexts.int().contiguous().sort(dim=-1)
-    same = F.pad(ordered[..., 1:] == ordered[..., :-1], (1, 0))
+    ordered, positions = contexts.int().contiguous().sort(dim=-1)
+    is_repeat = F.pad(ordered[..., 1:] == ordered[..., :-1], (1, 0))
     # Equal contexts are now side by side, and the second sort orders each group by position. One
     # stable sort would do both, but it cannot be exported to ONNX.
-    offsets = S * (~same).cumsum(-1)
-    places = (offsets + places).int().sort(dim=-1).values - offsets
-    found = F.pad(places[..., :-1] + 1, (1, 0)) * same
-    return torch.zeros_like(found).scatter(-1, places, found)
+    offsets = S * (~is_repeat).cumsum(-1)
+    positions = (offsets + positions).int().sort(dim=-1).values - offsets
+    found = F.pad(positions[..., :-1] + 1, (1, 0)) * is_repeat
+    return torch.zeros_like(found).scatter(-1, positions, found)
 
 
-def newest_sequel(contexts: Tensor) -> Tensor:
-    """[B, K, 1]: the last of `sequels`, for which one comparison is quicker than a sort."""
+def newest_follower_position(contexts: Tensor) -> Tensor:
+    """Returns `follower_positions` for only the newest position [B, K, 1], which needs no sort."""
     S = contexts.size(-1)
     after = torch.arange(1, S, device=contexts.device, dtype=torch.int32)
     earlier, newest = contexts.split_with_sizes([S - 1, 1], dim=-1)

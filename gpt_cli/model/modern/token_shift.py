@@ -1,4 +1,4 @@
-"""Token shift: a cheap look at the previous position."""
+"""Token shift adds a learned share of the previous position's vector, which frees up a head."""
 
 import torch
 from torch import Tensor, nn
@@ -7,13 +7,12 @@ from gpt_cli.model.cache import Cache, previous
 
 
 class TokenShift(nn.Module):
-    """Adds a learned share of the previous position, which attention would spend a head on."""
-
     def __init__(self, width: int) -> None:
         super().__init__()
         self.share = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
+        """Returns x + previous * share, for x [B, T, C]."""
         return torch.addcmul(x, previous(x, self, cache), self.share.to(x.dtype))
 
 

@@ -1,6 +1,7 @@
-"""The lookups of formats 1 and 2, whose n-gram table held learned vectors instead of counts.
+"""In checkpoint formats 1 and 2, the n-gram table held learned vectors instead of counts.
 
-Models of those formats compute with this module, unchanged. It is never trained.
+Models of those formats use the lookups in this file, and so keep their logits. They are never
+trained again in that form.
 """
 
 import torch
@@ -11,9 +12,9 @@ from torch.nn import functional as F
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.config.values import Count, Whole
 from gpt_cli.model.cache import Cache, with_history
-from gpt_cli.model.modern.contexts import REACH, is_in_word, ngram_orders
-from gpt_cli.model.modern.followers import Followers
+from gpt_cli.model.modern.contexts import MAX_ORDER, is_in_word, ngram_orders
 from gpt_cli.model.modern.lookups import Lookups
+from gpt_cli.model.modern.ngram_table import Followers
 from gpt_cli.model.modern.repeats import Repeats
 
 PRIME, MULTIPLIER = 2**31 - 1, 48271
@@ -21,7 +22,7 @@ BRACKET_ORDERS = (3, 5, 7, 9, 12)
 
 
 class LearnedTable(BaseModel):
-    """The shape of a learned n-gram table. A width of 0 means the model's `n_embd`."""
+    """Gives the shape of a learned n-gram table. A width of 0 means the model's `n_embd`."""
 
     rows: Count
     width: Whole
@@ -36,18 +37,17 @@ class LearnedLookups(Lookups):
     def __init__(self, config: ModelConfig, characters: str, shape: LearnedTable) -> None:
         super().__init__(config, characters)
         self.tables, self.mixer = nn.ModuleDict(), None
-        self.skip_brackets = self.contexts.skip_brackets
         self.ngrams = _Table(shape, config.n_embd) if config.ngram_order > 1 else None
 
         # Each context has a character limit and a word limit. Only `repeats` uses the last one.
-        limits = [(order, REACH) for order in ngram_orders(config) if order > 1]
-        limits += [(REACH + 2 * words, words) for words in range(1, config.ngram_words + 1)]
-        limits += [(REACH, REACH)]
+        limits = [(order, MAX_ORDER) for order in ngram_orders(config) if order > 1]
+        limits += [(MAX_ORDER + 2 * words, words) for words in range(1, config.ngram_words + 1)]
+        limits += [(MAX_ORDER, MAX_ORDER)]
         if self.repeats is not None:
             self.repeats = Repeats(len(characters), len(limits) - 1, config.n_embd)
         buffers = {
             "word_limits": [[words] for _, words in limits],
-            "multipliers": [_multipliers(16 * n, n, REACH) for n, _ in limits],
+            "multipliers": [_multipliers(16 * n, n, MAX_ORDER) for n, _ in limits],
             "bracket_multipliers": [
                 _multipliers(1000 + 16 * n, n, BRACKET_ORDERS[-1]) for n in BRACKET_ORDERS
             ],
@@ -63,8 +63,8 @@ class LearnedLookups(Lookups):
         contexts = self._hash_contexts(ids, cache)
         if self.ngrams is not None:
             keys = contexts[..., :-1]
-            if self.skip_brackets is not None:
-                recent = self.skip_brackets(ids, cache).unsqueeze(2) + 1
+            if self.contexts.brackets is not None:
+                recent = self.contexts.brackets.recent_ids(ids, cache).unsqueeze(2) + 1
                 keys = torch.cat([keys, (recent * self.bracket_multipliers).sum(-1) % PRIME], -1)
             x = x + self.ngrams(keys)
         if self.repeats is not None:
@@ -72,11 +72,12 @@ class LearnedLookups(Lookups):
         return x, {}
 
     def _hash_contexts(self, ids: Tensor, cache: Cache | None) -> Tensor:
-        history = with_history(ids[..., None] + 1, REACH - 1, self, cache)
-        recent = history.unfold(1, REACH, 1).flip(-1)  # [B, T, 1, REACH], the newest first
-        letter = self.in_word[recent]
-        first_letter = letter > F.pad(letter, (-1, 1))
-        newer_words = F.pad(first_letter.cumsum(-1), (1, -1))
+        """Maps ids [B, T] to the hashes of their contexts [B, T, K + 1], as those formats did."""
+        history = with_history(ids[..., None] + 1, MAX_ORDER - 1, self, cache)
+        recent = history.unfold(1, MAX_ORDER, 1).flip(-1)  # [B, T, 1, MAX_ORDER], the newest first
+        is_letter = self.in_word[recent]
+        is_first_letter = is_letter > F.pad(is_letter, (-1, 1))
+        newer_words = F.pad(is_first_letter.cumsum(-1), (1, -1))
         terms = torch.where(newer_words < self.word_limits, recent * self.multipliers, 0)
         return terms.sum(-1) % PRIME
 
@@ -96,4 +97,5 @@ class _Table(nn.Module):
 
 
 def _multipliers(first_power: int, length: int, size: int) -> list[int]:
+    """Returns the hash's factors for the last `length` characters, padded with zeros to `size`."""
     return [pow(MULTIPLIER, first_power + age, PRIME) if age < length else 0 for age in range(size)]
