@@ -9,5 +9,5 @@ model:
   n_head: 2
   n_embd: 128
 train:
-  steps: 245  # three passes over the text
+  steps: 245  # three epochs
   batch_size: 48

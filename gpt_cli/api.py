@@ -37,18 +37,19 @@ def run_training(
     """Trains like `train`, but returns the `Outcome` that the command line's summary needs."""
     overrides = as_settings(overrides, "overrides")
     with Clock() as clock:
-        from gpt_cli.config.loading import read_request
+        from gpt_cli.planning.request import read_request
 
         sources = _sources(source)
         if (resume or more) and len(sources) == 1 and sources[0].is_dir():
             from gpt_cli.runs.record import CONFIG, has_own_config
 
-            sources[0] /= CONFIG if has_own_config(sources[0]) else ""
-        request = read_request(sources, overrides, more)
+            if has_own_config(sources[0]):
+                sources = [sources[0] / CONFIG]
+        request = read_request(sources, overrides, resume, more)
 
         from gpt_cli.training import run
 
-        return run.train(request, resume, clock)
+        return run.train(request, clock)
 
 
 @explain_file_errors()

@@ -33,10 +33,10 @@ def spell(segments, vocabulary):
     """Returns the text of each segment, and how many characters of it are not to be predicted."""
     texts = []
     for start, length in zip(segments.starts, segments.lengths, strict=True):
-        text = vocabulary.decode(segments.ids[start : start + length + 1])
-        if split := segments.source:
+        text = vocabulary.decode(segments.split.ids[start : start + length + 1])
+        if split := segments.split:
             text = vocabulary.characters[split.category_ids[split.span_at(start)]] + text
-        texts.append((text, 1 + segments.prefix_length))
+        texts.append((text, 1 + segments.split.prefix_length))
     return texts
 
 

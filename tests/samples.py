@@ -12,13 +12,15 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gpt_cli.config.loading import read_request, validate
 from gpt_cli.config.schema import DataConfig, ModelConfig
+from gpt_cli.data.validation import choose_split
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.lookups import tables_of
 from gpt_cli.model.modern.ngram_table import BUCKET_SIZE, COUNT_BITS
-from gpt_cli.runs.starting_point import find_starting_point
-from gpt_cli.runs.text import TextFiles
+from gpt_cli.planning.plan import find_starting_point
+from gpt_cli.planning.request import read_request
+from gpt_cli.runs.text_files import TextFiles
+from gpt_cli.training.distributed import Ranks
 from tests import forked
 
 ROOT = Path(__file__).parents[1]
@@ -83,17 +85,21 @@ def invent_counts(table, vocab_size):
 
 
 def corpus_from(**data):
-    return TextFiles(DataConfig(**data)).read()
+    """Reads a text with exactly these settings, and infers none from the files."""
+    files = TextFiles(DataConfig(**data))
+    text = files.read(files.data, known=None)
+    options = files.options
+    if options.derive_split:
+        return text.divide(options.derive_split(text, files.data, options.common_share))
+    return text.divide(choose_split(text, files.data, options.common_share, bases=[])[0])
 
 
 def read(sources, **data):
-    """As `gpt train` does. Gives the text, and what is said of it."""
+    """Reads a text as `gpt train` does. Returns it, and what a run would say about it."""
     sources = [*map(Path, sources if isinstance(sources, list) else [sources])]
     request = read_request(sources, {f"data.{key}": value for key, value in data.items()})
-    start = find_starting_point(request, Path("no run"))
-    files = TextFiles(validate(start.choices.values).data)
-    settled = validate(start.reading(files.data, files.train).choices.values)
-    return files.read(data=settled.data), "\n".join(files.remarks())
+    text = find_starting_point(request, folder=None).read_text(Ranks())
+    return text.corpus, "\n".join(text.notices)
 
 
 def items_of(corpus):

@@ -12,8 +12,8 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.vocabulary import Vocabulary
-from gpt_cli.inference.sampling import selection
-from gpt_cli.inference.sampling.generation import Generation
+from gpt_cli.inference.sampling import filtering
+from gpt_cli.inference.sampling.sampler import Sampler
 from gpt_cli.reporting.verdict import verdict
 from tests.samples import events, gpt, invented_names, metrics, prose
 
@@ -50,7 +50,7 @@ def clock(monkeypatch):
         clock.now += seconds
 
     clock.advance = advance
-    monkeypatch.setattr(selection, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(filtering, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
@@ -85,14 +85,14 @@ def test_a_slow_pattern_counts_against_the_time(run, clock, monkeypatch):
 
 
 def test_each_match_renews_the_time_and_a_large_model_gets_small_batches(run, clock, monkeypatch):
-    draw = Generation.draw
+    generate = Sampler.generate
 
-    def slow_draw(generation, streams, is_late):
-        clock.advance(streams)
-        return draw(generation, streams, is_late)
+    def slowly(sampler, batch_size, is_late):
+        clock.advance(batch_size)
+        return generate(sampler, batch_size, is_late)
 
-    monkeypatch.setattr(Generation, "draw", slow_draw)
-    monkeypatch.setattr(selection, "FIRST_ROUND_PRODUCTS", 10**5)
+    monkeypatch.setattr(Sampler, "generate", slowly)
+    monkeypatch.setattr(filtering, "SEARCH_MULTIPLICATIONS", 10**5)
     assert len(gpt_cli.load(run).generate(match=".*", length=5, num_samples=30)) == 30
     assert clock.now == 30
 
@@ -139,7 +139,7 @@ def test_whatever_the_library_refuses_is_explained(pattern):
 
 
 def test_bad_patterns(run, monkeypatch):
-    monkeypatch.setattr(selection, "MATCH_SECONDS", 0.05)
+    monkeypatch.setattr(filtering, "MATCH_SECONDS", 0.05)
     with pytest.raises(GptError, match=r"write \.\*"):
         gpt_cli.load(run).generate(match="*ia")
     with pytest.raises(GptError, match="too long"):
@@ -195,7 +195,7 @@ def test_more_needs_a_run_and_no_other_length(run):
     Path("a.txt").write_text(prose(), "utf-8")
     for arguments, message in [
         (("a.txt", {"train.out_dir": "new"}), "no run in new"),
-        ((run, {"train.steps": 5}), "no --time or --steps"),
+        ((run, {"train.steps": 5}), "cannot be combined with --time"),
     ]:
         with pytest.raises(GptError, match=message):
             gpt_cli.train(*arguments, more="1m")

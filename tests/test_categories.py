@@ -55,7 +55,7 @@ def test_without_a_category_they_come_as_they_occur(model):
 
 
 def test_an_unknown_category_gets_the_nearest(model, run):
-    with pytest.raises(GptError, match="nearest: 'hard'"):
+    with pytest.raises(GptError, match="nearest are 'hard'"):
         model.generate(category="hrad")
     with pytest.raises(GptError, match="no categories"):
         gpt_cli.load(run).generate(category="hard")
@@ -134,12 +134,12 @@ def two_texts():
 @pytest.mark.parametrize("text_format", ["text", "paragraphs"])
 def test_every_window_starts_with_its_category(two_texts, text_format):
     corpus, _ = read(two_texts, by="folder", format=text_format)
-    assert list(corpus.categories.sizes) == ["loud", "quiet"]
+    assert list(corpus.tokenizer.category_sizes) == ["loud", "quiet"]
     inputs, targets = Batches(corpus.train, 16, 200, 0).at(0).tensors(torch.device("cpu"), 16)
     assert inputs.size(1) == 16 and (targets[:, 0] == PADDING).all()
     for window, wanted in zip(inputs[:200].tolist(), targets[:200], strict=True):
         text = corpus.vocabulary.decode(wanted[wanted != PADDING].tolist())
-        loud = corpus.vocabulary.characters[window[0]] == corpus.categories.tokens[0]
+        loud = window[0] == corpus.tokenizer.category_ids["loud"]
         assert text == (text.upper() if loud else text.lower())
 
 

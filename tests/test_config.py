@@ -9,8 +9,9 @@ import yaml
 
 from gpt_cli import GptError
 from gpt_cli.config.choices import Choices, present
-from gpt_cli.config.loading import read_request, validate
+from gpt_cli.config.loading import validate
 from gpt_cli.config.yaml_file import read_value
+from gpt_cli.planning.request import read_request
 
 CLEAN = "data:\n  path: a.txt\noptim:\n  lr: 0.001\ntrain:\n  steps: 10000\n"
 

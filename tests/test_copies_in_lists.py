@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 import gpt_cli
-from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import END_TOKENS
 from gpt_cli.data.split import Split
+from gpt_cli.data.tokenizer import Tokenizer
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.inference import copy_search, novelty
 from gpt_cli.inference.novelty import CopyCheck, measure_novelty
-from gpt_cli.inference.sampling.generation import Drawn, Generation
+from gpt_cli.inference.sampling.sampler import Generated, Sampler
 from gpt_cli.web import page_data
 from gpt_cli.web.model_store import ModelStore
 
@@ -29,10 +29,11 @@ def letters(count, length=70, seed=0):
 
 def corpus_of(items, text_format="lines"):
     """Returns a corpus that trains on all of the items."""
-    mark = END_TOKENS[text_format]
-    ids = VOCABULARY.encode(mark + mark.join(items) + mark)
-    mark_id = VOCABULARY.characters.index(mark) if mark else None
-    return Corpus(VOCABULARY, Split(ids, mark_id), Split(ids[:0], mark_id), {}, Categories())
+    tokenizer = Tokenizer(VOCABULARY, text_format, {})
+    end = tokenizer.end_token
+    ids = VOCABULARY.encode(end + end.join(items) + end)
+    end_id = VOCABULARY.characters.index(end) if end else None
+    return Corpus(tokenizer, Split(ids, end_id), Split(ids[:0], end_id), {}, None, ids[:0])
 
 
 @pytest.mark.parametrize("text_format", ["lines", "paragraphs", "records"])
@@ -92,10 +93,10 @@ def test_a_record_model_that_quotes_a_signature(train, monkeypatch):
     run = train("messages.csv", data__column="message", train__steps=1)
     written = [f"a new one {SIGNATURE}", "another new one, which has no signature at all"]
 
-    def draw(generation, streams, is_late):
-        return [Drawn(text, True, None) for text in written] * streams
+    def generate(sampler, batch_size, is_late):
+        return [Generated(text, True, None) for text in written] * batch_size
 
-    monkeypatch.setattr(Generation, "draw", draw)
+    monkeypatch.setattr(Sampler, "generate", generate)
     model = gpt_cli.load(run)
     assert model.generate(new_only=True) == written[1:]
     assert model.novelty().samples == novelty.Copying(0.5, 61)

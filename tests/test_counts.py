@@ -12,7 +12,7 @@ import torch
 import gpt_cli
 from benchmarks.secrets import count_recited, invent_secrets, with_secrets
 from gpt_cli.config.schema import ModelConfig
-from gpt_cli.data.folds import FOLDS, SEGMENT, deal_folds
+from gpt_cli.data.folds import FOLDS, SEGMENT, assign_folds
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngram_table import NgramTable
 from gpt_cli.runs import checkpoint
@@ -38,7 +38,7 @@ def counted(corpus):
     """Returns an untrained model, and the tables that it would train with."""
     settings = {key.removeprefix("model__"): value for key, value in SIZES.items()}
     model = GPT(ModelConfig(n_layer=0, n_embd=8, **settings), corpus.vocabulary.characters)
-    return model, FoldTables(model, deal_folds(corpus.train), EVERYTHING)
+    return model, FoldTables(model, assign_folds(corpus.train), EVERYTHING)
 
 
 def running_text():
@@ -142,7 +142,7 @@ def tables_without_each_fold(model, folds):
 def assert_no_window_saw_its_fold(run, lookups, tables_per_window, own=slice(None)):
     """`own` picks the tables of the run's own text, from those that a window looked into."""
     model = gpt_cli.load(run)
-    folds, visited = deal_folds(model.corpus.train), set()
+    folds, visited = assign_folds(model.corpus.train), set()
     expected = tables_without_each_fold(model, folds)
     starts, ends = folds.segments.starts, folds.segments.starts + folds.segments.lengths
     for windows, tables in lookups:
@@ -211,7 +211,7 @@ def test_every_checkpoint_holds_all_counts_of_the_training_split_and_no_others(t
     monkeypatch.setattr(checkpoint, "save", watched)
     often = {"train__checkpoint_interval": 2, "train__eval_interval": 3, "train__steps": 7}
     model = gpt_cli.load(train(saved(words("abc")), **SIZES | often))
-    texts = spell(deal_folds(model.corpus.train).segments, model.vocabulary)
+    texts = spell(assign_folds(model.corpus.train).segments, model.vocabulary)
     assert_holds_counts_of(texts, model.module, model.vocabulary)
     assert len(written) > 5 and {name for name, _ in written} == set(checkpoint.NAMES)
     full = model.module.lookups.table("text").entries
@@ -226,7 +226,7 @@ def test_a_copied_passage_is_in_the_fold_of_its_original_and_is_counted_once(tra
     # The counts fall a little short, because contexts that occur once are not kept.
     assert 0.8 < followers_in(model, "text")["x"] / passage.count("x") < 1
 
-    folds = deal_folds(model.corpus.train)
+    folds = assign_folds(model.corpus.train)
     fold_at = np.repeat(folds.numbers, np.diff(folds.segments.starts, append=len(text)))
     first, second = (fold_at[at:][: len(passage)] for at in (text.find(passage), -len(passage)))
     assert len(set(first)) > 3 and np.mean(first == second) > 0.9
@@ -237,7 +237,7 @@ def test_a_copied_passage_is_in_the_fold_of_its_original_and_is_counted_once(tra
 
 
 def test_one_pattern_over_and_over_can_be_dealt_into_folds():
-    folds = deal_folds(corpus_from(path=saved("abcd" * 2000), val_path=saved("dcba", "v")).train)
+    folds = assign_folds(corpus_from(path=saved("abcd" * 2000), val_path=saved("dcba", "v")).train)
     assert folds.segments.characters > 7900 and len(folds.counted(EVERYTHING)) > 0
 
 
@@ -248,7 +248,7 @@ def test_equal_items_share_a_fold_and_long_ones_are_counted_once():
     random.Random(0).shuffle(lines)
     validation = saved("abc\n", "validation.txt")
     corpus = corpus_from(path=saved("\n".join(lines)), format="lines", val_path=validation)
-    folds = deal_folds(corpus.train)
+    folds = assign_folds(corpus.train)
     assert len(set(zip(lines, folds.numbers.tolist(), strict=True))) == len(set(lines))
     assert len(set(folds.numbers.tolist())) == FOLDS
     found = [text.strip() for text in folds.counted(EVERYTHING).texts(corpus.vocabulary)]

@@ -9,7 +9,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import gpt_cli
-from gpt_cli.config.loading import read_config
+from gpt_cli.planning.request import read_request
 from gpt_cli.reporting import forecast
 from tests.samples import ROOT, TINY, metrics
 
@@ -21,7 +21,7 @@ def test_the_bigram_model_sees_one_character(text_file):
 
 
 def test_the_lecture_config():
-    settings = read_config(ROOT / "configs/lecture.yaml")
+    settings = read_request(ROOT / "configs/lecture.yaml", {}).file
     stated = [value for key, value in settings.items() if not key.startswith("data.")]
     assert stated == ["classic", 6, 6, 384, 256, 0.2, "adamw", 3e-4, 5000, 64]
 

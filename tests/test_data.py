@@ -19,7 +19,7 @@ from gpt_cli.data.items import looks_like_list
 from gpt_cli.data.reading import text as reading
 from gpt_cli.data.reading.file import MAX_BYTES
 from gpt_cli.data.split import Split
-from gpt_cli.data.text_ids import encode_growing
+from gpt_cli.data.vocabulary import encode_new_text
 from tests.samples import (
     FIXTURES,
     assert_same_weights,
@@ -173,7 +173,7 @@ def test_property_the_vocabulary_round_trips(size):
     text = "".join(characters + rng.choices(characters, k=500))
     cuts = sorted(rng.choices(range(len(text)), k=5))
     pieces = [text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
-    vocabulary, ids = encode_growing(pieces, known="zy")
+    vocabulary, ids = encode_new_text(pieces, known="zy")
     assert vocabulary.characters == "zy" + "".join(sorted(characters))
     assert vocabulary.decode(ids) == text
     assert np.array_equal(vocabulary.encode(text), ids)

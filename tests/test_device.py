@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from gpt_cli import GptError, device
-from gpt_cli.config import recipe
+from gpt_cli.config.choices import Choices
 from gpt_cli.config.loading import validate
-from gpt_cli.training import decision
-from gpt_cli.training.device_trial import choose_common_device
+from gpt_cli.planning import plan, recipe
+from gpt_cli.planning.device_trial import choose_common_device
 from gpt_cli.training.distributed import Ranks
 
 
@@ -96,10 +96,10 @@ def test_cpu_precision(monkeypatch, has, allowed, expected):
 
 
 def test_auto_compiles_only_long_runs_on_cuda(monkeypatch):
-    monkeypatch.setattr(decision.importlib.util, "find_spec", lambda name: name)
+    monkeypatch.setattr(plan.importlib.util, "find_spec", lambda name: name)
     config = validate({"data.path": "x"})
     cases = [("cpu", 1e18), ("mps", 1e18), ("cuda", 1e9), ("cuda", 1e18)]
-    found = [decision.compiles(config, torch.device(name), cost) for name, cost in cases]
+    found = [plan.should_compile(config, torch.device(name), cost) for name, cost in cases]
     assert found == [False, False, False, True]
 
 
@@ -144,7 +144,7 @@ def test_a_run_says_why_it_leaves_a_gpu_idle(train, monkeypatch, capsys):
 
 @pytest.mark.parametrize("given", [{}, {"model.n_head": 3}])
 def test_the_recipes_heads_suit_fused_attention(given):
-    settings, text = {"data.path": "x"} | given, recipe.Text(10**10, 10**5, 65, 4.5)
+    settings, text = {"data.path": "x"} | given, recipe.TextStatistics(10**10, 10**5, 65, 4.5)
     for power in range(40, 80):
-        model = recipe.choose(settings, validate(settings), text, 10 ** (power / 4)).model
+        model = recipe.choose(Choices(settings), text, 10 ** (power / 4)).model
         assert model.n_embd / model.n_head % 8 == 0

@@ -12,17 +12,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.clock import Clock
-from gpt_cli.config.loading import InSweep, read_request, validate
+from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Batches
 from gpt_cli.device import CPU
 from gpt_cli.inference import placement
-from gpt_cli.inference.sampling import generation, sampler
+from gpt_cli.inference.sampling import decoding_model
 from gpt_cli.kernels import install
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern import repeats
+from gpt_cli.planning import device_trial, plan
+from gpt_cli.planning.request import InSweep, read_request
+from gpt_cli.reporting import preview
 from gpt_cli.runs.sweep_folder import SweepFolder
 from gpt_cli.sweeping import sweep, worker
-from gpt_cli.training import decision, device_trial, memory, time_budget
+from gpt_cli.training import memory
 from gpt_cli.training import run as training_run
 from gpt_cli.training.step import Trainer
 from tests.samples import TINY, assert_same_weights, corpus_from, flags
@@ -76,9 +79,9 @@ class Accelerator:
         monkeypatch.setattr(GPT, "is_accelerated", False, raising=False)
         monkeypatch.setattr(GPT, "to", to)
         monkeypatch.setattr(GPT, "forward", forward)
-        for module in (device_trial, placement, training_run, worker):
+        for module in (device_trial, placement, worker):
             monkeypatch.setattr(module, "choose_device", choose_device)
-        monkeypatch.setattr(time_budget, "GPT", small_model)
+        monkeypatch.setattr(device_trial, "GPT", small_model)
         for module in (device_trial, placement):
             monkeypatch.setattr(module, "perf_counter", lambda: self.seconds)
         return self
@@ -166,8 +169,7 @@ def test_a_named_device_may_be_slow(train, accelerator, trained_on):
 
 def test_a_machine_without_an_accelerator_makes_no_trial(train, monkeypatch):
     monkeypatch.setattr("gpt_cli.device.present_devices", lambda: ["cpu"])
-    monkeypatch.delattr(training_run, "check_device")
-    monkeypatch.delattr(training_run, "check_speed_measurement")
+    monkeypatch.delattr(plan, "check_device")
     train(train__device="auto", train__time=600, train__steps=1)
 
 
@@ -186,7 +188,7 @@ def test_a_run_too_large_for_the_accelerator_takes_the_cpu(
     monkeypatch.setattr(memory, "total_memory", lambda device: 2**40 if device == CPU else 1)
     train(train__device="auto", train__steps=1)
     assert trained_on == [CPU]
-    training_run.rehearse(read_request(text_file, TINY | {"train.device": "auto"}))
+    training_run.dry_run(read_request(text_file, TINY | {"train.device": "auto"}))
 
 
 def test_a_fault_in_the_models_code_is_not_blamed_on_the_device(train, accelerator, monkeypatch):
@@ -204,8 +206,7 @@ def planned(run):
 def test_after_a_fallback_a_budget_buys_the_model_of_the_cpu(
     text_file, accelerator, monkeypatch, fault
 ):
-    monkeypatch.setattr(decision, "measure_speed", lambda on, _: 1e5 if on == CPU else 1e12)
-    monkeypatch.setattr(time_budget.TimeBudget, "work", lambda self, speed: 600 * speed)
+    monkeypatch.setattr(plan, "measure_speed", lambda on, _: 1e5 if on == CPU else 1e12)
     accelerator.fault = fault
     auto = gpt_cli.train(text_file, BUDGET | {"train.out_dir": "auto"})
     cpu = gpt_cli.train(text_file, BUDGET | {"train.out_dir": "cpu", "train.device": "cpu"})
@@ -218,14 +219,14 @@ def test_a_run_of_a_sweep_falls_back_to_the_speed_of_the_cpu(text_file, accelera
     for fault in (None, "wrong"):
         accelerator.fault = fault
         request = read_request(text_file, BUDGET | {"train.out_dir": f"run-{fault}"})
-        request = replace(request, sweep=InSweep(1e12))
-        outcome = training_run.train(request, False, Clock(), cpu_speed=1e5)
+        request = replace(request, sweep=InSweep(1e12, cpu_speed=1e5))
+        outcome = training_run.train(request, Clock())
         widths.append(planned(outcome.folder).n_embd)
     assert widths == [128, 64]
 
 
 def test_a_sweep_measures_the_cpu_if_the_accelerator_fails(accelerator, monkeypatch):
-    monkeypatch.setattr(worker, "measure_speed", lambda on, _: 5.0 if on == CPU else 1 / 0)
+    monkeypatch.setattr(device_trial, "_speed", lambda on, _: 5.0 if on == CPU else 1 / 0)
     assert worker.speed("auto", "fp32") == 5.0
     with pytest.raises(GptError, match="A trial on cpu:1 failed"):
         worker.speed("mps", "fp32")
@@ -233,7 +234,7 @@ def test_a_sweep_measures_the_cpu_if_the_accelerator_fails(accelerator, monkeypa
 
 @pytest.mark.parametrize(
     ("present", "expected"),
-    [(["cpu"], sweep.Speeds(9.0)), (["mps", "cpu"], sweep.Speeds(9.0, 5.0))],
+    [(["cpu"], InSweep(9.0)), (["mps", "cpu"], InSweep(9.0, 5.0))],
 )
 def test_a_sweep_measures_the_cpu_too_only_beside_an_accelerator(
     text_file, monkeypatch, present, expected
@@ -308,7 +309,7 @@ def test_auto_loads_a_small_model_on_the_cpu_without_a_trial(run, accelerator):
 def test_auto_loads_a_large_model_only_on_a_sound_accelerator(
     run, accelerator, monkeypatch, capsys, fault, slowdown, taken
 ):
-    monkeypatch.setattr(sampler, "LARGE", 0)
+    monkeypatch.setattr(decoding_model, "LARGE", 0)
     accelerator.fault, accelerator.slowdown = fault, slowdown
     assert gpt_cli.load(run).module.is_accelerated == taken
     assert ("Using the CPU." in capsys.readouterr().err) != taken
@@ -319,9 +320,9 @@ def test_auto_loads_a_large_model_only_on_a_sound_accelerator(
 
 def test_a_small_models_preview_is_drawn_on_the_cpu(run, accelerator, monkeypatch):
     loaded = gpt_cli.load(run, "cpu")
-    expected = generation.preview(loaded.module, loaded.corpus, loaded.config)
+    expected = preview.preview_text(loaded.module, loaded.tokenizer, 20)
     accelerator.fault = "raises"
-    monkeypatch.setattr(generation, "device_of", lambda model: ACCELERATOR)
+    monkeypatch.setattr(preview, "device_of", lambda model: ACCELERATOR)
     model = loaded.module.to(ACCELERATOR)
-    assert generation.preview(model, loaded.corpus, loaded.config) == expected
+    assert preview.preview_text(model, loaded.tokenizer, 20) == expected
     assert model.is_accelerated

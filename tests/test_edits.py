@@ -15,7 +15,7 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.model.block import Block
 from gpt_cli.model.feed_forward import FeedForward
-from gpt_cli.runs import starting_point, weights
+from gpt_cli.runs import weights
 from tests.samples import ROOT, metrics
 
 PAGE = (ROOT / "docs" / "change-the-model.md").read_text("utf-8")
@@ -106,8 +106,7 @@ def test_a_checkpoint_that_does_not_fit_names_the_tensors(
 
 def test_an_edit_without_new_weights_is_noticed(classic_run, train, monkeypatch, capsys):
     before = train()
-    for module in (weights, starting_point):
-        monkeypatch.setattr(module, "model_code", lambda: "edited")
+    monkeypatch.setattr(weights, "model_code", lambda: "edited")
     gpt_cli.load(classic_run)
     assert "something else" not in capsys.readouterr().err
     forward = Block.forward
@@ -143,8 +142,8 @@ def test_a_hook_can_steer_sampling(request, fixture, name):
 @pytest.mark.parametrize(
     "broken",
     [
-        "gpt_cli.reporting.reporter.preview",
-        "gpt_cli.reporting.reporter.attention_maps",
+        "gpt_cli.reporting.reporter.preview_text",
+        "gpt_cli.reporting.reporter.preview_attention",
         "gpt_cli.reporting.dashboard.Dashboard._write",
     ],
 )

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 import gpt_cli
 from gpt_cli import GptError, api
 from gpt_cli.data.split import Split
-from gpt_cli.data.text_ids import encode_growing
+from gpt_cli.data.vocabulary import encode_new_text
 from gpt_cli.inference import copy_search, novelty
 from gpt_cli.reporting.summary import summary
 from gpt_cli.runs import checkpoint
@@ -37,7 +37,7 @@ def test_eval_scores_a_file_beside_bzip2_and_names_what_it_skips(run):
         len(text) - 1
     )
     assert "3 in all" in done.stderr and "'€'" in done.stderr and "gpt " in found["verdict"]
-    with pytest.raises(GptError, match="Nothing to score"):
+    with pytest.raises(GptError, match="nothing to score"):
         gpt_cli.load(run).evaluate("ßß")
 
 
@@ -78,7 +78,7 @@ def test_copies_are_those_that_a_plain_search_finds(seed, monkeypatch):
     ]
     copied = [len({at for a, b in each if b - a >= 30 for at in range(a, b)}) for each in spans]
     longest = max(b - a for each in spans for a, b in each)
-    vocabulary, ids = encode_growing([source], "")
+    vocabulary, ids = encode_new_text([source], "")
     assert novelty.find_copies(texts, [Split(ids)], vocabulary) == (copied, longest)
 
 

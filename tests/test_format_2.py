@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import gpt_cli
-from gpt_cli.config.retired import RETIRED
 from gpt_cli.runs import checkpoint
-from gpt_cli.training.loop import Loop
+from gpt_cli.runs.legacy.retired import RETIRED
+from gpt_cli.training import loop
 from gpt_cli.training.step import Trainer
 from tests.samples import FIXTURES, assert_same_weights, metrics
 
@@ -138,14 +138,17 @@ def test_the_better_old_weights_stay_the_best_until_they_are_beaten(name, better
     )
     expected, step = expected[better], metrics(name)[-1]["step"]
 
-    monkeypatch.setattr(Loop, "_validation_loss", lambda *_: expected["val_loss"] + 0.001)
+    def pretend_loss(loss):
+        monkeypatch.setattr(loop, "window_losses", lambda _, windows: loss * windows.lengths)
+
+    pretend_loss(expected["val_loss"] + 0.001)
     gpt_cli.train(name, {"train.steps": step + 1}, resume=True)
     best = gpt_cli.load(name, "cpu")
     logits = best.module(torch.tensor([expected["ids"]]))[0, -3:]
     torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
     assert best.progress.val_loss == pytest.approx(expected["val_loss"], abs=1e-5)
 
-    monkeypatch.setattr(Loop, "_validation_loss", lambda *_: expected["val_loss"] - 0.001)
+    pretend_loss(expected["val_loss"] - 0.001)
     gpt_cli.train(name, {"train.steps": step + 2}, resume=True)
     best = gpt_cli.load(name)
     assert best.progress.step == step + 2 and best.header.learned_table is None

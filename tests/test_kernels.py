@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from gpt_cli import torch_internals
-from gpt_cli.inference.sampling import sampler
+from gpt_cli.inference.sampling import decoding_model
 from gpt_cli.kernels import attention, cpu_layers, one_position
 from gpt_cli.kernels.cpu_layers import Dropout, EmbeddingBag, Linear
 from gpt_cli.kernels.inference_copy import fast_copy
@@ -103,15 +103,17 @@ def test_bf16_against_fp32(preset):
 
 @pytest.mark.parametrize("positions", ["alibi", "learned", "rope"])
 def test_a_large_model_decodes_in_bf16_and_stays_as_it_was(monkeypatch, positions):
-    monkeypatch.setattr(sampler, "LARGE", 0)
-    monkeypatch.setattr(sampler, "choose_precision", lambda *_: "bf16")
+    monkeypatch.setattr(decoding_model, "LARGE", 0)
+    monkeypatch.setattr(decoding_model, "choose_precision", lambda *_: "bf16")
     model, ids = random_model(positions=positions), torch.randint(11, (4, 12))
     kinds = [type(layer) for layer in model.modules()]
-    halved = sampler.DecodingModel.of(model).module
+    halved = decoding_model.DecodingModel.of(model).module
     half, exact = halved(ids), model(ids)
     assert (halved.head.weight.dtype, model.head.weight.dtype) == (torch.bfloat16, torch.float32)
     torch.testing.assert_close(half.float().softmax(-1), exact.softmax(-1), atol=0.04, rtol=0)
-    torch.testing.assert_close(sampler.DecodingModel.of(model, exact=True).module(ids), exact)
+    torch.testing.assert_close(
+        decoding_model.DecodingModel.of(model, exact=True).module(ids), exact
+    )
     assert [type(layer) for layer in model.modules()] == kinds
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import gpt_cli
 from gpt_cli.config.schema import ModelConfig
-from gpt_cli.inference.attention_maps import attention_maps
+from gpt_cli.inference.inspection import attention_maps
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.bracket_ngrams import Brackets

@@ -12,13 +12,14 @@ import torch
 import gpt_cli
 from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Windows
+from gpt_cli.data.split import Split
 from gpt_cli.device import CPU
 from gpt_cli.kernels import attention, cpu_layers, install
 from gpt_cli.kernels.inference_copy import copy_on, fast_copy
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
+from gpt_cli.planning.device_trial import compute_results
 from gpt_cli.training import memory, step
-from gpt_cli.training.device_trial import compute_results
 from gpt_cli.training.distributed import Ranks
 from tests.samples import TINY, metrics, random_model
 
@@ -41,7 +42,7 @@ def test_a_step_never_asks_the_device_for_a_number(settings, precision, monkeypa
     monkeypatch.setattr(step, "autocast", lambda device, precision: nullcontext())
     config, model = on_meta(settings)
     trainer = step.Trainer(model, config, precision, Ranks())
-    batch = Windows(np.arange(100) % 6, np.array([0, 30, 60]), np.array([16, 16, 9]))
+    batch = Windows(Split(np.arange(100) % 6), np.array([0, 30, 60]), np.array([16, 16, 9]))
     figures = trainer.step(batch, 0, 1.0)
     assert figures.is_meta and figures.shape == (2,) and trainer.unused == []
     kinds = set(map(type, model.modules()))
@@ -69,7 +70,7 @@ def test_a_gpus_branches_give_the_gradients_of_the_cpu(settings, monkeypatch):
     torch.manual_seed(0)
     model = GPT(config.model, "abc ()")
     ids = np.random.default_rng(0).integers(6, size=500)
-    batch = Windows(ids, np.array([0, 310]), np.array([300, 90]))
+    batch = Windows(Split(ids), np.array([0, 310]), np.array([300, 90]))
     expected = compute_results(CPU, model, config, batch)
     take_the_branches_of_a_gpu(monkeypatch)
     found = compute_results(CPU, model, config, batch)

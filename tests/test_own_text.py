@@ -3,6 +3,7 @@
 import itertools
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +13,27 @@ import yaml
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.config import recipe
-from gpt_cli.config.loading import read_request, validate
+from gpt_cli.clock import Clock
+from gpt_cli.config.choices import Choices
+from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Windows
+from gpt_cli.data.split import Split
+from gpt_cli.device import CPU
 from gpt_cli.model.modern.lookups import tables_of
-from gpt_cli.runs.starting_point import find_starting_point
+from gpt_cli.planning import recipe
+from gpt_cli.planning.plan import find_starting_point, make_plan
+from gpt_cli.planning.request import read_request
 from gpt_cli.training import schedule
-from gpt_cli.training.time_budget import TimeBudget
+from gpt_cli.training.distributed import Ranks
+from gpt_cli.training.time_budget import Pacer, TimeBudget
 from tests.samples import TINY, assert_same_weights, events, invented_names, metrics, prose
 
 TIMED = {"data.path": "x", "train.time": 60}
+MINUTE = TimeBudget(seconds=60, deadline=59.4, most_steps=10**6, eval_cost=0)
 
 
 def choose(settled, text, work):
-    return recipe.choose(settled, validate(settled), text, work)
+    return recipe.choose(Choices(settled), text, work)
 
 
 def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
@@ -33,7 +41,9 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
     for vocab_size, items in itertools.product((2, 65, 5000), ((), (7.0, 16), (300.0, 2000))):
         table = [
             [
-                choose(TIMED, recipe.Text(size, size // 9, vocab_size, 4.5, *items), work).model
+                choose(
+                    TIMED, recipe.TextStatistics(size, size // 9, vocab_size, 4.5, *items), work
+                ).model
                 for work in (1e9, 1e12, 1e13, 1e15, 1e18)
             ]
             for size in sizes
@@ -49,12 +59,12 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
     [(10**7, 600, True), (10**7, 60, False), (10**6, 600, False)],
 )
 def test_only_a_long_run_on_a_large_text_embeds_words(characters, seconds, embeds):
-    text = recipe.Text(characters, 10**5, 65, 4.5)
+    text = recipe.TextStatistics(characters, 10**5, 65, 4.5)
     assert (choose(TIMED | {"train.time": seconds}, text, 1e13).model.word_rows > 0) == embeds
 
 
 def test_a_model_without_a_table_may_read_its_text_more_often():
-    text, same = recipe.Text(10**5, 10**4, 65, 4.5), {"train.batch_size": 8}
+    text, same = recipe.TextStatistics(10**5, 10**4, 65, 4.5), {"train.batch_size": 8}
     modern, classic = (
         choose(TIMED | same | {"model.preset": preset}, text, 1e15).train.steps
         for preset in ("modern", "classic")
@@ -65,8 +75,8 @@ def test_a_model_without_a_table_may_read_its_text_more_often():
 @pytest.mark.parametrize("mean", [40, 250, 290, 2000])
 def test_the_recipe_counts_the_windows_of_long_items_as_they_are_cut(mean):
     lengths = np.random.default_rng(0).gamma(4, mean / 4, 2000).astype(int) + 1
-    windows = Windows(np.empty(0, int), np.zeros_like(lengths), lengths).cut(256)
-    text = recipe.Text(10**5, 10**4, 65, 4.5, lengths.mean(), lengths.max())
+    windows = Windows(Split(np.empty(0, int)), np.zeros_like(lengths), lengths).cut(256)
+    text = recipe.TextStatistics(10**5, 10**4, 65, 4.5, lengths.mean(), lengths.max())
     assert text.mean_window(256) == pytest.approx(windows.lengths.mean(), rel=0.05)
 
 
@@ -75,7 +85,7 @@ def test_the_recipe_counts_the_windows_of_long_items_as_they_are_cut(mean):
     [{"model.n_embd": 50}, {"model.n_head": 7}, {"model.dropout": 0.123, "train.batch_size": 3}],
 )
 def test_keys_that_the_user_sets_win(keys):
-    chosen = choose(TIMED | keys, recipe.Text(10**6, 10**5, 65, 4.5), 1e13).settings()
+    chosen = choose(TIMED | keys, recipe.TextStatistics(10**6, 10**5, 65, 4.5), 1e13).settings()
     assert chosen | keys == chosen
 
 
@@ -83,13 +93,12 @@ def test_keys_that_the_user_sets_win(keys):
 @pytest.mark.parametrize("guess", [300, 9000])
 def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
     config, now, step, steps, rates = validate(TIMED), 0.0, 0, guess, []
-    pacer = TimeBudget(60, 0, lambda: now)
-    pacer.plan(config.with_steps(10**6), guess, eval_cost=0)
+    pacer = Pacer(MINUTE, config)
     while step < steps:
         rates.append(schedule.lr_factor(step, steps, config.optim))
         seconds = 0.04 if slowdown_at and now > slowdown_at else 0.02
         now, step = now + seconds, step + 1
-        steps = pacer.revise(step, steps, now)
+        steps = pacer.revise(step, steps, now, trained=now)
     assert 57 < now < 63 and rates[-1] < 0.002
     if slowdown_at is None:
         assert rates == [schedule.lr_factor(step, steps, config.optim) for step in range(steps)]
@@ -97,11 +106,10 @@ def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
 
 def test_the_pacer_uses_the_time_that_a_faster_machine_leaves():
     now, step, steps = 0.0, 0, 300
-    pacer = TimeBudget(60, 0, lambda: now)
-    pacer.plan(validate(TIMED).with_steps(10**6), steps, eval_cost=0)
+    pacer = Pacer(MINUTE, validate(TIMED))
     while step < steps:
         now, step = now + (0.02 if now > 26 else 0.04), step + 1
-        steps = pacer.revise(step, steps, now)
+        steps = pacer.revise(step, steps, now, trained=now)
     assert now == pytest.approx(58, abs=5)
 
 
@@ -199,15 +207,17 @@ def test_the_recipes_regularisation_keeps_a_small_text_from_being_memorised(trai
     assert chosen < without - 0.2
 
 
-@pytest.mark.parametrize("passes", [2, 4, 8])
-def test_by_the_next_pass_the_weights_have_shrunk(passes):
-    sizes = {"train.batch_size": 10, "model.block_size": 100, "train.steps": 1000 * passes}
-    optim = choose({"data.path": "x"} | sizes, recipe.Text(10**6, 10**5, 65, 4.5), None).optim
+@pytest.mark.parametrize("epochs", [2, 4, 8])
+def test_by_the_next_epoch_the_weights_have_shrunk(epochs):
+    sizes = {"train.batch_size": 10, "model.block_size": 100, "train.steps": 1000 * epochs}
+    optim = choose(
+        {"data.path": "x"} | sizes, recipe.TextStatistics(10**6, 10**5, 65, 4.5), None
+    ).optim
     assert 0.3 < (1 - optim.lr * optim.weight_decay) ** 1000 < 0.9
 
 
-def test_no_budget_buys_passes_without_end():
-    config = choose(TIMED, recipe.Text(10**6, 10**5, 65, 4.5), 1e18)
+def test_no_budget_buys_epochs_without_end():
+    config = choose(TIMED, recipe.TextStatistics(10**6, 10**5, 65, 4.5), 1e18)
     assert 4 < config.train.steps * config.train.batch_size * config.window / 10**6 < 13
 
 
@@ -221,6 +231,10 @@ def test_a_text_twice_over_is_regularised_like_the_text_once(train):
     assert twice == pytest.approx(once, rel=0.1)
 
 
-def test_a_restart_gets_what_is_left_of_the_budget():
-    whole, rest = (TimeBudget(100, spent, now=lambda: 5.0).work(speed=2) for spent in (0, 70))
-    assert whole - rest == 140 and 180 < whole < 190
+def test_a_resumed_run_gets_what_is_left_of_the_budget(run):
+    shutil.copytree(run, "run")
+    request = read_request(Path("run/config.yaml"), {"train.time": 10_000}, resume=True)
+    start = find_starting_point(request, Path("run").resolve())
+    start = replace(start, progress=start.progress.changed(seconds=7000))
+    budget = make_plan(start, start.read_text(Ranks()), CPU, Ranks(), Clock()).budget
+    assert 2990 < budget.deadline < 3000

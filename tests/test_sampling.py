@@ -12,7 +12,7 @@ import torch
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.sampling import Sampling
-from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, choose
+from gpt_cli.inference.sampling import sampler
 from tests.samples import GPT_COMMAND, gpt, invented_names, prose, start
 
 
@@ -74,7 +74,7 @@ def test_samples_follow_the_full_passs_distribution(model):
 def test_the_options_shape_the_distribution(options, weights):
     logits = np.tile(np.log(np.float32([1, 4, 2, 3])), (40_000, 1))
     counts = np.bincount(
-        choose(logits, Sampling(**{"temperature": 1} | options), np.random.default_rng(0)),
+        sampler.sample(logits, Sampling(**{"temperature": 1} | options), np.random.default_rng(0)),
         minlength=4,
     )
     assert counts / 40_000 == pytest.approx(np.array(weights) / sum(weights), abs=0.01)
@@ -85,20 +85,24 @@ def test_a_large_vocabulary_is_drawn_from_in_proportion():
     chances, likely = np.zeros(1000, np.float32), [0, 63, 64, 500, 999]
     chances[likely] = 0.1, 0.3, 0.05, 0.15, 0.4
     logits = np.tile(np.log(chances + 1e-30), (20_000, 1))
-    drawn = choose(logits, Sampling(temperature=1), np.random.default_rng(0))
+    drawn = sampler.sample(logits, Sampling(temperature=1), np.random.default_rng(0))
     assert np.unique(drawn).tolist() == likely
     assert np.bincount(drawn) / 20_000 == pytest.approx(chances, abs=0.01)
 
 
 @pytest.mark.parametrize("which", ["run", "classic_run"])
-def test_real_text_scores_no_worse_through_the_samplers_moving_window(which, request):
+def test_real_text_scores_no_worse_through_the_samplers_moving_window(which, request, monkeypatch):
     model = gpt_cli.load(request.getfixturevalue(which), "cpu")
     text = prose(50, seed=5)
-    ids, losses = np.array(model.encode(text)), []
-    decoder = Decoder(DecodingModel.of(model.module), ids[:1], 1, len(ids))
-    for id_ in ids[1:]:
-        losses.append(-torch.from_numpy(decoder.logits()).log_softmax(-1)[0, id_].item())
-        decoder.append(id_[None])
+    ids, losses = iter(model.encode(text[1:])), []
+
+    def take_the_real_character(logits, options, random):
+        id_ = next(ids)
+        losses.append(-torch.from_numpy(logits).log_softmax(-1)[0, id_].item())
+        return np.array([id_])
+
+    monkeypatch.setattr(sampler, "sample", take_the_real_character)
+    assert model.generate(text[0], length=len(text) - 1) == [text]
     assert np.mean(losses[:16]) == pytest.approx(model.evaluate(text[:17]).loss, abs=1e-5)
     assert np.mean(losses) <= model.evaluate(text).loss
 

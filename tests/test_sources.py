@@ -15,8 +15,18 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading import file, sources
-from gpt_cli.runs.text import TextFiles
-from tests.samples import TINY, assert_same_weights, flags, gpt, items_of, metrics, prose, read
+from gpt_cli.runs.text_files import TextFiles
+from tests.samples import (
+    TINY,
+    assert_same_weights,
+    corpus_from,
+    flags,
+    gpt,
+    items_of,
+    metrics,
+    prose,
+    read,
+)
 
 CHAPTERS = {f"book/ch{n}.txt": prose(40, seed=n).encode() for n in (1, 2, 10)}
 CLUTTER = {
@@ -69,7 +79,7 @@ def test_what_is_not_text_is_left_out_counted_and_named(holder, expected):
         {"__MACOSX/ch1.txt": b"\xff"} if holder is archive else {}
     )
     corpus, remarks = read(holder(CHAPTERS | CLUTTER | hidden))
-    assert corpus.hashes == expected and "Left out 7, as not text" in remarks
+    assert corpus.hashes == expected and "Left out 7 of the files, as they are not text" in remarks
     assert all(str(Path(name)) in remarks for name in CLUTTER)
 
 
@@ -95,7 +105,8 @@ def test_the_one_table_in_an_archive_is_read_as_a_table():
 
 def test_an_archives_files_can_be_sent_to_another_rank(expected):
     files = TextFiles(DataConfig(path=archive(CHAPTERS)))
-    assert pickle.loads(pickle.dumps(files)).read().hashes == expected
+    text = pickle.loads(pickle.dumps(files)).read(files.data, known=None)
+    assert text.divide(corpus_from(path=files.data.path).stored_split).hashes == expected
 
 
 def test_the_limit_counts_unpacked_bytes(monkeypatch):

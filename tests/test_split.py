@@ -14,8 +14,8 @@ from gpt_cli import GptError
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.chunking import cut_by_content
 from gpt_cli.data.hash_split import SEGMENT
-from gpt_cli.data.text_ids import NarrowIds, encode_growing
-from tests.samples import assert_same_weights, corpus_from, invented_names, metrics
+from gpt_cli.data.vocabulary import encode_new_text
+from tests.samples import corpus_from, invented_names, metrics
 
 
 @cache
@@ -127,7 +127,7 @@ def test_fine_tuning_inherits_the_split(train, text_file):
 
 @pytest.mark.parametrize("size", [16, 300, SEGMENT])
 def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
-    vocabulary, ids = encode_growing([book(60_000)], "")
+    vocabulary, ids = encode_new_text([book(60_000)], "")
     at_once, _ = cut_by_content(ids, vocabulary, size)
     monkeypatch.setattr("gpt_cli.data.chunking.REGION", 997)
     assert cut_by_content(ids, vocabulary, size)[0].tolist() == at_once.tolist()
@@ -139,32 +139,3 @@ def test_runs_with_other_contexts_are_validated_on_the_same_characters(train):
     short, long = (gpt_cli.load(run).progress for run in runs)
     assert short.val_characters == long.val_characters < 2**17 + 5000
     assert short.frequency_loss == pytest.approx(long.frequency_loss, abs=1e-9)
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        {},
-        {"split": "tail"},
-        {"val_path": "t/b"},
-        {"format": "lines"},
-        {"format": "paragraphs"},
-        {"by": "file"},
-    ],
-    ids=str,
-)
-def test_a_byte_for_each_character_changes_nothing(data, train, monkeypatch):
-    Path("t").mkdir()
-    for seed, name in enumerate("ab"):
-        rare = (chr(0x4E00 + n % 400) + "\n" * (1 + n % 2) for n in range(10**6))
-        words = book(90_000, seed).split()
-        text = "".join(word + (" " if n % 20 else next(rare)) for n, word in enumerate(words))
-        Path("t", name).write_text(text, encoding="utf-8")
-    settings = {f"data__{key}": value for key, value in data.items()}
-    plain, plain_run = corpus_from(path="t", **data), train("t", **settings)
-    monkeypatch.setattr("gpt_cli.data.text_ids.NARROW_FROM", 0)
-    narrow = corpus_from(path="t", **data)
-    assert isinstance(narrow.train.ids, NarrowIds) or "by" in data
-    assert narrow.hashes == plain.hashes
-    assert narrow.train.ids[-5000::3].tolist() == plain.train.ids[-5000::3].tolist()
-    assert_same_weights(train("t", **settings), plain_run)

@@ -9,7 +9,7 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.config.loading import read_request
+from gpt_cli.planning.request import read_request
 from gpt_cli.sweeping.grid import rows_of
 from tests.samples import FIXTURES, flags, gpt, invented_names, items_of, read
 from tests.test_tables import json_lines, saved, table
@@ -62,7 +62,7 @@ def test_the_paths_of_a_document_are_listed_with_counts_and_examples():
 @pytest.mark.parametrize(("by", "names"), [("from", ["Ana", "Bo", "Cy"]), ("name", ["Bo", "Cy"])])
 def test_a_category_comes_from_the_item_or_from_an_object_around_it(by, names):
     corpus, _ = read(INPUTS / "account.json", column="messages.text", by=by)
-    assert list(corpus.categories.sizes) == names
+    assert list(corpus.tokenizer.category_sizes) == names
     assert sorted(items_of(corpus)) == sorted(MESSAGES)
 
 
@@ -106,13 +106,13 @@ def test_fields_that_first_appear_late_in_a_file():
     assert len(items("d", column="say")) == 2502
     corpus, remarks = read("d", column="body")
     assert sorted(items_of(corpus)) == ["Al", "Bo"] and "Skipped 2,500 empty fields" in remarks
-    assert list(read("d", column="say", by="kind")[0].categories.sizes) == ["(none)", "k"]
+    assert list(read("d", column="say", by="kind")[0].tokenizer.category_sizes) == ["(none)", "k"]
     assert "have new ones: body, kind, new." in read("d/a.jsonl")[1]
 
 
 def test_by_file_is_not_taken_for_a_field_inside_another():
     saved_json([{"text": word, "photo": {"file": "x.png"}} for word in ("Al", "Bo")])
-    assert list(read("a.json", column="text", by="file")[0].categories.sizes) == ["a"]
+    assert list(read("a.json", column="text", by="file")[0].tokenizer.category_sizes) == ["a"]
 
 
 @pytest.mark.parametrize("start", ["{}", "ana"])

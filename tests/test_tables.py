@@ -85,7 +85,7 @@ def saved(name, content):
 def test_every_form_gives_the_same_items_and_categories(name):
     corpus, remarks = read(saved(name, SAVED[name]), column="lyrics", by="style")
     assert sorted(items_of(corpus)) == LYRICS
-    assert list(corpus.categories.sizes) == ["ballad", "blues", "waltz"]
+    assert list(corpus.tokenizer.category_sizes) == ["ballad", "blues", "waltz"]
     assert "Skipped 1 empty field." in remarks
 
 

@@ -17,12 +17,12 @@ def test_the_teacher_is_a_running_average_and_padding_does_not_count():
         for weight, averaged in zip(student.parameters(), average.parameters(), strict=True):
             weight += 1
             averaged += 0.1
-    teacher.follow(step=1000)
+    teacher.update(step=1000)
     ids, targets = torch.tensor([[1, 2, 3]]), torch.tensor([2, 3, PADDING])
     logits, taught = student(ids)[0], (average(ids)[0] / TEMPERATURE).softmax(-1)
     expected = -(taught * logits.log_softmax(-1))[:2].sum()
-    torch.testing.assert_close(teacher.disagreement(ids, logits, targets), expected)
-    assert [teacher.share(step) for step in (0, 10, 99)] == [0, 0.25, 0.5]
+    torch.testing.assert_close(teacher.distillation_loss(ids, logits, targets), expected)
+    assert [teacher.loss_weight(step) for step in (0, 10, 99)] == [0, 0.25, 0.5]
 
 
 def test_a_taught_run_differs_and_resumes_exactly(train):

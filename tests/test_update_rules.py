@@ -8,11 +8,12 @@ from torch.nn import functional as F
 from gpt_cli import GptError
 from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Windows
+from gpt_cli.data.split import Split
 from gpt_cli.training import optimizer
+from gpt_cli.training.adamw_and_muon import AdamW, Muon, orthogonalise
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.step import LossScale, Trainer
-from gpt_cli.training.update_rules import AdamW, Muon, orthogonalise
 from tests.samples import random_model
 
 
@@ -61,10 +62,10 @@ def test_every_matrix_of_the_blocks_decays_and_no_norm_or_bias_does(name):
 @pytest.mark.parametrize("micro_batch_size", [None, 1, 4])
 @pytest.mark.parametrize("clip", [0, 0.1])
 def test_a_step_has_the_clipped_gradient_of_the_mean_loss(micro_batch_size, clip):
-    """With windows of unequal length, however many passes it takes. The head's loss counts too."""
+    """With unequal windows, however many micro-batches it takes. The head's loss counts too."""
     model, plain = random_model().train(), random_model()
     ids = torch.randint(11, (100,))
-    batch = Windows(ids.numpy(), np.arange(6) * 13, np.array([12, 3, 7, 12, 1, 5]))
+    batch = Windows(Split(ids.numpy()), np.arange(6) * 13, np.array([12, 3, 7, 12, 1, 5]))
     spans = [ids[s : s + n + 1] for s, n in zip(batch.starts, batch.lengths, strict=True)]
     targets, of_head = torch.cat([span[1:] for span in spans]), []
     plain.head.register_forward_hook(lambda head, inputs, logits: of_head.append(logits[0]))
@@ -116,7 +117,7 @@ def test_an_optimiser_that_misses_a_weight_is_refused(monkeypatch):
 
 
 def test_dropout_differs_by_seed_step_and_rank_and_by_nothing_else():
-    batch = Windows(np.arange(13) % 11, np.zeros(2, int), np.full(2, 12))
+    batch = Windows(Split(np.arange(13) % 11), np.zeros(2, int), np.full(2, 12))
 
     def loss(seed=1, step=0, rank=0):
         config = validate({"data.path": "x", "model.block_size": 12, "train.seed": seed})

@@ -13,7 +13,7 @@ from gpt_cli.data.copies import copied_from_bases
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Split
 from gpt_cli.data.stored_split import StoredSplit
-from gpt_cli.data.text_ids import encode_growing
+from gpt_cli.data.vocabulary import encode_new_text
 from tests.samples import corpus_from, invented_names, prose, read
 from tests.test_split import book, split
 
@@ -172,7 +172,7 @@ def test_the_split_of_a_million_items_is_stored_in_less_than_a_bit_for_each():
 
 def test_the_parts_that_a_base_trained_on_are_found():
     old, new = book(3000), book(1000, seed=1)
-    vocabulary, _ = encode_growing([old, new, "\nAB"], "")
+    vocabulary, _ = encode_new_text([old, new, "\nAB"], "")
     text, base = (Split(vocabulary.encode(each)) for each in (new + old[500:1500] + new, old))
     [found] = copied_from_bases(text, [base], vocabulary)
     assert found == pytest.approx((1000, 2000), abs=4)

@@ -11,10 +11,9 @@ import yaml
 
 import gpt_cli
 from gpt_cli import GptError, clock
-from gpt_cli.config import recipe
 from gpt_cli.config.loading import as_yaml
+from gpt_cli.planning import plan, recipe
 from gpt_cli.reporting.progress_bar import ProgressBar
-from gpt_cli.training.time_budget import TimeBudget
 from tests.samples import (
     GPT_COMMAND,
     TINY,
@@ -217,12 +216,15 @@ def test_what_a_flag_replaced_does_not_come_back(config, text_file):
 
 def test_a_longer_budget_is_regularised_for_the_whole_run(train, monkeypatch):
     works, choose = [], recipe.choose
-    monkeypatch.setattr(recipe, "choose", lambda *call: works.append(call[3]) or choose(*call))
-    monkeypatch.setattr(TimeBudget, "work", lambda *_: 1e9)
+    monkeypatch.setattr(
+        recipe, "choose", lambda *call, **named: works.append(call[2]) or choose(*call, **named)
+    )
+    monkeypatch.setattr(plan, "measure_speed", lambda *_: 2000)
     run = train(train__time=600)
     train(resume=True, train__out_dir=run, train__time=900, train__steps=14)
-    done = 12 * 8 * 16 * recipe.cost(settings_of(run), len(set(prose())))
-    assert works == pytest.approx([1e9, 1e9 + done])
+    done = 10 * 8 * 16 * recipe.cost(settings_of(run), len(set(prose())))
+    assert works == pytest.approx([2000 * 600, 2000 * 900 + done], abs=2000 * 30)
+    assert done > 2000 * 900
 
 
 def test_editing_the_time_keeps_the_files_ceiling_of_steps(config):

@@ -12,10 +12,8 @@ def info(
 ) -> None:
     """Show a checkpoint's size, loss, vocabulary, categories and settings."""
     model = api.load(options.one_checkpoint(checkpoint, ckpt), "cpu")
-    from gpt_cli.data.categories import Categories
-
     config, progress, size = model.config, model.progress, model.header.size
-    characters = Categories(model.header.categories).unsigned(model.vocabulary.characters)
+    characters = model.tokenizer.characters
     if as_json:
         facts = {"checkpoint": str(model.path)} | size.model_dump() | progress.model_dump()
         facts |= {"vocab_size": len(characters), "vocabulary": characters}

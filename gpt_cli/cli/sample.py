@@ -83,12 +83,9 @@ def sample(
 def _print_samples(
     model: "LanguageModel", prompt: str, sampling: dict[str, Any], as_json: bool
 ) -> None:
-    from gpt_cli.data.items import has_one_line_items
-
-    text_format = model.config.data.format
-    separator = "\n" if text_format == "paragraphs" else DIVIDER
-    if has_one_line_items(text_format, model.vocabulary.characters) and text_format != "paragraphs":
-        separator = ""
+    separator = "" if model.tokenizer.has_one_line_items else DIVIDER
+    if model.config.data.format == "paragraphs":
+        separator = "\n"
     for index, pieces in enumerate(model.samples(prompt, **sampling)):
         if as_json:
             named = {"category": pieces.category} if model.categories else {}

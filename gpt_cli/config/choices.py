@@ -2,14 +2,20 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from gpt_cli.config.schema import CLASSIC, Settings
+from gpt_cli.config.loading import validate
+from gpt_cli.config.schema import CLASSIC, Config, Settings, default_lr
+from gpt_cli.errors import GptError
 
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
-LOOKUPS = ("ngram_order", "ngram_longer", "ngram_words", "ngram_outline", "repeats", "tally")
+CONTEXTS = (
+    "model.ngram_order", "model.ngram_longer", "model.ngram_words", "model.ngram_outline",
+    "model.repeats", "model.tally",
+)  # fmt: skip
 FOR_KIND_OF_TEXT = ("model.ngram_outline", "model.tally", "model.line_column", "model.word_rows")
-TABLES = ("model.ngram_entries", "model.base_ngram_entries")
+TABLE_SIZES = ("model.ngram_entries", "model.base_ngram_entries")
 LOOKUP_SIZES = ("model.ngram_entries", "model.word_rows")
 FOR_LENGTH = (
     "optim.lr", "optim.cooldown", "model.dropout", "optim.weight_decay",
@@ -53,6 +59,11 @@ class Choices:
     values: Settings = field(default_factory=dict)
     given: frozenset[str] = frozenset()
 
+    @cached_property
+    def config(self) -> Config:
+        """Returns the validated settings, with defaults for those that are not decided yet."""
+        return validate(self.values)
+
     def changed(self, changes: Settings, keep: Collection[str] = ()) -> "Choices":
         """Returns a copy with the user's changes applied, and without the values they make stale.
 
@@ -69,9 +80,40 @@ class Choices:
         values = {key: value for key, value in self.values.items() if key not in dropped}
         return Choices(values | stated, (self.given - dropped) | set(stated))
 
-    def over(self, inherited: Settings) -> "Choices":
-        """Returns a copy that takes the `inherited` value for each setting that has none yet."""
-        return Choices(inherited | self.values, self.given)
+    def with_values(self, automatic: Settings) -> "Choices":
+        """Returns the choices with some more values, which do not count as given by the user."""
+        return Choices(self.values | automatic, self.given) if automatic else self
+
+
+def presumably_given(settings: Settings) -> set[str]:
+    """Guesses which keys the user set in a config that has no run.json beside it.
+
+    A config that lists every key of the preset was written by a run, so the keys that a run chooses
+    automatically are not counted.
+    """
+    given = set(present(settings))
+    if given.issuperset(PRESET):
+        given -= {*PRESET, *FOR_KIND_OF_TEXT, *WINDOWS}
+        if settings.get("optim.lr") == default_lr(settings.get("optim.name", "muon")):
+            given -= {"optim.lr"}
+    return given
+
+
+def model_shape(settings: Settings) -> Settings:
+    """Returns the model's settings that cannot change once it has been trained."""
+    free = ("model.dropout", "model.category")
+    return {k: value for k, value in settings.items() if k.startswith("model.") and k not in free}
+
+
+def check_same(asked: Settings, saved: Settings, refusal: str) -> None:
+    """Raises an error that begins with `refusal` if any asked value differs from the saved one."""
+    problems = [
+        f"{key} is {asked[key]} here and {value} in the checkpoint"
+        for key, value in saved.items()
+        if asked.get(key) not in (None, value)
+    ]
+    if problems:
+        raise GptError(f"{refusal}: {'; '.join(problems)}.")
 
 
 def differences(old: Settings, new: Settings) -> Settings:

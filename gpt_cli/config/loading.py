@@ -6,104 +6,19 @@ for, so that layers (a saved run, a file, flags) merge with `|`. The value None 
 
 import difflib
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from gpt_cli.arguments import as_path, as_paths
-from gpt_cli.config.retired import RETIRED
+from gpt_cli.arguments import as_path
 from gpt_cli.config.schema import BUILTIN, KEYS, PATH_KEYS, SECTIONS, STDIN, Config, Settings
 from gpt_cli.config.yaml_file import read_yaml
 from gpt_cli.errors import GptError
 
 NO_PATH = "data.path is missing: name the text to train on"
-
-
-@dataclass(frozen=True)
-class InSweep:
-    """Marks a run as part of a sweep.
-
-    Such a run evaluates often enough for a plot, and its settings may be reused with other seeds.
-    """
-
-    # The device's speed is measured once for all the runs that have a time budget.
-    speed: float | None
-
-
-@dataclass(frozen=True)
-class Request:
-    """The source and the settings that one command asks for."""
-
-    source: Path
-    file: Settings  # empty if the source is a text
-    flags: Settings
-    more: float | None = None  # seconds of further training
-    sweep: InSweep | None = None
-    retired: tuple[str, ...] = ()  # the obsolete settings that the request names
-
-    @property
-    def name(self) -> str:
-        if self.source.name == STDIN:
-            return "stdin"
-        stem = Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", self.source.name)).stem
-        return re.sub(r"[*?]", "", stem).removeprefix(BUILTIN).strip(".") or "text"
-
-    def asked(self, key: str) -> Any:
-        """Returns the value that a flag, or else the file, gives for `key`, or None if unset."""
-        return (self.file | self.flags).get(key)
-
-    def with_flags(self, flags: Settings) -> "Request":
-        return replace(self, flags=self.flags | flags)
-
-
-def read_request(
-    sources: Path | Sequence[Path], overrides: Mapping[str, Any], more: object = None
-) -> Request:
-    """Builds a request from a config or from texts, with the overrides on top.
-
-    It validates each setting on its own, and reports every problem at once.
-    """
-    source, *others = as_paths(sources, "source")
-    if others and any(map(is_config, (source, *others))):
-        raise GptError("Name one config, or any number of texts. --data changes a config's text.")
-    flags = {key: _anchored(key, value, Path()) for key, value in flatten(overrides)}
-    file: Settings = {}
-    places: dict[str, str] = {}
-    if is_config(source):
-        file, places = _read_file(source)
-    else:
-        flags = {
-            "data.path": _anchored("data.path", [source, *others] if others else source, Path())
-        } | flags
-    retired = [key for key in RETIRED if key in file | flags]
-    file, problems = _typed(file, places)
-    flags, of_flags = _typed(flags, {})
-    going_on, of_more = _typed({"train.time": more}, {})
-    problems += of_flags + [problem.replace("train.time", "--more") for problem in of_more]
-    request = Request(
-        source.resolve() if file else absolute(source),
-        file,
-        flags,
-        going_on["train.time"],
-        retired=tuple(retired),
-    )
-    if request.asked("data.path") is None:
-        problems.append(NO_PATH)
-    if more is not None and flags.keys() & {"train.time", "train.steps"}:
-        problems.append("--more is how long to go on, so it goes with no --time or --steps.")
-    refuse(problems)
-    return request
-
-
-def read_config(path: Path) -> Settings:
-    settings, problems = _typed(*_read_file(path))
-    refuse(problems)
-    return settings
 
 
 def as_yaml(settings: Settings) -> str:
@@ -117,8 +32,9 @@ def is_config(source: str | Path) -> bool:
 def validate(settings: Settings) -> Config:
     """Fills in the defaults, and checks that the settings go together."""
     config, problems = _parsed(settings, {})
-    refuse(problems or list(config.conflicts() if config else ()))
+    refuse(problems)
     assert config
+    refuse(list(config.conflicts()))
     return config
 
 
@@ -129,8 +45,8 @@ def refuse(problems: list[str]) -> None:
         raise GptError("\n  ".join(heading + problems))
 
 
-def _read_file(path: Path) -> tuple[Settings, dict[str, str]]:
-    """Returns a config file's settings, and the file and line where each of them is set."""
+def read_untyped(path: Path) -> tuple[Settings, dict[str, str]]:
+    """Returns a config file's settings as text, and the file and line where each of them is set."""
     if not path.is_file():
         raise GptError(f"There is no config {path}. `gpt init` writes one.")
     settings: Settings = {}
@@ -138,12 +54,14 @@ def _read_file(path: Path) -> tuple[Settings, dict[str, str]]:
     for key, value, place in read_yaml(path):
         if key in places:
             raise GptError(f"{place}: {key} is a duplicate of {places[key]}. Keep one.")
-        settings[key], places[key] = _anchored(key, value, path.parent), place
+        settings[key], places[key] = with_absolute_paths(key, value, path.parent), place
     return settings, places
 
 
-def _typed(settings: Settings, places: Mapping[str, str]) -> tuple[Settings, list[str]]:
+def convert_types(settings: Settings, places: Mapping[str, str]) -> tuple[Settings, list[str]]:
     """Returns the known settings with each value converted to its type, and any problems."""
+    if not settings:
+        return {}, []
     config, problems = _parsed(settings | {"data.path": settings.get("data.path") or ""}, places)
     typed = config.settings() if config and not problems else settings
     known = (key for key in settings if key in KEYS)
@@ -156,7 +74,7 @@ def _parsed(settings: Settings, places: Mapping[str, str]) -> tuple[Config | Non
     for key, value in settings.items():
         if key in SECTIONS and value is not None:
             problems[key] = "is a section: put 'key: value' lines under it, indented"
-        elif key not in (*KEYS, *SECTIONS, *RETIRED):
+        elif key not in (*KEYS, *SECTIONS):
             problems[key] = f"is not a setting. Did you mean {_nearest(key)}?"
     config = None
     try:
@@ -193,10 +111,10 @@ def flatten(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield str(key), value
 
 
-def _anchored(key: str, value: Any, folder: Path) -> Any:
+def with_absolute_paths(key: str, value: Any, folder: Path) -> Any:
     """Makes paths absolute, so that they mean the same wherever they are used later."""
     if key in PATH_KEYS and isinstance(value, list | tuple):
-        return [_anchored(key, path, folder) for path in value]
+        return [with_absolute_paths(key, path, folder) for path in value]
     if key not in PATH_KEYS or not isinstance(value, str | os.PathLike):
         return value
     if value == "" or str(value).startswith(BUILTIN) or (key, str(value)) == ("data.path", STDIN):

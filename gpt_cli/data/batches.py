@@ -1,17 +1,15 @@
 """Cutting a split into windows, and windows into batches."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from gpt_cli.data.split import Split
-from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 if TYPE_CHECKING:
@@ -22,16 +20,16 @@ PADDING = -100  # the target that cross_entropy ignores
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows into `ids`, each given by a start and a length.
+    """Windows into a split, each given by a start and a length.
 
     A window of length n has n inputs. Its n targets are the characters one position later.
     """
 
-    ids: TextIds
+    split: Split
     starts: Ids
     lengths: Ids
-    # This is set only if the split has categories. Each window then begins with its category token.
-    source: Split | None = None
+    # This many targets at the start of each window serve only as context, and are not scored.
+    unscored: Ids | None = None
 
     @classmethod
     def covering(cls, split: Split, block_size: int) -> "Windows":
@@ -40,28 +38,45 @@ class Windows:
         No window crosses a cut or the end of an item.
         """
         starts, lengths = split.spans
-        return cls.of(split, starts[lengths > 0], lengths[lengths > 0]).cut(
-            block_size - split.prefix_length
-        )
+        return cls(split, starts[lengths > 0], lengths[lengths > 0]).fitted(block_size)
 
     @classmethod
-    def of(cls, split: Split, starts: Ids, lengths: Ids) -> "Windows":
-        return cls(split.ids, starts, lengths, split if split.prefix_length else None)
+    def overlapping(cls, split: Split, block_size: int, stride: int) -> "Windows":
+        """Returns windows that each score `stride` new characters, after as much context as fits.
+
+        Like `block_size`, `stride` includes the position of any category token.
+        """
+        stride = max(stride, 1 + split.prefix_length)
+        scored = cls.covering(split, stride)
+        available = scored.starts - split.spans[0][split.span_at(scored.starts)]
+        context = np.minimum(available, max(block_size - stride, 0))
+        return cls(split, scored.starts - context, scored.lengths + context, context)
+
+    @classmethod
+    def sliding(cls, split: Split, block_size: int) -> "Windows":
+        """Returns full windows over one text, each half a window further on than the last."""
+        size, total = block_size - split.prefix_length, len(split)
+        half = max(size // 2, 1)
+        ends = np.minimum(np.arange(min(size, total), total + half, half), total)
+        ends = ends[ends > 0]
+        lengths = np.minimum(ends, size)
+        return cls(split, ends - lengths, lengths, lengths - np.diff(ends, prepend=0))
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, which: slice | Ids) -> "Windows":
-        return replace(self, starts=self.starts[which], lengths=self.lengths[which])
+        unscored = None if self.unscored is None else self.unscored[which]
+        return Windows(self.split, self.starts[which], self.lengths[which], unscored)
 
     @property
     def characters(self) -> int:
-        return int(self.lengths.sum())
+        """Returns the number of characters that are scored."""
+        return int(self.lengths.sum() - (0 if self.unscored is None else self.unscored.sum()))
 
-    @property
-    def prefix_length(self) -> int:
-        """Returns the length of each window's prefix: 1 for a category token, or else 0."""
-        return int(self.source is not None)
+    def fitted(self, block_size: int) -> "Windows":
+        """Returns the same characters in windows that fit the model, with any category token."""
+        return self.cut(block_size - self.split.prefix_length)
 
     def cut(self, size: int) -> "Windows":
         """Returns the same characters in windows that are at most `size` long."""
@@ -70,7 +85,7 @@ class Windows:
         counts = -(-self.lengths // size)
         skipped = size * (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
         lengths = np.minimum(np.repeat(self.lengths, counts) - skipped, size)
-        return replace(self, starts=np.repeat(self.starts, counts) + skipped, lengths=lengths)
+        return Windows(self.split, np.repeat(self.starts, counts) + skipped, lengths)
 
     def thinned(self, characters: int) -> "Windows":
         """Returns an evenly spread subset of the windows, with up to about `characters` in all."""
@@ -80,9 +95,9 @@ class Windows:
     def texts(self, vocabulary: Vocabulary) -> Iterator[str]:
         """Yields the targets of each window as a string."""
         for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
-            yield vocabulary.decode(np.asarray(self.ids[start + 1 : start + 1 + length]))
+            yield vocabulary.decode(self.split.ids[start + 1 : start + 1 + length])
 
-    def groups(self, characters: int) -> Iterator[Ids]:
+    def micro_batches(self, characters: int) -> Iterator[Ids]:
         """Yields the window indices of each micro-batch, which has about `characters` characters.
 
         Windows of similar length go together, so that little padding is needed.
@@ -90,37 +105,38 @@ class Windows:
         order = np.argsort(-self.lengths, kind="stable")
         while len(order):
             longest, shortest = self.lengths[order[[0, -1]]].tolist()
-            passes = -(-len(order) // max(1, characters // longest))
-            rows = -(-len(order) // passes)
+            count = -(-len(order) // max(1, characters // longest))
+            rows = -(-len(order) // count)
             rows = rows if longest == shortest else _round_up(rows)
             yield order[:rows]
             order = order[rows:]
 
     def tensors(self, device: torch.device, block_size: int) -> tuple[Tensor, Tensor]:
         """Returns the inputs and targets, each [B, T]. Short windows are padded on the right."""
-        starts, lengths, size = self.starts, self.lengths, int(self.lengths.max())
-        block_size -= self.prefix_length
-        if lengths.min() < block_size:
+        split, starts, lengths = self.split, self.starts, self.lengths
+        size, most = int(lengths.max()), block_size - split.prefix_length
+        if lengths.min() < most:
             # Kernels are generated for each new shape, so ragged micro-batches are padded to one of
             # a few shapes.
-            size = min(_round_up(size), block_size)
+            size = min(_round_up(size), most)
             empty = np.zeros(_round_up(len(self)) - len(self), int)
             starts, lengths = np.append(starts, empty), np.append(lengths, empty)
-        spans = torch.from_numpy(np.stack([starts, lengths])[..., None])
-        steps = torch.arange(size + 1)
-        places = spans[0] + torch.minimum(steps, spans[1])
-        ids = torch.from_numpy(self.ids[places.numpy()]).long()
-        targets = ids[:, 1:].masked_fill(steps[1:] > spans[1], PADDING)
-        if self.source is not None and self.source.category_ids is not None:
-            category_ids = torch.from_numpy(
-                self.source.category_ids[self.source.span_at(starts), None]
-            )
-            ids = torch.cat([category_ids.to(ids), ids], dim=1)
-            # The prediction that is made at the category token is not scored.
-            targets = F.pad(targets, (1, 0), value=PADDING)
-        # Stacking the two tensors lets them reach the device in a single copy.
-        inputs, targets = _send(torch.stack([ids[:, :-1], targets]), device)
-        return inputs, targets
+        offsets = np.arange(size + 1)
+        ids = split.ids[starts[:, None] + np.minimum(offsets, lengths[:, None])].astype(np.int64)
+        inputs = ids[:, :-1]
+        targets = np.where(offsets[:-1] < lengths[:, None], ids[:, 1:], PADDING)
+        if self.unscored is not None:
+            targets[: len(self)][offsets[:-1] < self.unscored[:, None]] = PADDING
+        if split.category_ids is not None:
+            # The category token comes first, and the prediction that is made there is not scored.
+            inputs = np.column_stack([split.category_ids[split.span_at(starts)], inputs])
+            targets = np.column_stack([np.full(len(starts), PADDING), targets])
+
+        both = torch.from_numpy(np.stack([inputs, targets]))  # They reach the device in one copy.
+        if device.type == "cuda":  # From pinned memory, CUDA copies without making the CPU wait.
+            both = both.pin_memory()
+        both = both.to(device, non_blocking=device.type == "cuda")
+        return both[0], both[1]
 
 
 class Batches:
@@ -141,13 +157,13 @@ class Batches:
         self.batch_size, self.seed, self.split_size = batch_size, seed, len(split)
         segments = folds.segments if folds else Windows.covering(split, len(split.ids) + 1)
         block_size -= split.prefix_length
-        if split.end_id is None:
+        if not split.is_list:
             # About one window of each segment is left free, so that each epoch can shift the
             # windows by a different offset.
             starts, lengths = segments.starts, segments.lengths
             counts = np.maximum(lengths // block_size - 1, 1)
             covered = np.minimum(counts * block_size, lengths)
-            self.windows = Windows.of(split, starts, covered).cut(block_size)
+            self.windows = Windows(split, starts, covered).cut(block_size)
             self.slack = np.repeat(lengths - covered, counts)
         else:
             self.windows = segments.cut(block_size)
@@ -165,7 +181,7 @@ class Batches:
         starts, lengths = [], []
         position = step * self.batch_size
         end = position + self.batch_size
-        while position < end:  # a batch can span epochs
+        while position < end:  # A batch can span two epochs.
             epoch, first = divmod(position, len(self.windows))
             order, offset = self._epoch(epoch)
             chosen = order[first : first + end - position]
@@ -173,7 +189,7 @@ class Batches:
             starts.append(self.windows.starts[chosen] + slide)
             lengths.append(self.windows.lengths[chosen])
             position += len(chosen)
-        return replace(self.windows, starts=np.concatenate(starts), lengths=np.concatenate(lengths))
+        return Windows(self.windows.split, np.concatenate(starts), np.concatenate(lengths))
 
     def _shuffle(self, epoch: int) -> tuple[Ids, int]:
         """Returns the order of the windows in an epoch, and the offset that shifts them."""
@@ -184,13 +200,6 @@ class Batches:
             turns = random.permutation(self.fold_numbers.max() + 1).astype(np.uint8)
             order = order[np.argsort(turns[self.fold_numbers[order]], kind="stable")]
         return order, int(random.integers(self.most_slack + 1))
-
-
-def _send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copies a tensor to a device. From pinned memory, CUDA does so without making the CPU wait."""
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
 
 
 def _round_up(count: int) -> int:

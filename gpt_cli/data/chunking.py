@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 PIECE, REGION = 2**18, 2**22  # characters
@@ -15,9 +14,7 @@ CONTEXT = 32  # the number of characters that decide whether a position is a cut
 CANDIDATES = 48  # the average number of candidate cuts in a segment
 
 
-def cut_by_content(
-    ids: TextIds, vocabulary: Vocabulary, size: int
-) -> tuple[Ids, NDArray[np.uint32]]:
+def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, NDArray[np.uint32]]:
     """Returns the edges of segments of about `size` characters, and a hash of each segment.
 
     The edges include the start and the end of the text. A cut is a position whose hash is the
@@ -37,7 +34,7 @@ def cut_by_content(
     return edges, np.array([zlib.crc32(start.data) for start in starts], np.uint32)
 
 
-def _cuts(ids: TextIds, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
+def _cuts(ids: Ids, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
     """Yields the cuts of one region of the text at a time, looking at a margin on either side.
 
     The candidates of the whole text at once would take more memory than the text itself.

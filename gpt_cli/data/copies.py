@@ -150,7 +150,7 @@ def copied_from_bases(train: Split, bases: Sequence[Split], vocabulary: Vocabula
     In a list they are whole items, each with its end token. All of the splits must use the ids of
     `vocabulary`.
     """
-    if train.end_id is None:
+    if not train.is_list:
         return TextCopies([train], bases).known()
     known = ItemCopies([train], bases, vocabulary).known()
     starts, lengths = train.spans[0][known] + 1, train.spans[1][known]

@@ -4,20 +4,19 @@ import hashlib
 import itertools
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.categories import Categories, Numbering
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.reader import Reader
-from gpt_cli.data.split import Split, divide_list, divide_text, labelled, sorted_by_category
+from gpt_cli.data.split import Split, divide_list, divide_text, sorted_by_category
 from gpt_cli.data.stored_split import StoredSplit
-from gpt_cli.data.text_ids import PIECE, TextIds, cut_at, encode_growing
-from gpt_cli.data.vocabulary import Ids, Vocabulary
+from gpt_cli.data.tokenizer import LONGEST_NAME, MOST_CATEGORIES, Tokenizer, category_tokens
+from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary, encode_new_text
 from gpt_cli.errors import GptError
 
 BREAKS = ("\n\n", "\n", ". ", "。", " ")
@@ -25,12 +24,16 @@ BREAKS = ("\n\n", "\n", ". ", "。", " ")
 
 @dataclass(frozen=True)
 class Corpus:
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
     train: Split
     val: Split
     files: dict[str, int]  # a checksum of each file's text
-    categories: Categories
-    stored_split: StoredSplit | None = None  # None if the validation text has files of its own
+    stored_split: StoredSplit | None  # None if the validation text has files of its own
+    frequencies: Ids  # how often each character occurs in a sample of the training split
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.tokenizer.vocabulary
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -40,132 +43,139 @@ class Corpus:
         """
         hashes = {}
         for name, split in (("train", self.train), ("val", self.val)):
-            digest = hashlib.sha256(b"text" if split.end_id is None else b"items")
-            for piece in split.pieces():
-                digest.update(self.vocabulary.code_points.take(piece).data)
+            digest = hashlib.sha256(b"items" if split.is_list else b"text")
+            for at in range(0, len(split.ids), PIECE):
+                digest.update(self.vocabulary.code_points.take(split.ids[at : at + PIECE]).data)
             hashes[name] = digest.hexdigest()
             if split.category_ids is not None:
-                signs = self.vocabulary.decode(split.category_ids)
-                names = zip(self.categories.tokens, self.categories.sizes, strict=True)
-                used = set(signs)
-                labels = signs + ascii([category for sign, category in names if sign in used])
+                used = set(split.category_ids.tolist())
+                names = [each for each, id_ in self.tokenizer.category_ids.items() if id_ in used]
+                labels = self.vocabulary.decode(split.category_ids) + ascii(names)
                 hashes[f"{name} categories"] = hashlib.sha256(labels.encode()).hexdigest()
         return hashes
-
-    @cached_property
-    def opening(self) -> str:
-        """Returns the text to put before a fresh start: the strongest break that is not rare.
-
-        If all of `BREAKS` are rare in the training text, it returns the most frequent character.
-        """
-        sample = self.vocabulary.decode(self.train.ids[:PIECE])
-        usual = (text for text in BREAKS if sample.count(text) > max(len(sample) / 20_000, 2))
-        return next(usual, self.vocabulary.characters[self.frequencies.argmax()])
-
-    @cached_property
-    def frequencies(self) -> Ids:
-        """Returns how often each character occurs in a sample of the training split."""
-        sample = self.train.ids[:: len(self.train.ids) // 2**20 + 1]
-        return np.bincount(sample, minlength=len(self.vocabulary))
 
 
 @dataclass(frozen=True)
 class WholeText:
-    """A text that has been read, but not yet divided."""
+    """A text that has been read, but not yet divided into a training and a validation split."""
 
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer  # It does not know the categories' sizes or the opening yet.
     whole: Split  # Running text with categories has one segment for each category.
     given_val: Split | None  # the text of data.val_path
     item_hashes: Ids  # a checksum of each item of a list that is to be divided
     files: dict[str, int]
-    categories: Categories
 
     def divide(self, stored: StoredSplit | None) -> Corpus:
         """Applies a split. This rearranges the text's memory, so it can be done only once."""
-        whole, vocabulary = self.whole, self.vocabulary
+        whole, vocabulary = self.whole, self.tokenizer.vocabulary
         if self.given_val is not None:
             train, val, stored = whole, self.given_val, None
         else:
             assert stored is not None
-            if whole.end_id is None:
-                train, val = divide_text(whole, stored.ranges(len(whole.ids)))
-            else:
+            if whole.is_list:
                 train, val = divide_list(whole, stored.mask(len(self.item_hashes)))
+            else:
+                train, val = divide_text(whole, stored.ranges(len(whole.ids)))
             train = replace(train, repeated=stored.repeated)
 
-        sizes = train.sizes_by_sign(len(vocabulary)) + val.sizes_by_sign(len(vocabulary))
-        sizes = sizes[self.categories.ids(vocabulary)]
-        categories = Categories(dict(zip(self.categories.sizes, map(int, sizes), strict=True)))
-        return Corpus(vocabulary, train, val, self.files, categories, stored)
+        sizes = dict(self.tokenizer.category_sizes)
+        for split in (train, val) if sizes else ():
+            lengths = split.spans[1]
+            amounts = np.ones_like(lengths) if split.is_list else lengths
+            for name, size in self.tokenizer.sum_by_category(split, amounts).items():
+                sizes[name] += int(size)
+        sample = train.ids[:: len(train.ids) // PIECE + 1]
+        frequencies = np.bincount(sample, minlength=len(vocabulary))
+        opening = _choose_opening(train, vocabulary, frequencies)
+        tokenizer = replace(self.tokenizer, category_sizes=sizes, opening=opening)
+        return Corpus(tokenizer, train, val, self.files, stored, frequencies)
 
 
-class _Side:
-    """Records the sizes, categories and item hashes of a text on its way to being encoded.
+def _choose_opening(train: Split, vocabulary: Vocabulary, frequencies: Ids) -> str:
+    """Returns the strongest of `BREAKS` that is not rare, or else the most frequent character."""
+    sample = vocabulary.decode(train.ids[:PIECE])
+    for text in BREAKS:
+        if sample.count(text) > max(len(sample) / 20_000, 2):
+            return text
+    return vocabulary.characters[frequencies.argmax()] if sample else ""
 
-    The main text has one instance, and the validation files have another.
-    """
 
-    def __init__(self, reader: Reader, numbering: Numbering, hashed: bool) -> None:
-        self.reader, self.numbering, self.hashed = reader, numbering, hashed
+class _Pieces:
+    """Iterates over the pieces of some files' text, and notes what encoding them would lose."""
+
+    def __init__(
+        self, files: Sequence[File], reader: Reader, categories: dict[str, int], hashed: bool
+    ) -> None:
+        self.files, self.reader, self.hashed = files, reader, hashed
+        self.categories = categories  # the index of each category, to which new ones are added
         self.sizes: list[int] = []  # the length of each piece
-        self.numbers: list[Ids] = []  # the category indices of each piece
-        self.hashes: list[Ids] = []  # the hashes of each piece's items
+        self.category_indices = [np.empty(0, np.int16)]
+        self.item_hashes = [np.empty(0, np.uint32)]
 
-    def pieces(self, files: Sequence[File]) -> Iterator[str]:
-        mark = self.reader.end_token
-        for piece, categories in self.reader.with_end_tokens(map(self.reader.batches, files)):
-            self.sizes += [len(piece)] if piece else []
-            self.numbers += [self.numbering(categories)] if categories else []
-            if self.hashed and piece != mark:
-                items = piece.encode().split(mark.encode())[:-1]
-                self.hashes.append(np.fromiter(map(zlib.crc32, items), np.uint32, len(items)))
+    def __iter__(self) -> Iterator[str]:
+        end_token = self.reader.end_token
+        for piece, names in self.reader.with_end_tokens(map(self.reader.batches, self.files)):
+            if piece:
+                self.sizes.append(len(piece))
+            if names:
+                self._note_categories(names)
+            if self.hashed and piece != end_token:
+                items = piece.encode().split(end_token.encode())[:-1]
+                self.item_hashes.append(np.fromiter(map(zlib.crc32, items), np.uint32, len(items)))
             yield piece
 
-    def split(self, ids: TextIds, mark: int | None, signs: Ids) -> Split:
-        """Returns `ids` as a split with the recorded categories, whose token ids are `signs`."""
-        ours = signs.take(np.concatenate(self.numbers)) if self.numbers else None
-        return labelled(ids, mark, ours, self.sizes)
+    def _note_categories(self, names: list[str]) -> None:
+        for name in dict.fromkeys(names):
+            self.categories.setdefault(name, len(self.categories))
+            if len(self.categories) > MOST_CATEGORIES or len(name) > LONGEST_NAME:
+                raise GptError(
+                    f"--by can give {MOST_CATEGORIES:,} categories, with names of {LONGEST_NAME} "
+                    f"characters. {name!r:.60} is past that. Choose something that items share."
+                )
+        indices = map(self.categories.__getitem__, names)
+        self.category_indices.append(np.fromiter(indices, np.int16, len(names)))
+
+    def as_split(self, ids: Ids, tokenizer: Tokenizer) -> Split:
+        all_ids = np.array(list(tokenizer.category_ids.values()), tokenizer.vocabulary.dtype)
+        return tokenizer.split_of(ids, all_ids[np.concatenate(self.category_indices)], self.sizes)
 
 
 def read_whole_text(
-    files: Sequence[File],
-    val_files: Sequence[File],
-    reader: Reader,
-    known: str,
-    known_categories: Iterable[str],
+    files: Sequence[File], val_files: Sequence[File], reader: Reader, known: Tokenizer | None
 ) -> WholeText:
-    """Reads and encodes a text. Characters and categories that are already known keep their ids."""
-    data, numbering = reader.data, Numbering(known_categories)
-    text = _Side(reader, numbering, hashed=bool(reader.end_token) and data.val_path is None)
-    given = _Side(reader, numbering, hashed=False)
-    signed = len(numbering.numbers)
-    pieces = itertools.chain(text.pieces(files), given.pieces(val_files) if val_files else ())
-    vocabulary, ids = encode_growing(pieces, known)
+    """Reads and encodes a text. The characters and categories that are `known` keep their ids."""
+    data, has_val_path = reader.data, reader.data.val_path is not None
+    old_categories = list(known.category_sizes) if known else []
+    categories = {name: index for index, name in enumerate(old_categories)}
+    text = _Pieces(files, reader, categories, hashed=data.format != "text" and not has_val_path)
+    val_text = _Pieces(val_files, reader, categories, hashed=False)
+    pieces = itertools.chain(text, val_text if val_files else ())
+    vocabulary, ids = encode_new_text(pieces, known.vocabulary.characters if known else "")
     reader.check()
 
-    names = Categories(dict.fromkeys(numbering.numbers, 0))
-    if set(names.tokens[signed:]) & set(vocabulary.characters):
+    new_tokens = category_tokens(len(categories))[len(old_categories) :]
+    if set(new_tokens) & set(vocabulary.characters):
         raise GptError("The text has characters from U+100000 on, which stand for categories.")
-    vocabulary = Vocabulary(vocabulary.characters + names.tokens[signed:])
-    signs = names.ids(vocabulary).astype(vocabulary.dtype)
-    mark = vocabulary.characters.index(reader.end_token) if reader.end_token else None
-    ids, given_ids = cut_at(ids, sum(text.sizes))
-    whole = text.split(ids, mark, signs)
-    given_val = None if data.val_path is None else given.split(given_ids, mark, signs)
-    hashes = np.concatenate([np.empty(0, np.uint32), *text.hashes])
-    if given_val is None and mark is not None:
+    vocabulary = Vocabulary(vocabulary.characters + new_tokens)
+    tokenizer = Tokenizer(vocabulary, data.format, dict.fromkeys(categories, 0))
+
+    size, hashes = sum(text.sizes), np.concatenate(text.item_hashes)
+    whole, given_val = text.as_split(ids[:size], tokenizer), None
+    if has_val_path:
+        given_val = val_text.as_split(ids[size:], tokenizer)
+    elif whole.is_list:
         if not len(hashes) or hashes.min() == hashes.max():
             raise GptError(f"The list is too short: the minimum is 2 different {data.format}.")
-    elif given_val is None and whole.prefix_length:
+    elif whole.category_ids is not None:
         whole = sorted_by_category(whole)
-    return WholeText(vocabulary, whole, given_val, hashes, reader.checksums, names)
+    return WholeText(tokenizer, whole, given_val, hashes, reader.checksums)
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
     """Refuses a text that cannot fill one training window and one validation window."""
     if data.val_path and not len(corpus.val):
         raise GptError("data.val_path is too short: the minimum is 2 characters or 1 item.")
-    needed = block_size if corpus.train.end_id is None else 1
+    needed = 1 if corpus.train.is_list else block_size
     if len(corpus.train) < needed or not len(corpus.val):
         size, minimum = len(corpus.train.ids), needed + 1
         if not data.val_path:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from gpt_cli.data.chunking import MIXER
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
-from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 NGRAM = 48  # characters. Shorter matches occur naturally in a language, and are not copies.
@@ -67,7 +66,7 @@ class RepeatedNgrams:
     An n-gram's own characters decide whether it is sampled, so its copies are sampled too.
     """
 
-    def __init__(self, texts: Sequence[TextIds], bases: Sequence[TextIds]) -> None:
+    def __init__(self, texts: Sequence[Ids], bases: Sequence[Ids]) -> None:
         self.text_size = sum(map(len, texts))
         # The larger the text, the thinner the sample: 1 in 8 for 1 MB, and 1 in 256 for 1 GB.
         total = self.text_size + sum(map(len, bases))
@@ -114,7 +113,7 @@ class RepeatedNgrams:
         return copied
 
 
-def _sample(texts: Sequence[TextIds], spacing: int) -> tuple[Ids, Ids]:
+def _sample(texts: Sequence[Ids], spacing: int) -> tuple[Ids, Ids]:
     """Returns the positions and hashes of about one n-gram in `spacing`."""
     positions, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
     offset = 0

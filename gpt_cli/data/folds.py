@@ -42,7 +42,9 @@ class Folds:
     def copies(self) -> Ranges:
         """Returns the positions of the characters that are in copies."""
         copies = self.segments[np.flatnonzero(self.is_copy)]
-        return Ranges.merged(copies.starts + 1, copies.starts + 1 + copies.lengths, len(copies.ids))
+        return Ranges.merged(
+            copies.starts + 1, copies.starts + 1 + copies.lengths, len(copies.split.ids)
+        )
 
     def counted(self, most_characters: int) -> Windows:
         """Returns the segments whose n-grams are to be counted, which excludes the copies.
@@ -60,32 +62,32 @@ class Folds:
         return chosen[: max(fitting, 1)]
 
 
-def deal_folds(split: Split) -> Folds:
+def assign_folds(split: Split) -> Folds:
     """Cuts a split into segments, and assigns each segment to a fold."""
-    return _deal_running_text(split) if split.end_id is None else _deal_items(split)
+    return _assign_items(split) if split.is_list else _assign_running_text(split)
 
 
 def segments_outside(split: Split, ranges: Ranges) -> Windows:
     """Returns the text outside the ranges, as windows that cross no cut and no end of an item."""
     starts, lengths = split.spans
-    if split.end_id is not None:
+    if split.is_list:
         outside = ranges.count_between(starts + 1, starts + 2) == 0
-        return Windows.of(split, starts[outside], lengths[outside])
+        return Windows(split, starts[outside], lengths[outside])
     edges = np.unique(np.concatenate([split.edges, ranges.starts, ranges.ends]))
     starts, lengths = edges[:-1], np.diff(edges) - 1
     outside = (ranges.count_between(starts, starts + 1) == 0) & (lengths > 0)
-    return Windows.of(split, starts[outside], lengths[outside])
+    return Windows(split, starts[outside], lengths[outside])
 
 
-def _deal_running_text(split: Split) -> Folds:
+def _assign_running_text(split: Split) -> Folds:
     """Assigns original text to the folds in turn, and each copy to the fold of its original."""
     # A count of 0 proves nothing: with `data.val_path`, the text has not been searched for copies.
     if 0 < split.repeated < FEW_COPIES * len(split):
-        return _deal_in_turn(split)
+        return _assign_in_turn(split)
     finder = TextCopies([split], [])
     copied = finder.later_copies(Ranges.merged([0], [len(split.ids)], len(split.ids)))
     if copied.lengths.sum() < FEW_COPIES * len(split):
-        return _deal_in_turn(split)
+        return _assign_in_turn(split)
 
     size = _segment_size(split, int(copied.lengths.sum()))
     originals = segments_outside(split, copied).cut(size)
@@ -94,14 +96,14 @@ def _deal_running_text(split: Split) -> Folds:
     sources = originals.starts.searchsorted(first_seen, side="right") - 1
     numbers = np.append(np.arange(len(originals)), sources) % FOLDS
     starts = np.append(originals.starts, copies.starts)
-    segments = Windows.of(split, starts, np.append(originals.lengths, copies.lengths))
+    segments = Windows(split, starts, np.append(originals.lengths, copies.lengths))
     order = np.argsort(starts)
     return Folds(segments[order], numbers[order], order >= len(originals))
 
 
-def _deal_in_turn(split: Split) -> Folds:
+def _assign_in_turn(split: Split) -> Folds:
     """Assigns consecutive segments to the folds in turn, without looking for copies."""
-    segments = Windows.covering(split, _segment_size(split, copied=0) + split.prefix_length)
+    segments = Windows.covering(split, len(split.ids) + 1).cut(_segment_size(split, copied=0))
     return Folds(segments, np.arange(len(segments)) % FOLDS, np.zeros(len(segments), bool))
 
 
@@ -112,7 +114,7 @@ def _segment_size(split: Split, copied: int) -> int:
     return min(SEGMENT, originals // FOLDS + 1)
 
 
-def _deal_items(split: Split) -> Folds:
+def _assign_items(split: Split) -> Folds:
     """Assigns the items of a list to folds by their hashes.
 
     Equal items share a fold, just as they share a side of the validation split. A common short item

@@ -8,7 +8,6 @@ import numpy as np
 from gpt_cli.data.chunking import cut_by_content
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
-from gpt_cli.data.text_ids import TextIds
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 SEGMENT = 3072  # characters, on average
@@ -61,7 +60,7 @@ def _tail(start: int, end: int, share: float) -> Segments:
     )
 
 
-def _spread(ids: TextIds, vocabulary: Vocabulary, share: float, offset: int) -> Segments | None:
+def _spread(ids: Ids, vocabulary: Vocabulary, share: float, offset: int) -> Segments | None:
     """Holds out segments from all over a text. Returns None if the text is too short for that.
 
     Both the cuts and the hashes come from the characters alone, so most of the choice stays the

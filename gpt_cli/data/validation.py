@@ -42,7 +42,7 @@ def choose_split(
     """
     if text.given_val is not None:
         return None, _overlap_of_given(text, text.given_val, bases)
-    if text.whole.end_id is None:
+    if not text.whole.is_list:
         return _split_running_text(text, data, bases)
     return _split_list(text, data.val_fraction, common_share, bases)
 
@@ -94,7 +94,9 @@ def _split_running_text(
     text: WholeText, data: DataConfig, bases: Sequence[Split]
 ) -> tuple[StoredSplit, float]:
     whole, size, tail = text.whole, len(text.whole.ids), data.split == "tail"
-    categories = hash_split.choose_segments(whole, text.vocabulary, data.val_fraction, tail)
+    categories = hash_split.choose_segments(
+        whole, text.tokenizer.vocabulary, data.val_fraction, tail
+    )
     held_out = hash_split.held_out_ranges(categories, size)
     copies = TextCopies([whole], bases)
     unknown = ~copies.known()
@@ -136,7 +138,7 @@ def _split_list(
 ) -> tuple[StoredSplit, float]:
     hashes = text.item_hashes
     first_choice, common = _first_choice_of_items(text, share, common_share)
-    copies = ItemCopies([text.whole], bases, text.vocabulary)
+    copies = ItemCopies([text.whole], bases, text.tokenizer.vocabulary)
     usable = ~(common | copies.copies_of(common) | copies.known())
     count = min(first_choice.sum(), usable.sum() / 2)  # Training needs new items too.
 
@@ -170,9 +172,9 @@ def _overlap_of_given(text: WholeText, val: Split, bases: Sequence[Split]) -> fl
     train = text.whole
     if not len(train) or not len(val):
         return 0.0
-    if train.end_id is None:
+    if not train.is_list:
         size = len(train.ids) + len(val.ids)
         held_out = Ranges.merged([len(train.ids)], [size], size)
         return TextCopies([train, val], bases).overlap(held_out)
     is_val = np.repeat([False, True], [len(train.spans[0]), len(val.spans[0])])
-    return ItemCopies([train, val], bases, text.vocabulary).overlap(is_val)
+    return ItemCopies([train, val], bases, text.tokenizer.vocabulary).overlap(is_val)

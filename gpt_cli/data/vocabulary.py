@@ -1,5 +1,6 @@
 """Characters and their ids."""
 
+import mmap
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -13,12 +14,13 @@ from gpt_cli.terminal import some_of
 
 Ids = NDArray[np.integer]
 UNKNOWN = -1
+PIECE = 2**20  # A large text is worked on in pieces of this many characters, to save memory.
 LOOK_ALIKES = ("'’‘`´", '"“”„«»', "-–—‐−", " \t\N{NO-BREAK SPACE}")
 
 
 class Vocabulary:
     def __init__(self, characters: str) -> None:
-        self.characters = characters  # in id order
+        self.characters = characters  # A character's id is its position in this string.
         self.code_points = code_points(characters)
 
     def __len__(self) -> int:
@@ -49,7 +51,8 @@ class Vocabulary:
 
     def encode(self, text: str) -> Ids:
         ids = self.look_up(text)
-        if unknown := [text[at] for at in np.flatnonzero(ids == UNKNOWN)]:
+        unknown = [text[at] for at in np.flatnonzero(ids == UNKNOWN)]
+        if unknown:
             near = {c: found for c in unknown if (found := self._near(c))}
             swaps = ", ".join(f"{found!r} for {c!r}" for c, found in list(near.items())[:8])
             raise GptError(
@@ -73,6 +76,39 @@ class Vocabulary:
 
     def decode(self, ids: Ids | Sequence[int]) -> str:
         return self.code_points.take(ids).tobytes().decode("utf-32-le")
+
+
+def encode_new_text(pieces: Iterable[str], known: str) -> tuple[Vocabulary, Ids]:
+    """Builds a vocabulary and encodes a text with it, reading the text only once.
+
+    The characters in `known` keep their ids, and the others follow in sorted order.
+    """
+    # Until the whole text has been read, new characters get ids in the order of their arrival.
+    so_far = Vocabulary(known)
+    parts = []
+    for piece in filter(None, pieces):
+        part = so_far.look_up(piece)
+        if part.min() == UNKNOWN:
+            new = np.unique(code_points(piece)[part == UNKNOWN])
+            so_far = Vocabulary(so_far.characters + "".join(map(chr, new)))
+            part = so_far.look_up(piece)
+        part = part.astype(so_far.dtype)
+        if len(part) >= PIECE // 8:
+            # Unlike the heap's memory, a mapping goes back to the system as soon as it is freed.
+            mapped = np.frombuffer(mmap.mmap(-1, part.nbytes), part.dtype)
+            mapped[:] = part
+            part = mapped
+        parts.append(part)
+
+    vocabulary = Vocabulary(known + "".join(sorted(so_far.characters[len(known) :])))
+    final_ids = vocabulary.look_up(so_far.characters).astype(vocabulary.dtype)
+    end = sum(map(len, parts))
+    ids = np.empty(end, vocabulary.dtype)
+    while parts:  # Each part is freed once it is copied, so the text is in memory only once.
+        part = parts.pop()
+        ids[end - len(part) : end] = final_ids.take(part)
+        end -= len(part)
+    return vocabulary, ids
 
 
 def code_points(text: str) -> NDArray[np.uint32]:

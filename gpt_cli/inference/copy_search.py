@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt_cli.data.split import Split
-from gpt_cli.data.text_ids import PIECE
-from gpt_cli.data.vocabulary import Ids, Vocabulary
+from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary
 
 # This is the base of a polynomial hash modulo 2**64. It is odd, so that it has an inverse.
 BASE = 0x9E3779B97F4A7C15

@@ -14,11 +14,11 @@ from torch.nn import functional as F
 
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.split import Split
-from gpt_cli.data.vocabulary import Ids, Vocabulary
+from gpt_cli.data.tokenizer import Category, Tokenizer
 from gpt_cli.device import device_of
 from gpt_cli.model.gpt import GPT
 
-CPU_PASS, GPU_PASS = 2**12, 2**15  # characters in one forward pass
+CPU_BATCH, GPU_BATCH = 2**12, 2**15  # characters in one forward pass
 LINES_AT_ONCE = 4096
 # This limits the logits of one forward pass on a CPU, so large vocabularies get smaller batches.
 MAX_LOGITS = 2**22
@@ -50,29 +50,23 @@ class Score:
 
 @torch.inference_mode()
 def window_losses(
-    model: GPT,
-    windows: Windows,
-    advance: Callable[[int], object] = lambda characters: None,
-    lead_ins: Ids | None = None,
+    model: GPT, windows: Windows, advance: Callable[[int], object] = lambda characters: None
 ) -> NDArray[np.float64]:
     """Returns the summed loss of each window. The model must be in eval mode.
 
-    `lead_ins` gives the number of characters at the start of each window that serve only as context
-    and are not scored. `advance` is called with the number scored in each batch.
+    `advance` is called after each forward pass, with the number of characters that it scored.
     """
-    lead_ins = np.zeros(len(windows), int) if lead_ins is None else lead_ins
     device = device_of(model)
-    size = CPU_PASS if device.type == "cpu" else GPU_PASS
-    size = min(size, size // CPU_PASS * MAX_LOGITS // model.vocab_size)
+    size = CPU_BATCH if device.type == "cpu" else GPU_BATCH
+    size = min(size, size // CPU_BATCH * MAX_LOGITS // model.vocab_size)
     totals = np.zeros(len(windows))
-    for group in windows.groups(size):
-        inputs, targets = windows[group].tensors(device, model.config.block_size)
+    for indices in windows.micro_batches(size):
+        batch = windows[indices]
+        inputs, targets = batch.tensors(device, model.config.block_size)
         logits = model(inputs).flatten(0, 1).float()
-        losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
-        by_place = losses.view_as(targets)[: len(group)].cpu().numpy()
-        scored = np.arange(targets.size(1)) >= windows.prefix_length + lead_ins[group, None]
-        totals[group] = by_place.sum(1, where=scored)
-        advance(windows[group].characters - int(lead_ins[group].sum()))
+        losses = F.cross_entropy(logits, targets.flatten(), reduction="none")  # Padding gets 0.
+        totals[indices] = losses.view_as(targets)[: len(batch)].cpu().numpy().sum(1)
+        advance(batch.characters)
     return totals
 
 
@@ -83,36 +77,27 @@ def span_losses(
 
     It scores `stride` characters at a time, at the end of a window of up to `context` characters.
     """
-    scored = Windows.covering(split, max(stride, 1 + split.prefix_length))
-    owners = split.span_at(scored.starts)
-    room = max(context - max(stride, 1 + split.prefix_length), 0)
-    lead_ins = np.minimum(room, scored.starts - split.spans[0][owners])
-    windows = Windows.of(split, scored.starts - lead_ins, scored.lengths + lead_ins)
-    losses = window_losses(model, windows, advance, lead_ins)
-    return np.bincount(owners, losses, len(split.spans[0])).astype(np.float64)
+    windows = Windows.overlapping(split, context, stride)
+    losses = window_losses(model, windows, advance)
+    totals = np.bincount(split.span_at(windows.starts), losses, len(split.spans[0]))
+    return totals.astype(np.float64)
 
 
 def line_scores(
-    model: GPT, vocabulary: Vocabulary, lines: Iterator[tuple[str, int | None]], mark: str
+    model: GPT, tokenizer: Tokenizer, lines: Iterator[tuple[str, Category]]
 ) -> Iterator[Score]:
-    """Yields a score for each line, which covers its characters and the end token after them.
+    """Yields a score for each line, which comes paired with its category.
 
-    Each line is scored as if it stood between two end tokens (`mark`). It comes paired with the id
-    of its category token, or with None if the model has no categories. A line with an unknown
-    character gets an infinite loss, because the model could never generate it.
+    A line with an unknown character gets an infinite loss, because the model could never write it.
     """
-    start, end = (mark, mark) if mark in vocabulary.characters else (vocabulary.line_break, "")
-    known, size = set(vocabulary.characters), model.config.block_size
+    known, block_size = set(tokenizer.vocabulary.characters), model.config.block_size
     while pairs := list(itertools.islice(lines, LINES_AT_ONCE)):
-        batch, signs = zip(*pairs, strict=True)
-        unknowns = [
-            {} if known.issuperset(line) else dict(Counter(c for c in line if c not in known))
-            for line in batch
-        ]
-        texts = [start + ("" if u else line + end) for line, u in zip(batch, unknowns, strict=True)]
-        cuts = tuple(itertools.accumulate(map(len, texts[:-1])))
-        ids = vocabulary.encode("".join(texts))
-        split = Split(ids, cuts=cuts, category_ids=None if signs[0] is None else np.array(signs))
-        totals = span_losses(model, split, size, size, lambda characters: None).tolist()
-        for total, count, unknown in zip(totals, split.spans[1].tolist(), unknowns, strict=True):
-            yield Score(total / count if count else math.inf, count, unknown)
+        texts, categories = zip(*pairs, strict=True)
+        scorable = [text if known.issuperset(text) else None for text in texts]
+        split = tokenizer.encode_lines(scorable, categories)
+        totals = span_losses(model, split, block_size, block_size, lambda characters: None)
+        for text, total, count in zip(texts, totals.tolist(), split.spans[1].tolist(), strict=True):
+            if count:
+                yield Score(total / count, count, {})
+            else:
+                yield Score(math.inf, 0, dict(Counter(c for c in text if c not in known)))

@@ -1,4 +1,4 @@
-"""Inspects a model on a text: per-character loss, next-character probabilities and attention."""
+"""Inspecting a model on a text: each character's loss, the next character, and attention."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from gpt_cli.data.categories import FIRST_CATEGORY_TOKEN
-from gpt_cli.data.vocabulary import Vocabulary
+from gpt_cli.data.batches import PADDING, Windows
+from gpt_cli.data.tokenizer import Category, Tokenizer
+from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import device_of
 from gpt_cli.errors import GptError
-from gpt_cli.inference.attention_maps import attention_maps
-from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.kernels.inference_copy import fast_copy, plain_copy
+from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.gpt import GPT
 
 
@@ -37,68 +39,61 @@ class Inspection:
     category: str | None
 
 
-@dataclass(frozen=True)
 class Inspector:
-    """Runs the model on one text, with the same prefix that the sampler would give it.
+    """Runs the model on one text, which it sees just as it would in sampling."""
 
-    The prefix is the category token (`sign`) and then a list's end token (`mark`). Each is an empty
-    string if the model does not use it.
-    """
-
-    model: GPT
-    vocabulary: Vocabulary
-    sign: str
-    mark: str
-    text: str
-
-    def __post_init__(self) -> None:
-        if not self.mark + self.text:
+    def __init__(self, model: GPT, tokenizer: Tokenizer, text: str, category: Category) -> None:
+        if not text and not tokenizer.is_list:
             raise GptError("There is nothing to inspect. Give some text with --prompt.")
-        self.vocabulary.encode(self.text)  # This raises an error for unknown characters.
+        self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
+        self._window_ids = tokenizer.encode_window(text, [category], model.config.block_size)
+        self.window = tokenizer.vocabulary.decode(self._window_ids[0])
 
-    @property
-    def window(self) -> str:
-        """Returns the last context window of the text, starting with any category token."""
-        return self.sign + (self.mark + self.text)[-self._room :]
-
+    @torch.inference_mode()
     def characters(self, on_step: Callable[[], object] = lambda: None) -> list[Character]:
         """Returns each character of the text with its loss in nats.
 
         Beyond the first window, each character is scored with at least half a window of context.
         """
-        text, model = self.mark + self.text, fast_copy(self.model)
-        nats: list[float | None] = [None]
-        while len(nats) < len(text):
-            end = min(max(len(nats) + max(self._room // 2, 1), self._room + 1), len(text))
-            ids = self._ids(self.sign + text[max(end - 1 - self._room, 0) : end])
-            losses = -_log_probabilities(model, ids[:, :-1]).gather(1, ids[0, 1:, None])[:, 0]
-            nats += losses[len(nats) - end :].tolist()
+        model, block_size = fast_copy(self.model), self.model.config.block_size
+        windows = Windows.sliding(self.tokenizer.encode_text(self.text, self.category), block_size)
+        losses: list[float | None] = []
+        for index in range(len(windows)):
+            inputs, targets = windows[index : index + 1].tensors(device_of(model), block_size)
+            nats = F.cross_entropy(model(inputs)[0], targets[0], reduction="none")
+            losses += nats[targets[0] != PADDING].tolist()
             on_step()
-        return list(map(Character, text, nats))[len(self.mark) :]
+        unscored = [None] * (len(self.text) - len(losses))
+        return list(map(Character, self.text, [*unscored, *losses]))
 
+    @torch.inference_mode()
     def next(self) -> list[Candidate]:
         """Returns the possible next characters with their probabilities, the likeliest first."""
-        chances = _log_probabilities(fast_copy(self.model), self._ids(self.window))[-1].exp()
-        candidates = map(Candidate, self.vocabulary.characters, chances.tolist())
-        drawable = (
-            c for c in candidates if not (self.sign and ord(c.character) >= FIRST_CATEGORY_TOKEN)
-        )
-        return sorted(drawable, key=lambda candidate: -candidate.probability)
+        ids = torch.from_numpy(self._window_ids).to(device_of(self.model))
+        probabilities = fast_copy(self.model)(ids)[0, -1].softmax(-1).tolist()
+        candidates = map(Candidate, self.tokenizer.vocabulary.characters, probabilities)
+        writable = set(self.tokenizer.characters)
+        possible = [candidate for candidate in candidates if candidate.character in writable]
+        return sorted(possible, key=lambda candidate: -candidate.probability)
 
     def attention(self) -> list[NDArray[np.float32]]:
-        layers = attention_maps(self.model, self._ids(self.window))
-        return [heads.numpy(force=True) for heads in layers]
-
-    @property
-    def _room(self) -> int:
-        """Returns the number of positions in a window that the category token leaves for text."""
-        return self.model.config.block_size - len(self.sign)
-
-    def _ids(self, text: str) -> Tensor:
-        return torch.from_numpy(self.vocabulary.encode(text)[None]).long().to(device_of(self.model))
+        return [heads.numpy(force=True) for heads in attention_maps(self.model, self._window_ids)]
 
 
 @torch.inference_mode()
-def _log_probabilities(model: GPT, ids: Tensor) -> Tensor:
-    """Returns the next-character log probabilities [T, V] for one window of ids [1, T]."""
-    return model(ids)[0].log_softmax(-1)
+def attention_maps(model: GPT, window: Ids) -> list[Tensor]:
+    """Returns each layer's attention weights [H, T, T] for one window of ids [1, T]."""
+    maps = []
+
+    def record(softmax: nn.Module, scores: object, weights: Tensor) -> None:
+        maps.append(weights[0])
+
+    model = plain_copy(model)
+    cores = [module for module in model.modules() if isinstance(module, AttentionCore)]
+    hooks = [core.softmax.register_forward_hook(record) for core in cores]
+    try:
+        model(torch.as_tensor(window, device=device_of(model)))
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return maps

@@ -13,25 +13,25 @@ from tqdm import tqdm
 from gpt_cli.arguments import PathName, as_path, checked
 from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import END_TOKENS, has_one_line_items, trim_record
+from gpt_cli.data.items import trim_record
 from gpt_cli.data.reading.reader import EACH_LINE, Reader
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
-from gpt_cli.data.vocabulary import Vocabulary
+from gpt_cli.data.tokenizer import Category
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
 from gpt_cli.inference.evaluation import Score, line_scores, span_losses
 from gpt_cli.inference.inspection import Inspection, Inspector
 from gpt_cli.inference.novelty import Novelty, measure_novelty
-from gpt_cli.inference.sampling.generation import Generation
-from gpt_cli.inference.sampling.sampler import DecodingModel
-from gpt_cli.inference.sampling.selection import Sample, Selection
-from gpt_cli.inference.scored_text import Reading, ScoredFiles, encoded
+from gpt_cli.inference.sampling.decoding_model import DecodingModel
+from gpt_cli.inference.sampling.filtering import FilteredSamples, Sample
+from gpt_cli.inference.sampling.sampler import Sampler
+from gpt_cli.inference.scored_text import FileOptions, ScoredFiles
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
-from gpt_cli.runs.text import read_again, read_base_texts, read_options_of, texts_behind
+from gpt_cli.runs.legacy.reading import READ_OPTIONS
+from gpt_cli.runs.text import read_again, read_base_texts, recorded_texts
 from gpt_cli.terminal import notify
 
 NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # numbers of samples to measure
@@ -45,11 +45,10 @@ class LanguageModel:
         saved = checkpoint.load(self.path)
         self.header = saved.header
         self.config, self.progress = saved.header.config, saved.header.progress
-        self.vocabulary = Vocabulary(saved.header.vocabulary)
+        self.tokenizer = saved.header.tokenizer
+        self.vocabulary, self.categories = self.tokenizer.vocabulary, self.tokenizer.categories
         self.module = weights.restore(saved)
         self._data, self._encoding = data, encoding
-        self._categories = Categories(saved.header.categories)
-        self.categories = self._categories.by_size()
 
     def encode(self, text: str) -> list[int]:
         return self.vocabulary.encode(normalise(checked(text, str, "text"))).tolist()
@@ -86,10 +85,10 @@ class LanguageModel:
         """
         sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
         # Rounding could break a near tie, and greedy text should be the same on every machine.
-        model = DecodingModel.of(self.module, sampling.temperature == 0, sampling.num_samples)
-        text = self.vocabulary, self._categories, self.config.data.format, self.header.opening
-        generation = Generation(model, *text, prompt, sampling, on_step)
-        return Selection(generation, self.corpora if sampling.new_only else [])
+        exact = sampling.temperature == 0
+        model = DecodingModel.of(self.module, sampling.num_samples, exact)
+        sampler = Sampler(model, self.tokenizer, prompt, sampling, on_step)
+        return FilteredSamples(sampler, self.corpora if sampling.new_only else [])
 
     def evaluate(
         self,
@@ -106,15 +105,13 @@ class LanguageModel:
         """
         sizes = self._window_sizes(context, stride)
         if text is not None:
-            self._sign(category)
+            category = self._find_category(category)
             data = self.config.data
             if data.format == "records" and "\n" not in self.vocabulary.characters:
                 data = data.model_copy(update={"separator": EACH_LINE})
-            reader = Reader(data, read_options_of(data))
+            reader = Reader(data, READ_OPTIONS[data.rules])
             batches = reader.plain([normalise(checked(text, str, "text"))], category)
-            return self._score(
-                *encoded(reader, [batches], self.vocabulary, self._categories), sizes
-            )
+            return self._score_pieces(reader.with_end_tokens([batches]), sizes)
         if category is not None:
             raise GptError("--category is for a FILE. The run's own text has its categories.")
         if not len(self.corpus.val):
@@ -138,8 +135,7 @@ class LanguageModel:
         """
         sizes = self._window_sizes(context, stride)
         files = self.files_in(path, encoding=encoding, errors=errors, **reading)
-        text = encoded(files.reader, files.batches(), self.vocabulary, self._categories)
-        return self._score(*text, sizes)
+        return self._score_pieces(files.reader.with_end_tokens(files.batches()), sizes)
 
     def evaluate_lines(
         self, lines: Iterable[str] | str, category: str | Iterable[str | None] | None = None
@@ -156,25 +152,18 @@ class LanguageModel:
         data = self.config.data
         trims = {
             "lines": str.strip,
-            "paragraphs": read_options_of(data).trim_paragraph,
+            "paragraphs": READ_OPTIONS[data.rules].trim_paragraph,
             "records": trim_record,
         }
         trim = trims.get(data.format, lambda line: line.rstrip("\r\n"))
         cleaned = (normalise(trim(checked(line, str, "Each line"))) for line in lines)
-        signs: Iterable[int | None]
+        categories: Iterable[Category]
         if isinstance(category, Iterable) and not isinstance(category, str):
-            signs = self._sign_for_each_line(category)
+            categories = self._category_of_each_line(category)
         else:
-            signs = itertools.repeat(self._sign(category))
-        pairs = zip(cleaned, signs, strict=False)
-        return line_scores(
-            fast_copy(self.module), self.vocabulary, pairs, END_TOKENS[data.format] or "\n"
-        )
-
-    def _sign_for_each_line(self, categories: Iterable[str | None]) -> Iterator[int | None]:
-        """Yields each category's token, and raises an error if it is asked for one more."""
-        yield from map(cache(self._sign), categories)
-        raise GptError("There are more lines than categories. Give one category for each line.")
+            categories = itertools.repeat(self._find_category(category))
+        pairs = zip(cleaned, categories, strict=False)
+        return line_scores(fast_copy(self.module), self.tokenizer, pairs)
 
     def inspect(self, text: str, category: str | None = None) -> Inspection:
         """Returns the per-character loss, next-character probabilities and attention for a text."""
@@ -186,26 +175,23 @@ class LanguageModel:
 
     def inspector(self, text: str, category: str | None) -> Inspector:
         """Returns an `Inspector`, which computes the parts of `inspect` separately, on request."""
-        sign = self._sign(category)
-        start = "" if sign is None else self.decode([sign]), END_TOKENS[self.config.data.format]
-        return Inspector(
-            self.module, self.vocabulary, *start, normalise(checked(text, str, "text"))
-        )
+        text = normalise(checked(text, str, "text"))
+        return Inspector(self.module, self.tokenizer, text, self._find_category(category))
 
     def novelty(self, seed: int = 0) -> Novelty:
         """Measures how much of the model's output is copied from its training texts."""
-        corpora, text_format = self.corpora, self.config.data.format
-        count = NOVELTY_TEXTS if text_format == "text" else NOVELTY_ITEMS
-        if has_one_line_items(text_format, self.vocabulary.characters):
+        corpora = self.corpora
+        count = NOVELTY_ITEMS if self.tokenizer.is_list else NOVELTY_TEXTS
+        if self.tokenizer.has_one_line_items:
             count = NOVELTY_LINES
         return measure_novelty(self.generate(num_samples=count, seed=seed), corpora)
 
     @explain_file_errors()
     def files_in(self, path: PathName, **reading: Any) -> ScoredFiles:
         """Returns the files that training would read from this path."""
-        if wrong := reading.keys() - Reading.__annotations__.keys():
+        if wrong := reading.keys() - FileOptions.__annotations__.keys():
             raise GptError(f"There is no option {min(wrong)} for reading a file.")
-        return ScoredFiles(as_path(path, "path"), self.header, Reading(**reading))
+        return ScoredFiles(as_path(path, "path"), self.header, FileOptions(**reading))
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -214,7 +200,7 @@ class LanguageModel:
         A checkpoint does not hold the text itself.
         """
         with explain_file_errors():
-            own = texts_behind(self.path, self.header)[0]
+            own = recorded_texts(self.path, self.header)[0]
             if not (self._data or own.settings["data.path"]):
                 raise GptError(f"This needs the text that {self.path} was trained on. Pass --data.")
             return read_again(own, self.header, self._data, self._encoding)
@@ -223,7 +209,7 @@ class LanguageModel:
     def corpora(self) -> list[Corpus]:
         """Returns the run's text, then the texts of the models that it was fine-tuned from."""
         own = self.corpus
-        bases, problems = read_base_texts(texts_behind(self.path, self.header)[1:], self.header)
+        bases, problems = read_base_texts(recorded_texts(self.path, self.header)[1:], self.header)
         for problem in problems:
             notify(f"Copies from the base model's text cannot be told from new text. {problem}")
         return [own, *bases]
@@ -239,19 +225,25 @@ class LanguageModel:
             raise GptError(f"--stride should be from 1 to the context, {context}.")
         return context, stride
 
-    def _sign(self, category: object) -> int | None:
-        """Returns the id of a category's token, or None for a model without categories.
+    def _find_category(self, name: object) -> Category:
+        return self.tokenizer.find_category(
+            None if name is None else checked(name, str, "category")
+        )
 
-        The token starts every window of that category.
-        """
-        if category is None and self._categories:
+    def _category_of_each_line(self, names: Iterable[str | None]) -> Iterator[Category]:
+        """Yields the named categories, and raises an error if it is asked for one more."""
+        yield from map(cache(self._find_category), names)
+        raise GptError("There are more lines than categories. Give one category for each line.")
+
+    def _score_pieces(
+        self, pieces: Iterable[tuple[str, list[str]]], sizes: tuple[int, int]
+    ) -> Score:
+        split, unknown = self.tokenizer.encode_pieces(pieces)
+        if not len(split):
             raise GptError(
-                "This model scores a text only as one of its categories: pass --category."
+                "There is nothing to score. The text needs 2 characters that the model knows."
             )
-        if category is None:
-            return None
-        number = self._categories.number(checked(category, str, "category"))
-        return int(self._categories.ids(self.vocabulary)[number])
+        return self._score(split, unknown, sizes)
 
     def _score(self, split: Split, unknown: dict[str, int], sizes: tuple[int, int]) -> Score:
         windows = Windows.covering(split, self.config.model.block_size)
@@ -259,14 +251,13 @@ class LanguageModel:
             total=len(split), unit="char", unit_scale=True, delay=2, leave=False, disable=None
         ) as bar:
             losses = span_losses(fast_copy(self.module), split, *sizes, bar.update)
-        by_category = {}
-        for name, sign in zip(
-            self._categories.sizes, self._categories.ids(self.vocabulary), strict=True
-        ):
-            if count := int(split.spans[1][split.category_ids == sign].sum()):
-                by_category[name] = Score(
-                    float(losses[split.category_ids == sign].sum()) / count, count, {}
-                )
+        totals = self.tokenizer.sum_by_category(split, losses)
+        counts = self.tokenizer.sum_by_category(split, split.spans[1])
+        by_category = {
+            name: Score(totals[name] / count, int(count), {})
+            for name, count in counts.items()
+            if count
+        }
 
         def baseline() -> float | None:
             try:

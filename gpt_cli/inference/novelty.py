@@ -50,14 +50,14 @@ class CopyCheck:
     def __init__(self, corpora: Sequence[Corpus]) -> None:
         self.corpora, self.vocabulary = corpora, corpora[0].vocabulary
         self.sources = [corpus.train for corpus in corpora]
-        self.is_list = corpora[0].train.end_id is not None
+        self.is_list = corpora[0].train.is_list
 
     @cached_property
     def long_copy(self) -> int:
         """Returns the minimum length, in characters, at which a match counts as a copy."""
         if not self.is_list:
             return LONG_COPY
-        lists = [source for source in self.sources if source.end_id is not None]
+        lists = [source for source in self.sources if source.is_list]
         return max(_long_copy_in_list(items, self.vocabulary) for items in lists)
 
     def are_copied(self, texts: Sequence[str], prompt: str = "") -> list[bool]:
@@ -144,7 +144,7 @@ def _search_for_own_items(sources: Sequence[Split], vocabulary: Vocabulary) -> C
     starts, lengths = own.spans
     step = max(SEARCHED_STEP, len(starts) // SEARCHED_ITEMS, len(own) // REAL_TEXT)
     numbers = np.arange(0, len(starts), step)
-    windows = Windows.of(own, starts[numbers], lengths[numbers] - 1)  # without their end tokens
+    windows = Windows(own, starts[numbers], lengths[numbers] - 1)  # without their end tokens
     items = list(windows.texts(vocabulary))
     counts = count_items(items, sources, vocabulary)
     unique = [item for item in items if counts[item] == 1]
@@ -162,7 +162,7 @@ def count_items(
     """Counts how often each of the `items` occurs in the `lists`. Absent items get no entry."""
     wanted, found = set(items), Counter[str]()
     for split in lists:
-        for held in split.items(vocabulary) if len(split) and split.end_id is not None else ():
+        for held in split.items(vocabulary) if len(split) and split.is_list else ():
             found.update(filter(wanted.__contains__, held))
     return found
 

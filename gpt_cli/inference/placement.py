@@ -16,8 +16,10 @@ from gpt_cli.device import (
     device_of,
     explain_failure_of,
 )
-from gpt_cli.inference.sampling.sampler import Decoder, DecodingModel, is_small
+from gpt_cli.inference.sampling.decoding_model import DecodingModel, is_small
+from gpt_cli.inference.sampling.sampler import decode_one_token, prefill
 from gpt_cli.kernels.inference_copy import copy_on, fast_copy
+from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 
 TOLERANCE = 0.02  # the allowed error, relative to the norm of the CPU's logits
@@ -75,13 +77,14 @@ def _character_seconds(model: GPT) -> float:
     The KV cache grows during the measurement, so the time includes the cost to a backend that
     compiles attention again for each length.
     """
-    first_id = np.zeros(1, np.int64)
-    length = WARM_UP_CHARACTERS + TIMED_CHARACTERS
-    decoder = Decoder(DecodingModel.of(model), first_id, streams=1, length=length)
+    decoding_model, cache = DecodingModel.of(model), Cache(model.config.block_size)
+    forward = decode_one_token if decoding_model.uses_cache else prefill
     times = []
-    for _ in range(length):
+    for _ in range(WARM_UP_CHARACTERS + TIMED_CHARACTERS):
+        if cache.length == cache.capacity:
+            cache.length = 0
         started = perf_counter()
-        decoder.logits()  # This waits for the device, because it returns the logits on the CPU.
+        # This waits for the device, because it returns the logits on the CPU.
+        forward(decoding_model, np.zeros((1, 1), np.int64), cache)
         times.append(perf_counter() - started)
-        decoder.append(first_id)
     return statistics.median(times[WARM_UP_CHARACTERS:])

@@ -1,34 +1,27 @@
-"""Reads and encodes a text other than the run's own for scoring, just as training would."""
+"""Reads a text other than the run's own for scoring, just as training would."""
 
 import itertools
 import weakref
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import STDIN, DataConfig
 from gpt_cli.config.values import listed
-from gpt_cli.data.categories import Categories
 from gpt_cli.data.reading.inferred_settings import infer_settings, is_tabular_with
-from gpt_cli.data.reading.reader import EACH_LINE, Batch, Reader
+from gpt_cli.data.reading.reader import EACH_LINE, Batch
 from gpt_cli.data.reading.tabular import Parsers
 from gpt_cli.data.reading.text import lines_of
-from gpt_cli.data.split import Split, labelled
-from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
 from gpt_cli.errors import GptError
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.text import TextFiles
+from gpt_cli.runs.text_files import TextFiles
 from gpt_cli.terminal import notify
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileOptions:
     """Options for reading a file. An option left as None follows the run's own text."""
 
     encoding: str | None = None
@@ -43,10 +36,12 @@ class Reading:
 class ScoredFiles:
     """The files to be scored, with the reader that divides them into the model's format."""
 
-    def __init__(self, path: Path, header: Header, options: Reading) -> None:
+    def __init__(self, path: Path, header: Header, options: FileOptions) -> None:
         own, self.options = header.config.data, options
         if options.format not in (None, "text"):
-            raise GptError("--format can only be text here: the model's own format divides FILE.")
+            raise GptError(
+                "--format must be text here, because FILE is divided as the model's own text was."
+            )
         if options.by and not own.by:
             raise GptError("This model has no categories, so --by has no use.")
         asked = {f"data.{key}": getattr(options, key) for key in ("column", "separator", "by")}
@@ -81,7 +76,7 @@ class ScoredFiles:
         columns = listed(own.column)
         if is_tabular_with(columns, stdin, data):
             return True
-        notify(f"Reading stdin as plain text, since it is no table with the field {columns[0]!r}.")
+        notify(f"Reading stdin as plain text, because it has no field {columns[0]!r}.")
         return False
 
     def batches(self) -> Iterator[Iterator[Batch]]:
@@ -89,8 +84,8 @@ class ScoredFiles:
         yield from map(self.reader.batches, self.files.train)
         if self.options.separator or self.data.column:
             self.reader.check()
-        for remark in self.files.remarks():
-            notify(remark)
+        for notice in self.files.notices():
+            notify(notice)
 
     def lines(self) -> Iterator[tuple[str, str | None]]:
         """Yields each line with its category.
@@ -104,28 +99,3 @@ class ScoredFiles:
         for file in self.files.train:
             category = self.reader.category_of(file)
             yield from ((line.rstrip("\n"), category) for line in lines_of(self.reader.read(file)))
-
-
-def encoded(
-    reader: Reader, files: Iterable[Iterable[Batch]], vocabulary: Vocabulary, known: Categories
-) -> tuple[Split, dict[str, int]]:
-    """Encodes the files as one split, skipping characters that are not in the vocabulary.
-
-    Returns the split and a count of each skipped character.
-    """
-    unknown = Counter[str]()
-    parts: list[Ids] = []
-    numbers: list[int] = []
-    number = cache(known.number)
-    for piece, categories in reader.with_end_tokens(files):
-        ids = vocabulary.look_up(piece)
-        unknown.update(piece[at] for at in np.flatnonzero(ids == UNKNOWN).tolist())
-        parts += [ids[ids != UNKNOWN].astype(vocabulary.dtype)] if piece else []
-        numbers += map(number, categories)
-    mark = vocabulary.characters.index(reader.end_token) if reader.end_token else None
-    signs = known.ids(vocabulary)[numbers] if numbers else None
-    ids = np.concatenate([np.empty(0, vocabulary.dtype), *parts])
-    split = labelled(ids, mark, signs, [len(part) for part in parts])
-    if not len(split):
-        raise GptError("Nothing to score: the minimum is 2 characters that the model knows.")
-    return split, dict(unknown.most_common())

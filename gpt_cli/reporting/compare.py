@@ -13,7 +13,7 @@ from gpt_cli.config.schema import INCIDENTAL, Settings
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Size
-from gpt_cli.runs.metrics import read_metrics
+from gpt_cli.runs.record import read_metrics
 from gpt_cli.runs.status import runs_in
 from gpt_cli.terminal import notify, shown
 

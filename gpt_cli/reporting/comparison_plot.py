@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.reporting.compare import Group
-from gpt_cli.runs.metrics import read_metrics
+from gpt_cli.runs.record import read_metrics
 from gpt_cli.terminal import harmless, notify
 
 if TYPE_CHECKING:

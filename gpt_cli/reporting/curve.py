@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpt_cli.runs.metrics import Row
+from gpt_cli.runs.record import Row
 
 CURVE_WIDTH, CURVE_HEIGHT = 60, 8
 

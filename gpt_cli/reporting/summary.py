@@ -3,31 +3,29 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import has_one_line_items
 from gpt_cli.inference.baselines import ppmd_bits_per_char, ppmd_seconds
-from gpt_cli.inference.sampling.generation import preview
 from gpt_cli.reporting.curve import curve
+from gpt_cli.reporting.preview import preview_text
 from gpt_cli.reporting.verdict import verdict
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.metrics import read_metrics
+from gpt_cli.runs.record import read_metrics
 from gpt_cli.terminal import command, harmless, notify
 
 
-@dataclass
+@dataclass(frozen=True)
 class Outcome:
     """The data that a run has in memory when it ends, so that its summary need not rebuild it."""
 
     folder: Path
     corpus: Corpus
     validation: Windows
-    samples: dict[int, str] = field(default_factory=dict)  # by step
+    samples: dict[int, str]  # by step
 
 
 def summary(outcome: Outcome) -> list[str]:
@@ -50,10 +48,10 @@ def summary(outcome: Outcome) -> list[str]:
 def _next(run: Path, best: Header) -> Iterator[list[str | Path]]:
     """Yields the commands to suggest after a run, each as a list of words."""
     sample: list[str | Path] = ["gpt", "sample", run]
-    if (text_format := best.config.data.format) != "text":
-        sample += ["-n", "20" if has_one_line_items(text_format, best.vocabulary) else "3"]
+    if best.tokenizer.is_list:
+        sample += ["-n", "20" if best.tokenizer.has_one_line_items else "3"]
     yield sample
-    for name in list(Categories(best.categories).by_size())[:1]:
+    for name in list(best.tokenizer.categories)[:1]:
         yield [*sample, "--category", name]
     yield ["tensorboard", "--logdir", run]
 
@@ -78,7 +76,8 @@ def _sample(outcome: Outcome, step: int) -> str:
         return outcome.samples[step]
     try:
         saved = checkpoint.load(checkpoint.locate(outcome.folder))
-        return preview(weights.restore(saved), outcome.corpus, saved.header.config)
+        length = saved.header.config.train.sample_length
+        return preview_text(weights.restore(saved), saved.header.tokenizer, length)
     except Exception as error:
         notify(f"The run is saved, but sampling failed: {type(error).__name__}: {error}")
         return ""

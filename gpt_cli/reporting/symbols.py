@@ -4,8 +4,8 @@ import unicodedata
 
 from wcwidth import wcswidth
 
-from gpt_cli.data.categories import FIRST_CATEGORY_TOKEN
 from gpt_cli.data.items import LONG_END_TOKEN
+from gpt_cli.data.tokenizer import FIRST_CATEGORY_TOKEN
 
 SYMBOLS = {" ": "␣", "\n": "↵", "\t": "⇥", LONG_END_TOKEN: "¶", "\u3000": "＿", "\xa0": "⍽"}
 CATEGORY = "§"

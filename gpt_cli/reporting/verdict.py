@@ -12,8 +12,8 @@ from gpt_cli.data.vocabulary import Ids
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import LAST, Header
-from gpt_cli.runs.metrics import Row, read_metrics
-from gpt_cli.runs.text import read_again, texts_behind
+from gpt_cli.runs.record import Row, read_metrics
+from gpt_cli.runs.text import read_again, recorded_texts
 from gpt_cli.terminal import command, shown
 
 NOISE = 0.01  # nats
@@ -30,7 +30,7 @@ def why_not_more(run: Path) -> str | None:
     last = checkpoint.read_header(run / LAST)
     progress = last.progress
     if progress.epochs > SPENT * progress.most_epochs:
-        reason = f"it has made {progress.epochs:.0f} passes over its text"
+        reason = f"it has trained for {progress.epochs:.0f} epochs"
     elif progress.step == last.config.train.steps and _overfits(_evaluated(run), last):
         reason = "its validation loss has begun to rise"
     else:
@@ -75,13 +75,13 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
     if memorising or final["epochs"] > 0.75 * last.progress.most_epochs:
         return (
-            f"About right for this text: after {final['epochs']:.0f} passes, more text would help "
+            f"About right for this text: after {final['epochs']:.0f} epochs, more text would help "
             f"more than more time. To try it: {use_it}"
         )
     if _levelled_off(rows, last):
         return f"No longer improving: the loss had levelled off before the cool-down. Try: {use_it}"
     return (
-        f"Still improving after {final['epochs']:.2g} passes over the text: a longer run should do "
+        f"Still improving after {final['epochs']:.2g} epochs: a longer run should do "
         f"better. To go on: {command('gpt', 'train', run, '--more', _twice_as_long(last))}"
     )
 
@@ -137,7 +137,7 @@ def _bigram_entropy(ids: Ids) -> float:
 def _text_of(run: Path, last: Header) -> Corpus | None:
     """Reads the run's text again. Returns None if the text has moved or changed."""
     try:
-        text = texts_behind(run / LAST, last)[0]
+        text = recorded_texts(run / LAST, last)[0]
         return read_again(text, last) if text.settings["data.path"] else None
     except (GptError, OSError):
         return None

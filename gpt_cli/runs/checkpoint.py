@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 from pydantic import BaseModel
 from torch import Tensor
@@ -11,16 +12,18 @@ from torch import Tensor
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.data.stored_split import StoredSplit
+from gpt_cli.data.tokenizer import Tokenizer
+from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.errors import GptError
 from gpt_cli.runs import tensor_file
-from gpt_cli.runs.legacy import format_1, format_2
+from gpt_cli.runs.legacy import migrations
 from gpt_cli.runs.legacy.learned_table import LearnedTable
 
 NAMES = BEST, LAST = "best.safetensors", "last.safetensors"
 STATE_PREFIX = "state/"
 
 
-class Progress(BaseModel):
+class Progress(BaseModel, frozen=True):
     """How far a run has come."""
 
     step: int = 0
@@ -34,20 +37,23 @@ class Progress(BaseModel):
     frequency_loss: float | None = None
     budget: tuple[float, int | None] | None = None  # the train.time and train.steps asked for
 
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
     def has_finished(self, steps: int) -> bool:
         return self.step >= steps and self.val_loss is not None
 
 
-class Provenance(BaseModel):
+class Provenance(BaseModel, frozen=True):
     """What shaped the weights, besides the settings and the text."""
 
-    code: str  # a fingerprint of the model's source
+    code: str = ""  # a fingerprint of the model's source
     training_code: str | None = None  # a fingerprint of the training source, from format 3 on
     base: str | None = None  # identifies the checkpoint that was fine-tuned
     changes: list[str] = []  # changes to settings or code while the run was under way
 
 
-class Size(BaseModel):
+class Size(BaseModel, frozen=True):
     parameters: int
     table_parameters: int  # how many of the parameters are entries of the n-gram table
 
@@ -65,13 +71,13 @@ class Size(BaseModel):
         return f"{rest:,} parameters" + (f" and an n-gram table of {table:,}" if table else "")
 
 
-class Header(BaseModel):
+class Header(BaseModel, frozen=True):
     """Everything in a checkpoint apart from its tensors."""
 
     settings: Settings  # only those that are safe to share, so no paths
     vocabulary: str
     opening: str = ""  # the text that a sample continues when there is no prompt
-    categories: dict[str, int] = {}  # see data/categories.py
+    categories: dict[str, int] = {}  # the size of each, in the order of their tokens
     # If true, the model was trained on tabular files as plain text, and scores them that way too.
     raw_tables: bool = False
     hashes: dict[str, str]  # of the text's splits
@@ -86,6 +92,11 @@ class Header(BaseModel):
     @cached_property
     def config(self) -> Config:
         return validate(self.settings)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        vocabulary = Vocabulary(self.vocabulary)
+        return Tokenizer(vocabulary, self.config.data.format, self.categories, self.opening)
 
 
 @dataclass(frozen=True)
@@ -119,11 +130,9 @@ def load(path: Path) -> Checkpoint:
         for name in list(tensors)
         if name.startswith(STATE_PREFIX)
     }
-    if version == 1:
+    if version < tensor_file.FORMAT:
         step = header.progress.step
-        tensors, state = format_1.migrate_tensors(header.config, step, tensors, state)
-    if version <= 2:
-        tensors = format_2.migrate_weights(tensors)
+        tensors, state = migrations.migrate_tensors(version, header.config, step, tensors, state)
     return Checkpoint(header, tensors, state)
 
 
@@ -135,11 +144,9 @@ def read_header(path: Path) -> Header:
 def _header(path: Path, version: int, text: str, shapes: dict[str, list[int]]) -> Header:
     try:
         fields = json.loads(text)
-        if version == 1:
+        if version < tensor_file.FORMAT:
             weights = {k: shape for k, shape in shapes.items() if not k.startswith(STATE_PREFIX)}
-            fields = format_1.migrate_header(fields, weights)
-        if version <= 2:
-            fields = format_2.migrate_header(fields)
+            fields = migrations.migrate_header(version, fields, weights)
         header = Header.model_validate(fields)
         header.config  # noqa: B018  (validates the settings)
     except (ValueError, KeyError, TypeError, GptError) as error:

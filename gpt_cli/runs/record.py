@@ -1,31 +1,35 @@
-"""A run's two files of settings: config.yaml for people, and run.json for the program.
+"""The files of a run besides its checkpoints: config.yaml, run.json and metrics.jsonl.
 
-Both contain file paths, which is why their contents are not stored in the checkpoints.
+The first two contain file paths, which is why their contents are not stored in the checkpoints.
 """
 
 import json
 import textwrap
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
-from gpt_cli.config.choices import FOR_KIND_OF_TEXT, PRESET, WINDOWS, present
-from gpt_cli.config.loading import as_yaml, read_config
-from gpt_cli.config.schema import PATH_KEYS, Config, Settings, default_lr
+from gpt_cli.config.choices import presumably_given
+from gpt_cli.config.loading import as_yaml, convert_types, read_untyped, refuse
+from gpt_cli.config.schema import PATH_KEYS, Config, Settings
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import LAST, Provenance
-from gpt_cli.runs.legacy import format_1, format_2
-from gpt_cli.runs.metrics import METRICS
+from gpt_cli.runs.legacy import migrations
+from gpt_cli.runs.legacy.retired import without_retired
 from gpt_cli.runs.tensor_file import FORMAT
 
-CONFIG, RECORD = "config.yaml", "run.json"
+CONFIG, RECORD, METRICS, LOCK = "config.yaml", "run.json", "metrics.jsonl", ".lock"
 PRIVATE_KEYS = (*PATH_KEYS, "data.url")
 
+Row = dict[str, Any]  # one line of metrics.jsonl
 
-class TextRecord(BaseModel):
+
+class TextRecord(BaseModel, frozen=True):
     """The information needed to read a run's text again, and to say how it has changed."""
 
     settings: Settings = {}  # the data section
@@ -35,7 +39,7 @@ class TextRecord(BaseModel):
     left_out: list[str] = []  # logs in the text's folder
 
 
-class Record(BaseModel):
+class Record(BaseModel, frozen=True):
     """The contents of run.json."""
 
     gpt_run: bool = True
@@ -80,8 +84,7 @@ def read_record(folder: Path) -> Record:
     The file may have been lost, and runs of format 1 never had one.
     """
     if fields := _record_fields(folder):
-        is_old = "format" not in fields
-        return Record.model_validate(format_2.migrate_record(fields) if is_old else fields)
+        return Record.model_validate(migrations.migrate_record(fields))
     saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
     header, listed = checkpoint.read_header(saved), read_own_config(folder)
     written = header.settings | {key: listed.get(key) for key in PRIVATE_KEYS}
@@ -91,45 +94,34 @@ def read_record(folder: Path) -> Record:
 
 
 def read_own_config(folder: Path) -> Settings:
-    path = folder / CONFIG
-    return migrated(path, read_config(path), is_own=True) if has_own_config(folder) else {}
+    """Returns what the run's config.yaml says now, which its user may have edited."""
+    if not has_own_config(folder):
+        return {}
+    untyped, places = read_untyped(folder / CONFIG)
+    settings, problems = convert_types(without_retired(untyped), places)
+    refuse(problems)
+    return migrations.migrate_config(folder / CONFIG, settings, _record_fields(folder) or {})
 
 
-def migrated(path: Path, settings: Settings, is_own: bool = False) -> Settings:
-    """Returns a config file's settings, converted if a run of an earlier format wrote the file."""
-    record = _record_fields(path.parent) if is_own else None
-    unrecorded = is_own and "data.rules" not in settings and not record
-    if unrecorded or format_1.wrote(path, settings):
-        settings = format_1.migrate_settings(settings) | {"train.out_dir": None}
-        return format_2.migrate_settings(settings)
-    if (record and "format" not in record) or format_2.wrote(path):
-        return format_2.migrate_settings(settings)
-    return settings
-
-
-def presumably_given(settings: Settings) -> set[str]:
-    """Guesses which keys the user set in a config that has no run.json.
-
-    A config that lists every key of the preset was written by a run, so the keys that a run chooses
-    automatically are not counted.
-    """
-    given = set(present(settings))
-    if given.issuperset(PRESET):
-        given -= {*PRESET, *FOR_KIND_OF_TEXT, *WINDOWS}
-        if settings.get("optim.lr") == default_lr(settings.get("optim.name", "muon")):
-            given -= {"optim.lr"}
-    return given
+def read_metrics(folder: Path) -> list[Row]:
+    rows = []
+    with suppress(FileNotFoundError):
+        for line in (folder / METRICS).read_bytes().splitlines():
+            with suppress(ValueError):  # A killed process can leave the last line incomplete.
+                rows.append(json.loads(line))
+    return rows
 
 
 def write_record(folder: Path, record: Record, config: Config, provenance: Provenance) -> None:
-    """Writes the run's config.yaml and run.json, and updates `record.written` to match."""
+    """Writes the run's config.yaml and run.json."""
     # Two settings are cleared: the time budget has been converted into steps, and the run folder is
     # wherever this file is.
-    record.written = config.settings() | {"train.time": None, "train.out_dir": None}
+    written = config.settings() | {"train.time": None, "train.out_dir": None}
     # A text inside the run folder gets a relative path, so that the folder can be moved.
-    listed = record.written | {"data.path": _inside(config.data.path, folder)}
+    listed = written | {"data.path": _inside(config.data.path, folder)}
     write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(listed)).encode())
-    write_atomically(folder / RECORD, json.dumps(record.model_dump(), indent=1).encode())
+    fields = record.model_dump() | {"written": written}
+    write_atomically(folder / RECORD, json.dumps(fields, indent=1).encode())
 
 
 def section(settings: Settings, name: str) -> Settings:

@@ -5,8 +5,7 @@ from pathlib import Path
 from gpt_cli.data.reading.sources import natural_order
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.metrics import read_metrics
-from gpt_cli.runs.record import is_run
+from gpt_cli.runs.record import is_run, read_metrics
 
 
 def runs_in(path: Path) -> list[Path]:

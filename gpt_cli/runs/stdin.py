@@ -6,37 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpt_cli.config.loading import Request
-from gpt_cli.config.schema import STDIN
 from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, too_large
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import notify, shown
 
-KEPT = "stdin.txt"
-
-
-def placed(request: Request, folder: Path) -> Request:
-    """Returns the request with stdin replaced by the path of its copy in the run folder."""
-    asked, kept = request.asked("data.path"), str(folder / KEPT)
-    if isinstance(asked, list) and STDIN in asked:
-        return request.with_flags({"data.path": [kept if p == STDIN else p for p in asked]})
-    return request.with_flags({"data.path": kept}) if asked == STDIN else request
-
 
 @contextmanager
-def keeping_stdin(folder: Path, begun: Path) -> Iterator[None]:
-    """Copies stdin into the folder, or checks it against the copy that is already there.
+def keeping_stdin(kept: Path, begun: Path) -> Iterator[None]:
+    """Copies stdin to the file `kept`, or checks it against the copy that is already there.
 
     A new copy is deleted on exit unless the file `begun` exists, which shows that work has started.
     """
-    kept, arriving = folder / KEPT, folder / f".{KEPT}.partial"
+    arriving = kept.with_name(f".{kept.name}.partial")
     is_new = not kept.exists()
     try:
         if sys.stdin.isatty():
             notify("Reading the text from the terminal. Ctrl-D ends it.")
         with arriving.open("wb") as copy:
             while chunk := sys.stdin.buffer.read(CHUNK_BYTES):
-                if copy.tell() + copy.write(chunk) > MAX_BYTES:
+                copy.write(chunk)
+                if copy.tell() > MAX_BYTES:
                     raise too_large("stdin")
         if is_new:
             arriving.replace(kept)

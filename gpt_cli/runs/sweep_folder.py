@@ -8,12 +8,10 @@ import filelock
 from pydantic import BaseModel, ValidationError
 
 from gpt_cli.config.choices import differences
-from gpt_cli.config.loading import Request
 from gpt_cli.config.schema import Settings
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
-from gpt_cli.runs.folder import LOCK
-from gpt_cli.runs.record import is_run
+from gpt_cli.runs.record import LOCK, is_run
 from gpt_cli.terminal import shown
 
 RECORD = ".sweep.json"  # The file is hidden, so that `gpt compare FOLDER/*` names only runs.
@@ -60,18 +58,15 @@ class SweepFolder:
                 (self.path / LOCK).unlink(missing_ok=True)
                 self.path.rmdir()
 
-    def add_row(
-        self, name: str, request: Request, hashes: dict[str, str], runs: list[Path]
-    ) -> Path:
+    def add_row(self, name: str, asked: Settings, hashes: dict[str, str], runs: list[Path]) -> Path:
         """Records a row of the sweep, and returns the folder of its first run.
 
         If any of its runs exist already, they must have the same settings, text and base model.
         """
-        asked = (request.file | request.flags).items()
         # The text may move, so it is compared by its hashes and not its paths. The folder and the
         # seed differ from run to run.
         ignored = ("data.path", "data.val_path", "train.out_dir", "train.seed")
-        settings = {key: value for key, value in asked if key not in ignored}
+        settings = {key: value for key, value in asked.items() if key not in ignored}
         row = self.record.rows.get(name)
         has_first_run = row is not None and is_run(self.path / row.first)
         if not has_first_run and not any(map(is_run, runs)):

@@ -14,17 +14,17 @@ from gpt_cli.errors import GptError
 from gpt_cli.kernels.inference_copy import plain_copy
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.lookups import tables_of
-from gpt_cli.runs.checkpoint import Checkpoint, Size
+from gpt_cli.runs.checkpoint import Checkpoint, Header, Size
 from gpt_cli.runs.legacy.learned_table import LearnedLookups, LearnedTable
 from gpt_cli.source_code import fingerprint
 from gpt_cli.terminal import notify, some_of
 
 # The meta device takes a second to start, which is worth it from this many parameters on.
-COSTLY = 10**8
-WITNESS_TOLERANCE = 0.02
+META_FROM = 10**8
+PROBE_TOLERANCE = 0.02
 
 
-def outline(
+def meta_model(
     config: ModelConfig, characters: str, learned: LearnedTable | None = None
 ) -> GPT | None:
     """Returns the model on the meta device, where it takes no memory, or None if it is small.
@@ -35,7 +35,7 @@ def outline(
     table = config.ngram_entries + config.base_ngram_entries
     if learned:
         table += (learned.rows + config.n_embd) * (learned.width or config.n_embd)
-    if (rows + config.block_size) * config.n_embd + table < COSTLY:
+    if (rows + config.block_size) * config.n_embd + table < META_FROM:
         return None
     with torch.device("meta"):
         return _build(config, characters, learned)
@@ -60,15 +60,13 @@ def restore(saved: Checkpoint) -> GPT:
     shape = header.config.model, header.vocabulary, header.learned_table
     with torch.random.fork_rng(devices=[]):  # Loading must not advance the caller's generator.
         # Before allocating a large model, check that the file holds its weights.
-        if (empty := outline(*shape)) is not None:
+        if empty := meta_model(*shape):
             _check_fit(empty, saved.weights)
         model = _build(*shape).eval()
         _check_fit(model, saved.weights)
         model.load_state_dict(saved.weights)
-        if (
-            header.witness is not None
-            and header.provenance.code != model_code()
-            and not math.isclose(witness(model), header.witness, abs_tol=WITNESS_TOLERANCE)
+        if has_other_code(header) and not math.isclose(
+            probe_loss(model), header.witness or 0, abs_tol=PROBE_TOLERANCE
         ):
             notify(
                 "The code in gpt_cli/model computes something else than when this checkpoint was "
@@ -77,8 +75,13 @@ def restore(saved: Checkpoint) -> GPT:
     return model
 
 
+def has_other_code(header: Header) -> bool:
+    """Returns whether the model's code has changed since this checkpoint was saved, if known."""
+    return header.witness is not None and header.provenance.code != model_code()
+
+
 @torch.inference_mode()
-def witness(model: GPT) -> float:
+def probe_loss(model: GPT) -> float:
     """Returns the probe loss: a loss on fixed ids, which shows if the model's code has changed."""
     ids = torch.arange(min(model.config.block_size, 16) + 1, device=device_of(model))
     ids = (7 * ids) % model.vocab_size
@@ -94,7 +97,8 @@ def model_code() -> str:
 @cache
 def training_code() -> str:
     """Returns a fingerprint of the source that turns a text and settings into weights."""
-    return _fingerprint_of("training/**/*.py", "kernels/*.py", "data/batches.py", "data/folds.py")
+    others = "planning/fine_tune.py", "data/batches.py", "data/folds.py"
+    return _fingerprint_of("training/**/*.py", "kernels/*.py", *others)
 
 
 def _fingerprint_of(*patterns: str) -> str:
@@ -107,9 +111,9 @@ def _check_fit(model: GPT, weights: dict[str, Tensor]) -> None:
     wanted = {name: list(weight.shape) for name, weight in model.state_dict().items()}
     held = {name: list(weight.shape) for name, weight in weights.items()}
     problems = {
-        "It lacks": [name for name in wanted if name not in held],
+        "The checkpoint lacks": [name for name in wanted if name not in held],
         "The model has no place for": sorted(held.keys() - wanted.keys()),
-        "Of another shape": [
+        "These have another shape": [
             f"{name} ({held[name]} in the file, {shape} in the model)"
             for name, shape in wanted.items()
             if held.get(name, shape) != shape

@@ -1,6 +1,6 @@
-"""Writing a run's checkpoints and settings as it goes."""
+"""Writing a run's checkpoints, settings and metrics as it goes."""
 
-from dataclasses import dataclass
+import json
 from pathlib import Path
 
 from torch import Tensor
@@ -9,67 +9,71 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES
+from gpt_cli.files import write_atomically
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
-from gpt_cli.runs.metrics import drop_rows_after
-from gpt_cli.runs.record import Record, write_record
-from gpt_cli.runs.weights import size_of, witness
+from gpt_cli.runs.record import METRICS, Record, read_metrics, write_record
+from gpt_cli.runs.weights import probe_loss, size_of
 
 
-@dataclass
 class RunWriter:
-    folder: Path
-    model: GPT
-    corpus: Corpus
-    record: Record
-    provenance: Provenance
-    best_loss: float
+    def __init__(
+        self, folder: Path, model: GPT, corpus: Corpus, record: Record, provenance: Provenance
+    ) -> None:
+        self.folder, self.model, self.corpus = folder, model, corpus
+        self.record, self.provenance = record, provenance
+        self._written_steps: int | None = None  # the number of steps that config.yaml has
 
     def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
-        """Writes the initial checkpoint and settings, and drops the metrics of any later steps.
+        """Writes the first checkpoint and settings, and drops the metrics of any later steps."""
+        self.save_last(config, progress, state)
+        rows = [row for row in read_metrics(self.folder) if 0 < row["step"] <= progress.step]
+        lines = "".join(json.dumps(row) + "\n" for row in rows)
+        write_atomically(self.folder / METRICS, lines.encode())
 
-        The checkpoint is written first, because it marks the folder as a run and holds any changed
-        settings.
-        """
-        self._save(LAST, config, progress, state)
-        drop_rows_after(self.folder, progress.step)  # Those steps will be trained again.
-        write_record(self.folder, self.record, config, self.provenance)
+    def append_metrics(self, progress: Progress, train_loss: float | None) -> None:
+        row = {
+            "step": progress.step,
+            "seconds": round(progress.seconds, 3),
+            "epochs": round(progress.epochs, 3),
+            "train_loss": train_loss,
+        }
+        if progress.val_loss is not None:
+            row["val_loss"] = progress.val_loss
+        with (self.folder / METRICS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
 
-    def save_if_best(self, config: Config, progress: Progress) -> None:
-        if progress.val_loss is not None and progress.val_loss < self.best_loss:
-            self._save(BEST, config, progress, {})
-            self.best_loss = progress.val_loss
-
-    def keep_if_best(self, earlier: Checkpoint, loss: float) -> None:
-        """Saves an earlier checkpoint's weights as the best, if `loss` is the lowest so far."""
-        if loss < self.best_loss:
-            progress = earlier.header.progress.model_copy(update={"val_loss": loss})
-            header = earlier.header.model_copy(update={"progress": progress})
-            checkpoint.save(Checkpoint(header, earlier.weights), self.folder / BEST)
-            self.best_loss = loss
+    def save_best(self, config: Config, progress: Progress) -> None:
+        saved = Checkpoint(self._header(config, progress), self.model.state_dict())
+        checkpoint.save(saved, self.folder / BEST)
 
     def save_last(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
-        self._save(LAST, config, progress, state)
-        # The time budget has revised the number of steps.
-        if config.train.steps != self.record.written["train.steps"]:
+        """Saves all that resuming needs. The checkpoint goes first, since it marks a run."""
+        saved = Checkpoint(self._header(config, progress), self.model.state_dict(), state)
+        checkpoint.save(saved, self.folder / LAST)
+        if config.train.steps != self._written_steps:  # A time budget revises that number.
             write_record(self.folder, self.record, config, self.provenance)
+            self._written_steps = config.train.steps
 
-    def _save(
-        self, name: str, config: Config, progress: Progress, state: dict[str, Tensor]
-    ) -> None:
-        suffixes = {File(Path(path)).suffix for path in self.corpus.files}
-        header = Header(
+    def note_change(self, change: str) -> None:
+        """Records in later checkpoints that the run has been changed on the way."""
+        changes = [*self.provenance.changes, change]
+        self.provenance = self.provenance.model_copy(update={"changes": changes})
+
+    def _header(self, config: Config, progress: Progress) -> Header:
+        corpus = self.corpus
+        suffixes = {File(Path(path)).suffix for path in corpus.files}
+        return Header(
             settings=config.shareable_settings(),
-            vocabulary=self.corpus.vocabulary.characters,
-            opening=self.corpus.opening,
-            categories=self.corpus.categories.sizes,
+            vocabulary=corpus.vocabulary.characters,
+            opening=corpus.tokenizer.opening,
+            categories=corpus.tokenizer.category_sizes,
             raw_tables=config.data.column is None and not suffixes.isdisjoint(TABULAR_SUFFIXES),
-            hashes=self.corpus.hashes,
-            split=self.corpus.stored_split,
+            hashes=corpus.hashes,
+            split=corpus.stored_split,
             size=size_of(self.model),
             progress=progress,
             provenance=self.provenance,
-            witness=witness(self.model),
+            witness=probe_loss(self.model),
         )
-        checkpoint.save(Checkpoint(header, self.model.state_dict(), state), self.folder / name)

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from gpt_cli.arguments import checked
-from gpt_cli.config.loading import Request, flatten, read_request, refuse
+from gpt_cli.config.loading import flatten, refuse
 from gpt_cli.config.schema import PATH_KEYS, Settings, TrainConfig
 from gpt_cli.errors import GptError
+from gpt_cli.planning.request import Request, read_request
 
 MAX_RUNS = 1000
 MAX_NAME_LENGTH = 100

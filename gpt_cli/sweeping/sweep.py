@@ -9,9 +9,10 @@ from pathlib import Path
 import torch
 
 from gpt_cli.config.choices import present
-from gpt_cli.config.loading import InSweep, Request, read_request, refuse
+from gpt_cli.config.loading import refuse
 from gpt_cli.device import present_devices, usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted
+from gpt_cli.planning.request import KEPT_STDIN, InSweep, Request, read_request
 from gpt_cli.reporting.progress_bar import live_bar, say
 from gpt_cli.runs import checkpoint, stdin
 from gpt_cli.runs.record import CONFIG
@@ -20,18 +21,10 @@ from gpt_cli.runs.sweep_folder import RECORD, SweepFolder
 from gpt_cli.sweeping.grid import SEED, Row
 from gpt_cli.sweeping.worker import Worker, speed, start_workers, train
 from gpt_cli.terminal import command, notify, shown
-from gpt_cli.training.run import rehearse
+from gpt_cli.training.run import dry_run
 from gpt_cli.training.signals import StopRequest
 
 BAR_FORMAT = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}, {remaining} left]"
-
-
-@dataclass(frozen=True)
-class Speeds:
-    """The speeds from which a run with a time budget chooses its size."""
-
-    device: float | None = None
-    cpu: float | None = None  # for a run whose accelerator fails its trial
 
 
 @dataclass(frozen=True)
@@ -45,25 +38,25 @@ class Job:
     # With a time budget, this is the folder of the row's first run, whose settings this run reuses.
     depends_on: Path | None
 
-    def request(self, speed: float | None) -> Request:
+    def request(self, speeds: InSweep) -> Request:
         asked = self.row.request
         flags = {SEED: self.seed, "train.out_dir": str(self.folder)}
         if self.depends_on:
             # The text may have moved since the first run, so its paths are given again.
             texts = present({key: asked.asked(key) for key in ("data.path", "data.val_path")})
-            return read_request(self.depends_on / CONFIG, flags | texts)
+            return read_request(self.depends_on / CONFIG, flags | texts, resume=True)
         # A default time budget is set explicitly too, or it would not apply when the run resumes.
         flags |= present({"train.time": self.time_budget})
-        return replace(asked.with_flags(flags), sweep=InSweep(speed))
+        return replace(asked.with_flags(flags), resume=True, sweep=speeds)
 
 
 def sweep(rows: list[Row], out: Path, num_workers: int) -> list[Path]:
     """Trains the unfinished runs, and returns the folders of all runs that have a checkpoint."""
     with ExitStack() as stack:
         folder = stack.enter_context(SweepFolder(out))
-        placed = [replace(row, request=stdin.placed(row.request, out)) for row in rows]
+        placed = [replace(row, request=row.request.with_stdin_in(out)) for row in rows]
         if placed != rows:
-            stack.enter_context(stdin.keeping_stdin(out, begun=out / RECORD))
+            stack.enter_context(stdin.keeping_stdin(out / KEPT_STDIN, begun=out / RECORD))
         jobs = _checked_jobs(placed, folder)
         waiting = [j for j in jobs if not is_finished(j.folder) and not folder.diverged(j.folder)]
         done = f", of which {len(jobs) - len(waiting)} are done" if len(waiting) < len(jobs) else ""
@@ -88,15 +81,18 @@ def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
     rows_by_problem: dict[str, list[str]] = {}
     for row in rows:
         try:
-            config, hashes = rehearse(row.request)
+            plan = dry_run(row.request)
+            hashes = plan.text.corpus.hashes | {"base": plan.start.provenance.base or ""}
             runs = [row.folder(folder.path, seed) for seed in row.seeds]
-            first_run = folder.add_row(row.name, row.request, hashes, runs)
+            first_run = folder.add_row(row.name, row.request.file | row.request.flags, hashes, runs)
         except GptError as error:
             rows_by_problem.setdefault(str(error), []).append(row.name)
             continue
+        budget = plan.config.train.time
+        del plan  # It holds the whole text.
         for seed, run in zip(row.seeds, runs, strict=True):
-            depends_on = first_run if config.train.time and run != first_run else None
-            jobs.append(Job(run, row, seed, config.train.time, depends_on))
+            depends_on = first_run if budget and run != first_run else None
+            jobs.append(Job(run, row, seed, budget, depends_on))
     problems = [
         problem if len(names) == len(rows) else f"{', '.join(names):.300}: {problem}"
         for problem, names in rows_by_problem.items()
@@ -162,22 +158,22 @@ def _train_jobs(waiting: list[Job], total: int, folder: SweepFolder, num_workers
     return failed
 
 
-def _run_job(job: Job, speeds: Speeds, first_run_failed: bool) -> None:
+def _run_job(job: Job, speeds: InSweep, first_run_failed: bool) -> None:
     """Trains one job. This function is called in a worker's process."""
     if first_run_failed:
         raise GptError("It reuses the settings of its row's first run, which failed.")
-    train(job.request(speeds.device), job.folder, speeds.cpu)
+    train(job.request(speeds), job.folder)
 
 
-def _speeds(job: Job, workers: list[Worker], folder: SweepFolder) -> Speeds:
+def _speeds(job: Job, workers: list[Worker], folder: SweepFolder) -> InSweep:
     if not job.time_budget:
-        return Speeds()
+        return InSweep()
     device = job.row.request.asked("train.device") or "auto"
     precision = job.row.request.asked("train.precision") or "auto"
     device_speed = _shared_speed(device, precision, workers, folder)
     if device == "auto" and present_devices() != ["cpu"]:
-        return Speeds(device_speed, cpu=_shared_speed("cpu", precision, workers, folder))
-    return Speeds(device_speed)
+        return InSweep(device_speed, cpu_speed=_shared_speed("cpu", precision, workers, folder))
+    return InSweep(device_speed)
 
 
 def _shared_speed(device: str, precision: str, workers: list[Worker], folder: SweepFolder) -> float:

@@ -22,19 +22,18 @@ from typing import Any, TypeVar
 import torch
 
 from gpt_cli.clock import Clock
-from gpt_cli.config.loading import Request
 from gpt_cli.device import (
     CPU,
     choose_device,
     choose_precision,
     cpu_as_fallback,
-    explain_failure_of,
     prepare,
 )
 from gpt_cli.errors import GptError, explain_file_errors
+from gpt_cli.planning.device_trial import measure_speed
+from gpt_cli.planning.request import Request
 from gpt_cli.terminal import notify
 from gpt_cli.training import run
-from gpt_cli.training.time_budget import measure_speed
 
 LOG = "train.log"
 Result = TypeVar("Result")
@@ -119,18 +118,12 @@ def speed(device_name: str, precision: str) -> float:
     # The fallback is quiet here, because each run will report the reason itself.
     with cpu_as_fallback(device_name, quiet=True):
         device = choose_device(device_name)
-        if device != CPU:
-            with explain_failure_of(device):
-                return _speed_of(device, precision)
-    return _speed_of(CPU, precision)
+        prepare(device)
+        return measure_speed(device, choose_precision(precision, device))
+    return measure_speed(CPU, choose_precision(precision, CPU))
 
 
-def _speed_of(device: torch.device, precision: str) -> float:
-    prepare(device)
-    return measure_speed(device, choose_precision(precision, device))
-
-
-def train(request: Request, folder: Path, cpu_speed: float | None) -> None:
+def train(request: Request, folder: Path) -> None:
     """Starts or resumes a run, and writes its messages to a log file in its folder."""
     with explain_file_errors():
         folder.mkdir(exist_ok=True)
@@ -140,7 +133,7 @@ def train(request: Request, folder: Path, cpu_speed: float | None) -> None:
             Clock() as clock,
         ):
             try:
-                run.train(request, True, clock, cpu_speed)
+                run.train(request, clock)
             except (GptError, OSError) as error:
                 notify(str(error))
                 raise

@@ -91,7 +91,7 @@ def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds:
     expected = sum(segments.characters for segments, _ in parts) * contexts.count // rounds
     gathered, filled = np.empty(expected, np.int64), 0
     for segments, folds in parts:
-        for group in segments.groups(HASHED_AT_ONCE):
+        for group in segments.micro_batches(HASHED_AT_ONCE):
             keys = _keys(segments[group], folds[group], contexts)
             if rounds > 1:
                 keys = keys.compress((keys >= lowest) & (keys <= highest - 1))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
+from gpt_cli.data.batches import Windows
 from gpt_cli.errors import GptError
 
 Result = TypeVar("Result")
@@ -22,22 +23,21 @@ class Ranks:
     size: int = 1
     local_rank: int | None = None
 
-    @classmethod
-    def from_environment(cls) -> "Ranks":
-        if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
-            return cls()
-        return cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
-
     @property
     def is_leader(self) -> bool:
         """Returns whether this is the leader, rank 0, which alone writes files and reports."""
         return self.rank == 0
 
+    @classmethod
     @contextmanager
-    def connected(self) -> Iterator[None]:
-        """Joins the process group for the duration of a `with` block, if there are other ranks."""
-        if self.size == 1 or distributed.is_initialized():
-            yield
+    def connect(cls) -> Iterator["Ranks"]:
+        """Yields this process's place among those of torchrun, having joined their group."""
+        if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
+            yield cls()
+            return
+        ranks = cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+        if distributed.is_initialized():
+            yield ranks
             return
         # DDP imports this module, whose default arguments would keep an existing process group
         # alive. So it is imported before the group is created.
@@ -46,12 +46,16 @@ class Ranks:
         nccl = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
         try:
-            yield
+            yield ranks
         finally:
             # gloo's threads abort the process if they outlive Python. They are joined when the
             # group's last reference goes, so none may be left in a cycle.
             gc.collect()
             distributed.destroy_process_group()
+
+    def share(self, windows: Windows) -> Windows:
+        """Returns the windows that this process works on."""
+        return windows[self.rank :: self.size]
 
     def sum(self, *values: float) -> list[float]:
         """Returns the sum of each value over all ranks."""

@@ -5,16 +5,17 @@ import torch
 from gpt_cli.config.schema import Config
 from gpt_cli.device import UnfitDevice, total_memory
 from gpt_cli.errors import GptError
-from gpt_cli.runs.checkpoint import Size
+from gpt_cli.model.gpt import GPT
+from gpt_cli.runs.weights import size_of
 
 MAX_PARAMETERS = 2_000_000_000
-LOWER = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
+MEMORY_ADVICE = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
 # A micro-batch stays in a CPU's cache if its residual stream has at most this many numbers.
 CPU_STREAM = 2**19
 CPU_LOGITS = 2**22
 
 
-def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:
+def micro_batch_characters(config: Config, vocab_size: int, device: torch.device) -> int:
     """Returns the number of characters in a micro-batch, which is one forward and backward pass.
 
     A step accumulates gradients over as many micro-batches as its batch needs.
@@ -26,26 +27,27 @@ def pass_size(config: Config, vocab_size: int, device: torch.device) -> int:
     return min(CPU_STREAM // config.model.n_embd, CPU_LOGITS // vocab_size)
 
 
-def check_memory(config: Config, size: Size, vocab_size: int, device: torch.device) -> None:
+def check_memory(config: Config, model: GPT, device: torch.device) -> None:
+    """Refuses a model that is over the limit, or whose run plainly cannot fit the device."""
+    size, vocab_size = size_of(model), model.vocab_size
     if size.parameters > MAX_PARAMETERS:
         raise GptError(
             f"The model would have {size.parameters:,} parameters and the limit is "
             f"{MAX_PARAMETERS:,}: lower model.n_embd, model.n_layer or model.ngram_entries."
         )
-    train = config.train
     # Training holds the weights, their gradients and two optimiser moments. Saving a checkpoint
     # makes two more copies of what is saved.
     weights = 4 * size.parameters
     state = 3 * (weights - 4 * size.table_parameters)
-    window = config.window
-    characters = min(max(pass_size(config, vocab_size, device), window), train.batch_size * window)
+    characters = max(micro_batch_characters(config, vocab_size, device), config.window)
+    characters = min(characters, config.train.batch_size * config.window)
     needed = (3 if device.type == "cpu" else 2) * (weights + state)
     # Halving gives a lower bound, which assumes that all activations are in 16 bits.
     needed += characters * _bytes_per_character(config, vocab_size) // 2
     if needed > total_memory(device):
         raise UnfitDevice(
             f"This run needs at least {needed / 2**30:,.1f} GB of memory, and {device} has "
-            f"{total_memory(device) / 2**30:,.1f} GB. {LOWER}"
+            f"{total_memory(device) / 2**30:,.1f} GB. {MEMORY_ADVICE}"
         )
 
 

@@ -1,4 +1,4 @@
-"""Choosing the update rule for each weight. To add an optimiser, add a function to OPTIMISERS."""
+"""Choosing the optimiser for each weight. To add an optimiser, add a function to OPTIMISERS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from gpt_cli.config.schema import Config, default_lr
 from gpt_cli.errors import GptError
 from gpt_cli.model.gpt import GPT
-from gpt_cli.training.update_rules import AdamW, Muon, Rule
+from gpt_cli.training.adamw_and_muon import AdamW, LightOptimizer, Muon
 
-Optimizers = list[Rule | torch.optim.Optimizer]
+Optimizers = list[LightOptimizer | torch.optim.Optimizer]
 
 # These are the learning rates of the weights that Muon does not train, at the default optim.lr.
 # They scale with optim.lr.
@@ -99,7 +99,7 @@ OPTIMISERS: dict[str, Callable[[Groups, Config, str], Optimizers]] = {
 
 
 class Optimizer:
-    """An optimiser's update rules, which share one learning-rate schedule.
+    """The optimisers of all the groups, which share one learning-rate schedule.
 
     Their state is saved and loaded by parameter name.
     """
@@ -111,28 +111,30 @@ class Optimizer:
         self.names: dict[Tensor, str] = {
             weight: name for name, weight in model.named_parameters() if weight.requires_grad
         }
-        self.rules = OPTIMISERS[config.optim.name](Groups.of(model), config, precision)
-        self.peaks = [[group["lr"] for group in rule.param_groups] for rule in self.rules]
+        self.optimizers = OPTIMISERS[config.optim.name](Groups.of(model), config, precision)
+        self.peaks = [
+            [group["lr"] for group in optimizer.param_groups] for optimizer in self.optimizers
+        ]
 
-        groups = [group for rule in self.rules for group in rule.param_groups]
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         trained = [self.names[weight] for group in groups for weight in group["params"]]
         if wrong := [name for name in self.names.values() if trained.count(name) != 1]:
             raise GptError(f"{config.optim.name} should train each of these once: {wrong}.")
 
     @torch.no_grad()
-    def update(self, factor: float) -> None:
-        """Updates the weights, at `factor` times the peak learning rates."""
-        for rule, peaks in zip(self.rules, self.peaks, strict=True):
-            for group, peak in zip(rule.param_groups, peaks, strict=True):
-                group["lr"] = peak * factor
-            rule.step()
+    def update(self, lr_factor: float) -> None:
+        """Updates the weights, at `lr_factor` times the peak learning rates."""
+        for optimizer, peaks in zip(self.optimizers, self.peaks, strict=True):
+            for group, peak in zip(optimizer.param_groups, peaks, strict=True):
+                group["lr"] = peak * lr_factor
+            optimizer.step()
 
     @property
     def state(self) -> dict[str, Tensor]:
         return {
             f"{self.names[weight]}/{key}": torch.as_tensor(value)
-            for rule in self.rules
-            for weight, values in rule.state.items()
+            for optimizer in self.optimizers
+            for weight, values in optimizer.state.items()
             for key, value in values.items()
             if value is not None
         }
@@ -142,14 +144,14 @@ class Optimizer:
             if name not in saved or saved[name].shape != tensor.shape:
                 raise GptError(f"The last checkpoint has no optimiser state {name} to resume from.")
             tensor.copy_(saved[name])
-        for rule in self.rules:
+        for optimizer in self.optimizers:
             # torch.optim classes have no state to copy into until their first step.
-            if isinstance(rule, torch.optim.Optimizer):
-                weights = [weight for group in rule.param_groups for weight in group["params"]]
+            if isinstance(optimizer, torch.optim.Optimizer):
+                weights = [weight for group in optimizer.param_groups for weight in group["params"]]
                 numbered = {n: _under(self.names[w], saved) for n, w in enumerate(weights)}
                 state = {number: values for number, values in numbered.items() if values}
-                groups = rule.state_dict()["param_groups"]
-                rule.load_state_dict({"state": state, "param_groups": groups})
+                groups = optimizer.state_dict()["param_groups"]
+                optimizer.load_state_dict({"state": state, "param_groups": groups})
 
 
 def _under(name: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -15,15 +15,17 @@ from gpt_cli.device import autocast, device_of, seed_generators
 from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
+from gpt_cli.training.adamw_and_muon import gradient
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.fold_tables import FoldTables
-from gpt_cli.training.memory import pass_size
+from gpt_cli.training.memory import micro_batch_characters
 from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.teacher import Teacher
-from gpt_cli.training.update_rules import gradient
 
 
 class Trainer:
+    """Holds a model and its optimiser, and takes the steps."""
+
     def __init__(
         self,
         model: GPT,
@@ -36,13 +38,13 @@ class Trainer:
         self.fold_tables = fold_tables
         self.model, self.config, self.precision, self.ranks = model, config, precision, ranks
         self.device = device_of(model)
-        self.pass_size = pass_size(config, model.vocab_size, self.device)
+        self.micro_batch_characters = micro_batch_characters(config, model.vocab_size, self.device)
         self.optimizer = Optimizer(model, config, precision)
         self.parameters = list(self.optimizer.names)
         self.loss_scale = LossScale(self.device) if precision == "fp16" else None
         self.unused: list[str] | None = None  # parameters that the first step gave no gradient
         self.teacher = Teacher(model, config.optim) if config.optim.distillation else None
-        install_kernels(model.train(), compiled)
+        install_kernels(model, compiled)
 
         # Only `step` calls the wrapped model. Everything else sees the plain one.
         self._wrapped: nn.Module = model
@@ -51,50 +53,51 @@ class Trainer:
             self._wrapped = DistributedDataParallel(model, broadcast_buffers=False)
         self._forward = self._compile() if compiled else self._wrapped
 
-    def step(self, batch: Windows, step: int, factor: float) -> Tensor:
+    def step(self, batch: Windows, step: int, lr_factor: float) -> Tensor:
         """Trains on a batch. Returns [loss, gradient norm], on the device.
 
-        `factor` is the schedule's share of the peak learning rates.
+        `lr_factor` is the schedule's share of the peak learning rates.
         """
+        if not self.model.training:
+            self.model.train()
         loss = self.compute_gradients(batch, step)
         if self.unused is None:
             self.unused = [name for p, name in self.optimizer.names.items() if p.grad is None]
 
         norm = self._clip()
-        self.optimizer.update(factor)
+        self.optimizer.update(lr_factor)
         for parameter in self.parameters:
             parameter.grad = None
         if self.teacher:
-            self.teacher.follow(step)
+            self.teacher.update(step)
         return torch.stack([loss, norm])
 
     def compute_gradients(self, batch: Windows, step: int) -> Tensor:
         """Adds the batch's gradients to each parameter's `grad`, and returns its mean loss."""
         seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
-        ours = batch[self.ranks.rank :: self.ranks.size]
-        share = self.ranks.size / batch.characters  # DDP will average the ranks' gradients.
-
+        scale = self.ranks.size / batch.characters  # DDP will average the ranks' gradients.
+        ours = self.ranks.share(batch)
         by_fold = self.fold_tables.by_fold(ours) if self.fold_tables else [(None, ours)]
-        *earlier, final = [
-            (windows[group], fold)
+        micro_batches = [
+            (windows[indices], fold)
             for fold, windows in by_fold
-            for group in windows.groups(self.pass_size)
+            for indices in windows.micro_batches(self.micro_batch_characters)
         ]
+        # The processes exchange their gradients only once, during the last micro-batch.
         with getattr(self._wrapped, "no_sync", nullcontext)():
-            losses = [self._backward(*micro_batch, share, step) for micro_batch in earlier]
-        return sum(losses, self._backward(*final, share, step))
+            losses = [self._backward(part, fold, scale, step) for part, fold in micro_batches[:-1]]
+        part, fold = micro_batches[-1]
+        return sum(losses, self._backward(part, fold, scale, step))
 
-    def leave_out(self, fold: int | None) -> None:
-        """Leaves a fold out of the model's n-gram counts. With None, the model has all of them."""
+    def model_for_evaluation(self) -> GPT:
+        """Returns the model as a checkpoint holds it: without dropout, and with all its counts."""
         if self.fold_tables:
-            self.fold_tables.leave_out(fold)
+            self.fold_tables.leave_out(None)
+        return self.model.eval()
 
     def close(self) -> None:
         """Drops the DDP wrapper, and with it the reference to the process group."""
         self._forward = self._wrapped = self.model
-
-    def weights_are_finite(self) -> bool:
-        return bool(torch.stack([p.detach().sum() for p in self.parameters]).isfinite().all())
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -115,24 +118,27 @@ class Trainer:
         scale = {"loss_scale": self.loss_scale.scale} if self.loss_scale else {}
         return scale | (self.teacher.state if self.teacher else {})
 
-    def _backward(self, windows: Windows, fold: int | None, share: float, step: int) -> Tensor:
+    def _backward(self, windows: Windows, fold: int | None, scale: float, step: int) -> Tensor:
         """Runs one micro-batch forward and backward, and returns its part of the batch's loss."""
-        self.leave_out(fold)
+        if self.fold_tables:
+            self.fold_tables.leave_out(fold)
         inputs, targets = windows.tensors(self.device, self.config.window)
         with autocast(self.device, self.precision):
             with self.model.head.register_forward_hook(self._keep_head_logits):
                 logits = self._forward(inputs).flatten(0, 1).float()
             targets = targets.flatten()
-            goal = loss = F.cross_entropy(logits, targets, reduction="sum") * share
+            total_loss = loss = F.cross_entropy(logits, targets, reduction="sum") * scale
             if self.teacher:
-                taught = self.teacher.disagreement(inputs, logits, targets) * share
-                goal = loss.lerp(taught, self.teacher.share(step))
+                distillation_loss = self.teacher.distillation_loss(inputs, logits, targets) * scale
+                total_loss = loss.lerp(distillation_loss, self.teacher.loss_weight(step))
             # The head gets a loss of its own. Otherwise the blocks would rely on the n-gram counts,
             # and learn little of the language themselves.
             if self.model.lookups.tables and self.config.optim.head_loss:
-                head_loss = F.cross_entropy(self._head_logits, targets, reduction="sum") * share
-                goal = goal + self.config.optim.head_loss * head_loss
-        (goal * self.loss_scale.scale if self.loss_scale else goal).backward()
+                head_loss = F.cross_entropy(self._head_logits, targets, reduction="sum") * scale
+                total_loss = total_loss + self.config.optim.head_loss * head_loss
+        if self.loss_scale:
+            total_loss = total_loss * self.loss_scale.scale
+        total_loss.backward()
         return loss.detach()
 
     def _keep_head_logits(self, head: nn.Module, inputs: object, logits: Tensor) -> None:

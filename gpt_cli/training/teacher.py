@@ -30,14 +30,14 @@ class Teacher:
         self.state: dict[str, Tensor] = {f"{n}/average": w for n, w in average.named_parameters()}
         self._average = fast_copy(average)
 
-    def share(self, step: int) -> float:
+    def loss_weight(self, step: int) -> float:
         """Returns the weight of the distillation loss, which ramps up from 0.
 
         It starts at 0 because the teacher has learned nothing yet.
         """
         return self.optim.distillation * min(step / (2 * self.optim.teacher_steps), 1)
 
-    def disagreement(self, inputs: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
+    def distillation_loss(self, inputs: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
         """Returns the distillation loss for the student's logits [B * T, V].
 
         This is their cross-entropy against the teacher's predictions, summed over all positions
@@ -48,7 +48,7 @@ class Teacher:
         return (F.cross_entropy(logits, expected, reduction="none") * (targets != PADDING)).sum()
 
     @torch.no_grad()
-    def follow(self, step: int) -> None:
+    def update(self, step: int) -> None:
         """Updates the teacher's weights, which are a moving average of the student's."""
         rate = max(1 / self.optim.teacher_steps, 4 / (step + 4))
         for average, weight in zip(self.state.values(), self.student.parameters(), strict=True):

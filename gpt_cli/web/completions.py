@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from gpt_cli.config.sampling import TEMPERATURE
 from gpt_cli.config.values import Count, Real, Whole, listed
-from gpt_cli.inference.sampling.generation import TEXT_LENGTH
+from gpt_cli.inference.sampling.sampler import TEXT_LENGTH
 from gpt_cli.web.http_errors import describe_error, read_body
 from gpt_cli.web.model_store import ModelStore
 from gpt_cli.web.request_scheduler import OnStep, RequestScheduler

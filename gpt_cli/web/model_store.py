@@ -16,15 +16,12 @@ from starlette.exceptions import HTTPException
 
 from gpt_cli import api
 from gpt_cli.arguments import as_path
-from gpt_cli.data.categories import Categories
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import END_TOKENS, has_one_line_items
 from gpt_cli.device import device_of, prepare
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.metrics import METRICS, read_metrics
-from gpt_cli.runs.record import is_run
+from gpt_cli.runs.record import METRICS, is_run, read_metrics
 from gpt_cli.runs.status import is_finished, runs_in
 from gpt_cli.terminal import notify
 
@@ -83,7 +80,6 @@ class ModelStore:
             config = checkpoint.read_header(last).config if last.exists() else best.config
             rows = read_metrics(path) if path.is_dir() else []
             state = _state(path)
-        categories, text_format = Categories(best.categories), config.data.format
         losses = [[row["step"], row["train_loss"]] for row in rows if row["train_loss"] is not None]
         return {
             "name": name,
@@ -94,11 +90,11 @@ class ModelStore:
             "best_step": best.progress.step,
             "best_loss": best.progress.val_loss,
             "size": str(best.size),
-            "is_list": text_format != "text",
-            "end_token": END_TOKENS[text_format],
-            "one_line": has_one_line_items(text_format, best.vocabulary),
-            "characters": len(categories.unsigned(best.vocabulary)),
-            "categories": list(categories.by_size()),
+            "is_list": best.tokenizer.is_list,
+            "end_token": best.tokenizer.end_token,
+            "one_line": best.tokenizer.has_one_line_items,
+            "characters": len(best.tokenizer.characters),
+            "categories": list(best.tokenizer.categories),
             "train_losses": losses[:: len(losses) // CURVE_POINTS + 1],
             "val_losses": [[row["step"], row["val_loss"]] for row in rows if "val_loss" in row],
             "settings": {

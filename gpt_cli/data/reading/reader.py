@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gpt_cli.config.schema import PLACES, DataConfig
 from gpt_cli.config.values import listed
@@ -13,6 +14,10 @@ from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.tabular import MissingColumn, Parsers, TabularFile
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
+
+if TYPE_CHECKING:
+    from gpt_cli.data.corpus import WholeText
+    from gpt_cli.data.stored_split import StoredSplit
 
 NO_CATEGORY = "(none)"
 EACH_LINE = r"\n"  # the separator that makes each line a record
@@ -34,6 +39,9 @@ class ReadOptions:
     # A large validation split is sampled in runs of at least this many consecutive characters.
     least_sampled: int = 1024
     parsers: Parsers = field(default_factory=Parsers)
+    # If these are set, they replace the usual ways to find a text's files and to choose its split.
+    find_files: Callable[[str | list[str]], list[File]] | None = None
+    derive_split: "Callable[[WholeText, DataConfig, float], StoredSplit | None] | None" = None
 
 
 class Reader:

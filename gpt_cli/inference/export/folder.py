@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 from gpt_cli.errors import GptError, require_extra
-from gpt_cli.inference.export.metadata import categories_of
 from gpt_cli.inference.language_model import LanguageModel
 
 NEEDS = {"onnx": ("onnx", "onnxscript"), "hf": ("transformers",)}
@@ -25,12 +24,12 @@ def export(model: LanguageModel, to: str, out: Path) -> Path:
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         writer.write(model, Path(scratch))
         if model.categories:
-            Path(scratch, "categories.json").write_text(
-                json.dumps(categories_of(model), indent=1), "ascii"
-            )
+            categories = json.dumps(model.tokenizer.metadata()["categories"], indent=1)
+            Path(scratch, "categories.json").write_text(categories, "ascii")
         target.mkdir(exist_ok=True)
         files = list(Path(scratch).iterdir())
-        (ordinary := Path(scratch, "ordinary")).touch()
+        ordinary = Path(scratch, "ordinary")
+        ordinary.touch()
         for file in files:
             # safetensors makes files that only their owner can read, so use the usual permissions.
             shutil.copymode(ordinary, file)

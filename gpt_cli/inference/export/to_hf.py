@@ -8,8 +8,6 @@ import transformers
 from torch import Tensor
 from torch.nn import functional as F
 
-from gpt_cli.data.categories import Categories
-from gpt_cli.data.items import END_TOKENS
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 
@@ -41,8 +39,7 @@ def write(model: LanguageModel, folder: Path) -> None:
             f"No stock Hugging Face architecture has {settings}. "
             "Export this model with --to onnx, or train one with model.preset: classic."
         )
-    mark = END_TOKENS[model.config.data.format]
-    mark_id = model.encode(mark)[0] if mark else None
+    end_id = model.encode(model.tokenizer.end_token)[0] if model.tokenizer.is_list else None
     opt = transformers.OPTForCausalLM(
         transformers.OPTConfig(
             vocab_size=len(model.vocabulary),
@@ -57,15 +54,14 @@ def write(model: LanguageModel, folder: Path) -> None:
             attention_dropout=config.dropout,
             tie_word_embeddings=False,
             pad_token_id=None,
-            bos_token_id=mark_id,
-            eos_token_id=mark_id,
+            bos_token_id=end_id,
+            eos_token_id=end_id,
         )
     )
     _load(opt.eval(), model)
     # OPT has no position embeddings beyond this length.
     opt.generation_config.max_length = config.block_size
-    if signs := Categories(model.header.categories).tokens:
-        opt.generation_config.suppress_tokens = model.encode(signs)
+    opt.generation_config.suppress_tokens = list(model.tokenizer.category_ids.values()) or None
     transformers.logging.disable_progress_bar()
     opt.save_pretrained(folder)
     _tokenizer(model).save_pretrained(folder)

@@ -1,6 +1,7 @@
 """Exports to ONNX by tracing the model's own forward pass."""
 
 import io
+import json
 import logging
 import warnings
 from contextlib import redirect_stdout
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gpt_cli.inference.export.metadata import metadata_of
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.kernels.inference_copy import plain_copy
 
@@ -55,7 +55,8 @@ def write(model: LanguageModel, folder: Path) -> None:
     # The nodes' metadata holds stack traces, which would reveal local file paths.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
-    metadata = metadata_of(model)
+    facts = model.tokenizer.metadata() | {"block_size": block_size}
+    metadata = {name: json.dumps(value) for name, value in facts.items()}
     program.model.metadata_props.update(metadata)
     program.save(folder / "model.onnx", external_data=False)
     (folder / "vocab.json").write_text(metadata["vocabulary"], encoding="ascii")

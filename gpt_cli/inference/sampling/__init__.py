@@ -1,5 +1,1 @@
-"""Text generation.
-
-`sampler` samples one character at a time, `generation` builds whole texts from those, and
-`selection` keeps the texts that satisfy the request.
-"""
+"""Text generation. Read sampler.py; filtering.py wraps it for `--match` and `--new-only`."""

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpt_cli.config.retired import RETIRED, without_retired
 from gpt_cli.config.schema import Settings
+from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
 CONFIG_HEADING = b"# The settings of this run. Continue it:"
 CODES, SCALES = "/codes", "/scales"

@@ -1,12 +1,47 @@
-"""The reading rules of earlier formats, so that an old run gets exactly the same text again."""
+"""How earlier formats read and split a text, so that an old run gets the same text again."""
 
+import numpy as np
+
+from gpt_cli.config.schema import DataConfig
+from gpt_cli.data import hash_split
+from gpt_cli.data.corpus import WholeText
 from gpt_cli.data.reading.reader import ReadOptions
 from gpt_cli.data.reading.tabular import Parsers
+from gpt_cli.data.stored_split import StoredSplit
+from gpt_cli.runs.legacy import format_1
 from gpt_cli.runs.legacy.tabular import Format2Csv, Format2Json
 
-RULES = {
+
+def derive_split(text: WholeText, data: DataConfig, common_share: float) -> StoredSplit | None:
+    """Recomputes the split of formats 1 and 2, which used hashes alone and did not store it."""
+    if text.given_val is not None:
+        return None
+    if text.whole.is_list:
+        common = hash_split.common_items(text.item_hashes, common_share)
+        return StoredSplit.of(hash_split.choose_items(text.item_hashes, data.val_fraction, common))
+    vocabulary, tail = text.tokenizer.vocabulary, data.split == "tail"
+    categories = hash_split.choose_segments(text.whole, vocabulary, data.val_fraction, tail)
+    held_out = hash_split.held_out_ranges(categories, len(text.whole.ids))
+    return StoredSplit.of(held_out, sum(map(_repeated_characters, categories)))
+
+
+def _repeated_characters(segments: hash_split.Segments) -> int:
+    """Counts the training characters in segments that have the hash of an earlier one."""
+    trained = segments.lengths - segments.held
+    _, first = np.unique(segments.hashes, return_index=True)
+    return int(trained.sum() - trained[first].sum())
+
+
+# These are the read options for each value of the setting data.rules.
+READ_OPTIONS = {
+    "current": ReadOptions(),
     "format-1": ReadOptions(
-        between_files="", trim_paragraph=str.strip, common_share=1.0, least_sampled=0
+        between_files="",
+        trim_paragraph=str.strip,
+        common_share=1.0,
+        least_sampled=0,
+        find_files=format_1.text_files,
+        derive_split=derive_split,
     ),
-    "format-2": ReadOptions(parsers=Parsers(Format2Csv, Format2Json)),
+    "format-2": ReadOptions(parsers=Parsers(Format2Csv, Format2Json), derive_split=derive_split),
 }

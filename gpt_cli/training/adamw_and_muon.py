@@ -1,4 +1,4 @@
-"""The update rules: AdamW, and Muon for the blocks' matrices.
+"""Our two optimisers: AdamW, and Muon for the blocks' matrices.
 
 They have torch.optim's interface, but are not its classes, because constructing the first of
 those imports the compiler, which takes a second.
@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 
-class Rule:
-    """The base class of the update rules, with the parts of torch.optim's interface that we use."""
+class LightOptimizer:
+    """The base class of both, with the parts of torch.optim's interface that we use."""
 
     def __init__(self, parameters: list[Tensor], lr: float) -> None:
         self.parameters = parameters
@@ -28,7 +28,7 @@ class Rule:
         raise NotImplementedError
 
 
-class AdamW(Rule):
+class AdamW(LightOptimizer):
     BETAS, EPSILON = (0.85, 0.97), 1e-10
 
     def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float = 0.0) -> None:
@@ -48,7 +48,7 @@ class AdamW(Rule):
         )  # fmt: skip
 
 
-class Muon(Rule):
+class Muon(LightOptimizer):
     """Momentum SGD that orthogonalises each matrix's update, so that rare directions count too."""
 
     MOMENTUM = 0.9

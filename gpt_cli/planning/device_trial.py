@@ -1,4 +1,4 @@
-"""Trying an accelerator on a run's own model and text before the run relies on it.
+"""Trial steps, which measure a device's speed and check an accelerator before a run relies on it.
 
 A backend can lack an operation, compute one wrongly without any error, or be slower than the CPU
 on a small model. Each of these raises `UnfitDevice` here. The trial works on copies of the model.
@@ -12,11 +12,15 @@ from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Windows
+from gpt_cli.data.folds import SEGMENT
+from gpt_cli.data.split import Split
 from gpt_cli.device import (
     ALLOWED_SLOWDOWN,
     CPU,
@@ -28,10 +32,11 @@ from gpt_cli.device import (
     synchronize,
 )
 from gpt_cli.model.gpt import GPT
+from gpt_cli.planning import recipe
+from gpt_cli.training.counting import count_ngrams
 from gpt_cli.training.distributed import Ranks
-from gpt_cli.training.memory import LOWER
+from gpt_cli.training.memory import MEMORY_ADVICE
 from gpt_cli.training.step import Trainer
-from gpt_cli.training.time_budget import measure_speed
 
 SMALL_BATCH = 512  # characters, few enough for the CPU to process even with a large model
 NEARLY_ZERO, RANDOM_WEIGHT_STD = 1e-6, 0.05
@@ -54,9 +59,9 @@ class Results:
     gradients: dict[str, Tensor]  # by the parameter's name, on the CPU
 
 
-def choose_common_device(name: str, ranks: Ranks) -> torch.device:
+def choose_common_device(name: str, ranks: Ranks, quiet: bool = False) -> torch.device:
     """Returns this process's device. Either all processes get an accelerator, or none does."""
-    with cpu_as_fallback(name, quiet=not ranks.is_leader):
+    with cpu_as_fallback(name, quiet=quiet or not ranks.is_leader):
         device = ranks.on_each(lambda: choose_device(name, ranks.local_rank))
         (accelerators,) = ranks.sum(device != CPU)
         if 0 < accelerators < ranks.size:
@@ -65,25 +70,44 @@ def choose_common_device(name: str, ranks: Ranks) -> torch.device:
     return CPU
 
 
-def check_speed_measurement(device: torch.device, precision: str) -> None:
-    """Checks that the device can run the timed steps from which a time budget sizes the model.
-
-    Those steps run before there is a model for `check_device` to test.
-    """
+def measure_speed(device: torch.device, precision: str) -> float:
+    """Times a few steps of a standard model. Returns the speed in `recipe.cost` units a second."""
+    if device == CPU:
+        return _speed(CPU, precision)
     try:
-        with explain_failure_of(device, LOWER):
-            measure_speed(device, choose_precision(precision, device))
+        with explain_failure_of(device, MEMORY_ADVICE):
+            return _speed(device, precision)
     except UnfitDevice:
-        measure_speed(CPU, "fp32")  # If this fails too, the fault is in the model's code.
+        _speed(CPU, "fp32")  # If this fails too, the fault is in the model's code.
         raise
+
+
+def _speed(device: torch.device, precision: str) -> float:
+    config = validate({"data.path": "", "model.block_size": 256, "model.n_head": 2})
+    count = 8 if device.type == "cpu" else 24  # The recipe chooses batches of about this size.
+    text = Split(np.random.default_rng(0).integers(64, size=count * 256 + 1))
+    batch = Windows.covering(text, 256)
+    trainer = Trainer(GPT(config.model, "x" * 64).to(device), config, precision, Ranks())
+    seconds = []
+    for step in range(4):
+        started = perf_counter()
+        trainer.step(batch, step, 1.0)
+        synchronize(device)
+        seconds.append(perf_counter() - started)
+    return batch.characters * recipe.cost(config.settings(), 64) / min(seconds)
 
 
 def check_device(device: torch.device, model: GPT, config: Config, batch: Windows) -> None:
     """Checks that the device agrees with the CPU and, if `auto` chose it, that it is no slower."""
+    if config.model.ngram_order > 1:  # An empty n-gram table would hide a fault in looking it up.
+        table, segments = model.lookups.table("text"), batch.cut(SEGMENT)
+        folds = np.zeros(len(segments), np.uint8)
+        counts = count_ngrams([(segments, folds)], model.lookups.contexts, table)
+        table.entries.copy_(counts.pack(table))
     small_batch = batch.thinned(SMALL_BATCH)
     # The CPU goes first, so that a fault in the model's code is not blamed on the device.
     expected = compute_results(CPU, model, config, small_batch)
-    with explain_failure_of(device, LOWER):
+    with explain_failure_of(device, MEMORY_ADVICE):
         found = compute_results(device, model, config, small_batch)
     difference = describe_difference(found, expected)
     if difference:
@@ -91,7 +115,7 @@ def check_device(device: torch.device, model: GPT, config: Config, batch: Window
     del expected, found  # Each is as large as the model.
 
     if config.train.device == "auto":
-        with explain_failure_of(device, LOWER):
+        with explain_failure_of(device, MEMORY_ADVICE):
             seconds = _step_seconds(_trainer(device, model, config, config.train.precision), batch)
         cpu_trainer = _trainer(CPU, model, config, config.train.precision)
         cpu_seconds = _step_seconds_within(seconds, cpu_trainer, batch)

@@ -12,6 +12,9 @@ RETIRED = (
     "optim.ngram_refill",
     "train.gentle",
 )
+RETIRED_NOTICE = (
+    "Ignoring {keys}: such settings served a learned n-gram table, and n-grams are now counted."
+)
 
 
 def without_retired(settings: Settings) -> Settings:

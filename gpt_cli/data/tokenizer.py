@@ -1,0 +1,211 @@
+"""The tokenizer, which turns a prompt, a line or a file into the ids that the model reads.
+
+A token is a character. Two kinds of token are not part of the text itself:
+
+- In a list, an end token stands before, between and after the items.
+- In a text with categories, each window begins with the token of its category.
+
+Code outside this package leaves both to the tokenizer.
+"""
+
+import difflib
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from gpt_cli.data.items import END_TOKENS, has_one_line_items, is_item
+from gpt_cli.data.split import Split
+from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
+from gpt_cli.errors import GptError
+
+# Category tokens are in Unicode's last plane, which is for private use.
+FIRST_CATEGORY_TOKEN = 0x100000
+MOST_CATEGORIES, LONGEST_NAME = 2000, 200
+
+Category = str | None  # A category's name, or None for a model without categories.
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    vocabulary: Vocabulary
+    format: str
+    # The number of items or characters in each category, in the order of the category tokens. A
+    # category that only a base model had has the size 0.
+    category_sizes: dict[str, int]
+    opening: str = ""  # This is the text that a sample continues when there is no prompt.
+
+    @property
+    def end_token(self) -> str:
+        """Returns the character that ends each item of a list, or "" for running text."""
+        return END_TOKENS[self.format]
+
+    @property
+    def is_list(self) -> bool:
+        return bool(self.end_token)
+
+    @property
+    def has_one_line_items(self) -> bool:
+        return has_one_line_items(self.format, self.vocabulary.characters)
+
+    @property
+    def characters(self) -> str:
+        """Returns the characters that the model can write, which excludes the category tokens."""
+        tokens = category_tokens(len(self.category_sizes))
+        return self.vocabulary.characters.translate(dict.fromkeys(map(ord, tokens)))
+
+    @cached_property
+    def categories(self) -> dict[str, int]:
+        """Returns the size of each category that is not empty, with the largest first."""
+        ordered = sorted(self.category_sizes.items(), key=lambda pair: (-pair[1], pair[0]))
+        return {name: size for name, size in ordered if size}
+
+    @cached_property
+    def category_ids(self) -> dict[Category, int]:
+        """Returns the id of each category's token. A sample must never contain one of these."""
+        ids = self.vocabulary.look_up(category_tokens(len(self.category_sizes)))
+        return dict(zip(self.category_sizes, ids.tolist(), strict=True))
+
+    def is_item(self, text: str) -> bool:
+        """Returns whether reading this text from a list would give it back as one item."""
+        return is_item(text, self.format)
+
+    def find_category(self, name: Category) -> Category:
+        """Returns the category that a user has named, or raises an error that suggests others.
+
+        Letter case matters only where it tells two categories apart.
+        """
+        if name is None and self.categories:
+            raise GptError("This model scores a text as one of its categories. Pass --category.")
+        if name is None:
+            return None
+        if not self.categories:
+            raise GptError("This model has no categories. Train one with --by.")
+        if name in self.category_sizes:
+            return name
+        folded = {known.casefold(): known for known in self.categories}
+        if name.casefold() in folded:
+            return folded[name.casefold()]
+        near = [known for known in folded if name.casefold() in known][:5]
+        near += difflib.get_close_matches(name.casefold()[:LONGEST_NAME], folded, 5, cutoff=0)
+        nearest = ", ".join(repr(folded[known]) for known in list(dict.fromkeys(near))[:5])
+        raise GptError(
+            f"The model has no category {name!r:.80}. The nearest are {nearest}. `gpt info` lists "
+            "all of them, and --category chooses one."
+        )
+
+    def random_categories(self, count: int, random: np.random.Generator) -> list[Category]:
+        """Returns `count` categories, with probabilities in proportion to their sizes."""
+        if not self.categories:
+            return [None] * count
+        names, sizes = list(self.category_sizes), np.array(list(self.category_sizes.values()))
+        return [names[index] for index in random.choice(len(names), count, p=sizes / sizes.sum())]
+
+    def sum_by_category(self, split: Split, amounts: np.ndarray) -> dict[str, float]:
+        """Returns each category's total, given an amount for each item or segment of a split."""
+        if split.category_ids is None:
+            return dict.fromkeys(self.category_sizes, 0)
+        totals = np.bincount(split.category_ids, amounts, len(self.vocabulary))
+        return {name: float(totals[self.category_ids[name]]) for name in self.category_sizes}
+
+    def start_of_sample(self, prompt: str) -> str:
+        """Returns the text that a sample continues. Running text needs some, even unprompted."""
+        if prompt or self.is_list:
+            return prompt
+        return self.opening or self.vocabulary.line_break
+
+    def encode_window(self, text: str, categories: Sequence[Category], block_size: int) -> Ids:
+        """Returns the model's input [B, T] for the end of a text, once for each category."""
+        ids = self.vocabulary.encode(self.end_token + text).astype(np.int64)
+        category_ids = self._ids_of(categories)
+        if category_ids is None:
+            return np.tile(ids[-block_size:], (len(categories), 1))
+        rows = np.tile(ids[-(block_size - 1) :], (len(categories), 1))
+        return np.column_stack([category_ids, rows])
+
+    def keep_last(self, window: Ids, count: int) -> Ids:
+        """Shortens a window [B, T] to its last `count` characters, and keeps its category."""
+        prefix = window[:, :1] if self.categories else window[:, :0]
+        return np.hstack([prefix, window[:, window.shape[1] - count :]])
+
+    def encode_text(self, text: str, category: Category) -> Split:
+        """Returns one text, or the start of one item, in the form in which it is scored."""
+        ids = self.vocabulary.encode(self.end_token + text)
+        return Split(ids, category_ids=self._ids_of([category]))
+
+    def encode_lines(self, lines: Sequence[str | None], categories: Sequence[Category]) -> Split:
+        """Returns a split with one segment for each line, so that each is scored on its own.
+
+        A line is scored together with the end token or line break after it. None stands for a line
+        that cannot be scored, and gives a segment with nothing to predict.
+        """
+        start = end = self.end_token or "\n"
+        if end not in self.vocabulary.characters:
+            start, end = self.vocabulary.line_break, ""
+        texts = [start if line is None else start + line + end for line in lines]
+        cuts = tuple(itertools.accumulate(map(len, texts[:-1])))
+        ids = self.vocabulary.encode("".join(texts))
+        return Split(ids, cuts=cuts, category_ids=self._ids_of(categories))
+
+    def encode_pieces(
+        self, pieces: Iterable[tuple[str, list[str]]]
+    ) -> tuple[Split, dict[str, int]]:
+        """Encodes what `Reader.with_end_tokens` yields, and skips any unknown characters.
+
+        Returns the split, and how often each of the skipped characters occurred.
+        """
+        vocabulary, unknown = self.vocabulary, Counter[str]()
+        parts: list[Ids] = []
+        category_ids: list[int] = []
+        id_of = cache(lambda name: self.category_ids[self.find_category(name)])
+        for piece, names in pieces:
+            ids = vocabulary.look_up(piece)
+            unknown.update(piece[at] for at in np.flatnonzero(ids == UNKNOWN).tolist())
+            if piece:
+                parts.append(ids[ids != UNKNOWN].astype(vocabulary.dtype))
+            category_ids += map(id_of, names)
+        ids = np.concatenate([np.empty(0, vocabulary.dtype), *parts])
+        sizes = [len(part) for part in parts]
+        return self.split_of(ids, np.array(category_ids), sizes), dict(unknown.most_common())
+
+    def split_of(self, ids: Ids, category_ids: Ids, piece_sizes: Sequence[int]) -> Split:
+        """Returns the ids as a split, which has no categories if `category_ids` is empty.
+
+        A list has a category for each item. Running text has one for each piece, and is cut
+        wherever its category changes.
+        """
+        end_id = self.vocabulary.characters.index(self.end_token) if self.is_list else None
+        if len(category_ids) == 0:
+            return Split(ids, end_id)
+        if self.is_list:
+            return Split(ids, end_id, category_ids=category_ids)
+        return Split.by_category(ids, category_ids, piece_sizes)
+
+    def metadata(self) -> dict[str, Any]:
+        """Returns what another program needs in order to give an exported model its input."""
+        characters = self.vocabulary.characters
+        categories = {}
+        for name, size in self.categories.items():
+            id_ = self.category_ids[name]
+            categories[name] = {"character": characters[id_], "id": id_, "size": size}
+        return {
+            "vocabulary": list(characters),
+            "format": self.format,
+            "mark": self.end_token or None,
+            "opening": self.end_token + self.start_of_sample(""),
+            "categories": categories,
+        }
+
+    def _ids_of(self, categories: Sequence[Category]) -> Ids | None:
+        if not self.categories:
+            return None
+        return np.array([self.category_ids[name] for name in categories])
+
+
+def category_tokens(count: int) -> str:
+    """Returns the tokens of the first `count` categories, each of which is one character."""
+    return "".join(chr(FIRST_CATEGORY_TOKEN + index) for index in range(count))

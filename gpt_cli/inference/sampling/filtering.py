@@ -1,0 +1,160 @@
+"""Rejection sampling: generating texts in batches, and keeping those that satisfy the request.
+
+Filtering whole samples preserves the model's relative probabilities among those that are kept.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.errors import GptError
+from gpt_cli.inference.novelty import CopyCheck
+from gpt_cli.inference.sampling.sampler import Generated, Sampler
+
+LARGEST_BATCH, BATCH_BYTES = 1024, 2**28
+ATTEMPTS_PER_SAMPLE, SPARE_ATTEMPTS = 20, 100
+PATIENCE = 10  # `--match` gives up after this many seconds without a match.
+# A search for matches uses small batches, so that many of them fit in that time.
+SEARCH_CHARACTERS = 2**16
+# This limit keeps a large model's batches smaller still, until one of them has no match.
+SEARCH_MULTIPLICATIONS = 2 * 10**10
+MATCH_SECONDS = 2  # This is the time limit for one text. A pattern can take exponential time.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One sample and its category. Iterating over it yields its text in pieces."""
+
+    pieces: Iterable[str]
+    category: str | None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.pieces)
+
+
+class FilteredSamples:
+    """An iterable over the samples of one request. None of them copies an `avoided` corpus."""
+
+    def __init__(self, sampler: Sampler, avoided: Sequence[Corpus]) -> None:
+        self.sampler, self.options, self.pattern = sampler, sampler.options, sampler.options.pattern
+        self.is_list = sampler.tokenizer.is_list
+        self._copy_check = CopyCheck(avoided) if avoided else None
+        self._seen = set[str]()
+        self._deadline = math.inf
+
+    def __iter__(self) -> Iterator[Sample]:
+        """Yields the samples, generating batches until enough of them have passed the filters."""
+        sampler, wanted = self.sampler, self.options.num_samples
+        prompt = "" if self.options.no_prompt else sampler.prompt
+        if wanted == 1 and not (self.is_list or self.pattern or self._copy_check):
+            (category,) = sampler.choose_categories(1)  # Nothing is rejected, so it can stream.
+            pieces = itertools.chain([prompt] if prompt else [], sampler.stream(category))
+            yield Sample(pieces, category)
+            return
+
+        found = attempts = 0
+        # The sizes of batches never depend on the clock, so that a seed gives the same samples.
+        characters = SEARCH_MULTIPLICATIONS // sampler.model.multiplications + 1
+        self._deadline = time.monotonic() + PATIENCE
+        while found < wanted:
+            if self._is_hopeless(found, attempts):
+                raise GptError(self._describe_shortfall(found, attempts))
+            batch_size = math.ceil((wanted - found) * (attempts + 1) / (found + 1))
+            if self._copy_check:  # A few spare samples are cheaper than one more batch.
+                batch_size += batch_size // 16
+            characters = min(characters, SEARCH_CHARACTERS)
+            batch_size = min(batch_size, self._largest_batch(characters))
+            batch = sampler.generate(batch_size, self._is_late)
+            kept = self._filter(batch)[: wanted - found]
+            for each in kept:
+                yield Sample([prompt + each.text], each.category)
+            found, attempts = found + len(kept), attempts + len(batch)
+            if kept:
+                self._deadline = time.monotonic() + PATIENCE
+            else:
+                characters *= 2
+
+    def _filter(self, batch: list[Generated]) -> list[Generated]:
+        """Returns the texts that are whole items, match the pattern and are new, as required."""
+        prompt, tokenizer = self.sampler.prompt, self.sampler.tokenizer
+        if self.is_list:
+            batch = [one for one in batch if one.stopped and tokenizer.is_item(prompt + one.text)]
+        if self.pattern:
+            batch = list(self._matching(batch))
+        if self._copy_check:
+            unseen = {one.text: one for one in batch if one.text not in self._seen}
+            self._seen.update(unseen)
+            copied = self._copy_check.are_copied(list(unseen), prompt) if unseen else []
+            batch = [one for one, copy in zip(unseen.values(), copied, strict=True) if not copy]
+        return batch
+
+    def _matching(self, batch: list[Generated]) -> Iterator[Generated]:
+        """Yields the texts that match, until the deadline: a slow pattern uses up time too."""
+        assert self.pattern
+        # Even after the deadline, allow a moment to check the samples that the batch finished.
+        deadline = max(self._deadline, time.monotonic() + MATCH_SECONDS)
+        for one in batch:
+            text = self.sampler.prompt + one.text
+            try:
+                match = self.pattern.fullmatch(text, timeout=MATCH_SECONDS)
+            except (TimeoutError, MemoryError):
+                raise GptError(
+                    "--match takes too long, or too much memory, on one sample. "
+                    "Avoid a repeat inside a repeat, as in (a+)*."
+                ) from None
+            if match:
+                yield one
+            self.sampler.on_step()
+            if time.monotonic() > deadline:
+                return
+
+    def _largest_batch(self, search_characters: int) -> int:
+        """Returns the largest batch that fits in memory, or that a search for matches allows."""
+        model, length = self.sampler.model, self.sampler.length
+        prompt_length = len(self.sampler.tokenizer.end_token + self.sampler.start)
+        # A list gets more memory, because its items seldom fill the window, and each extra batch
+        # has to wait for its longest item.
+        memory = 4 * BATCH_BYTES if self.is_list else BATCH_BYTES
+        largest = min(LARGEST_BATCH, memory // model.bytes_per_sample(prompt_length, length))
+        if self.pattern:
+            if self.is_list:  # An item is seldom longer than the window.
+                length = min(model.block_size, prompt_length + length)
+            largest = min(largest, search_characters // max(length, 1))
+        return max(largest, 1)
+
+    def _is_late(self) -> bool:
+        """Returns whether a search for matches has passed its deadline.
+
+        It is checked after each character, because one batch of long samples can take minutes.
+        """
+        return self.pattern is not None and time.monotonic() > self._deadline
+
+    def _is_hopeless(self, found: int, attempts: int) -> bool:
+        is_greedy = self.options.temperature == 0 or self.options.top_k == 1
+        category_varies = self.sampler.tokenizer.categories and not self.sampler.category
+        if is_greedy and not category_varies and attempts and not found:
+            return True  # Greedy decoding would only repeat the same rejected text.
+        if self.pattern:
+            return self._is_late()
+        return attempts > ATTEMPTS_PER_SAMPLE * self.options.num_samples + SPARE_ATTEMPTS
+
+    def _describe_shortfall(self, found: int, attempts: int) -> str:
+        if not attempts:
+            return (
+                f"--match gives up after {PATIENCE} seconds without a match, and the first samples "
+                "took longer than that to generate. Lower --length."
+            )
+        kind = "whole items" if self.is_list else "samples"
+        advice = "Raise --temperature, or change --length or --prompt."
+        if self.options.new_only:
+            kind = f"new {kind}"
+        if self.pattern:
+            kind = f"{kind} that match"
+            advice = (
+                f"The pattern must fit all of a sample, so put .* where anything may come. {advice}"
+            )
+        count = f"{found:,} of {self.options.num_samples:,} in {attempts:,} tries"
+        return f"Could not find enough {kind}: {count}. {advice}"

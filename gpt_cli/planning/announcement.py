@@ -1,0 +1,91 @@
+"""What a run tells the user about its plan, before its first step."""
+
+from collections.abc import Iterator
+
+from gpt_cli.config.values import listed
+from gpt_cli.data.items import looks_like_list
+from gpt_cli.device import describe, unused_gpu
+from gpt_cli.kernels.install import has_plain_attention
+from gpt_cli.model.gpt import GPT
+from gpt_cli.planning.plan import TrainingPlan
+from gpt_cli.runs.legacy.retired import RETIRED_NOTICE
+from gpt_cli.runs.weights import size_of
+from gpt_cli.terminal import notify, some_of
+
+
+def announce(plan: TrainingPlan, model: GPT, processes: int) -> None:
+    lines = [
+        _headline(plan, model, processes),
+        *_about_budget(plan),
+        *plan.start.describe(plan.config, plan.text.corpus),
+        *_about_text(plan),
+        *plan.text.notices,
+        *_hints(plan, model),
+    ]
+    notify("\n".join(lines))
+
+
+def _headline(plan: TrainingPlan, model: GPT, processes: int) -> str:
+    """Returns one line that describes the text, the model and the device."""
+    corpus = plan.text.corpus
+    if corpus.tokenizer.is_list:
+        items = len(corpus.train.spans[0]) + len(corpus.val.spans[0])
+        size = f"{items:,} {plan.config.data.format}"
+    else:
+        size = f"{len(corpus.train.ids) + len(corpus.val.ids):,} characters"
+    device = describe(plan.device) + (f" x {processes} processes" if processes > 1 else "")
+    return (
+        f"{size}, vocabulary {len(corpus.tokenizer.characters):,} | "
+        f"{plan.config.model.preset} model, {size_of(model)} | {device}, {plan.precision}"
+    )
+
+
+def _about_budget(plan: TrainingPlan) -> Iterator[str]:
+    model, train, spent = plan.config.model, plan.config.train, plan.start.progress.seconds
+    if train.time:
+        epochs = train.steps * plan.batches.characters_per_step / len(plan.text.corpus.train)
+        yield (
+            f"Chose for {round(train.time - spent, 1):g} s{' more' if spent else ''}: "
+            f"n_layer {model.n_layer}, n_embd {model.n_embd}, block_size {model.block_size}, "
+            f"dropout {model.dropout:g}, about {train.steps:,} steps ({epochs:.1f} epochs)"
+        )
+    if plan.ends_early:
+        yield "The run will end early: more epochs on a text of this size would only overfit."
+
+
+def _about_text(plan: TrainingPlan) -> Iterator[str]:
+    """Yields lines on the fields that were chosen, the categories, and how much is counted."""
+    data, corpus = plan.config.data, plan.text.corpus
+    if data.column and "data.column" not in plan.text.choices.given:
+        names = listed(data.column)
+        fields = "fields" if len(names) > 1 else "field"
+        yield f"Reading the {fields} {', '.join(map(repr, names))}. --column chooses another."
+
+    if categories := corpus.tokenizer.categories:
+        described = [f"{name} ({size:,})" for name, size in categories.items()]
+        yield f"{len(categories):,} categories, by {data.by}: {some_of(described, 6)}."
+        trained = corpus.tokenizer.sum_by_category(corpus.train, corpus.train.spans[1])
+        if unlearnt := ", ".join(name for name in categories if not trained[name]):
+            yield f"These are wholly held out for validation, and so not learnt: {unlearnt:.200}."
+
+    if plan.folds:
+        countable = int(plan.folds.segments.lengths.sum(where=~plan.folds.is_copy))
+        if countable > plan.config.train.counted_characters:
+            percent = min(100 * plan.config.train.counted_characters / countable, 99)
+            yield (
+                f"N-grams are counted in {percent:.2g}% of the training text, taken from all over "
+                "it. A longer run, or a higher train.counted_characters, counts more."
+            )
+
+
+def _hints(plan: TrainingPlan, model: GPT) -> Iterator[str]:
+    corpus = plan.text.corpus
+    if retired := plan.start.request.retired:
+        yield RETIRED_NOTICE.format(keys=", ".join(retired))
+    opening = corpus.vocabulary.decode(corpus.train.ids[:20_000])
+    if not corpus.tokenizer.is_list and looks_like_list(opening):
+        yield "This looks like a list. To learn each line as a separate item, pass --format lines."
+    if plan.config.train.device == "auto" and (reason := unused_gpu()):
+        yield reason
+    if has_plain_attention(model):
+        yield "The attention core is edited or hooked, so it runs as written, without its kernel."

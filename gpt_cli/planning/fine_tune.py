@@ -1,0 +1,192 @@
+"""Fine-tuning: starting from a base model's weights, and from the n-grams of its text."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gpt_cli.config.choices import CONTEXTS, TABLE_SIZES, Choices, check_same, model_shape
+from gpt_cli.config.schema import Config
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.copies import LONG_ITEM, copied_from_bases
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.folds import SEGMENT, assign_folds, segments_outside
+from gpt_cli.data.ranges import Ranges
+from gpt_cli.data.split import Split
+from gpt_cli.data.vocabulary import name_characters
+from gpt_cli.model.gpt import GPT
+from gpt_cli.model.modern.ngram_table import COUNT_BITS, NgramTable
+from gpt_cli.planning.recipe import Base
+from gpt_cli.planning.run_folder import own_run
+from gpt_cli.planning.starting_point import (
+    StartingPoint,
+    TrainingText,
+    choose_new_split,
+    find_files,
+    with_inferred_settings,
+)
+from gpt_cli.runs import checkpoint, weights
+from gpt_cli.runs.checkpoint import Checkpoint, Provenance
+from gpt_cli.runs.text import read_base_texts, recorded_texts
+from gpt_cli.terminal import notify
+from gpt_cli.training.counting import count_ngrams
+from gpt_cli.training.distributed import Ranks
+
+
+@dataclass(frozen=True)
+class FineTuning(StartingPoint):
+    base: Checkpoint
+    inherited: frozenset[str]  # the settings that come from the base, and that nobody asked for
+
+    def read_text(self, ranks: Ranks) -> TrainingText:
+        """Reads the text with the base's vocabulary, and holds out text that the base never saw."""
+        header, files = self.base.header, find_files(self, ranks)
+        choices = ranks.on_each(lambda: with_inferred_settings(self.choices, files, header))
+        data = choices.config.data
+        text = ranks.on_each(lambda: files.read(data, header.tokenizer))
+        # The leader chooses for all, because another machine may not have the base model's text.
+        split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text, header))
+        corpus = text.divide(split)
+
+        new_characters = corpus.frequencies[len(header.vocabulary) :].sum()
+        table = _largest_table(self.base)
+        base = Base(
+            new_share=float(new_characters / max(corpus.frequencies.sum(), 1)),
+            characters=header.progress.train_characters,
+            entries=0 if table is None else table.numel(),
+        )
+        if base.has_other_script:  # The base's contexts would not suit this text.
+            dropped = self.inherited & set(CONTEXTS)
+            values = {key: value for key, value in choices.values.items() if key not in dropped}
+            choices = replace(choices, values=values)
+        notices = [*files.notices(), *notices]
+        return TrainingText(corpus, choices, files.record(corpus), notices, base)
+
+    def load_weights(self, model: GPT, text: TrainingText) -> None:
+        copy_weights(model, weights.restore(self.base), text.base)
+
+    def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
+        """Fills the second n-gram table. Its counts are made once, and stay in the checkpoints."""
+        if "base_text" in model.lookups.tables:
+            most = config.train.counted_characters
+            entries = ranks.on_leader(lambda: self._base_entries(model, corpus, most))
+            model.lookups.table("base_text").entries.copy_(entries)
+
+    def describe(self, config: Config, corpus: Corpus) -> list[str]:
+        known = set(self.base.header.vocabulary)
+        new = [character for character in corpus.tokenizer.characters if character not in known]
+        added = "no new characters"
+        if new:
+            added = f"{len(new)} new character{'s' if len(new) > 1 else ''}: {name_characters(new)}"
+        return [f"Fine-tuning at learning rate {config.optim.lr:g}, with {added}."]
+
+    def _base_entries(self, model: GPT, corpus: Corpus, most_characters: int) -> torch.Tensor:
+        """Returns the n-gram table entries for the base model's text.
+
+        Passages that also occur in the new text are left out. Otherwise this table would know the
+        training windows and the validation text.
+        """
+        table, stored = model.lookups.table("base_text"), _largest_table(self.base)
+        texts, problems = read_base_texts(self.record.base_texts, self.base.header)
+        if problems and stored is not None and stored.shape == table.entries.shape:
+            notify(
+                "The base model's text cannot be read, so its stored counts are used as they are. "
+                "Leave any of that text out of this run's, or the model will trust them too far."
+            )
+            if len(_tables(self.base)) > 1:
+                notify("The base model is fine-tuned itself. Only its larger table is kept.")
+            return _with_wider_ids(stored, len(self.base.header.vocabulary), table)
+        if problems:
+            notify(
+                "The base model's text cannot be read and counted, so the words and phrases that "
+                f"only it held are lost. {problems[0]}"
+            )
+        parts, counted = [], [corpus.train, corpus.val]
+        for text in texts:
+            segments = _not_yet_counted(text.train, counted, corpus)
+            segments = segments.thinned(most_characters // len(texts))
+            parts.append((segments, np.zeros(len(segments), np.uint8)))
+            counted.append(text.train)
+        return count_ngrams(parts, model.lookups.contexts, table).pack(table)
+
+
+def fine_tune(start: StartingPoint) -> FineTuning:
+    """Turns the starting point of a new run into one that starts from its `train.init_from`."""
+    asked = start.choices.values
+    path = checkpoint.locate(Path(asked["train.init_from"]))
+    base = checkpoint.load(path)
+    settings = base.header.config.settings()
+    shape = {key: value for key, value in model_shape(settings).items() if key not in TABLE_SIZES}
+    # Fine-tuning on another script chooses new contexts. A repeat of such a run states them in its
+    # config, so there they may differ from the base's.
+    free = CONTEXTS if own_run(start.request) else ()
+    fixed = {key: value for key, value in shape.items() if key not in free}
+    check_same(asked, fixed, "Cannot fine-tune a model of another shape")
+
+    inherited = shape | {key: settings[key] for key in ("data.format", "data.split")}
+    name = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
+    return FineTuning(
+        request=start.request,
+        choices=Choices(inherited | asked, start.choices.given),
+        record=start.record.model_copy(update={"base_texts": recorded_texts(path, base.header)}),
+        progress=start.progress,
+        provenance=Provenance(base=name),
+        base=base,
+        inherited=frozenset(inherited.keys() - asked.keys()),
+    )
+
+
+@torch.no_grad()
+def copy_weights(model: GPT, source: GPT, base: Base | None) -> None:
+    """Loads the weights of `source` that the model has a place for, but not its n-gram tables.
+
+    `base` is given when `source` was trained on another text.
+    """
+    keys = {key.removeprefix("model.") for key in (*CONTEXTS, "model.category")}
+    ours, theirs = (each.config.model_dump(include=keys) for each in (model, source))
+    same_contexts = ours == theirs and type(model.lookups) is type(source.lookups)
+    by_context = ("lookups.tables.", "lookups.repeats.", "lookups.mixer.")
+    known = {
+        name: weight
+        for name, weight in source.state_dict().items()
+        if not name.endswith(".entries") and (same_contexts or not name.startswith(by_context))
+    }
+    # What the base has learned mostly hinders it on a text in another writing system. So its
+    # weights are then blended with the new model's initial ones.
+    share = 1 - base.new_share if base and base.has_other_script else 1.0
+    for name, weight in model.state_dict().items():
+        # The table for the base's text starts with the weights that the base learned for its own.
+        learned = known.get(name.replace(".base_text.", ".text.") if base else name)
+        if learned is not None:
+            # New characters keep their initial weights, so that they differ from each other.
+            part = weight[tuple(map(slice, learned.shape))]
+            part.copy_(part.lerp(learned, share) if part.is_floating_point() else learned)
+
+
+def _not_yet_counted(text: Split, counted: list[Split], corpus: Corpus) -> Windows:
+    """Returns the segments that copy neither a `counted` text nor an earlier part of their own."""
+    known = copied_from_bases(text, counted, corpus.vocabulary)
+    if not text.is_list:  # A copy may reach a little further than the n-grams that reveal it.
+        starts, ends = np.maximum(known.starts - LONG_ITEM, 0), known.ends + LONG_ITEM
+        known = Ranges.merged(starts, ends, known.text_size)
+    return segments_outside(text, known | assign_folds(text).copies).cut(SEGMENT)
+
+
+def _tables(base: Checkpoint) -> list[torch.Tensor]:
+    return [tensor for name, tensor in base.weights.items() if name.endswith(".entries")]
+
+
+def _largest_table(base: Checkpoint) -> torch.Tensor | None:
+    return max(_tables(base), key=torch.count_nonzero, default=None)
+
+
+def _with_wider_ids(entries: torch.Tensor, vocab_size: int, table: NgramTable) -> torch.Tensor:
+    """Repacks table entries for a larger vocabulary, whose ids may need more bits.
+
+    The extra bits are taken from each entry's fingerprint.
+    """
+    low_bits = (vocab_size - 1).bit_length() + COUNT_BITS
+    fingerprints = (entries >> low_bits) & (2**table.fingerprint_bits - 1)
+    return fingerprints << (table.id_bits + COUNT_BITS) | entries & (2**low_bits - 1)

@@ -1,0 +1,224 @@
+"""The training plan: the user's settings, completed for the text, the device and the time."""
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from gpt_cli.clock import Clock
+from gpt_cli.config.schema import Config
+from gpt_cli.data.batches import Batches, Windows
+from gpt_cli.data.corpus import Corpus, check_size
+from gpt_cli.data.folds import Folds, assign_folds
+from gpt_cli.device import CPU, choose_precision, cpu_as_fallback, seed_generators
+from gpt_cli.errors import GptError
+from gpt_cli.inference.baselines import frequency_loss, ppmd_seconds
+from gpt_cli.model.gpt import GPT
+from gpt_cli.planning import recipe
+from gpt_cli.planning.device_trial import check_device, measure_speed
+from gpt_cli.planning.fine_tune import fine_tune
+from gpt_cli.planning.request import Request
+from gpt_cli.planning.resume import resume
+from gpt_cli.planning.starting_point import StartingPoint, TrainingText, new_run
+from gpt_cli.runs import weights
+from gpt_cli.runs.checkpoint import BEST, LAST, Progress, Provenance
+from gpt_cli.runs.legacy.reading import READ_OPTIONS
+from gpt_cli.runs.record import Record
+from gpt_cli.terminal import shown
+from gpt_cli.training.distributed import Ranks
+from gpt_cli.training.memory import check_memory
+from gpt_cli.training.step import derive_seed
+from gpt_cli.training.time_budget import TimeBudget
+
+CLOSING_SECONDS = 0.6  # of a budget are reserved for saving, the summary and Python's exit
+COMPILE_FROM = 2e15  # in `recipe.cost` units. It is a guess, and has not been measured on a GPU.
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """Everything that is settled before the first step."""
+
+    start: StartingPoint
+    text: TrainingText
+    config: Config
+    device: torch.device
+    precision: str
+    compiled: bool
+    folds: Folds | None  # This is None unless the model counts n-grams.
+    batches: Batches
+    validation: Windows
+    budget: TimeBudget | None
+    ends_early: bool  # whether it stops short of its time budget, because more epochs would overfit
+
+    @property
+    def is_finished(self) -> bool:
+        return self.start.progress.has_finished(self.config.train.steps)
+
+    @property
+    def progress(self) -> Progress:
+        """Returns the run's progress so far, with the facts by which its losses are judged."""
+        corpus = self.text.corpus
+        characters = len(corpus.train) - corpus.train.repeated
+        most_epochs = recipe.most_epochs(characters, self.config.settings())
+        return self.start.progress.changed(
+            most_epochs=most_epochs * characters / len(corpus.train),
+            train_characters=characters,
+            val_characters=self.validation.characters,
+            frequency_loss=frequency_loss(self.validation, corpus),
+        )
+
+    @property
+    def record(self) -> Record:
+        update = {"given": sorted(self.text.choices.given), "text": self.text.record}
+        return self.start.record.model_copy(update=update)
+
+    @property
+    def provenance(self) -> Provenance:
+        earlier, changes = self.start.provenance, self.start.changes(self.config)
+        change = f"at step {self.start.progress.step:,}, {', '.join(changes)}"
+        return Provenance(
+            code=weights.model_code(),
+            training_code=weights.training_code(),
+            base=earlier.base,
+            changes=[*earlier.changes, change] if changes else earlier.changes,
+        )
+
+    def build_model(self) -> GPT:
+        """Builds the model on the CPU, provided that its run would fit in the device's memory."""
+        config, characters = self.config, self.text.corpus.vocabulary.characters
+        if meta_model := weights.meta_model(config.model, characters):
+            check_memory(config, meta_model, self.device)
+        seed_generators(CPU, derive_seed(config.train.seed))
+        model = GPT(config.model, characters)
+        check_memory(config, model, self.device)
+        self.start.load_weights(model, self.text)
+        return model
+
+
+def find_starting_point(request: Request, folder: Path | None) -> StartingPoint:
+    """Returns where the run starts: from its folder's checkpoint, a base model or nothing."""
+    if folder and (folder / LAST).exists():
+        return resume(request, folder)
+    if folder and (folder / BEST).exists():
+        raise GptError(
+            f"{shown(folder)} has no {LAST} to resume from. "
+            f"To go on from its best weights, start a new run with --init-from {shown(folder)}."
+        )
+    if folder and request.more:
+        raise GptError(f"There is no run in {shown(folder)} for --more to continue.")
+    start = new_run(request)
+    return fine_tune(start) if "train.init_from" in start.choices.values else start
+
+
+def make_plan(
+    start: StartingPoint,
+    text: TrainingText,
+    device: torch.device,
+    ranks: Ranks,
+    clock: Clock,
+    is_dry_run: bool = False,
+) -> TrainingPlan:
+    """Plans the run for an accelerator that passes its trial, or else for the CPU.
+
+    The recipe adapts a run to its device. So after a failed trial, the run is planned again just as
+    `--device cpu` would plan it, with the time that is left.
+    """
+    asked = text.choices.config
+    # Unless model.block_size is set, the window shrinks to suit the text.
+    has_block_size = "model.block_size" in text.choices.values
+    check_size(text.corpus, asked.data, asked.window if has_block_size else recipe.SHORTEST_WINDOW)
+    if device != CPU:
+        with cpu_as_fallback(asked.train.device, quiet=is_dry_run or not ranks.is_leader):
+            plan = _plan_for(device, start, text, ranks, clock)
+            if is_dry_run:
+                plan.build_model()  # This checks the device's memory.
+            elif not plan.is_finished:
+                batch = ranks.share(plan.batches.at(start.progress.step))
+                ranks.on_each(lambda: check_device(device, plan.build_model(), plan.config, batch))
+            return plan
+    return _plan_for(CPU, start, text, ranks, clock)
+
+
+def _plan_for(
+    device: torch.device, start: StartingPoint, text: TrainingText, ranks: Ranks, clock: Clock
+) -> TrainingPlan:
+    asked, corpus, progress = text.choices.config, text.corpus, start.progress
+    precision = choose_precision(asked.train.precision, device)
+    statistics, sweep = recipe.TextStatistics.of(corpus), start.request.sweep
+
+    work_left = total_work = None
+    if asked.train.time:
+        seconds_left = asked.train.time - progress.seconds
+        own_seconds = seconds_left - (ppmd_seconds(corpus, within=asked.train.time) or 0)
+        deadline = own_seconds - CLOSING_SECONDS
+        if sweep and sweep.speed:
+            # A run in a sweep ignores the clock, which would give each row a different recipe.
+            speed = sweep.cpu_speed if device == CPU and sweep.cpu_speed else sweep.speed
+            seconds = seconds_left - CLOSING_SECONDS
+        else:
+            speed = ranks.size * ranks.on_each(lambda: measure_speed(device, precision))
+            seconds = deadline - clock.now()
+        work_left = ranks.on_leader(lambda: speed * max(seconds, 0.1))
+        # The recipe plans the whole run, so it is also told of the work from before resuming.
+        character_cost = recipe.cost(asked.settings(), statistics.vocab_size)
+        total_work = work_left + progress.epochs * len(corpus.train) * character_cost
+    config = recipe.choose(text.choices, statistics, total_work, text.base, plotted=bool(sweep))
+    if config.train.batch_size < ranks.size:
+        raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
+
+    folds = assign_folds(corpus.train) if config.model.ngram_order > 1 else None
+    batches = Batches(
+        corpus.train, config.window, config.train.batch_size, config.train.seed, folds
+    )
+    settings, step_size = config.settings(), batches.characters_per_step
+    step_cost = step_size * recipe.cost(settings, statistics.vocab_size)
+    budget, ends_early = None, False
+    if work_left:
+        # The recipe's number of steps is the most that the text bears, and time may allow fewer.
+        most_steps = config.train.steps
+        affordable = progress.step + max(int(work_left / step_cost), 10)
+        ends_early = most_steps < 0.9 * affordable and "train.steps" not in text.choices.values
+        config = config.with_steps(min(most_steps, affordable))
+        eval_cost = recipe.evaluation_cost(settings, statistics, step_size)
+        repeatable = bool(sweep and sweep.speed)
+        budget = TimeBudget(max(own_seconds, 1), deadline, most_steps, eval_cost, repeatable)
+
+    return TrainingPlan(
+        start=start,
+        text=text,
+        config=config,
+        device=device,
+        precision=precision,
+        compiled=should_compile(config, device, step_cost),
+        folds=folds,
+        batches=batches,
+        validation=_validation_windows(corpus, config),
+        budget=budget,
+        ends_early=ends_early,
+    )
+
+
+def should_compile(config: Config, device: torch.device, step_cost: float) -> bool:
+    """Returns whether to use torch.compile. With "auto", only long CUDA runs use it."""
+    if config.train.compile != "auto":
+        return config.train.compile
+    return (
+        device.type == "cuda"
+        and config.data.format == "text"  # A list's micro-batches vary in shape.
+        and config.train.steps * step_cost > COMPILE_FROM
+        and importlib.util.find_spec("triton") is not None
+    )
+
+
+def _validation_windows(corpus: Corpus, config: Config) -> Windows:
+    """Returns the windows that are scored by each evaluation during the run.
+
+    A large split is sampled in long segments, which are then cut into windows. That way, models
+    with different context lengths are scored on the same characters.
+    """
+    segment_size = block_size = config.model.block_size
+    if len(corpus.val) > recipe.VALIDATION_CHARACTERS:
+        segment_size = max(block_size, READ_OPTIONS[config.data.rules].least_sampled)
+    segments = Windows.covering(corpus.val, segment_size).thinned(recipe.VALIDATION_CHARACTERS)
+    return segments.fitted(block_size)

@@ -1,0 +1,294 @@
+"""Choosing the settings that the user left out, from the text and the work there is time for.
+
+Work is measured in the units of `cost`. docs/performance.md gives the reasons for the constants.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt_cli.config.choices import Choices
+from gpt_cli.config.loading import validate
+from gpt_cli.config.schema import MUON_LR, Config, Settings
+from gpt_cli.data.corpus import Corpus
+from gpt_cli.model.modern.bracket_ngrams import nesting
+
+USUAL_CHARACTERS = 2e6  # A run without a time budget trains on this many.
+USUAL_WORK = 1.5e12  # This is about a minute on two cores, for which 2 layers of 128 are best.
+DEFAULT_SECONDS = 60.0  # This is the budget for a text that comes without a config.
+EPOCHS_WITHOUT_TEACHER = 4  # With more, the model starts to learn its text by heart.
+DISTILLATION_COST = 1.4  # A step with a teacher takes this many times as long.
+MANY_BRACKETS = 0.01  # This share of brackets among the characters shows that items are nested.
+CHECKPOINT_BYTES = 19e6  # A default run's checkpoint stays below this size.
+EVALUATIONS, EVALUATION_SHARE = 5, 0.05  # Evaluations may take that share of the budget.
+
+# These are numbers of characters.
+LARGE_TEXT = 2e6
+SHORTEST_WINDOW, TRAINING_WINDOW, LONGEST_BLOCK = 8, 256, 1024
+SMALLEST_STEP = 512
+SHORT_ITEM = 64  # on average
+COUNTED_PER_SECOND = 5e5  # for each second of a short budget
+VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
+
+
+@dataclass(frozen=True)
+class TextStatistics:
+    characters: int  # in the training split, with long repeats counted once
+    val_characters: int  # that one evaluation reads
+    vocab_size: int
+    entropy: float  # in bits, of one character without any context
+    # The others are only for lists.
+    mean_item: float | None = None
+    longest_item: int | None = None
+    bracket_share: float = 0.0
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "TextStatistics":
+        train, val, frequencies = corpus.train, corpus.val, corpus.frequencies
+        shares = frequencies[frequencies > 0] / frequencies.sum()
+        mean_item, longest_item, bracket_share = None, None, 0.0
+        if train.is_list:
+            mean_item = float(train.spans[1].mean())
+            longest = max(train.spans[1].max(), val.spans[1].max(initial=0))
+            longest_item = int(longest) + train.prefix_length
+            is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
+            bracket_share = float(frequencies[is_bracket].sum() / frequencies.sum())
+        return cls(
+            characters=len(train) - train.repeated,
+            val_characters=min(len(val), VALIDATION_CHARACTERS),
+            vocab_size=len(corpus.vocabulary),
+            entropy=float(-shares @ np.log2(shares)),
+            mean_item=mean_item,
+            longest_item=longest_item,
+            bracket_share=bracket_share,
+        )
+
+    @property
+    def has_short_items(self) -> bool:
+        return (self.mean_item or math.inf) < SHORT_ITEM
+
+    @property
+    def has_nested_items(self) -> bool:
+        return self.has_short_items and self.bracket_share > MANY_BRACKETS
+
+    def mean_window(self, window: float) -> float:
+        """Returns the mean number of characters in a training window of at most this length."""
+        if self.mean_item is None:
+            return window
+        if (self.longest_item or 0) <= window:
+            return self.mean_item
+        # An item that is cut into windows leaves the last one half empty, on average.
+        return self.mean_item / max(self.mean_item / window + 0.5, 1)
+
+
+@dataclass(frozen=True)
+class Base:
+    """What the recipe needs to know about a model that is to be fine-tuned."""
+
+    new_share: float  # the share of the new text that is in characters that it has never seen
+    characters: int  # the size of its own text
+    entries: int  # the size of its n-gram table
+
+    @property
+    def has_other_script(self) -> bool:
+        return self.new_share > 0.5
+
+
+def choose(
+    choices: Choices,
+    text: TextStatistics,
+    work: float | None,
+    base: Base | None = None,
+    plotted: bool = False,
+) -> Config:
+    """Returns the config with all that `choices` leaves open filled in.
+
+    `work` is what the time budget allows, if there is one. A `plotted` run is evaluated often.
+    """
+    settings = choices.config.settings()
+
+    def suggest(values: Settings) -> None:
+        """Takes each value whose setting is still open. Later choices build on the result."""
+        settings.update({key: value for key, value in values.items() if key not in choices.values})
+
+    is_modern = settings["model.preset"] == "modern"
+    if work is not None:
+        suggest(_shape(choices.values, text, work))
+    suggest(_context(text, is_modern, settings["model.positions"] == "alibi"))
+    suggest({"model.category": is_modern and settings["data.by"] is not None})
+    has_counts = settings["model.ngram_order"] > 1
+
+    # Work out how many characters the run will train on.
+    affordable = work / cost(settings, text.vocab_size) if work else USUAL_CHARACTERS
+    if has_counts and work and affordable > EPOCHS_WITHOUT_TEACHER * text.characters:
+        suggest({"optim.distillation": 0.6})
+        affordable = work / cost(settings, text.vocab_size)
+    most = most_epochs(text.characters, settings) * text.characters
+    trained = min(most, affordable)
+
+    # Divide those into steps.
+    window = text.mean_window(
+        min(settings["train.window"] or math.inf, settings["model.block_size"])
+    )
+    exponent = 0.6 if trained < USUAL_CHARACTERS else 0.3
+    step_size = max(3072 * (trained / USUAL_CHARACTERS) ** exponent, SMALLEST_STEP)
+    suggest({"train.batch_size": max(2, round(step_size / window))})
+    step_size = settings["train.batch_size"] * window
+    suggest({"train.steps": max(40, round((most if work else trained) / step_size))})
+    steps = settings["train.steps"]
+    if work:  # Under a budget, train.steps is only a ceiling, and the deadline may come first.
+        steps = min(steps, max(trained / step_size, 40))
+
+    if settings["optim.distillation"]:
+        suggest({"optim.teacher_steps": min(max(round(steps / 8), 5), 100)})
+    if has_counts:
+        suggest({"optim.cooldown": 0.8})
+        suggest(_counted_characters(text, settings["train.time"], steps * step_size))
+        suggest(_lookup_sizes(settings, text, base, steps * step_size))
+    if settings["optim.name"] == "muon":
+        lr_scale = min(600 / max(steps, 1), 1) ** 0.3  # A long run does better with smaller steps.
+        if settings["train.init_from"] is not None and not (base and base.has_other_script):
+            lr_scale = min(lr_scale, 0.25)  # Large steps would undo what the base has learned.
+        suggest({"optim.lr": _two_digits(MUON_LR * lr_scale)})
+    suggest(_regularisation(settings["optim.name"], steps, text.characters / step_size))
+    if "train.eval_interval" not in choices.values:
+        spare_steps = EVALUATION_SHARE * max(affordable / step_size, steps)
+        count = spare_steps / evaluation_cost(settings, text, step_size)
+        suggest(_evaluations(steps, count, plotted))
+    return validate(settings)
+
+
+def cost(settings: Settings, vocab_size: int) -> float:
+    """Returns the relative time that training takes for one character."""
+    width = settings["model.n_embd"]
+    products = (4 + 2 * settings["model.ff_ratio"]) * width**2
+    elementwise = 600 * width  # Norms, sums and the softmax are bound by memory.
+    head = (vocab_size + 200) * (width + 100)
+    lookups = 1.2e5 if settings["model.ngram_order"] > 1 else 0
+    total = settings["model.n_layer"] * (products + elementwise) + head + lookups
+    return total * DISTILLATION_COST if settings["optim.distillation"] else total
+
+
+def evaluation_cost(settings: Settings, text: TextStatistics, step_size: float) -> float:
+    """Returns the time that it takes to evaluate and save the model, measured in steps."""
+    entries = settings["model.ngram_entries"] if settings["model.ngram_order"] > 1 else 0
+    return (0.4 * text.val_characters + 4000 + entries / 400) / step_size
+
+
+def most_epochs(characters: int, settings: Settings) -> float:
+    """Returns the number of epochs after which the model would only learn its text by heart.
+
+    A large text bears more epochs, and a tiny one needs more of them to give any steps at all.
+    """
+    most = min(max(6.5 * (characters / 1e5) ** 0.15, 5 + 3e4 / characters), 11)
+    return most if settings["model.ngram_order"] > 1 else 6 * most  # Without counts it is slower.
+
+
+def _shape(decided: Settings, text: TextStatistics, work: float) -> Settings:
+    """Chooses the model's size. More work buys a larger one, as far as the text can fill it."""
+    scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
+    depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 3) ** 0.18
+    if text.has_nested_items:  # Bracket n-grams do much of the work.
+        depth, width = 0.85 * depth, 0.8 * width
+    n_layer = min(max(round(depth), 1), 12)
+    unit = 64 if width > 384 else 32  # This makes a head's size a multiple of 8.
+    n_embd = decided.get("model.n_embd", min(max(unit * round(width / unit), 64), 1024))
+    # Each head costs a softmax, so long windows get few heads, of about 64 channels each.
+    heads = 4 if n_embd <= 384 else 8
+    if n_embd <= (96 if text.mean_item else 160):
+        heads = 2
+    n_head = decided.get("model.n_head", math.gcd(n_embd, heads))
+    n_embd = 8 * n_head * math.ceil(n_embd / n_head / 8)
+    return {"model.n_layer": n_layer, "model.n_head": n_head, "model.n_embd": n_embd}
+
+
+def _context(text: TextStatistics, is_modern: bool, has_alibi: bool) -> Settings:
+    """Chooses how far back the model looks, and by what means."""
+    longest = text.longest_item or max(SHORTEST_WINDOW, text.characters // 16)
+    chosen: Settings = {"model.block_size": min(longest, TRAINING_WINDOW)}
+    if has_alibi:  # Short windows train faster, and ALiBi carries what they teach to longer ones.
+        chosen = {"model.block_size": min(longest, LONGEST_BLOCK), "train.window": TRAINING_WINDOW}
+    if not is_modern:
+        return chosen
+    # An n-gram of more than about 24 bits rarely occurs twice.
+    chosen["model.ngram_order"] = min(max(round(24 / max(text.entropy, 1)), 2), 5)
+    chosen["model.line_column"] = not text.has_short_items
+    if chosen["model.ngram_order"] < 4:  # In a script so rich, a character is nearly a word.
+        chosen |= {"model.ngram_longer": 0, "model.ngram_words": 0}
+    if text.has_short_items:  # Little repeats within a short item, but it may have brackets.
+        chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
+        chosen |= {"model.ngram_words": 0, "model.ngram_outline": text.has_nested_items}
+    return chosen
+
+
+def _counted_characters(text: TextStatistics, seconds: float | None, trained: float) -> Settings:
+    """Chooses how much text to count. That takes up to a third of a short budget.
+
+    A longer budget counts only a little more, because more text adds little to a full table.
+    """
+    characters = max(5 * trained, 5e6)
+    if seconds:
+        characters = min(seconds * COUNTED_PER_SECOND, 15e6 * (seconds / DEFAULT_SECONDS) ** 0.6)
+    if text.has_nested_items:  # Closing brackets is work for the blocks, which need the time.
+        characters /= 2
+    return {"train.counted_characters": int(_two_digits(characters))}
+
+
+def _lookup_sizes(
+    settings: Settings, text: TextStatistics, base: Base | None, trained: float
+) -> Settings:
+    """Chooses the sizes of the n-gram tables and of the word embedding.
+
+    Each table gets room for nearly all that recurs, as far as the checkpoint stays small. That of a
+    long run may be up to four times as large as a default run's.
+    """
+    work = trained * cost(settings, text.vocab_size)
+    minutes = (settings["train.time"] or math.inf) / DEFAULT_SECONDS
+    growth = max(min(work / (2 * USUAL_WORK), minutes, 4), 1)
+    width = settings["model.n_embd"]
+    weights = settings["model.n_layer"] * (4 + 2 * settings["model.ff_ratio"]) * width**2
+    weights += width * (3 * text.vocab_size + 1500)
+    # A table of over 10 million entries would take gigabytes of memory to count.
+    available = min(max(growth * CHECKPOINT_BYTES / 4 - weights, 1e6), 1e7)
+
+    def wanted(characters: int) -> float:
+        return min(3 * min(characters, settings["train.counted_characters"]) + 2**14, available)
+
+    for_base = 0.0
+    if base and not base.has_other_script:
+        for_base = base.entries or wanted(base.characters)
+    for_text = min(wanted(text.characters), max(available - for_base, available / 2))
+    # Learned vectors for words help only in a long run, on a text too large to learn by heart.
+    has_words = growth > 1 and text.characters > LARGE_TEXT and settings["model.ngram_words"] > 0
+    return {
+        "model.ngram_entries": 1024 * int(for_text / 1024),
+        "model.base_ngram_entries": int(for_base),
+        "model.word_rows": 1024 * round(8 * growth) if has_words else 0,
+    }
+
+
+def _regularisation(optimizer: str, steps: float, steps_per_epoch: float) -> Settings:
+    """Chooses dropout and weight decay. Both grow with the number of epochs."""
+    doublings = math.log2(max(steps / steps_per_epoch, 1))
+    chosen = {"model.dropout": _two_digits(min(max(0.05 * (doublings - 3.5), 0), 0.2))}
+    if optimizer == "muon":
+        period = max(min(steps, steps_per_epoch), 20)
+        chosen["optim.weight_decay"] = _two_digits(0.1 * (1 + doublings) / period / MUON_LR)
+    return chosen
+
+
+def _evaluations(steps: float, affordable: float, plotted: bool) -> Settings:
+    """Spreads the evaluations evenly, and adds an early one, unless that would cost too much."""
+    count = min(max(affordable, EVALUATIONS if plotted else 1), max(EVALUATIONS, steps / 500), 50)
+    has_early_one = count >= 2 and steps >= 20
+    regular = int(count) - 1 if has_early_one else int(count)
+    interval = math.ceil(max(steps, 1) / max(regular, 1))
+    return {
+        "train.eval_interval": interval if count >= 3 else 2 * interval,
+        "train.first_eval": math.ceil(steps / 12) if has_early_one else 0,
+    }
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -1,0 +1,100 @@
+"""What one command asks for. It is checked without torch, so that a mistake shows at once."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gpt_cli.arguments import as_paths
+from gpt_cli.config import loading
+from gpt_cli.config.schema import BUILTIN, STDIN, Settings
+from gpt_cli.errors import GptError
+from gpt_cli.runs.legacy.retired import RETIRED, without_retired
+
+KEPT_STDIN = "stdin.txt"
+
+
+@dataclass(frozen=True)
+class InSweep:
+    """Marks a run as part of a sweep, so that it evaluates often enough for a plot.
+
+    A sweep measures speeds once for all of its runs, so that noise gives none a larger model.
+    """
+
+    speed: float | None = None
+    cpu_speed: float | None = None  # for a run whose accelerator fails its trial
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Path  # a config or a text
+    file: Settings  # the config's settings, which are empty if the source is a text
+    flags: Settings
+    resume: bool = False
+    more: float | None = None  # seconds of further training
+    sweep: InSweep | None = None
+    retired: tuple[str, ...] = ()  # the obsolete settings that were named, and are ignored
+
+    @property
+    def name(self) -> str:
+        """Returns the default name of the run's folder."""
+        if self.source.name == STDIN:
+            return "stdin"
+        stem = Path(re.sub(r"(?i)\.(gz|bz2|xz)$", "", self.source.name)).stem
+        return re.sub(r"[*?]", "", stem).removeprefix(BUILTIN).strip(".") or "text"
+
+    def asked(self, key: str) -> Any:
+        """Returns the value that a flag, or else the file, gives for `key`, or None if unset."""
+        return (self.file | self.flags).get(key)
+
+    def with_flags(self, flags: Settings) -> "Request":
+        return replace(self, flags=self.flags | flags)
+
+    def with_stdin_in(self, folder: Path) -> "Request":
+        """Returns the request with stdin replaced by the path of its copy in the folder."""
+        paths, copy = self.asked("data.path"), str(folder / KEPT_STDIN)
+        if isinstance(paths, list) and STDIN in paths:
+            return self.with_flags({"data.path": [copy if p == STDIN else p for p in paths]})
+        return self.with_flags({"data.path": copy}) if paths == STDIN else self
+
+
+def read_request(
+    sources: Path | Sequence[Path],
+    overrides: Mapping[str, Any],
+    resume: bool = False,
+    more: object = None,
+) -> Request:
+    """Builds a request from a config or from texts, with the overrides on top.
+
+    It validates each setting on its own, and reports every problem at once.
+    """
+    paths = as_paths(sources, "source")
+    source = paths[0]
+    if len(paths) > 1 and any(map(loading.is_config, paths)):
+        raise GptError("Name one config, or any number of texts. --data changes a config's text.")
+    file: Settings = {}
+    places: dict[str, str] = {}
+    flags = dict(loading.flatten(overrides))
+    if loading.is_config(source):
+        file, places = loading.read_untyped(source)
+    else:
+        flags = {"data.path": paths if len(paths) > 1 else source} | flags
+    flags = {key: loading.with_absolute_paths(key, value, Path()) for key, value in flags.items()}
+    retired = tuple(key for key in RETIRED if key in file or key in flags)
+
+    file, file_problems = loading.convert_types(without_retired(file), places)
+    flags, flag_problems = loading.convert_types(without_retired(flags), {})
+    problems = file_problems + flag_problems
+    seconds = None
+    if more is not None:
+        converted, more_problems = loading.convert_types({"train.time": more}, {})
+        seconds = converted["train.time"]
+        problems += [problem.replace("train.time", "--more") for problem in more_problems]
+        if flags.keys() & {"train.time", "train.steps"}:
+            problems.append("--more cannot be combined with --time or --steps.")
+    if (file | flags).get("data.path") is None:
+        problems.append(loading.NO_PATH)
+    loading.refuse(problems)
+    source = source.resolve() if file else loading.absolute(source)
+    return Request(source, file, flags, resume or bool(seconds), seconds, retired=retired)

@@ -1,0 +1,134 @@
+"""Choosing a run's folder, and locking it against other processes."""
+
+import itertools
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from gpt_cli.config.schema import STDIN
+from gpt_cli.config.values import listed
+from gpt_cli.data.reading.sources import is_empty, is_our_output
+from gpt_cli.errors import GptError
+from gpt_cli.planning.request import KEPT_STDIN, Request
+from gpt_cli.runs.checkpoint import LAST
+from gpt_cli.runs.record import CONFIG, LOCK, Record, has_own_config, is_run, read_record
+from gpt_cli.runs.stdin import keeping_stdin
+from gpt_cli.terminal import shown
+
+LOG_SUFFIXES = (".log", ".out", ".err")
+
+
+def own_run(request: Request) -> Path | None:
+    """Returns the run folder whose config.yaml the request names, or None if it names none."""
+    folder = request.source.parent
+    return folder if request.source.name == CONFIG and has_own_config(folder) else None
+
+
+@contextmanager
+def claim_folder(request: Request) -> Iterator[Path]:
+    """Yields the run's folder, which is locked against other processes and holds any piped text."""
+    named = request.flags.get("train.out_dir") or own_run(request) or request.asked("train.out_dir")
+    folder = Path(named or Path("runs", request.name)).resolve()
+    with ExitStack() as stack:
+        try:
+            if not named:
+                folder = _newest_run(folder, request) if request.resume else _first_free(folder)
+                stack.callback(_remove_if_unused, folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            _check_contents(folder, request)  # Check before locking too: the lock creates a file.
+            # The system drops the lock when its process dies, however it dies.
+            stack.enter_context(filelock.FileLock(folder / LOCK).acquire(blocking=False))
+            _check_contents(folder, request)
+        except filelock.Timeout:
+            raise GptError(f"Another process is training in {shown(folder)}.") from None
+        except OSError as error:
+            raise GptError(
+                f"Cannot write the run folder {shown(folder)}: {error.strerror}. "
+                "Choose another with --out."
+            ) from None
+        if request.with_stdin_in(folder) != request:
+            stack.enter_context(keeping_stdin(folder / KEPT_STDIN, begun=folder / LAST))
+        yield folder
+
+
+def _remove_if_unused(folder: Path) -> None:
+    """Frees the name of a run that never began."""
+    if all(file.name == LOCK for file in folder.glob("*")):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _check_contents(folder: Path, request: Request) -> None:
+    has_other_config = (folder / CONFIG).exists() and not has_own_config(folder)
+    if is_run(folder) and not has_other_config:
+        if not request.resume:
+            raise GptError(
+                f"{shown(folder)} holds a run already. Continue it with --resume, or name a new "
+                "folder with --out."
+            )
+    elif others := sorted(file.name for file in folder.iterdir() if not _is_log(file)):
+        raise GptError(
+            f"{shown(folder)} holds files that are not a run's ({', '.join(others[:3])}), which a "
+            "run would overwrite or mix with. Name a new or empty folder with --out."
+        )
+
+
+def _is_log(file: Path) -> bool:
+    """Returns whether a file is hidden, or may be a shell's or scheduler's log of this run."""
+    if file.name.startswith(".") or file.suffix in LOG_SUFFIXES or is_our_output(file):
+        return True
+    return file.suffix == ".txt" and is_empty(file)
+
+
+def _first_free(first: Path) -> Path:
+    """Creates and returns the first free folder among runs/name, runs/name-2 and so on."""
+    first.parent.mkdir(exist_ok=True)
+    for count in itertools.count(1):
+        folder = first.with_name(f"{first.name}-{count}") if count > 1 else first
+        with suppress(FileExistsError):
+            folder.mkdir()  # This is atomic, so runs that start together get different folders.
+            break
+    return folder
+
+
+def _newest_run(first: Path, request: Request) -> Path:
+    """Returns the newest of the numbered run folders that match the request best."""
+    found = []
+    for folder in first.parent.glob("*"):
+        numbered = re.fullmatch(re.escape(first.name) + r"(?:-(\d+))?", folder.name)
+        if numbered and is_run(folder):
+            record = read_record(folder)
+            if score := _match_score(record, request):
+                found.append((score, record.started, int(numbered[1] or 1), folder))
+    if not found:
+        raise GptError(
+            f"There is no run of {shown(request.source)} in {shown(first.parent)} to resume. Name "
+            "its folder with --out, or leave out --resume to start a new one."
+        )
+    return max(found)[-1]
+
+
+def _match_score(record: Record, request: Request) -> int:
+    """Scores from 0 to 3 how well a recorded run matches the request.
+
+    The score is 3 for the same source and text, and 2 for the same source if it now names another
+    text. It is 1 if the run's source or text may have moved, and 0 for no match.
+    """
+    text = record.written.get("data.path")
+    same_source, same_text = (
+        record.source == str(request.source),
+        request.asked("data.path") == text,
+    )
+    if request.asked("data.path") == STDIN:  # The piped text itself is compared later.
+        return 3 if same_source else 0
+    if same_source and same_text:
+        return 3
+    if same_source and "data.path" not in request.flags:
+        return 2
+    if not same_source and record.source and Path(record.source).exists():
+        return 0
+    text_is_gone = not any(Path(path).exists() for path in listed(text))
+    return 1 if same_text or text_is_gone else 0

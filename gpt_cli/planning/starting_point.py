@@ -1,0 +1,175 @@
+"""Where a new run starts. resume.py and fine_tune.py make the other kinds of starting point."""
+
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from gpt_cli.config.choices import Choices, differences, present, presumably_given
+from gpt_cli.config.loading import is_config
+from gpt_cli.config.schema import PLACES, Config
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.corpus import Corpus, WholeText
+from gpt_cli.data.reading.download import download
+from gpt_cli.data.reading.inferred_settings import infer_settings
+from gpt_cli.data.stored_split import StoredSplit
+from gpt_cli.data.validation import choose_split
+from gpt_cli.model.gpt import GPT
+from gpt_cli.planning.recipe import DEFAULT_SECONDS, Base
+from gpt_cli.planning.request import Request
+from gpt_cli.planning.run_folder import own_run
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.checkpoint import Header, Progress, Provenance
+from gpt_cli.runs.legacy.migrations import migrate_config
+from gpt_cli.runs.record import Record, TextRecord, read_own_config, read_record
+from gpt_cli.runs.text import read_base_texts
+from gpt_cli.runs.text_files import TextFiles
+from gpt_cli.terminal import notify
+from gpt_cli.training.distributed import Ranks
+
+NOTABLE_OVERLAP = 0.001  # the share of copied validation text from which a run mentions it
+
+
+@dataclass(frozen=True)
+class TrainingText:
+    """A run's text, and what reading it has settled."""
+
+    corpus: Corpus
+    choices: Choices  # These include the data settings that the files imply.
+    record: TextRecord
+    notices: list[str]
+    base: Base | None = None  # This tells how well a model to be fine-tuned fits the text.
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """The settings and the state that a run starts from.
+
+    Later stages use only these fields and methods, so they need not know which kind of run it is.
+    """
+
+    request: Request
+    choices: Choices
+    record: Record
+    progress: Progress
+    provenance: Provenance
+
+    def read_text(self, ranks: Ranks) -> TrainingText:
+        """Reads the text, and splits it into training and validation text."""
+        files = find_files(self, ranks)
+        choices = ranks.on_each(lambda: with_inferred_settings(self.choices, files, base=None))
+        text = ranks.on_each(lambda: files.read(choices.config.data, known=None))
+        split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text, base=None))
+        corpus = text.divide(split)
+        return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *notices])
+
+    def load_weights(self, model: GPT, text: TrainingText) -> None:
+        """Replaces the model's initial weights with trained ones, if there are any."""
+
+    def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
+        """Fills the n-gram table for the text of a base model, if there is one."""
+
+    def optimizer_state(self) -> dict[str, Tensor] | None:
+        """Returns the state that the optimiser goes on from, or None if it starts afresh."""
+        return None
+
+    def best_loss(self, validation: Windows) -> float:
+        """Returns the validation loss that the model must beat to be saved as the best."""
+        return math.inf
+
+    def changes(self, config: Config) -> list[str]:
+        """Lists what makes the run differ from one that had this config from its first step."""
+        return []
+
+    def describe(self, config: Config, corpus: Corpus) -> list[str]:
+        """Returns the lines that tell the user where the weights come from."""
+        return []
+
+
+def new_run(request: Request) -> StartingPoint:
+    """Returns the starting point of a run that trains a new model."""
+    file = migrate_config(request.source, request.file) if is_config(request.source) else {}
+    left_out: list[str] = []
+    if repeated := own_run(request):
+        earlier = read_record(repeated)
+        left_out = earlier.text.left_out
+        choices = Choices(present(earlier.written), frozenset(earlier.given))
+        choices = choices.changed(differences(earlier.written, read_own_config(repeated)))
+    elif is_config(request.source):
+        choices = Choices(present(file), frozenset(presumably_given(file)))
+    elif request.flags.get("train.steps") is None:
+        choices = Choices({"train.time": DEFAULT_SECONDS})
+    else:
+        choices = Choices()
+    choices = choices.changed(request.flags)
+
+    record = Record(
+        started=time.time(),
+        source=str(request.source),
+        source_settings=file,
+        text=TextRecord(left_out=left_out),
+    )
+    seconds, steps = choices.values.get("train.time"), choices.values.get("train.steps")
+    progress = Progress(budget=(seconds, steps) if seconds else None)
+    return StartingPoint(request, choices, record, progress, Provenance())
+
+
+def find_files(start: StartingPoint, ranks: Ranks) -> TextFiles:
+    """Finds the files of the text. If the one file is missing and has a URL, it is downloaded."""
+    data = start.choices.config.data
+
+    def find() -> TextFiles:
+        if data.url and isinstance(data.path, str) and not Path(data.path).exists():
+            notify(f"Downloading {data.url}")
+            download(data.url, data.sha256, Path(data.path))
+        return TextFiles(data, start.record.text.left_out)
+
+    return ranks.on_leader(find)
+
+
+def with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
+    """Adds the data settings that the files imply, such as the only column that holds text."""
+    data, has_format = choices.config.data, "data.format" in choices.given
+    as_plain_text = has_format and data.format != "records" and data.by in (None, *PLACES)
+    base_data, known = (base.config.data, base.vocabulary) if base else (None, "")
+    found = infer_settings(data, files.train, as_plain_text, base_data, known)
+    has_records = found.keys() & {"column", "separator"} or data.column or data.separator
+    if has_records and data.format == "text" and not has_format:
+        found["format"] = "records"
+    return choices.with_values({f"data.{key}": value for key, value in found.items()})
+
+
+def choose_new_split(
+    start: StartingPoint, files: TextFiles, text: WholeText, base: Header | None
+) -> tuple[StoredSplit | None, list[str]]:
+    """Chooses validation text that is new to the model, and returns it with any warnings about it.
+
+    A run that repeats another from its config.yaml takes that run's split, unless the text, the
+    data settings or the base model differ.
+    """
+    repeated = own_run(start.request)
+    if repeated and (repeated / checkpoint.LAST).is_file():
+        header, earlier = checkpoint.read_header(repeated / checkpoint.LAST), read_record(repeated)
+        same_text = earlier.text.files == text.files and earlier.text.settings == files.settings
+        if same_text and header.provenance.base == start.provenance.base and header.split:
+            return header.split, []
+    if files.options.derive_split:
+        return files.options.derive_split(text, files.data, files.options.common_share), []
+
+    base_texts, problems = read_base_texts(start.record.base_texts, base) if base else ([], [])
+    trained_on = [corpus.train for corpus in base_texts]
+    split, overlap = choose_split(text, files.data, files.options.common_share, trained_on)
+    warnings = []
+    if overlap >= NOTABLE_OVERLAP:
+        warnings.append(
+            f"{overlap:.1%} of the validation text is a copy of text that the model trains on or "
+            "has trained on, so the validation loss may flatter it."
+        )
+    for problem in dict.fromkeys(problems):
+        warnings.append(
+            "The validation loss may flatter this model, because the base model's text could not "
+            f"be checked for copies of the validation text. {problem}"
+        )
+    return split, warnings

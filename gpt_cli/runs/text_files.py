@@ -1,0 +1,122 @@
+"""The files that make up a run's text."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from gpt_cli.config.schema import DataConfig, Settings
+from gpt_cli.config.values import listed
+from gpt_cli.data.corpus import Corpus, WholeText, read_whole_text
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.inferred_settings import with_tabular_marked
+from gpt_cli.data.reading.reader import Reader
+from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
+from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES
+from gpt_cli.data.tokenizer import Tokenizer
+from gpt_cli.errors import GptError
+from gpt_cli.runs.legacy.reading import READ_OPTIONS
+from gpt_cli.runs.record import TextRecord, is_run
+from gpt_cli.terminal import command, shown, some_of
+
+
+class TextFiles:
+    """The files that the data settings name, without those that are not part of the text."""
+
+    def __init__(self, data: DataConfig, logs: Collection[str] = ()) -> None:
+        self.data, self.options = data, READ_OPTIONS[data.rules]
+        self.logs = set(logs)
+        self._roots: dict[Path, int] = {}  # the folders that were named, numbered from 1
+        self.passed_over: dict[str, list[File]] = {}  # skipped files, by the reason
+        self.val = self._find(data.val_path) if data.val_path else []
+        self.train = self._find(data.path)
+        if not self.options.find_files:
+            self._drop_copies()
+
+    @property
+    def settings(self) -> Settings:
+        return {f"data.{key}": value for key, value in self.data}
+
+    def reader(self, data: DataConfig, category: str | None = None) -> Reader:
+        """Returns a reader for the files, and drops any non-tabular ones if a column is chosen.
+
+        `data` replaces the original settings, which were made before the files were known.
+        """
+        self.data = data
+        if data.column:
+            files = with_tabular_marked([*self.train, *self.val], data)
+            # A README beside the tabular files is an example of such a stray file.
+            stray = [file for file in files if not (file.is_tabular or file.named)]
+            self.passed_over["they are not tabular data"] = stray
+            train, val, dropped = files[: len(self.train)], files[len(self.train) :], set(stray)
+            self.train = [file for file in train if file not in dropped]
+            self.val = [file for file in val if file not in dropped]
+        self._reader = Reader(data, self.options, category)
+        return self._reader
+
+    def read(self, data: DataConfig, known: Tokenizer | None) -> WholeText:
+        """Reads the text. The characters and categories that are `known` keep their ids."""
+        reader = self.reader(data)
+        return read_whole_text(self.train, self.val, reader, known)
+
+    def notices(self) -> Iterator[str]:
+        """Yields a line on each kind of thing that was left out, once the text has been read."""
+        left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
+        left_out["they lack that field"] = self._reader.lacking
+        left_out["they are logs or empty"] = sorted(self.logs)
+        for reason, files in left_out.items():
+            if files:
+                yield f"Left out {len(files):,} of the files, as {reason}: {name_files(files)}."
+        if empty := self._reader.empty_fields:
+            yield f"Skipped {empty:,} empty field{'s' if empty > 1 else ''}."
+        yield from self._reader.notes[:8]
+        raw = [f for f in self.train if f.suffix in TABULAR_SUFFIXES and not f.is_tabular]
+        if raw and 2 * sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in self.train):
+            yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
+
+    def record(self, corpus: Corpus) -> TextRecord:
+        return TextRecord(
+            settings=self.settings,
+            hashes=corpus.hashes,
+            files=corpus.files,
+            left_out=sorted(self.logs),
+        )
+
+    def _find(self, paths: str | list[str]) -> list[File]:
+        for path in listed(paths):
+            if is_run(Path(path)):
+                raise GptError(
+                    f"{shown(path)} is a run, not a text. To continue it: "
+                    f"{command('gpt', 'train', path, '--resume')}, or --more 3m if it is finished."
+                )
+        if self.options.find_files:
+            return self.options.find_files(paths)
+        finder = Finder(self._is_ours)
+        files = finder.find(paths)
+        self.passed_over.setdefault("they are not text", []).extend(finder.not_text)
+        return files
+
+    def _is_ours(self, root: Path, path: Path) -> bool:
+        """Returns whether a path is a run, a log or an empty file. Adds such files to `logs`."""
+        if path.is_dir():
+            return is_run(path)
+        name = path.relative_to(root).as_posix()  # This stays the same if the folder moves.
+        number = self._roots.setdefault(root, len(self._roots) + 1)
+        if number > 1:
+            name += f" (in folder {number})"
+        # A log that comes through `tee` is still empty when the text is first read.
+        if is_empty(path) or is_our_output(path):
+            self.logs.add(name)
+        return name in self.logs
+
+    def _drop_copies(self) -> None:
+        """Drops training files that duplicate another training file or a file of data.val_path."""
+        copies = find_copies([*self.val, *self.train])
+        places = list(enumerate(self.train, len(self.val)))
+        reason = "they are copies of other files or of data.val_path"
+        self.passed_over[reason] = [file for place, file in places if place in copies]
+        self.train = [file for place, file in places if place not in copies]
+        if not self.train:
+            raise GptError("data.val_path is the whole text, which leaves nothing to train on.")
+
+
+def name_files(files: Collection[str | File], most: int = 8) -> str:
+    return some_of([shown(str(file)) for file in files], most)
