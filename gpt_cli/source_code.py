@@ -1,28 +1,24 @@
 """A fingerprint is a hash of source code, which shows whether the code has been edited."""
 
-import ast
 import hashlib
 import inspect
-import textwrap
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-MAY_HAVE_DOCSTRING = (ast.Module, ast.ClassDef, ast.FunctionDef)
+# This matches a docstring or a comment. It also matches a string, which it captures, so that a `#`
+# inside one is not taken for a comment. Parsing the code would add 0.2 s to the start of every run.
+PROSE = re.compile(
+    r'''^ *""".*?"""|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|#[^\n]*''', re.M | re.S
+)
 
 
 def fingerprint(*sources: str) -> str:
-    """Returns a short hash of Python source code, without its comments, docstrings and layout."""
-    code = "\n".join(map(_bare_code, sources))
-    return hashlib.sha256(code.encode()).hexdigest()[:8]
-
-
-def _bare_code(source: str) -> str:
-    tree = ast.parse(textwrap.dedent(source))
-    for node in ast.walk(tree):
-        if isinstance(node, MAY_HAVE_DOCSTRING) and ast.get_docstring(node):
-            del node.body[0]
-    return ast.unparse(tree)
+    """Returns a short hash of Python source code, without comments, docstrings and blank lines."""
+    code = PROSE.sub(r"\1", "\n".join(sources))
+    lines = filter(None, map(str.rstrip, code.splitlines()))
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:8]
 
 
 @cache
@@ -31,5 +27,5 @@ def current_fingerprint(*methods: Callable[..., Any]) -> str | None:
     try:
         return fingerprint(*map(inspect.getsource, methods))
     # For example, a replacement that was typed at a prompt has no source file.
-    except (OSError, TypeError, SyntaxError):
+    except (OSError, TypeError):
         return None

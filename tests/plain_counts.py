@@ -34,7 +34,8 @@ def spell(segments, vocabulary):
     texts = []
     for start, length in zip(segments.starts, segments.lengths, strict=True):
         text = vocabulary.decode(segments.split.ids[start : start + length + 1])
-        if split := segments.split:
+        split = segments.split
+        if split.category_ids is not None:
             text = vocabulary.characters[split.category_ids[split.span_at(start)]] + text
         texts.append((text, 1 + segments.split.prefix_length))
     return texts

@@ -188,8 +188,10 @@ def test_private_question_to_onednn():
 
 def test_only_an_edit_to_the_code_itself_changes_its_fingerprint():
     plain = fingerprint("def double(x):\n    return 2 * x")
-    assert fingerprint('def double(x):\n    """Doubles."""\n    return 2*x  # twice') == plain
+    assert fingerprint('def double(x):\n    """Doubles."""\n    return 2 * x  # twice') == plain
     assert fingerprint("def double(x):\n    return 3 * x") != plain
+    assert fingerprint("x = '#', 1") != fingerprint("x = '#', 2")
+    assert fingerprint("if x:\n    a()\n    b()") != fingerprint("if x:\n    a()\nb()")
 
 
 def test_the_numpy_lookups_replace_the_present_code_and_no_other(monkeypatch):

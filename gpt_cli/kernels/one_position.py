@@ -21,7 +21,7 @@ from gpt_cli.source_code import current_fingerprint
 
 # This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
 # as written.
-EXPECTED_FINGERPRINT = "6919814a"
+EXPECTED_FINGERPRINT = "92633913"
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
 
