@@ -1,35 +1,97 @@
-"""Commands in processes of their own, forked from one that has already imported torch."""
+"""Commands in processes of their own, forked from one that has already imported torch.
+
+A fresh Python would spend seconds on its imports, which is most of the time of a small command.
+"""
 
 import multiprocessing
 import os
-import subprocess
+import signal
 import sys
-import tempfile
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 from gpt_cli.__main__ import main
 
 AVAILABLE = sys.platform == "linux"
-PRELOADED = [__name__, "pytest", "gpt_cli.training.run", "gpt_cli.cli.app"]
+PRELOADED = [
+    __name__,
+    "pytest",
+    "torch._dynamo",  # DistributedDataParallel imports it.
+    "gpt_cli.cli.app",
+    "gpt_cli.inference.language_model",
+    "gpt_cli.sweeping.sweep",
+]
 
 
-def run(arguments, timeout):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = [Path(folder, name) for name in ("stdout", "stderr")]
-        process = context.Process(target=_child, args=(arguments, dict(os.environ), outputs))
-        process.start()
-        process.join(timeout)
-        process.kill()
-        texts = (output.read_text("utf-8") for output in outputs)
-        return subprocess.CompletedProcess(arguments, process.exitcode, *texts)
+class Process:
+    """A running `gpt` command, with as much of subprocess.Popen's interface as tests use."""
+
+    def __init__(self, arguments, env=None, preexec_fn=None):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(PRELOADED)
+        readers, writers = zip(*(context.Pipe(duplex=False) for _ in range(3)), strict=True)
+        ours, theirs = (writers[0], *readers[1:]), (readers[0], *writers[1:])
+        environment = dict(env or os.environ)
+        self._process = context.Process(
+            target=_child, args=(arguments, environment, theirs, preexec_fn)
+        )
+        self._process.start()
+        self.pid = self._process.pid
+        self.stdin, self.stdout, self.stderr = (
+            os.fdopen(os.dup(end.fileno()), mode, encoding="utf-8")
+            for end, mode in zip(ours, "wrr", strict=True)
+        )
+        for end in (*ours, *theirs):
+            end.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for pipe in (self.stdin, self.stdout, self.stderr):
+            pipe.close()
+        self.wait(120)
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.returncode is None:
+            self.kill()
+            raise TimeoutError(f"The command was still running after {timeout} s.")
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def communicate(self, input=None, timeout=None):
+        with ThreadPoolExecutor() as threads:
+            outputs = [threads.submit(pipe.read) for pipe in (self.stdout, self.stderr)]
+            with self.stdin:
+                self.stdin.write(input or "")
+            self.wait(timeout)
+            return tuple(output.result() for output in outputs)
 
 
-def _child(arguments, environment, outputs):
+def _child(arguments, environment, pipes, preexec_fn):
     os.environ.clear()
     os.environ.update(environment)
-    for number, output in enumerate(outputs, 1):
-        os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT), number)
+    for number, pipe in enumerate(pipes):
+        os.dup2(pipe.fileno(), number)
+        pipe.close()
+    sys.stdin = os.fdopen(0, encoding="utf-8", closefd=False)
+    if preexec_fn:
+        preexec_fn()
     sys.argv = ["gpt", *arguments]
     main()

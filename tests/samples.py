@@ -111,32 +111,27 @@ def flags(settings=None):
     return [f"--set={key}={value}" for key, value in (TINY | (settings or {})).items()]
 
 
-def gpt(*arguments, code=0, env=None, **options):
-    """Runs the real command, which must end with that exit code and no traceback.
+def gpt(*arguments, code=0, input=None, **options):
+    """Runs the real command, which must end with that exit code and no traceback."""
+    if "env" in options:
+        options |= {"env": os.environ | options["env"], "command": GPT_COMMAND}
+    with start(*arguments, **options) as process:
+        stdout, stderr = process.communicate(input, timeout=120)
+    assert process.returncode == code, stderr
+    assert "Traceback" not in stderr
+    assert "Warning" not in stderr
+    return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 
-    With an `env` or other options, it starts a fresh Python, and so also tests the start.
-    """
+
+def start(*arguments, command=None, **options):
+    """Starts the real command. With a `command`, that is a fresh Python and not a forked one."""
     arguments = list(map(str, arguments))
-    if forked.AVAILABLE and env is None and not options:
-        done = forked.run(arguments, timeout=120)
-    else:
-        done = subprocess.run(
-            [*GPT_COMMAND, *arguments],
-            capture_output=True,
-            encoding="utf-8",
-            env=os.environ | (env or {}),
-            timeout=120,
-            **options,
-        )
-    assert done.returncode == code, done.stderr
-    assert "Traceback" not in done.stderr
-    assert "Warning" not in done.stderr
-    return done
-
-
-def start(*arguments, command=GPT_COMMAND, **options):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    return subprocess.Popen([*command, *map(str, arguments)], **pipes | options)
+    if forked.AVAILABLE and not command and options.keys() <= {"env", "preexec_fn"}:
+        return forked.Process(arguments, **options)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(
+        [*(command or GPT_COMMAND), *arguments], encoding="utf-8", **pipes | options
+    )
 
 
 def limit_file_size(size):

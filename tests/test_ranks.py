@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -100,9 +101,7 @@ def test_divergence_stops_both(text_file):
 
 
 def test_a_failed_save_stops_both(text_file):
-    def small_disk():
-        limit_file_size(20_000)
-
+    small_disk = partial(limit_file_size, 20_000)
     codes, said = finish(two_ranks(text_file, *flags(), preexec_fn=small_disk))
     assert codes == [1, 1] and all("Could not write" in each for each in said)
 

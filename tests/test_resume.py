@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import gpt_cli
 from gpt_cli import GptError, Interrupted
 from gpt_cli.training.step import Trainer
 from tests.samples import (
+    GPT_COMMAND,
     assert_same_weights,
     events,
     flags,
@@ -124,7 +126,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints(train, limit):
     before = {file.name: file.read_bytes() for file in run.glob("*.safetensors")}
     done = gpt(
         "train", run / "config.yaml", "--resume", "--set", "train.steps=30", code=1,
-        preexec_fn=lambda: limit_file_size(limit),
+        preexec_fn=partial(limit_file_size, limit),
     )  # fmt: skip
     assert "Could not write" in done.stderr and "File too large" in done.stderr
     assert {file.name: file.read_bytes() for file in run.glob("*.safetensors*")} == before
@@ -207,7 +209,13 @@ def test_closed_output_does_not_end_training(text_file):
 @pytest.mark.posix
 def test_absent_output_does_not_end_training(text_file):
     gpt(
-        "train", text_file, "--out", "run2", *flags(), preexec_fn=lambda: [os.close(1), os.close(2)]
+        "train",
+        text_file,
+        "--out",
+        "run2",
+        *flags(),
+        command=GPT_COMMAND,
+        preexec_fn=lambda: [os.close(1), os.close(2)],
     )
     assert metrics("run2")[-1]["step"] == 12
 
