@@ -5,6 +5,7 @@ import random
 import shutil
 import threading
 import unicodedata
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import PADDING, Batches, Windows
 from gpt_cli.data.items import looks_like_list
+from gpt_cli.data.reading import download
 from gpt_cli.data.reading import text as reading
 from gpt_cli.data.reading.file import MAX_BYTES
 from gpt_cli.data.split import Split
@@ -252,14 +254,54 @@ def test_a_list_is_told_from_prose():
     assert looks_like_list("\n".join(invented_names())) and not looks_like_list(prose())
 
 
-@pytest.fixture
-def url(text_file, monkeypatch):
+@contextmanager
+def serve(handler, monkeypatch):
+    """Runs an HTTP server on loopback, and yields its address."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=text_file.parent)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/{text_file.name}"
-        server.shutdown()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def url(text_file, monkeypatch):
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=text_file.parent)
+    with serve(handler, monkeypatch) as address:
+        yield f"{address}/{text_file.name}"
+
+
+@pytest.mark.parametrize(
+    ("declared", "sent", "error"),
+    [
+        (None, 1000, None),
+        (None, 1001, "the limit is 4 GB"),
+        (1001, 0, "the limit is 4 GB"),
+        (1000, 999, "closed before the end"),
+    ],
+)
+def test_a_download_is_saved_only_if_whole_and_within_the_limit(declared, sent, error, monkeypatch):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            if declared:
+                self.send_header("Content-Length", str(declared))
+            self.end_headers()
+            self.wfile.write(b"a" * sent)
+
+    monkeypatch.setattr(download, "MAX_BYTES", 1000)
+    monkeypatch.setattr(download, "CHUNK_BYTES", 64)
+    path = Path("t.txt")
+    with serve(Handler, monkeypatch) as address:
+        if error:
+            with pytest.raises(GptError, match=error):
+                download.download(address, None, path)
+            assert not path.exists()
+        else:
+            download.download(address, None, path)
+            assert path.read_bytes() == b"a" * sent
 
 
 def test_a_missing_corpus_is_downloaded_once_and_checked(url, text_file, train):

@@ -1,11 +1,12 @@
-"""Fetching the corpus that a config names by URL."""
+"""Downloads the corpus that a config names by URL."""
 
 import hashlib
 import http.client
+import io
 import urllib.request
 from pathlib import Path
 
-from gpt_cli.data.reading.file import MAX_BYTES
+from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, too_large
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 
@@ -15,22 +16,30 @@ WEB_PAGES = ("text/html", "application/xhtml+xml")
 
 def download(url: str, sha256: str | None, path: Path) -> None:
     """Saves the file at `url` to `path`, after checking it against `sha256` if that is given."""
+    buffer = io.BytesIO()
     try:
         with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
             if (response.length or 0) > MAX_BYTES:
-                raise OSError("it is over the size limit for a text")
+                raise too_large(url)
             if not sha256 and response.headers.get_content_type() in WEB_PAGES:
                 raise GptError(
                     f"{url} is a web page, and not the file itself. Use the address behind its "
                     '"Raw" or "Download" button; or, to train on the page, set data.sha256.'
                 )
-            content = response.read()
+            # A server need not declare the length, so the limit is also checked while reading.
+            while chunk := response.read(CHUNK_BYTES):
+                buffer.write(chunk)
+                if buffer.tell() > MAX_BYTES:
+                    raise too_large(url)
+            if response.length:  # This many of the declared bytes never came.
+                raise OSError("the connection closed before the end of the file")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise GptError(
             f"Could not download {url} ({getattr(error, 'reason', error)}).\n"
             f"Get that file another way and put it at {path}"
         ) from None
+    content = buffer.getvalue()
     if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256.lower():
-        raise GptError(f"{url} has SHA-256 {found}, not data.sha256. Nothing was saved.")
+        raise GptError(f"The SHA-256 of {url} is {found}, not data.sha256, so it was not saved.")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content)
