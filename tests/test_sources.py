@@ -98,7 +98,7 @@ def test_text_that_cannot_be_read_still_stops_the_run(holder, name, content, mes
         read(holder(CHAPTERS | {f"book/{name}": content}))
 
 
-def test_the_one_table_in_an_archive_is_read_as_a_table():
+def test_the_one_csv_file_in_an_archive_is_read_as_tabular_data():
     corpus, _ = read(archive({"names.csv": b"name\nAl\nBo\n", "logo.png": b"\x89PNG"}))
     assert sorted(items_of(corpus)) == ["Al", "Bo"]
 

@@ -1,4 +1,4 @@
-"""No row or field of a table is dropped or merged silently."""
+"""No row or field of tabular data is dropped or merged silently."""
 
 import io
 import json
@@ -12,7 +12,7 @@ from gpt_cli import GptError
 from gpt_cli.planning.request import read_request
 from gpt_cli.sweeping.grid import rows_of
 from tests.samples import FIXTURES, flags, gpt, invented_names, items_of, read
-from tests.test_tables import json_lines, saved, table
+from tests.test_tables import csv_text, json_lines, saved
 
 INPUTS = FIXTURES / "tables"
 MESSAGES = [
@@ -122,14 +122,14 @@ def test_two_stray_quotes_are_named_by_their_line(start, last):
     words[2], words[last] = f'"{words[2]}', f'{words[last]}"'
     rows = [f"{start.format(n)},{word}\n" for n, word in enumerate(words)]
     saved("a.csv", "from,text\n" + "".join(rows))
-    with pytest.raises(GptError, match=f"line 4: a stray quote .* up to line {last + 2}"):
+    with pytest.raises(GptError, match=f"line 4: A stray quote .* up to line {last + 2}"):
         read("a.csv", column="text")
     assert items("a.csv", column="text", errors="ignore") == sorted(words[:2] + words[3:])
 
 
 def test_quotes_that_may_be_stray_in_a_single_column_are_named():
     _, remarks = read(saved("a.csv", 'text\nAl\n"Bo\nCy\nDi"\nEd\n'))
-    assert "stray quotes may have merged: 1, from line 3." in remarks
+    assert "stray quotes may have merged were kept (1 in all, starting at line 3)." in remarks
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_quotes_that_may_be_stray_in_a_single_column_are_named():
     ],
 )
 def test_real_fields_with_line_breaks_and_commas_are_read(texts):
-    saved("a.csv", table([("id", "text"), *enumerate(texts)]))
+    saved("a.csv", csv_text([("id", "text"), *enumerate(texts)]))
     assert items("a.csv", column="text") == sorted(texts)
 
 
@@ -180,8 +180,8 @@ def test_sentences_without_a_header_keep_their_commas():
 
 def test_rows_that_are_taken_for_titles_and_headers_are_counted():
     _, remarks = read(saved("a.csv", "My list\nword\nalpha\nword\nzeal\n"), column="word")
-    assert "above the header, and left out: 1, from line 1." in remarks
-    assert "repeat the header, and were left out: 1, from line 4." in remarks
+    assert "above the header were left out (1 in all, starting at line 1)." in remarks
+    assert "repeat the header were left out (1 in all, starting at line 4)." in remarks
 
 
 def test_a_first_row_that_format_2_took_for_a_name_is_not_passed_on():
@@ -230,9 +230,9 @@ def test_a_repeated_column_flag_trains_and_scores_both_fields():
 
 
 @pytest.mark.parametrize("column", ["name", "2"])
-def test_stdin_is_a_table_only_if_it_has_the_field_of_the_run(column, train, monkeypatch):
+def test_stdin_is_tabular_only_if_it_has_the_field_of_the_run(column, train, monkeypatch):
     header = [("id", "name")] if column == "name" else []
-    saved("a.csv", table([*header, *enumerate(invented_names())]))
+    saved("a.csv", csv_text([*header, *enumerate(invented_names())]))
     model = gpt_cli.load(train("a.csv", data__column=column))
 
     def lines_of(content):
@@ -242,5 +242,5 @@ def test_stdin_is_a_table_only_if_it_has_the_field_of_the_run(column, train, mon
     assert lines_of("bako\nmile\n") == ["bako", "mile"]
     assert lines_of("bako, mile\n") == ["bako, mile"]
     assert lines_of("[bako]\nmile\n") == ["[bako]", "mile"]
-    assert lines_of(table([*header, (1, "bako"), (2, "mile")])) == ["bako", "mile"]
+    assert lines_of(csv_text([*header, (1, "bako"), (2, "mile")])) == ["bako", "mile"]
     assert lines_of(json_lines({column: name} for name in ("bako", "mile"))) == ["bako", "mile"]

@@ -1,4 +1,4 @@
-"""Tables and records, as people save them."""
+"""Tabular data and records are read in the forms in which people save them."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ OBJECTS = [
 ]
 
 
-def table(rows=(HEADER, *SONGS), **dialect):
+def csv_text(rows=(HEADER, *SONGS), **dialect):
     out = io.StringIO()
     csv.writer(out, **dialect).writerows(rows)
     return out.getvalue()
@@ -39,21 +39,21 @@ def json_lines(rows=OBJECTS):
 
 
 SAVED = {
-    "plain.csv": table(),
-    "semicolons.csv": table(delimiter=";"),
-    "tabs.csv": table(delimiter="\t"),
-    "tabs.tsv": table(delimiter="\t", quoting=csv.QUOTE_ALL),
-    "bom.CSV": "\ufeff" + table(),
-    "sep.csv": "sep=;\n" + table(delimiter=";"),
-    "title.csv": table([["Lyrics", "", ""], ["", "", ""], HEADER, *SONGS], delimiter=";"),
-    "bare-title.csv": "Songs, 1990\n\n" + table(),
-    "upper.csv": table([[f" {name.upper()} " for name in HEADER], *SONGS]),
-    "gaps.csv": table([row for song in (HEADER, *SONGS) for row in (song, [], ["", " ", ""])]),
-    "index.csv": table([("", *HEADER), *((n, *song) for n, song in enumerate(SONGS))]),
-    "padded.csv": table([HEADER, *((*song, "", "") for song in SONGS)]),
-    "ragged.csv": table([HEADER, *(list(filter(None, song)) for song in SONGS)]),
-    "joined.csv": table([HEADER, *SONGS[:2], HEADER, *SONGS[2:]]),
-    "comma-title.csv": table([["By Bo, 1990", "", ""], HEADER, *SONGS], delimiter=";"),
+    "plain.csv": csv_text(),
+    "semicolons.csv": csv_text(delimiter=";"),
+    "tabs.csv": csv_text(delimiter="\t"),
+    "tabs.tsv": csv_text(delimiter="\t", quoting=csv.QUOTE_ALL),
+    "bom.CSV": "\ufeff" + csv_text(),
+    "sep.csv": "sep=;\n" + csv_text(delimiter=";"),
+    "title.csv": csv_text([["Lyrics", "", ""], ["", "", ""], HEADER, *SONGS], delimiter=";"),
+    "bare-title.csv": "Songs, 1990\n\n" + csv_text(),
+    "upper.csv": csv_text([[f" {name.upper()} " for name in HEADER], *SONGS]),
+    "gaps.csv": csv_text([row for song in (HEADER, *SONGS) for row in (song, [], ["", " ", ""])]),
+    "index.csv": csv_text([("", *HEADER), *((n, *song) for n, song in enumerate(SONGS))]),
+    "padded.csv": csv_text([HEADER, *((*song, "", "") for song in SONGS)]),
+    "ragged.csv": csv_text([HEADER, *(list(filter(None, song)) for song in SONGS)]),
+    "joined.csv": csv_text([HEADER, *SONGS[:2], HEADER, *SONGS[2:]]),
+    "comma-title.csv": csv_text([["By Bo, 1990", "", ""], HEADER, *SONGS], delimiter=";"),
     "nested.json": json.dumps({"lyrics": "all mine", "data": {"songs": OBJECTS}}),
     "columns.json": json.dumps({key: [row[key] for row in OBJECTS] for key in HEADER}),
     "pandas.json": json.dumps(
@@ -62,7 +62,7 @@ SAVED = {
     "styled.jsonl": json_lines().replace(
         '"Two coins, one ticket."', '["Two ", {"text": "coins"}, ", one ticket."]'
     ),
-    "named.txt": table(),
+    "named.txt": csv_text(),
     "array.json": json.dumps(OBJECTS, indent=2),
     "one-line.json": json.dumps(OBJECTS),
     "wrapped.json": json.dumps({"version": 1, "authors": ["x"], "songs": OBJECTS}, indent=1),
@@ -90,7 +90,7 @@ def test_every_form_gives_the_same_items_and_categories(name):
 
 
 @pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl"])
-def test_a_table_of_many_pieces(name, monkeypatch):
+def test_a_tabular_file_of_many_pieces(name, monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_BYTES", 100)
     assert sorted(items_of(read(saved(name, SAVED[name]), column="lyrics")[0])) == LYRICS
 
@@ -121,7 +121,7 @@ def test_the_only_candidate_is_taken(content):
     assert sorted(items_of(read(saved(*content))[0])) == ["Al, Jr", "Bo", "Cy"]
 
 
-def test_a_table_without_a_header_and_with_bare_quotes():
+def test_a_tsv_file_without_a_header_and_with_bare_quotes():
     saved("sms.tsv", 'ham\t"Hi," she said\nspam\tWin 5" now\nham\t"Bye\n')
     corpus, _ = read("sms.tsv", column=2, by=1)
     assert sorted(items_of(corpus)) == ['"Bye', '"Hi," she said', 'Win 5" now']
@@ -146,24 +146,24 @@ def test_two_candidates_are_never_guessed_between(content):
 
 @pytest.mark.posix
 def test_a_link_is_known_by_its_own_name():
-    Path("a.csv").symlink_to(saved("9f2c", table()))
+    Path("a.csv").symlink_to(saved("9f2c", csv_text()))
     assert sorted(items_of(read("a.csv", column="lyrics")[0])) == LYRICS
 
 
 def test_a_very_long_field_leaves_the_process_as_it_was():
     long, limit = "a long line,\n" * 250_000 + "end", csv.field_size_limit()
-    corpus, _ = read(saved("a.csv", table([("n", "t"), (1, long), (2, "short")])), column="t")
+    corpus, _ = read(saved("a.csv", csv_text([("n", "t"), (1, long), (2, "short")])), column="t")
     assert sorted(items_of(corpus)) == [long, "short"] and csv.field_size_limit() == limit
 
 
 @pytest.mark.parametrize(
     ("name", "content", "line"),
     [
-        ("a.csv", table() + "A,b,c,d\n", 10),
-        ("a.csv", table() + 'A,b,"never closed\nand more\n', 10),
-        ("a.csv", table() + 'A,b,"said "no" twice"\n', 10),
-        ("a.csv", table() + "A,b,c,\n", 10),
-        ("a.csv", table([HEADER, SONGS[0]]) + 'A,b,"open\n' + table(SONGS[1:]), 5),
+        ("a.csv", csv_text() + "A,b,c,d\n", 10),
+        ("a.csv", csv_text() + 'A,b,"never closed\nand more\n', 10),
+        ("a.csv", csv_text() + 'A,b,"said "no" twice"\n', 10),
+        ("a.csv", csv_text() + "A,b,c,\n", 10),
+        ("a.csv", csv_text([HEADER, SONGS[0]]) + 'A,b,"open\n' + csv_text(SONGS[1:]), 5),
         ("a.jsonl", json_lines() + '\n{"lyrics": "cut sho\n', 7),
         ("a.jsonl", "{oops\n" + json_lines(), 1),
     ],
@@ -172,12 +172,13 @@ def test_a_broken_row_is_named_by_its_line(name, content, line):
     with pytest.raises(GptError, match=f"{name}, line {line}:"):
         read(saved(name, content), column="lyrics")
     corpus, remarks = read(name, column="lyrics", errors="ignore")
-    assert sorted(items_of(corpus)) == LYRICS and f"1, from line {line}." in remarks
+    assert sorted(items_of(corpus)) == LYRICS
+    assert f"broken rows were left out (1 in all, starting at line {line})." in remarks
 
 
 def test_mistakes_about_fields():
     with pytest.raises(GptError, match=r"(?s)no field 'lyric'.*lyrics"):
-        read(saved("a.csv", table()), column="lyric")
+        read(saved("a.csv", csv_text()), column="lyric")
     with pytest.raises(GptError, match="2 fields named"):
         read(saved("b.csv", "t,t\na,b\nc,d\n"), column="t")
     with pytest.raises(GptError, match="line 2:"):
@@ -193,7 +194,7 @@ def test_a_separator_ends_each_record():
         read("a.txt", separator="--")
 
 
-def test_each_file_of_a_folder_as_a_record_and_tables_in_it_as_text():
+def test_each_file_of_a_folder_as_a_record_and_tabular_files_in_it_as_text():
     Path("d").mkdir()
     for number, lyrics in enumerate(LYRICS):
         saved(f"d/{number}.{'csv' if number else 'json'}", f"\n{lyrics}\n")
@@ -201,9 +202,9 @@ def test_each_file_of_a_folder_as_a_record_and_tables_in_it_as_text():
     assert read("d")[0].train.end_id is None
 
 
-def test_a_column_in_a_folder_leaves_out_what_is_no_table():
+def test_a_column_in_a_folder_leaves_out_what_is_not_tabular():
     Path("d").mkdir()
-    saved("d/a.csv", table([HEADER, *SONGS[:2]]))
+    saved("d/a.csv", csv_text([HEADER, *SONGS[:2]]))
     saved("d/b.json", json.dumps(OBJECTS[3]))
     saved("d/c.jsonl", json_lines(OBJECTS[4:]))
     saved("d/users.json", '[{"name": "Al"}]')
@@ -216,7 +217,7 @@ def test_a_column_in_a_folder_leaves_out_what_is_no_table():
 
 
 def test_fields_as_lines_as_running_text_or_raw():
-    saved("a.csv", table())
+    saved("a.csv", csv_text())
     lines = sorted(line.strip() for text in LYRICS for line in text.split("\n") if line)
     assert sorted(items_of(read("a.csv", column="lyrics", format="lines")[0])) == lines
     for column, has_titles in (("lyrics", False), (None, True)):
@@ -225,8 +226,8 @@ def test_fields_as_lines_as_running_text_or_raw():
         assert "Rain on the roof" in text and ("Tin Roof" in text) == has_titles
 
 
-def test_a_table_trains_the_model_of_its_list_and_is_scored_alike(names_run, names_file):
-    saved("n.csv", table([("id", "Name"), *enumerate(invented_names())]))
+def test_a_csv_file_trains_the_model_of_its_list_and_is_scored_alike(names_run, names_file):
+    saved("n.csv", csv_text([("id", "Name"), *enumerate(invented_names())]))
     done = gpt("train", "n.csv", *flags(), "--steps", 20, "--seed", 3)
     assert "Reading the field 'Name'" in done.stderr
     assert f"gpt sample runs{os.sep}n -n 20" in done.stdout
@@ -246,21 +247,21 @@ def test_a_table_trains_the_model_of_its_list_and_is_scored_alike(names_run, nam
     assert [row.split("\t")[1] for row in rows] == invented_names()
 
 
-def test_a_table_is_scored_raw_on_request(run):
+def test_a_csv_file_is_scored_raw_on_request(run):
     model, content = gpt_cli.load(run), "cat,dog\nsix,stone\n"
     score = model.evaluate_file(saved("a.csv", content), format="text")
     assert score.characters + sum(score.unknown.values()) == len(content) - 1
     assert model.evaluate_file("a.csv", column="dog").characters == len("stone")
 
 
-def test_a_model_of_raw_tables_scores_them_raw(train):
-    saved("a.csv", table([HEADER, *SONGS * 5], lineterminator="\n"))
+def test_a_model_of_raw_csv_files_scores_them_raw(train):
+    saved("a.csv", csv_text([HEADER, *SONGS * 5], lineterminator="\n"))
     model = gpt_cli.load(train("a.csv", data__format="text"))
     assert model.evaluate_file("a.csv").characters == len(Path("a.csv").read_text("utf-8")) - 1
 
 
 @pytest.mark.posix
-def test_a_link_to_a_moved_table_keeps_its_kind(train):
+def test_a_link_to_a_moved_csv_file_keeps_its_kind(train):
     Path("words.csv").write_text("word\n" + "".join(f"w{n}\n" for n in range(300)))
     run = train("words.csv", data__column="word")
     Path("words.csv").rename("blob")

@@ -1,1 +1,1 @@
-"""Reading text from paths, which involves files, archives, encodings and tabular data."""
+"""Reads a text from its paths, and so deals with files, archives, encodings and tabular data."""

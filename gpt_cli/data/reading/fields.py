@@ -1,4 +1,4 @@
-"""The fields of tabular data: their names, and their values as text."""
+"""Finds the fields of tabular data by their names, and converts their values to text."""
 
 import re
 from collections import Counter
@@ -9,10 +9,11 @@ from typing import Any, Protocol
 from gpt_cli.data.reading.text import normalise
 
 NOT_WORDS = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
-# JSON can hold a lone UTF-16 surrogate, as it does in a text that was cut short.
-HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+# JSON can hold half of a UTF-16 surrogate pair, as it does in a text that was cut short.
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
-# This callback gets the line number of an unreadable row, and the reason. It may raise an error.
+# This callback gets the line number of an unreadable row, and a sentence that says what is wrong.
+# It may raise an error.
 ReportBroken = Callable[[int, str], None]
 
 
@@ -59,42 +60,43 @@ class Rows(Protocol):
         """Returns notes for the user on what was skipped or repaired, once all has been read."""
 
 
-def places_of(name: str, names: Sequence[str]) -> list[int]:
+def indices_of(name: str, names: Sequence[str]) -> list[int]:
     """Returns the indices of `name` in `names`, ignoring case if there is no exact match."""
     name = normalise(name).strip()
-    exact = [place for place, other in enumerate(names) if other == name]
+    exact = [index for index, other in enumerate(names) if other == name]
     folded = name.casefold()
-    return exact or [place for place, other in enumerate(names) if other.casefold() == folded]
+    return exact or [index for index, other in enumerate(names) if other.casefold() == folded]
 
 
-def place_of(name: str, names: Sequence[str]) -> int:
-    places = places_of(name, names)
-    if not places:
+def index_of(name: str, names: Sequence[str]) -> int:
+    """Returns the index of `name` in `names`, and raises an error unless there is exactly one."""
+    indices = indices_of(name, names)
+    if not indices:
         raise NoSuchField(name)
-    if len(places) > 1:
-        raise FieldError(f"has {len(places)} fields named {name!r}.")
-    return places[0]
+    if len(indices) > 1:
+        raise FieldError(f"has {len(indices)} fields named {name!r}.")
+    return indices[0]
 
 
 def as_text(value: Any) -> str:
     """Returns a JSON value as text. A list gives a line for each of its values."""
     if isinstance(value, str):
-        if value.isascii() and "\r" not in value:  # faster, since there is nothing to change
+        if value.isascii() and "\r" not in value:  # This is faster, as nothing needs to change.
             return value
-        return normalise(HALF_A_CHARACTER.sub("", value))
+        return normalise(LONE_SURROGATE.sub("", value))
     if isinstance(value, list):
         # Chat exports store styled text as a list of parts, some of which are objects.
         if any(isinstance(part, dict) for part in value):
             parts = (part.get("text") if isinstance(part, dict) else part for part in value)
             return "".join(map(as_text, parts))
         return "\n".join(filter(None, map(as_text, value)))
-    is_nan = value != value  # pandas writes NaN for what is missing
+    is_nan = value != value  # pandas writes NaN for a missing value.
     if value is None or isinstance(value, dict) or is_nan:
         return ""
     return str(value).lower()
 
 
-def listing_lines(labels: Sequence[str], fields: Sequence[Field], most: int = 30) -> list[str]:
+def describe_fields(labels: Sequence[str], fields: Sequence[Field], most: int = 30) -> list[str]:
     """Returns a line for each field, with its label and its first value."""
     width = min(max(map(len, labels[:most]), default=0), 50)
     lines = []

@@ -1,15 +1,14 @@
-"""One file of a text, wherever it is kept: on disk, compressed, or in a zip archive."""
+"""Opens one file of a text, whether it is on disk, compressed, in a zip archive or piped."""
 
 import bz2
 import gzip
-import hashlib
 import lzma
 import sys
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +40,8 @@ class Archive:
 
 @dataclass(frozen=True)
 class File:
+    """One file of a text."""
+
     path: Path  # For a member of an archive, this is the archive's path and then the member's name.
     named: bool = True  # whether the user named it, rather than a folder or archive that holds it
     member: tuple[Archive, zipfile.ZipInfo] | None = None
@@ -50,18 +51,15 @@ class File:
     def __str__(self) -> str:
         return "stdin" if str(self.path) == STDIN else shown(self.path)
 
-    @property
-    def is_packed(self) -> bool:
-        return self.path.suffix.lower() in UNPACKERS
-
-    @property
-    def unpacked_path(self) -> Path:
-        return self.path.with_suffix("") if self.is_packed else self.path
-
-    @property
+    @cached_property
     def suffix(self) -> str:
         """Returns the suffix in lower case, ignoring compression: `.csv` for `SONGS.CSV.gz`."""
-        return self.unpacked_path.suffix.lower()
+        path = self.path.with_suffix("") if self.is_compressed else self.path
+        return path.suffix.lower()
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.path.suffix.lower() in UNPACKERS
 
     @property
     def can_be_read_again(self) -> bool:
@@ -71,10 +69,21 @@ class File:
     def open(self) -> Iterator[IO[bytes]]:
         """Opens the file as a stream of bytes, which are unpacked as they are read."""
         with ExitStack() as stack:
-            if self.member or self.is_packed:
+            if self.member or self.is_compressed:
                 stack.enter_context(explain_damage(self.path))
-            stream = stack.enter_context(self._open_raw())
-            if self.is_packed:
+            if self.copy:
+                stream = self.copy
+                stream.seek(0)
+            elif self.member:
+                archive, info = self.member
+                if info.flag_bits & 1:  # This bit marks an encrypted member.
+                    raise GptError(f"{self} needs a password. Unpack the archive first.")
+                stream = stack.enter_context(archive.zip.open(info))
+            elif str(self.path) == STDIN:
+                stream = sys.stdin.buffer
+            else:
+                stream = stack.enter_context(self.path.open("rb"))
+            if self.is_compressed:
                 stream = stack.enter_context(UNPACKERS[self.path.suffix.lower()](stream))
             yield stream
 
@@ -88,14 +97,6 @@ class File:
                     raise too_large(self)
         return replace(self, copy=copy)
 
-    def head(self, size: int) -> bytes:
-        with self.open() as stream:
-            return stream.read(size)
-
-    def digest(self) -> bytes:
-        with self.open() as stream:
-            return hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
-
     @cached_property
     def size(self) -> int | None:
         """Returns the unpacked size in bytes, or None for a pipe.
@@ -104,52 +105,20 @@ class File:
         """
         if not self.can_be_read_again:
             return None
-        # zipfile reads no more of a member than it declares.
-        packed = self.member[1].file_size if self.member else self.path.stat().st_size
-        if not self.is_packed:
-            return packed
+        if not self.is_compressed:
+            # zipfile reads no more of a member than it declares.
+            return self.member[1].file_size if self.member else self.path.stat().st_size
         size = 0
-        with explain_damage(self.path), self._open_raw() as raw:
-            stream = UNPACKERS[self.path.suffix.lower()](_Sipped(raw, packed // 1000 + 16))
+        with self.open() as stream:
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 size += len(chunk)
-                # No real text compresses this well, so the size is extrapolated from what has been
-                # read.
-                absurd = size > max(MAX_BYTES / 32, 200 * raw.tell())
-                if absurd and (whole := size * packed // raw.tell()) > MAX_BYTES:
-                    return whole
         return size
 
-    def _open_raw(self) -> AbstractContextManager[IO[bytes]]:
-        if self.copy:
-            self.copy.seek(0)
-            return nullcontext(self.copy)
-        if self.member is None:
-            return (
-                nullcontext(sys.stdin.buffer) if str(self.path) == STDIN else self.path.open("rb")
-            )
-        archive, member = self.member
-        if member.flag_bits & 1:
-            raise GptError(f"{self} needs a password. Unpack the archive first.")
-        return archive.zip.open(member)
 
-
-@dataclass
-class _Sipped:
-    """A stream that returns at most `most` bytes for each read.
-
-    It keeps a decompressor from reading far ahead, so that the file position shows its progress.
-    """
-
-    stream: IO[bytes]
-    most: int
-
-    def read(self, size: int) -> bytes:
-        return self.stream.read(min(size, self.most))
-
-
-def too_large(what: object) -> GptError:
-    return GptError(f"With {what} the text is too large: the limit is 4 GB, unpacked. Use a part.")
+def too_large(source: object) -> GptError:
+    return GptError(
+        f"{source} makes the text too large: the limit is 4 GB, unpacked. Use a part of the text."
+    )
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Inferring the read options from the files themselves."""
+"""Infers the data settings that the user left unset from the files themselves."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,41 +23,27 @@ def infer_settings(
     The settings of an `earlier` run, whose vocabulary is `characters`, are reused where they fit
     the files. With `raw`, a tabular file is treated as plain text.
     """
-    found: Settings = {"column": data.column, "separator": data.separator, "by": data.by}
-    before: Settings = {"column": earlier.column, "by": earlier.by} if earlier else {}
-    tables = [file for file in files if file.suffix in TABULAR_SUFFIXES]
-    named = [file for file in tables if file.named]
-    column = data.column or before.get("column")
-    is_open = not data.column or (before.get("by") and not data.by)
-    if is_open and tables and (data.column or not (raw or data.separator)) and (column or named):
-        first = (named or tables)[0]
-        rows = _first_rows(first, data, listed(column), data.errors)
-        # An earlier release may have taken the first item of a CSV file for the name of its field.
-        if earlier and earlier.rules != data.rules and _may_lack_header(rows, earlier.by):
-            del before["column"]
-        for key, names in before.items():
-            if names and not found[key] and all(map(rows.has, listed(names))):
-                found[key] = names
-        if named and not found["column"]:
-            if len(named) < len(files):
-                raise GptError(
-                    f"{first} is a table, and other files are not. Pass --column NAME for its "
-                    "field, or --format text to take all of them as they are."
-                )
-            found["column"] = _only_candidate(first, rows, besides=found["by"])
-    is_plain = len(tables) < len(files) if tables and found["column"] else not found["column"]
-    if earlier and earlier.format == data.format and is_plain and not found["separator"]:
-        by_line = data.format == "records" and has_one_line_items(data.format, characters)
-        found["separator"] = earlier.separator or (EACH_LINE if by_line else None)
-    if earlier and earlier.by in PLACES:
-        found["by"] = found["by"] or earlier.by
+    column, separator, by = data.column, data.separator, data.by
+    tabular = [file for file in files if file.suffix in TABULAR_SUFFIXES]
+    if tabular and (column or not (raw or separator)):
+        column, by = _infer_fields(data, files, tabular, earlier)
+
+    has_plain_files = not column or 0 < len(tabular) < len(files)
+    if earlier and earlier.format == data.format and has_plain_files and not separator:
+        separator = earlier.separator
+        if not separator and data.format == "records" and has_one_line_items("records", characters):
+            separator = EACH_LINE
+    if earlier and earlier.by in PLACES and not by:
+        by = earlier.by
+
+    found = {"column": column, "separator": separator, "by": by}
     return {key: value for key, value in found.items() if value and not getattr(data, key)}
 
 
 def is_tabular_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
     """Returns whether a file with no suffix to go by is tabular and has the first of `columns`."""
-    rows = _first_rows(file, data, columns, errors="ignore")
-    if isinstance(rows, CsvRows) and not rows.is_plainly_a_table():
+    rows = _open_rows(file, data, columns, errors="ignore")
+    if isinstance(rows, CsvRows) and not rows.is_surely_tabular():
         return False
     return rows.has(columns[0])
 
@@ -69,18 +55,47 @@ def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
     """
     if data.column is None:
         return list(files)
-    by_suffix = any(file.suffix in TABULAR_SUFFIXES for file in files)
-    marked = [
-        replace(f, is_tabular=f.suffix in TABULAR_SUFFIXES if by_suffix else f.named) for f in files
-    ]
-    if not any(file.is_tabular for file in marked):
+    if any(file.suffix in TABULAR_SUFFIXES for file in files):
+        return [replace(file, is_tabular=file.suffix in TABULAR_SUFFIXES) for file in files]
+    if any(file.named for file in files):
+        return [replace(file, is_tabular=file.named) for file in files]
+    suffixes = ", ".join(TABULAR_SUFFIXES)
+    raise GptError(f"--column needs a CSV or JSON file, but no file ends in {suffixes}.")
+
+
+def _infer_fields(
+    data: DataConfig, files: Sequence[File], tabular: list[File], earlier: DataConfig | None
+) -> tuple[str | list[str] | None, str | None]:
+    """Returns the fields that hold the text and the category, judging by the first tabular file."""
+    column, by = data.column, data.by
+    old_column, old_by = (earlier.column, earlier.by) if earlier else (None, None)
+    named = [file for file in tabular if file.named]
+    if column and (by or not old_by):  # There is nothing to infer.
+        return column, by
+    if not (column or old_column or named):  # By default, a folder's files are plain text.
+        return column, by
+
+    file = (named or tabular)[0]
+    rows = _open_rows(file, data, listed(column or old_column), data.errors)
+    # An earlier release may have taken the first item of a CSV file for the name of its field.
+    from_other_release = earlier is not None and earlier.rules != data.rules
+    if from_other_release and isinstance(rows, CsvRows) and rows.may_lack_header(old_by):
+        old_column = None
+    if not column and old_column and all(rows.has(name) for name in listed(old_column)):
+        column = old_column
+    if not by and old_by and rows.has(old_by):
+        by = old_by
+    if column or not named:
+        return column, by
+    if len(named) < len(files):
         raise GptError(
-            f"--column needs a table, and no file ends in {', '.join(TABULAR_SUFFIXES)}."
+            f"{file} is tabular data, but other files are not. Pass --column NAME to read one of "
+            "its fields, or --format text to read all the files as they are."
         )
-    return marked
+    return _only_text_field(file, rows, besides=by), by
 
 
-def _first_rows(
+def _open_rows(
     file: File, data: DataConfig, columns: Sequence[str], errors: str
 ) -> CsvRows | JsonRows:
     pieces = read_text(file, data.encoding, data.errors)
@@ -89,26 +104,23 @@ def _first_rows(
     return rows
 
 
-def _may_lack_header(rows: CsvRows | JsonRows, by: str | None) -> bool:
-    return isinstance(rows, CsvRows) and rows.may_lack_header(by)
-
-
-def _only_candidate(file: File, rows: CsvRows | JsonRows, besides: str | None) -> str:
+def _only_text_field(file: File, rows: CsvRows | JsonRows, besides: str | None) -> str:
     """Returns the one field that could be the text, or raises an error that asks for it."""
-    if not rows.fields():
+    names = [field.name for field in rows.fields()]
+    if not names:
         raise GptError(f"{file} has no rows.")
     candidates = rows.candidates(besides)
     if len(candidates) != 1 or not candidates[0]:
         request = (
-            f"{file} is a table. Name the field to train on with --column NAME, or train on the "
-            "raw file with --format text."
+            f"{file} is tabular data. Name the field to train on with --column NAME, or train on "
+            "the raw file with --format text."
         )
         raise GptError("\n".join([request, *rows.listing()]))
     name = candidates[0]
     if isinstance(rows, CsvRows) and rows.may_lack_header(besides):
         raise GptError(
             f"The first row of {file} has {name[:60]!r}, which could be a header or an item.\n"
-            f"If it is an item, pass --column {rows.number_of(name)}. "
+            f"If it is an item, pass --column {names.index(name) + 1}. "
             "If it is a header, pass that name to --column."
         )
     return name

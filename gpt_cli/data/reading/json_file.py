@@ -1,4 +1,4 @@
-"""Parsing JSON Lines and JSON documents."""
+"""Parses JSON Lines and JSON documents."""
 
 import itertools
 import json
@@ -8,8 +8,8 @@ from typing import Any
 from gpt_cli.data.reading.fields import ReportBroken
 from gpt_cli.data.reading.text import lines_of
 
-BATCH_SIZE = 2**20  # characters
-LARGEST_DOCUMENT = 2**29  # characters. Unlike JSON Lines, a document must fit in memory at once.
+BATCH_CHARACTERS = 2**20
+MAX_DOCUMENT_CHARACTERS = 2**29  # Unlike JSON Lines, a document must fit in memory at once.
 UNNAMED = "text"  # the field name given to a row that is just a string
 
 Row = dict[str, Any]
@@ -25,14 +25,16 @@ class JsonFile:
     def __init__(self, pieces: Iterator[str], broken: ReportBroken, named_as_lines: bool) -> None:
         self._broken = broken
         lines = lines_of(pieces)
-        opening, filled = [], list[str]()
+        opening: list[str] = []
+        filled: list[str] = []  # the first two lines that are not blank
         while len(filled) < 2 and (line := next(lines, "")):
             opening.append(line)
-            filled += filter(None, [line.strip()])
+            if line.strip():
+                filled.append(line.strip())
         self._lines = itertools.chain(opening, lines)
-        several_values = len(filled) > 1 and _is_value(filled[0])
+        several_values = len(filled) > 1 and _is_json(filled[0])
         one_value = len(filled) == 1 or filled[:1] in (["["], ["{"])
-        self.is_by_line = several_values or (named_as_lines and not one_value)
+        self.is_json_lines = several_values or (named_as_lines and not one_value)
 
     def batches(self) -> Iterator[list[Row]]:
         """Yields the rows of JSON Lines, a batch at a time."""
@@ -42,9 +44,9 @@ class JsonFile:
                 batch.append(as_row(_decode(line)))
             except (ValueError, RecursionError) as error:
                 if not line.isspace():
-                    self._broken(number, _why(error))
+                    self._broken(number, _explain(error))
             size += len(line)
-            if size > BATCH_SIZE:
+            if size > BATCH_CHARACTERS:
                 yield batch
                 batch, size = [], 0
         yield batch
@@ -55,15 +57,15 @@ class JsonFile:
         for number, line in enumerate(self._lines, 1):
             parts.append(line)
             size += len(line)
-            if size > LARGEST_DOCUMENT:
-                self._broken(number, "one JSON document can have 512 MB; JSON Lines can have more")
+            if size > MAX_DOCUMENT_CHARACTERS:
+                self._broken(number, "The JSON document is over 512 MB. Save it as JSON Lines.")
                 return []
         text = "".join(parts)
         parts.clear()
         try:
             return _decode(text) if text.strip() else []
         except (ValueError, RecursionError) as error:
-            self._broken(getattr(error, "lineno", 1), _why(error))
+            self._broken(getattr(error, "lineno", 1), _explain(error))
             return []
 
 
@@ -89,7 +91,7 @@ def in_batches(values: list[Any], size: int = 1000) -> Iterator[list[Any]]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
-def _is_value(line: str) -> bool:
+def _is_json(line: str) -> bool:
     try:
         _decode(line)
     except (ValueError, RecursionError):
@@ -97,7 +99,8 @@ def _is_value(line: str) -> bool:
     return True
 
 
-def _why(error: Exception) -> str:
+def _explain(error: Exception) -> str:
+    """Returns a sentence that says why some JSON could not be parsed."""
     if isinstance(error, json.JSONDecodeError):
-        return f"it is not JSON at column {error.colno:,} ({error.msg.removesuffix(' at')})"
-    return "it is nested too deeply, or holds too long a number"
+        return f"The JSON is invalid at column {error.colno:,} ({error.msg.removesuffix(' at')})."
+    return "The JSON is nested too deeply, or has a number that is too long."

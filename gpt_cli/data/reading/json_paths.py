@@ -1,4 +1,4 @@
-"""The fields of JSON data. A field is a path of keys, which runs through every list it meets."""
+"""Finds the fields of JSON data. A field is a path of keys, and runs through every list."""
 
 import itertools
 from collections import defaultdict
@@ -8,8 +8,8 @@ from typing import Any
 from gpt_cli.data.reading.fields import Field, FieldError, as_text
 from gpt_cli.data.reading.text import normalise
 
-MOST_EXAMPLES = 1000
-DEEPEST = 100  # the most keys in a path, which keeps a walk within Python's recursion limit
+MAX_EXAMPLES = 1000
+MAX_DEPTH = 100  # the most keys in a path, which keeps a walk within Python's recursion limit
 
 KeyPath = tuple[str, ...]
 
@@ -39,8 +39,8 @@ class Paths:
             field = self.fields.setdefault(path, Field(".".join(path), []))
             field.count += len(plain) - plain.count(None) - plain.count("")
             texts = filter(str.strip, map(as_text, plain))
-            field.examples += itertools.islice(texts, MOST_EXAMPLES - len(field.examples))
-        if len(path) < DEEPEST:
+            field.examples += itertools.islice(texts, MAX_EXAMPLES - len(field.examples))
+        if len(path) < MAX_DEPTH:
             for key, inner_values in by_key.items():
                 self.add(inner_values, (*path, key))
 
@@ -80,13 +80,13 @@ class Paths:
             raise self.ambiguous(name, paths)
         return paths
 
-    def beside(self, name: str, paths: Sequence[KeyPath]) -> list[KeyPath | None]:
+    def nearest(self, name: str, paths: Sequence[KeyPath]) -> list[KeyPath | None]:
         """Returns for each of the paths the nearest field of that name, if its items have one."""
         below = defaultdict(list)
         for other in self.ending_in(name):
             for prefix in prefixes(other)[:-1]:
                 below[prefix].append(other)
-        nearest: list[KeyPath | None] = []
+        found: list[KeyPath | None] = []
         for path in paths:
             shared = next((prefix for prefix in prefixes(path)[::-1] if prefix in below), ())
             others = below.get(shared, [])
@@ -98,12 +98,12 @@ class Paths:
             others = [other for other in others if len(other) == shortest]
             if len(others) > 1:
                 raise self.ambiguous(name, others)
-            nearest.append(others[0] if others else None)
-        return nearest
+            found.append(others[0] if others else None)
+        return found
 
     def list_of(self, path: KeyPath) -> KeyPath | None:
         """Returns the innermost list that the path runs through, or else the one it ends in."""
-        for prefix in [*prefixes(path)[-2::-1], path]:
+        for prefix in [*reversed(prefixes(path)[:-1]), path]:
             if prefix in self.lists:
                 return prefix
         return None
@@ -122,7 +122,7 @@ def prefixes(path: KeyPath) -> list[KeyPath]:
     return [path[:length] for length in range(len(path) + 1)]
 
 
-def shared_start(one: KeyPath, other: KeyPath) -> KeyPath:
+def common_prefix(one: KeyPath, other: KeyPath) -> KeyPath:
     return next(prefix for prefix in prefixes(one)[::-1] if other[: len(prefix)] == prefix)
 
 

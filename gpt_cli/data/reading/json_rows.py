@@ -1,18 +1,18 @@
-"""Reading JSON as tabular data: which of its objects are the items, and the fields of each."""
+"""Reads JSON as tabular data, by deciding which of its objects are the items."""
 
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpt_cli.data.reading.fields import Field, NoSuchField, as_text, listing_lines
+from gpt_cli.data.reading.fields import Field, NoSuchField, as_text, describe_fields
 from gpt_cli.data.reading.json_file import JsonFile, Row, as_row, in_batches, pandas_rows
 from gpt_cli.data.reading.json_paths import (
     KeyPath,
     Paths,
+    common_prefix,
     flattened,
     prefixes,
-    shared_start,
     value_at,
 )
 from gpt_cli.terminal import some_of
@@ -28,7 +28,7 @@ class JsonRows:
     def __init__(self, file: JsonFile, columns: Sequence[str]) -> None:
         self._has_rows = True
         self._batches: Iterator[list[Row]]
-        if file.is_by_line:
+        if file.is_json_lines:
             self._batches = itertools.chain.from_iterable(map(in_batches, file.batches()))
         else:
             document = file.document()
@@ -89,8 +89,8 @@ class JsonRows:
                 for batch in zip(*map(in_batches, values), strict=True):
                     yield [list(map(as_text, column)) for column in batch]
             self._batch = next(self._batches, []) if settled else self._next_batch()
-        for place, name in enumerate(names[1:]):
-            if not any(others[place] for _, others in chosen):
+        for index, name in enumerate(names[1:]):
+            if not any(others[index] for _, others in chosen):
                 raise NoSuchField(name)
         read = {path for first, others in chosen for path in (first, *others)}
         named = (path for name in columns for path in self._paths.ending_in(name))
@@ -98,23 +98,24 @@ class JsonRows:
 
     def listing(self) -> list[str]:
         fields = [field for field in self.fields() if field.count]
-        if len(fields) > 30:  # not all are shown, so the likeliest come first
+        if len(fields) > 30:  # Not all are shown, so the likeliest come first.
             fields.sort(key=lambda field: (not field.has_words, -field.count))
         width = min(max((len(field.name) for field in fields), default=0), 40)
         labels = [f"{field.name[:100]:{width}}{field.count:>10,}" for field in fields]
         where = f" in the first {self._rows_seen:,} rows" if self._rows_seen > 1 else ""
-        heading = f"Its fields, each with its number of values{where} and an example:"
-        hint = "The last parts of a path are enough, and then every list that has them is read."
-        return [heading, *listing_lines(labels, fields), hint]
+        heading = f"These are its fields, each with its number of values{where} and an example:"
+        hint = "You may give just the last parts of a path. Every list that has them is then read."
+        return [heading, *describe_fields(labels, fields), hint]
 
     def notes(self, file: str) -> list[str]:
         notes = []
         unread = [self._paths.fields[path] for path in self._unread]
-        if names := [f".{field.name}" for field in unread if field.count]:
-            notes.append(f"Other fields of {file} with that name, not read: {some_of(names, 5)}.")
+        names = some_of([f".{field.name}" for field in unread if field.count], 5)
+        if names:
+            notes.append(f"In {file}, other fields of the same name were not read: {names}.")
         if self._late_keys:
             keys = some_of(sorted(self._late_keys), 5)
-            notes.append(f"Later rows of {file} lack that field, and have new ones: {keys}.")
+            notes.append(f"In {file}, later rows lack the chosen field, and have new ones: {keys}.")
         return notes
 
     def _next_batch(self) -> list[Row]:
@@ -134,8 +135,8 @@ class JsonRows:
         for path, _ in earlier:
             if path not in firsts:  # The name would mean a different field in earlier rows.
                 raise self._paths.ambiguous(names[0], [path, *firsts])
-        others = [self._paths.beside(name, firsts) for name in names[1:]]
-        return [(first, [each[place] for each in others]) for place, first in enumerate(firsts)]
+        others = [self._paths.nearest(name, firsts) for name in names[1:]]
+        return [(first, [each[index] for each in others]) for index, first in enumerate(firsts)]
 
     def _values(
         self, rows: list[Row], first: KeyPath, others: list[KeyPath | None]
@@ -159,11 +160,11 @@ class JsonRows:
             if path is None:
                 values.append([None] * len(items[0]))
                 continue
-            depth = len(shared_start(item_path, path))
+            depth = len(common_prefix(item_path, path))
             rest = path[depth:]
             values.append([value_at(each, rest) for each in items[depth]])
         if self._paths.list_of(first) == first:
-            return _side_by_side([column[0] for column in values])
+            return _pad_columns([column[0] for column in values])
         return values
 
     def _item_path(self, first: KeyPath, others: list[KeyPath | None]) -> KeyPath:
@@ -171,7 +172,7 @@ class JsonRows:
         if not self._has_rows:
             return first[:-1]
         # A row is one item, unless two of the fields go together in a list inside it.
-        shared = [shared_start(first[:-1], other[:-1]) for other in others if other]
+        shared = [common_prefix(first[:-1], other[:-1]) for other in others if other]
         lists = [start for path in shared for start in prefixes(path) if start in self._paths.lists]
         return max(lists, key=len, default=())
 
@@ -206,7 +207,7 @@ def _is_rows_by_name(document: Row) -> bool:
     return max(plain_keys.values(), default=0) > 1
 
 
-def _side_by_side(columns: list[Any]) -> list[list[Any]]:
+def _pad_columns(columns: list[Any]) -> list[list[Any]]:
     """Pads the columns of an object to the same length. A single value is repeated in every row."""
     length = max(len(column) for column in columns if isinstance(column, list))
     return [

@@ -1,4 +1,4 @@
-"""Telling text from other kinds of file."""
+"""Tells text from other kinds of file."""
 
 import codecs
 
@@ -6,6 +6,8 @@ from gpt_cli.data.reading.file import File
 from gpt_cli.errors import GptError
 
 HEAD_BYTES = 4096
+UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+UTF32_BOMS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 SAVE_AS_TEXT = "Save its text as a plain UTF-8 file."
 
 # Documents hold the user's writing, so they cause an error instead of being skipped.
@@ -43,10 +45,12 @@ def is_not_text(file: File) -> bool:
         return True
     if file.suffix in TEXT or file.suffix in DOCUMENTS:
         return False
-    head = file.head(HEAD_BYTES)
+    with file.open() as stream:
+        head = stream.read(HEAD_BYTES)
     # UTF-16 is full of zero bytes too, but never has a whole 16-bit character that is zero.
-    binary = 0 in memoryview(head[: len(head) // 2 * 2]).cast("H") and not _is_utf32(head)
-    return binary or head.startswith(tuple(SIGNATURES))
+    byte_pairs = memoryview(head[: len(head) // 2 * 2]).cast("H")
+    is_binary = 0 in byte_pairs and not head.startswith(UTF32_BOMS)
+    return is_binary or head.startswith(tuple(SIGNATURES))
 
 
 def refuse_other_kinds(file: File, head: bytes, encoding: str) -> None:
@@ -54,22 +58,18 @@ def refuse_other_kinds(file: File, head: bytes, encoding: str) -> None:
     if file.suffix in DOCUMENTS:
         raise GptError(f"{file} is a {file.suffix} document. {SAVE_AS_TEXT}")
     if file.suffix in SPREADSHEETS:
-        raise GptError(f"{file} is a {file.suffix} table. Save it as CSV, in UTF-8.")
+        raise GptError(f"{file} is a {file.suffix} file. Save it as a CSV file, in UTF-8.")
     if file.suffix in OTHER_ARCHIVES:
         raise GptError(f"{file} is a {file.suffix} archive. Unpack it, and name the folder.")
     for signature, kind in SIGNATURES.items():
         if head.startswith(signature):
             raise GptError(f"{file} is {kind}")
-    if _is_utf32(head):
+    if head.startswith(UTF32_BOMS):
         raise GptError(f"{file} is UTF-32. {SAVE_AS_TEXT}")
-    wide = encoding.startswith("utf-16") or head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    if not wide and head.count(0) > max(2, len(head) // 20):
+    is_utf16 = encoding.startswith("utf-16") or head.startswith(UTF16_BOMS)
+    if not is_utf16 and head.count(0) > max(2, len(head) // 20):
         order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
         raise GptError(
             f"{file} is full of NUL bytes: it is binary, or UTF-16 without a BOM. "
             f"For the latter, pass --encoding utf-16{order}."
         )
-
-
-def _is_utf32(head: bytes) -> bool:
-    return head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE))

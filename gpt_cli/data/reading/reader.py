@@ -1,4 +1,4 @@
-"""Turning files into what a model learns from: running text or items, and their categories."""
+"""Turns files into what a model learns from: running text or items, and their categories."""
 
 import itertools
 import os
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 NO_CATEGORY = "(none)"
 EACH_LINE = r"\n"  # the separator that makes each line a record
-BATCH_SIZE = 2**20  # characters
+BATCH_CHARACTERS = 2**20
 
 # A batch has a list of items or pieces of running text, and a list with the category of each. The
 # second list is empty if there are no categories.
@@ -55,23 +55,25 @@ class Reader:
         self.end_token = END_TOKENS[data.format]
         self.checksums: dict[str, int] = {}  # a checksum of each file's text
         self.notes: list[str] = []  # notes for the user on rows that were skipped
-        self.empty_fields = self._tables_read = 0
+        self.empty_fields = 0
         self.lacking: list[File] = []  # tabular files that lack the column
-        self._first_refusal = GptError()
+        self._missing_column = GptError()  # the error of the first such file
+        self._found_column = False
         # This counts the separator lines, and is None until a file has been searched for them.
         self.separators: int | None = None
 
     def batches(self, file: File) -> Iterator[Batch]:
+        """Returns an iterator over the batches of one file."""
         if file.is_tabular:
-            return self._table(file)
+            return self._tabular_batches(file)
         if self.data.separator not in (None, EACH_LINE):
-            return self._separated(file)
+            return self._separated_batches(file)
         return self.plain(self.read(file), self.category_of(file))
 
     def check(self) -> None:
         """Raises an error if no file had the column or the separator. Call it after reading."""
-        if self.lacking and not self._tables_read:
-            raise self._first_refusal
+        if self.lacking and not self._found_column:
+            raise self._missing_column
         if self.separators == 0:
             raise GptError(
                 f"No line holds only {self.data.separator!r}, so --separator divides nothing."
@@ -86,13 +88,16 @@ class Reader:
         self.checksums[str(file.path)] = checksum
 
     def plain(self, pieces: Iterable[str], category: str | None) -> Iterator[Batch]:
-        """Returns the batches of a text that is not tabular data, all in the given category."""
-        batches: Iterable[list[str]] = ([piece] for piece in pieces if piece)
-        if self.end_token and self.data.separator == EACH_LINE:
+        """Yields the batches of a text that is not tabular data, all in the given category."""
+        batches: Iterable[list[str]]
+        if not self.end_token:
+            batches = ([piece] for piece in pieces if piece)
+        elif self.data.separator == EACH_LINE:
             batches = (list(map(trim_record, lines)) for lines in split_items(pieces, "lines"))
-        elif self.end_token:
+        else:
             batches = split_items(pieces, self.data.format, self.options.trim_paragraph)
-        return ((texts, _all(category, texts)) for texts in batches)
+        for texts in batches:
+            yield texts, [category] * len(texts) if category else []
 
     def with_end_tokens(self, files: Iterable[Iterable[Batch]]) -> Iterator[tuple[str, list[str]]]:
         """Yields the text in pieces, as the model sees it. A list has end tokens around its items.
@@ -100,51 +105,51 @@ class Reader:
         Each piece comes with the categories of its items, or with the one category of its running
         text.
         """
-        end_token, between = self.end_token, self.options.between_files
-        yield end_token, []
-        owed = ""  # This is inserted before the next file's first character.
+        yield self.end_token, []
+        if self.end_token:
+            for items, categories in itertools.chain.from_iterable(files):
+                if items:
+                    yield self.end_token.join(items) + self.end_token, categories
+            return
+        gap = ""  # This is inserted before the next file's first character.
         for batches in files:
-            last = ""
-            for texts, categories in batches:
-                if texts and end_token:
-                    yield end_token.join(texts) + end_token, categories
-                elif texts:
-                    pieces = texts if categories else ["".join(texts)]
-                    for at, piece in enumerate(pieces):
-                        yield piece if last else owed + piece, categories[at : at + 1]
-                        last = piece
-            if last:
-                owed = "" if last.endswith(between) else between
+            piece = ""
+            for pieces, categories in batches:
+                if pieces and not categories:
+                    pieces = ["".join(pieces)]  # One long piece is faster to encode than many.
+                for index, piece in enumerate(pieces):
+                    yield gap + piece, categories[index : index + 1]
+                    gap = ""
+            if piece and not piece.endswith(self.options.between_files):
+                gap = self.options.between_files
 
-    def _table(self, file: File) -> Iterator[Batch]:
-        """Yields the batches of a tabular file."""
-        columns = listed(self.data.column)
-        table = TabularFile(file, self.read(file), columns, self.data.errors, self.options.parsers)
-        by = None if self.category else self.data.by
-        if by in PLACES and not table.rows.has_in_rows(by):
+    def _tabular_batches(self, file: File) -> Iterator[Batch]:
+        """Yields the batches of a CSV or JSON file."""
+        data, columns = self.data, listed(self.data.column)
+        tabular = TabularFile(file, self.read(file), columns, data.errors, self.options.parsers)
+        by = None if self.category else data.by
+        if by in PLACES and not tabular.rows.has_in_rows(by):
             by = None
-        place = None if by else self.category_of(file)
+        category = None if by else self.category_of(file)
         try:
-            for fields in table.texts(by):
-                records = self._joined(fields[: len(columns)])
+            for fields in tabular.texts(by):
+                records = self._join_fields(fields[: len(columns)])
                 if by:
-                    categories = [" ".join(label.split()) or NO_CATEGORY for label in fields[-1]]
+                    categories = [" ".join(value.split()) or NO_CATEGORY for value in fields[-1]]
                 else:
-                    categories = _all(place, records)
-                yield self._from_records(records, categories)
-        except MissingColumn as refusal:
+                    categories = [category] * len(records) if category else []
+                yield self._to_batch(records, categories)
+            self._found_column = True
+        except MissingColumn as error:
             if file.named:
                 raise
-            # A folder may hold other tabular files too, such as the list of users in a chat's
-            # export.
+            # A folder may hold other tabular files too, such as the users in a chat's export.
             if not self.lacking:
-                self._first_refusal = refusal
+                self._missing_column = error
             self.lacking.append(file)
-        else:
-            self._tables_read += 1
-        self.notes += table.notes()
+        self.notes += tabular.notes()
 
-    def _joined(self, columns: list[list[str]]) -> list[str]:
+    def _join_fields(self, columns: list[list[str]]) -> list[str]:
         """Returns each row's fields, joined by line breaks. Empty ones are skipped and counted."""
         columns = [list(map(trim_record, column)) for column in columns]
         self.empty_fields += sum(column.count("") for column in columns)
@@ -152,9 +157,10 @@ class Reader:
             return columns[0]
         return ["\n".join(filter(None, fields)) for fields in zip(*columns, strict=True)]
 
-    def _separated(self, file: File) -> Iterator[Batch]:
+    def _separated_batches(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a file whose records are divided by `data.separator` lines."""
-        separator, place = normalise(self.data.separator or "").strip(), self.category_of(file)
+        separator = normalise(self.data.separator or "").strip()
+        category = self.category_of(file)
         self.separators = self.separators or 0
         records: list[str] = []
         lines: list[str] = []
@@ -166,27 +172,32 @@ class Reader:
             records.append(trim_record("".join(lines)))
             lines.clear()
             self.separators += 1
-            if (size := size + len(records[-1]) + 1) > BATCH_SIZE:
-                yield self._from_records(records, _all(place, records))
+            size += len(records[-1]) + 1
+            if size > BATCH_CHARACTERS:
+                yield self._to_batch(records, [category] * len(records) if category else [])
                 records, size = [], 0
         records.append(trim_record("".join(lines)))
-        yield self._from_records(records, _all(place, records))
+        yield self._to_batch(records, [category] * len(records) if category else [])
 
-    def _from_records(self, texts: list[str], categories: list[str]) -> Batch:
+    def _to_batch(self, records: list[str], categories: list[str]) -> Batch:
         """Converts records to a batch in the configured format, and drops the empty ones.
 
         Each record becomes one item, is divided into lines or paragraphs, or is appended to the
         running text.
         """
-        labels = list(itertools.compress(categories, texts))
-        texts = list(filter(None, texts))
+        categories = list(itertools.compress(categories, records))
+        records = [record for record in records if record]
         if self.data.format == "records":
-            return texts, labels
-        if not self.end_token:
-            return [text + "\n" * (1 + ("\n" in text)) for text in texts], labels
-        parts = [[*itertools.chain(*split_items([text], self.data.format))] for text in texts]
-        labels = [name for name, items in zip(labels, parts, strict=False) for _ in items]
-        return [item for items in parts for item in items], labels
+            return records, categories
+        if self.data.format == "text":  # A blank line follows a record of several lines.
+            return [record + ("\n\n" if "\n" in record else "\n") for record in records], categories
+        items, item_categories = [], []
+        for index, record in enumerate(records):
+            for parts in split_items([record], self.data.format):
+                items += parts
+                if categories:
+                    item_categories += [categories[index]] * len(parts)
+        return items, item_categories
 
     def category_of(self, file: File) -> str | None:
         """Returns the category that applies to a whole file, or None if there are no categories."""
@@ -194,15 +205,10 @@ class Reader:
             return self.category
         if self.data.by not in PLACES:
             raise GptError(
-                f"{file} is not read as a table, so it has no field {self.data.by!r} to give its "
-                "category. To train, --by takes a field (with --column), file or folder; to "
-                "score, pass --category."
+                f"{file} is not read as tabular data, so it has no field {self.data.by!r} to give "
+                "its category. To train, pass --by file, --by folder, or a field with --column. "
+                "To score, pass --category."
             )
-        path = file.unpacked_path
+        path = file.path.with_suffix("") if file.is_compressed else file.path
         name = path.stem if self.data.by == "file" else path.absolute().parent.name
         return normalise(os.fsencode(name).decode(errors="replace")) or NO_CATEGORY
-
-
-def _all(category: str | None, texts: list[str]) -> list[str]:
-    """Returns `category` once for each text, or an empty list if there is no category."""
-    return [category] * len(texts) if category else []

@@ -1,9 +1,10 @@
-"""Which files make up a text, and in what order."""
+"""Finds the files that make up a text, and puts them in order."""
 
+import hashlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -43,15 +44,18 @@ class Finder:
             files += found
         size = 0
         for file in files:
-            if (size := size + (file.size or 0)) > MAX_BYTES:
+            size += file.size or 0
+            if size > MAX_BYTES:
                 raise too_large(file)
         return files
 
     def _expand(self, path: Path) -> Iterator[File]:
+        """Yields the files that one path or pattern stands for."""
         if path.is_dir():
-            yield from self._found(self._walk(path, path, set()), named=False)
+            for inner in self._walk(path, path, set()):
+                yield from self._text_files(inner, named=False)
         elif path.suffix.lower() == ".zip" and path.is_file():
-            members = list(self._texts(_members(path)))
+            members = list(self._text_files(path, named=False))
             yield from (replace(member, named=len(members) == 1) for member in members)
         elif path.exists() or str(path) in (PYTHON_DOCS, STDIN):
             yield File(path)
@@ -59,18 +63,18 @@ class Finder:
             raise GptError(f"There is no {path}. The embedded corpus is {PYTHON_DOCS}.")
         elif matches := self._matches(path):
             for match in matches:
-                yield from self._expand(match) if match.is_dir() else self._found([match], True)
+                if match.is_dir():
+                    yield from self._expand(match)
+                else:
+                    yield from self._text_files(match, named=True)
         elif WILDCARD.search(path.name):
             raise GptError(f"No file matches {path}.")
         else:
             raise GptError(f"There is no file or folder {path}.")
 
-    def _found(self, paths: Iterable[Path], named: bool) -> Iterator[File]:
-        for path in paths:
-            is_zip = path.suffix.lower() == ".zip"
-            yield from self._texts(_members(path) if is_zip else [File(path, named)])
-
-    def _texts(self, files: Iterable[File]) -> Iterator[File]:
+    def _text_files(self, path: Path, named: bool) -> Iterator[File]:
+        """Yields a file, or the members of a zip archive. What is not text goes to `not_text`."""
+        files = _members(path) if path.suffix.lower() == ".zip" else [File(path, named)]
         for file in files:
             if is_not_text(file):
                 self.not_text.append(file)
@@ -78,11 +82,8 @@ class Finder:
                 yield file
 
     def _walk(self, root: Path, folder: Path, visited: set[Path]) -> Iterator[Path]:
-        """Yields the files under a folder in natural order.
-
-        It skips hidden files and follows links.
-        """
-        if folder.resolve() in visited:  # a link may lead in a circle
+        """Yields the files under a folder in natural order, except hidden ones. Follows links."""
+        if folder.resolve() in visited:  # A link may lead in a circle.
             return
         visited.add(folder.resolve())
         for name in sorted(os.listdir(folder), key=natural_order):  # noqa: PTH208
@@ -104,7 +105,7 @@ class Finder:
 
         def wanted(path: Path) -> bool:
             steps = [step for step in (path, *path.parents) if root in step.parents]
-            if path.is_dir() and "**" in str(rest):  # its files match by themselves
+            if path.is_dir() and "**" in str(rest):  # Its files match by themselves.
                 return False
             return not any(step.name.startswith(".") or self.skip(root, step) for step in steps)
 
@@ -136,17 +137,15 @@ def _members(path: Path) -> list[File]:
 
 def find_copies(files: Sequence[File]) -> set[int]:
     """Returns the indices of the files that have the same bytes as an earlier file in the list."""
-    by_size = defaultdict(list)
-    for place, file in enumerate(files):
-        if file.size:
-            by_size[file.size].append(place)
-    copies = set()
-    for places in by_size.values():
-        seen = set()
-        for place in places if len(places) > 1 else ():
-            if (digest := files[place].digest()) in seen:
-                copies.add(place)
-            seen.add(digest)
+    sizes = Counter(file.size for file in files)
+    copies, digests = set(), set()
+    for index, file in enumerate(files):
+        if file.size and sizes[file.size] > 1:  # Only files of equal size need to be read.
+            with file.open() as stream:
+                digest = hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
+            if digest in digests:
+                copies.add(index)
+            digests.add(digest)
     return copies
 
 

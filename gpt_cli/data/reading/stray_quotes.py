@@ -1,4 +1,4 @@
-"""Telling a quoted field with line breaks from rows that two stray quotes have merged.
+"""Tells a quoted field with line breaks from rows that two stray quotes have merged.
 
 Both are valid CSV. The difference is that the lines of merged rows look like the other rows.
 """
@@ -12,23 +12,25 @@ ENOUGH_DELIMITERS = 3
 
 
 class StrayQuotes:
+    """Finds merged rows by comparing them with a sample of the file's first rows."""
+
     def __init__(self, sample: list[list[str]], delimiter: str) -> None:
         # These are the line numbers of rows that may be merged, but were kept.
         self.doubtful_rows: list[int] = []
         self._delimiter = delimiter
         self._first_cells = {row[0] for row in sample}
-        self._number_places = [
-            place
-            for place, cells in enumerate(zip(*sample, strict=False))
+        self._number_columns = [
+            index
+            for index, cells in enumerate(zip(*sample, strict=False))
             if any(cells) and all(NOT_WORDS.fullmatch(cell) for cell in cells if cell)
         ]
-        spanning = [row for row in sample if "\n" in "".join(row)]
-        self._line_breaks_are_rare = len(spanning) <= max(len(sample) / 10, 1)
-        self._real_fields = sum(not self._rows_inside(row) for row in spanning)
+        multiline = [row for row in sample if "\n" in "".join(row)]
+        self._line_breaks_are_rare = len(multiline) <= max(len(sample) / 10, 1)
+        self._real_fields = sum(not self._rows_inside(row) for row in multiline)
         # Where real fields with line breaks are common, the program that wrote them quotes well.
         self.are_worth_seeking = self._real_fields < max(len(sample) / 4, ENOUGH_REAL_FIELDS)
 
-    def have_merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
+    def merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
         """Returns whether a row that was read from several lines is surely several rows."""
         inside = self._rows_inside(row)
         if not inside or "".join(lines).count('"') > 2:
@@ -36,7 +38,8 @@ class StrayQuotes:
             return False
         known_start = len(row) > 1 and all(cells[0] in self._first_cells for cells in inside)
         many_delimiters = len(inside) * (len(row) - 1) >= ENOUGH_DELIMITERS
-        likely = bool(self._number_places and len(row) > 1) or known_start or many_delimiters
+        has_numbers = len(row) > 1 and bool(self._number_columns)
+        likely = known_start or many_delimiters or has_numbers
         if likely and self._real_fields < ENOUGH_REAL_FIELDS:
             return True
         if likely or (self._line_breaks_are_rare and not self._real_fields):
@@ -56,10 +59,10 @@ class StrayQuotes:
 
     def _looks_like_row(self, cells: list[str], width: int) -> bool:
         # If columns of numbers identify a row, its text may have extra delimiters of its own.
-        if len(cells) < width or (len(cells) > width and not self._number_places):
+        if len(cells) < width or (len(cells) > width and not self._number_columns):
             return False
-        for place in self._number_places:
-            cell = cells[place].strip() if place < width else ""
+        for index in self._number_columns:
+            cell = cells[index].strip() if index < width else ""
             if cell and not NOT_WORDS.fullmatch(cell):
                 return False
         return True

@@ -1,4 +1,4 @@
-"""Tabular data (CSV or JSON): rows with named fields, some of which hold the text."""
+"""Reads tabular data (CSV or JSON), whose rows have named fields that hold the text."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +28,8 @@ class MissingColumn(GptError):
 
 
 class TabularFile:
+    """A CSV or JSON file. It chooses the parser, and names the file in the parser's errors."""
+
     def __init__(
         self,
         file: File,
@@ -63,15 +65,15 @@ class TabularFile:
         """Returns notes for the user on what was skipped or repaired, once all has been read."""
         notes = self.rows.notes(str(self.file))
         if lines := self._broken_rows:
-            count = f"{len(lines):,}, from line {lines[0]:,}"
-            notes.insert(0, f"Rows of {self.file} broken, and left out: {count}.")
+            count = f"{len(lines):,} in all, starting at line {lines[0]:,}"
+            notes.insert(0, f"In {self.file}, broken rows were left out ({count}).")
         return notes
 
-    def _broken(self, line: int, why: str) -> None:
+    def _broken(self, line: int, reason: str) -> None:
         if self.errors == "strict":
             raise GptError(
-                f"{self.file}, line {line:,}: {why}.\n"
-                "Mend it, or pass --errors ignore to leave out a broken row, or a whole JSON "
-                "document."
+                f"{self.file}, line {line:,}: {reason}\n"
+                "Fix the file, or pass --errors ignore to leave out each broken row or broken "
+                "JSON document."
             )
         self._broken_rows.append(line)

@@ -1,4 +1,4 @@
-"""Reading files as normalised text, a piece at a time, so that size costs no extra memory."""
+"""Reads a file as normalised text, a piece at a time, so that a large one needs little memory."""
 
 import io
 import itertools
@@ -29,7 +29,7 @@ def read_text(file: File, encoding: str, errors: str) -> Iterator[str]:
     if str(file.path) == PYTHON_DOCS:
         yield normalise(_python_docs())
         return
-    held = ""  # a piece may end inside a CRLF, or between a letter and its accent
+    held = ""  # A piece may end between a letter and its accent.
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     for piece in _decode(file, encoding, errors):
         text = normalise(held + newlines.decode(piece))
@@ -55,6 +55,7 @@ def lines_of(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _decode(file: File, label: str, errors: str) -> Iterator[str]:
+    """Yields the text of a file in pieces. `label` is the user's name for its encoding."""
     try:
         encoding = find_encoding(label)
     except ValueError as error:
@@ -66,10 +67,10 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
     def chunks(stream: IO[bytes]) -> Iterable[bytes]:
         nonlocal offset
         while chunk := stream.read(CHUNK_BYTES):
-            if not offset:
+            if offset == 0:
                 refuse_other_kinds(file, chunk[:HEAD_BYTES], encoding.codec_info.name)
-            # A pipe's size is not known in advance.
-            if (offset := offset + len(chunk)) > MAX_BYTES:
+            offset += len(chunk)
+            if offset > MAX_BYTES:  # A pipe's size is not known in advance.
                 raise too_large(file)
             yield chunk
 
@@ -81,21 +82,17 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
             name = error.encoding if label == "utf-8" else label
             raise GptError(
                 f"{file} is not {name}: byte 0x{error.object[error.start]:02X} at offset {offset} "
-                f"does not fit{_line_at(file, offset, encoding)}\n"
+                f"is invalid.{_describe_line(file, offset, encoding)}\n"
                 "If only that spot is damaged, and the file's other accents are right, pass "
                 "--errors ignore to drop such bytes.\nIf the whole file is in another encoding, "
-                "name it: --encoding cp1252 (Western European), --encoding gbk (Chinese)..."
+                "name it, as in --encoding cp1252 (Western European) or --encoding gbk (Chinese)."
             ) from None
 
 
-def _line_at(file: File, offset: int, encoding: webencodings.Encoding) -> str:
-    """Returns the end of an error message, which shows the line that holds the byte at `offset`.
-
-    It gives the line's number and text. For a pipe, which cannot be read again, it is just a full
-    stop.
-    """
+def _describe_line(file: File, offset: int, encoding: webencodings.Encoding) -> str:
+    """Returns a sentence that shows the line with the byte at `offset`, or nothing for a pipe."""
     if not file.can_be_read_again:
-        return "."
+        return ""
     with file.open() as stream:
         chunks = iter(lambda: stream.read(min(CHUNK_BYTES, offset - stream.tell())), b"")
         pieces, found = webencodings.iter_decode(chunks, encoding, "replace")
@@ -106,7 +103,7 @@ def _line_at(file: File, offset: int, encoding: webencodings.Encoding) -> str:
             before = (before + piece)[-60:].rpartition("\n")[2]
         after = found.codec_info.decode(stream.read(40), "replace")[0]
     after = normalise(after).partition("\n")[0]
-    return f", in line {number:,}:\n  {before}{after}"
+    return f" It is in line {number:,}:\n  {before}{after}"
 
 
 def _python_docs() -> str:
