@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -71,18 +71,7 @@ class File:
         with ExitStack() as stack:
             if self.member or self.is_compressed:
                 stack.enter_context(explain_damage(self.path))
-            if self.copy:
-                stream = self.copy
-                stream.seek(0)
-            elif self.member:
-                archive, info = self.member
-                if info.flag_bits & 1:  # This bit marks an encrypted member.
-                    raise GptError(f"{self} needs a password. Unpack the archive first.")
-                stream = stack.enter_context(archive.zip.open(info))
-            elif str(self.path) == STDIN:
-                stream = sys.stdin.buffer
-            else:
-                stream = stack.enter_context(self.path.open("rb"))
+            stream = stack.enter_context(self._open_raw())
             if self.is_compressed:
                 stream = stack.enter_context(UNPACKERS[self.path.suffix.lower()](stream))
             yield stream
@@ -105,14 +94,46 @@ class File:
         """
         if not self.can_be_read_again:
             return None
+        # zipfile reads no more of a member than it declares.
+        stored_size = self.member[1].file_size if self.member else self.path.stat().st_size
         if not self.is_compressed:
-            # zipfile reads no more of a member than it declares.
-            return self.member[1].file_size if self.member else self.path.stat().st_size
+            return stored_size
         size = 0
-        with self.open() as stream:
+        with explain_damage(self.path), self._open_raw() as raw:
+            stream = UNPACKERS[self.path.suffix.lower()](_SmallReads(raw, stored_size // 1000 + 16))
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 size += len(chunk)
+                # No real text compresses this well. Extrapolating lets it be refused quickly.
+                is_absurd = size > max(MAX_BYTES / 32, 200 * raw.tell())
+                estimate = size * stored_size // raw.tell()
+                if is_absurd and estimate > MAX_BYTES:
+                    return estimate
         return size
+
+    def _open_raw(self) -> AbstractContextManager[IO[bytes]]:
+        if self.copy:
+            self.copy.seek(0)
+            return nullcontext(self.copy)
+        if self.member:
+            archive, info = self.member
+            if info.flag_bits & 1:  # This bit marks an encrypted member.
+                raise GptError(f"{self} needs a password. Unpack the archive first.")
+            return archive.zip.open(info)
+        return nullcontext(sys.stdin.buffer) if str(self.path) == STDIN else self.path.open("rb")
+
+
+@dataclass
+class _SmallReads:
+    """A stream that returns at most `most` bytes for each read.
+
+    It keeps a decompressor from reading far ahead, so that the file position shows its progress.
+    """
+
+    stream: IO[bytes]
+    most: int
+
+    def read(self, size: int) -> bytes:
+        return self.stream.read(min(size, self.most))
 
 
 def too_large(source: object) -> GptError:
