@@ -18,6 +18,9 @@ assert Path(gpt_cli.__file__).is_relative_to(Path.cwd())
 text, edit = sys.argv[1:]
 settings = TINY | {"train.steps": 60, "train.sample_length": 9}
 settings |= {"optim.name": "radam", "optim.lr": 0.1} if edit == "optimiser" else {}
+settings |= {"model.n_layer": 1}
+if edit == "tied head":  # This one is exported below, which takes longer with every lookup.
+    settings |= {"model.ngram_words": 0, "model.repeats": False, "model.line_column": False}
 settings |= {"optim.weight_decay": 0}  # so that only a gradient can move a weight
 
 

@@ -90,7 +90,10 @@ def _child(arguments, environment, pipes, preexec_fn):
     for number, pipe in enumerate(pipes):
         os.dup2(pipe.fileno(), number)
         pipe.close()
-    sys.stdin = os.fdopen(0, encoding="utf-8", closefd=False)
+    sys.stdin, sys.stdout, sys.stderr = (
+        os.fdopen(number, mode, buffering=1, encoding="utf-8", closefd=False)
+        for number, mode in enumerate("rww")
+    )
     if preexec_fn:
         preexec_fn()
     sys.argv = ["gpt", *arguments]

@@ -82,6 +82,7 @@ def test_the_documented_python_runs(page, capsys, monkeypatch):
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_shipped_config_trains(config, text_file):
     brief = {"train.steps": 2, "train.batch_size": 2, "train.sample_length": 0}
+    brief |= {"model.n_layer": 1} if config.stem == "lecture" else {}  # Its six take seconds.
     run = gpt_cli.train(config, brief | {"data.path": text_file, "train.device": "cpu"})
     assert metrics(run)[-1]["step"] == 2
     assert f"`{config.stem}`" in (ROOT / "docs" / "commands.md").read_text("utf-8")

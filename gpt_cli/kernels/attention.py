@@ -10,7 +10,7 @@ from gpt_cli.source_code import current_fingerprint
 
 # This is the fingerprint of the forward methods that this file replaces. After any edit to them,
 # they run as written. To have both the edit and the speed, make the edit here too, and take the new
-# fingerprint from the failing test in tests/test_kernels.py.
+# fingerprint from the failing test in tests/kernels/test_kernels.py.
 EXPECTED_FINGERPRINT = "46b2e77a"
 # Attending with this many queries at a time makes memory grow with the window's length, not with
 # its square.

@@ -1,3 +1,5 @@
+"""Configs are read as people save them, and each mistake in one is named."""
+
 import codecs
 import random
 import subprocess

@@ -1,3 +1,5 @@
+"""A checkpoint is enough alone, gives no path away, and shows any damage."""
+
 import random
 import shutil
 import threading

@@ -69,7 +69,7 @@ def test_a_chain_of_two_keeps_both_earlier_texts(base, train, capsys):
 
     Path("old.txt").unlink()
     third = gpt_cli.load(train("new.txt", train__init_from=second, **ONE_STEP))
-    assert "Only the larger of its two tables is kept" in capsys.readouterr().err
+    assert "Only its larger table is kept" in capsys.readouterr().err
     assert followers_in(third, "base_text").keys() == set("abc ")
 
 

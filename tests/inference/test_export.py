@@ -1,3 +1,5 @@
+"""An exported model gives our logits without our code."""
+
 import json
 import re
 import subprocess

@@ -28,8 +28,8 @@ from gpt_cli.sweeping import sweep, worker
 from gpt_cli.training import memory
 from gpt_cli.training import run as training_run
 from gpt_cli.training.step import Trainer
-from tests.samples import TINY, assert_same_weights, corpus_from, flags
-from tests.test_ranks import finish, two_ranks
+from tests.samples import ROOT, TINY, assert_same_weights, corpus_from, flags
+from tests.training.test_distributed import finish, two_ranks
 
 # It is unequal to CPU, so the program takes it for an accelerator, and yet it computes numbers.
 ACCELERATOR = torch.device("cpu", 1)
@@ -285,9 +285,9 @@ def test_a_new_model_shows_a_wrong_sort_and_passes_rounding(text_file, monkeypat
 def test_one_unsound_accelerator_moves_every_process_to_the_cpu(text_file):
     code = f"""
 import os, sys, pytest
-sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+sys.path.insert(0, {str(ROOT)!r})
 from gpt_cli.__main__ import main
-from tests.test_device_trial import Accelerator
+from tests.planning.test_device_trial import Accelerator
 Accelerator("raises" if os.environ["RANK"] == "1" else None).install(pytest.MonkeyPatch())
 main()
 """

@@ -14,8 +14,8 @@ from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Split
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.vocabulary import encode_new_text
+from tests.data.test_split import book, split
 from tests.samples import corpus_from, invented_names, prose, read
-from tests.test_split import book, split
 
 
 def parts(corpus, side):
@@ -142,7 +142,7 @@ def test_a_stored_split_needs_no_splitting_code_and_no_base_text(train, monkeypa
     assert "may flatter this model, because the base" in capsys.readouterr().err
     assert gpt_cli.load(unchecked).header.hashes != hashes
 
-    monkeypatch.delattr("gpt_cli.runs.text.choose_split")
+    monkeypatch.delattr("gpt_cli.planning.starting_point.choose_split")
     alone = shutil.copy(tuned / "best.safetensors", ".")
     assert gpt_cli.load(alone, data="texts/both").corpus.hashes == hashes
     resumed = gpt_cli.train(tuned, {"train.steps": 2}, resume=True)

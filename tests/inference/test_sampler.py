@@ -1,3 +1,5 @@
+"""Samples follow the model's distribution and the options."""
+
 import json
 import os
 import subprocess

@@ -210,8 +210,8 @@ def test_a_column_in_a_folder_leaves_out_what_is_not_tabular():
     saved("d/users.json", '[{"name": "Al"}]')
     saved("d/README.md", "About these songs.")
     corpus, remarks = read("d", column="lyrics")
-    assert sorted(items_of(corpus)) == LYRICS and f"not tables: d{os.sep}README.md" in remarks
-    assert f"without that field: d{os.sep}users.json" in remarks and "--column" in read("d")[1]
+    assert sorted(items_of(corpus)) == LYRICS and f"not tabular data: d{os.sep}README.md" in remarks
+    assert f"lack that field: d{os.sep}users.json" in remarks and "--column" in read("d")[1]
     with pytest.raises(GptError, match="no field 'words'"):
         read("d", column="words")
 

@@ -1,3 +1,5 @@
+"""The Transformer agrees with references and formulas, and is causal."""
+
 import json
 
 import pytest

@@ -22,7 +22,9 @@ def assert_best_is_kept(run):
 
 def test_a_default_run_evaluates_about_five_times_and_early():
     """The text is so short that the run ends long before its minute does."""
-    run = gpt_cli.train(saved(prose(60)), {"train.device": "cpu", "train.precision": "fp32"})
+    run = gpt_cli.train(
+        saved(prose(60)), {"train.device": "cpu", "model.n_layer": 1, "model.n_embd": 16}
+    )
     steps = list(evaluations(run))
     assert 4 <= len(steps) <= 6 and steps[0] <= steps[-1] / 8
     assert steps[-1] == gpt_cli.load(run / "last.safetensors").config.train.steps

@@ -1,3 +1,5 @@
+"""A category steers the model, and is never part of its loss or its samples."""
+
 import json
 import random
 from collections import Counter

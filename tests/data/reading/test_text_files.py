@@ -1,7 +1,8 @@
+"""Text files give the same text however they were saved, or a clear error."""
+
 import codecs
 import hashlib
 import http.server
-import random
 import shutil
 import threading
 import unicodedata
@@ -11,24 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data.batches import PADDING, Batches, Windows
-from gpt_cli.data.items import looks_like_list
 from gpt_cli.data.reading import download
 from gpt_cli.data.reading import text as reading
 from gpt_cli.data.reading.file import MAX_BYTES
-from gpt_cli.data.split import Split
-from gpt_cli.data.vocabulary import encode_new_text
 from tests.samples import (
     FIXTURES,
     assert_same_weights,
     corpus_from,
     flags,
     gpt,
-    invented_names,
     prose,
 )
 
@@ -166,92 +161,6 @@ def test_a_text_past_the_limit_is_refused_unread():
 def test_the_embedded_corpus_repeats_no_paragraph():
     paragraphs = whole(corpus_from(path="builtin:python-docs", split="tail")).split("\n\n")
     assert len(paragraphs) > 1000 and len(set(paragraphs)) > 0.99 * len(paragraphs)
-
-
-@pytest.mark.parametrize("size", [1, 255, 256, 257, 2**15, 2**15 + 1, 70_000])
-def test_property_the_vocabulary_round_trips(size):
-    rng = random.Random(size)
-    characters = [chr(point) for point in rng.sample(range(0x10000, 0x110000), size)]
-    text = "".join(characters + rng.choices(characters, k=500))
-    cuts = sorted(rng.choices(range(len(text)), k=5))
-    pieces = [text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
-    vocabulary, ids = encode_new_text(pieces, known="zy")
-    assert vocabulary.characters == "zy" + "".join(sorted(characters))
-    assert vocabulary.decode(ids) == text
-    assert np.array_equal(vocabulary.encode(text), ids)
-
-
-def test_more_than_65536_characters_train_and_sample(train):
-    text = "".join(map(chr, range(0x30000, 0x30000 + 66_000)))
-    Path("t.txt").write_text(text, encoding="utf-8")
-    model = gpt_cli.load(train("t.txt", train__steps=1, data__val_fraction=0.001))
-    assert model.encode(text[-1]) == [65_999]
-    assert len(model.generate(text[-1], length=3)[0]) == 4
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_property_batches_cover_each_epoch_once_and_have_no_state(seed):
-    rng = random.Random(seed)
-    block, batch = rng.randint(1, 20), rng.randint(1, 30)
-    split = Split(np.arange(rng.randint(block + 1, 400)))
-    batches = Batches(split, block, batch, seed)
-    count = len(batches.windows)
-    drawn = [
-        batches.at(step).tensors(torch.device("cpu"), block)
-        for step in range(2 * count // batch + 1)
-    ]
-    inputs, targets = (torch.cat(part) for part in zip(*drawn, strict=True))
-    assert inputs.shape[1] == block and torch.equal(targets, inputs + 1)
-    for epoch in (targets[:count], targets[count : 2 * count]):
-        assert len(epoch.unique()) == epoch.numel() > len(split) - 2 * block
-    again = (
-        Batches(split, block, batch, seed).at(len(drawn) - 1).tensors(torch.device("cpu"), block)
-    )
-    assert torch.equal(again[0], drawn[-1][0])
-
-
-def test_epochs_and_seeds_differ_in_order_and_offset():
-    split = Split(np.arange(2000))
-    starts = [Batches(split, 50, 38, seed).at(step).starts for seed in (0, 1) for step in (0, 1)]
-    assert len({tuple(each // 50) for each in starts}) == 4
-    assert len({each[0] % 50 for each in starts}) > 1
-
-
-def items_of(corpus, split, mark="\n"):
-    return corpus.vocabulary.decode(split.ids).split(mark)[1:-1]
-
-
-def test_lists_drop_blanks_and_keep_equal_items_on_one_side():
-    names = invented_names()
-    corpus = corpus_of("\r\n\r\n".join(f" {name}\t" for name in names), format="lines")
-    train, val = items_of(corpus, corpus.train), items_of(corpus, corpus.val)
-    assert sorted(train + val) == sorted(names) and len(set(names)) < len(names)
-    assert not set(train) & set(val) and 0.08 < len(val) / len(names) < 0.13
-    assert corpus.hashes == corpus_of("\n".join(names), format="lines").hashes
-
-
-@pytest.mark.parametrize("chunk", [4, 2**20])
-def test_paragraphs_split_at_blank_lines_and_keep_their_indentation(chunk, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
-    corpus = corpus_of(" \n\n  a\n b\n \t\n\tc\n\n\n\nd e \n" + "\nf\n" * 20, format="paragraphs")
-    found = [item for s in (corpus.train, corpus.val) for item in items_of(corpus, s, "\u2029")]
-    assert sorted(found) == ["\tc", "  a\n b", "d e", *["f"] * 20]
-
-
-def test_items_never_see_a_neighbour_and_long_ones_are_learnt_whole():
-    ids = np.array([0, 1, 2, 0, 3, 4, 5, 6, 7, 8, 0, 9, 0])
-    inputs, targets = Windows.covering(Split(ids, end_id=0), 4).tensors(torch.device("cpu"), 4)
-    real = targets != PADDING
-    assert targets[real].tolist() == ids[1:].tolist()
-    rows = [row[keep].tolist() for row, keep in zip(inputs, real, strict=True)]
-    assert rows == [[0, 1, 2], [0, 3, 4, 5], [6, 7, 8], [0, 9]]
-
-
-def test_a_list_is_told_from_prose():
-    assert not looks_like_list("吾輩は猫である。名前はまだ無い。\n" * 30)
-    assert not looks_like_list("どこで生れたかとんと見当がつかぬ何でも薄暗い所で\n" * 30)
-    assert looks_like_list("山田太郎\nさくら\n" * 30)
-    assert looks_like_list("\n".join(invented_names())) and not looks_like_list(prose())
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def test_no_window_spans_a_cut():
     assert len(corpus.val.cuts) > 1 and held_out.characters == len(corpus.val)
     for windows in (held_out, *map(batches.at, range(12))):
         for start, length in zip(windows.starts, windows.lengths, strict=True):
-            assert corpus.vocabulary.decode(windows.ids[start : start + length + 1]) in text
+            assert corpus.vocabulary.decode(windows.split.ids[start : start + length + 1]) in text
 
 
 @pytest.mark.parametrize("seed", range(3))

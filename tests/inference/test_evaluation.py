@@ -1,3 +1,5 @@
+"""Losses, baselines and the measure of copying agree with plain calculations."""
+
 import bz2
 import json
 import math

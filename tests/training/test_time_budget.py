@@ -1,0 +1,96 @@
+"""A run with a time budget ends on time, and can be repeated."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+import gpt_cli
+from gpt_cli import GptError
+from gpt_cli.clock import Clock
+from gpt_cli.config.loading import validate
+from gpt_cli.device import CPU
+from gpt_cli.planning.plan import find_starting_point, make_plan
+from gpt_cli.planning.request import read_request
+from gpt_cli.training import schedule
+from gpt_cli.training.distributed import Ranks
+from gpt_cli.training.time_budget import Pacer, TimeBudget
+from tests.samples import TINY, assert_same_weights, events, metrics, prose
+
+TIMED = {"data.path": "x", "train.time": 60}
+MINUTE = TimeBudget(seconds=60, deadline=59.4, most_steps=10**6, eval_cost=0)
+
+
+@pytest.mark.parametrize("slowdown_at", [None, 10, 45])
+@pytest.mark.parametrize("guess", [300, 9000])
+def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
+    config, now, step, steps, rates = validate(TIMED), 0.0, 0, guess, []
+    pacer = Pacer(MINUTE, config)
+    while step < steps:
+        rates.append(schedule.lr_factor(step, steps, config.optim))
+        seconds = 0.04 if slowdown_at and now > slowdown_at else 0.02
+        now, step = now + seconds, step + 1
+        steps = pacer.revise(step, steps, now, trained=now)
+    assert 57 < now < 63 and rates[-1] < 0.002
+    if slowdown_at is None:
+        assert rates == [schedule.lr_factor(step, steps, config.optim) for step in range(steps)]
+
+
+def test_the_pacer_uses_the_time_that_a_faster_machine_leaves():
+    now, step, steps = 0.0, 0, 300
+    pacer = Pacer(MINUTE, validate(TIMED))
+    while step < steps:
+        now, step = now + (0.02 if now > 26 else 0.04), step + 1
+        steps = pacer.revise(step, steps, now, trained=now)
+    assert now == pytest.approx(58, abs=5)
+
+
+def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
+    Path("small.txt").write_text(prose(60), encoding="utf-8")
+    settings = {"train.time": "10m", "train.device": "cpu", "model.n_layer": 1, "model.n_embd": 16}
+    run = gpt_cli.train("small.txt", settings)
+    said = capsys.readouterr().err
+    assert "Chose for 600 s" in said and "end early" in said
+    saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
+    assert saved["steps"] == metrics(run)[-1]["step"] and saved["time"] is None
+    rates = [event.value for event in events(run).Scalars("optim/learning_rate")]
+    assert rates[-1] < 0.05 * max(rates)
+    assert_same_weights(run, gpt_cli.train(run / "config.yaml", {"train.out_dir": "again"}))
+    assert gpt_cli.train("small.txt", settings, resume=True) == run
+    assert "finished" in capsys.readouterr().err
+
+
+def test_a_deadline_cuts_the_steps_and_the_config_says_how_many(text_file):
+    run = gpt_cli.train(text_file, TINY | {"train.steps": 10**7, "train.time": 2})
+    saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
+    assert saved["steps"] == metrics(run)[-1]["step"] < 10**7 and "val_loss" in metrics(run)[-1]
+
+
+def test_a_bare_text_gets_a_minute_but_resuming_it_keeps_the_plan(run):
+    shutil.copytree(run, "run")
+
+    def settled(flags, folder):
+        return find_starting_point(read_request(Path("my.txt"), flags), Path(folder)).choices.values
+
+    assert settled({}, "new")["train.time"] == 60
+    assert "train.time" not in settled({"train.steps": 5}, "new")
+    assert settled({}, "run")["train.steps"] == 120 and "train.time" not in settled({}, "run")
+    with pytest.raises(GptError, match="budget of the whole run"):
+        settled({"train.time": 1e-6}, "run")
+
+
+def test_raising_the_ceiling_under_the_same_budget_extends_the_run(train):
+    run = train(train__time=600)
+    train(resume=True, train__out_dir=run, train__time=600, train__steps=15)
+    assert metrics(run)[-1]["step"] == 15
+
+
+def test_a_resumed_run_gets_what_is_left_of_the_budget(run):
+    shutil.copytree(run, "run")
+    request = read_request(Path("run/config.yaml"), {"train.time": 10_000}, resume=True)
+    start = find_starting_point(request, Path("run").resolve())
+    start = replace(start, progress=start.progress.changed(seconds=7000))
+    budget = make_plan(start, start.read_text(Ranks()), CPU, Ranks(), Clock()).budget
+    assert 2990 < budget.deadline < 3000
