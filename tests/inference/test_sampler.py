@@ -197,3 +197,17 @@ def test_generated_text_cannot_drive_a_terminal_and_is_exact_in_a_pipe(train):
     assert shown.startswith(r"\x1b]0;x\x07\x9b[red]") and not set(shown) & set("\x1b\x07\x9b")
     os.close(screen)
     os.close(program)
+
+
+def test_a_full_window_restarts_from_its_newest_quarter(run):
+    model, inputs = gpt_cli.load(run, "cpu"), []
+    model.module.embedding.register_forward_pre_hook(lambda _, args: inputs.append(args[0][0]))
+    (text,) = model.generate("T", length=17, seed=0)  # The window holds 16 characters.
+    assert model.decode(inputs[-1]) == text[12:17]
+
+
+def test_of_two_stop_sequences_that_end_together_the_longer_is_cut(model):
+    (whole,) = model.generate("The", length=30, temperature=0)
+    longer = next(whole[at : at + 2] for at in range(8, 30) if whole[at + 1] not in whole[3:at])
+    (cut,) = model.generate("The", length=30, temperature=0, stop=[longer, longer[1]])
+    assert cut == whole[: whole.index(longer, 3)]

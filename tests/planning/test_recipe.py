@@ -5,12 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from gpt_cli.config.choices import Choices
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.split import Split
+from gpt_cli.model.gpt import GPT
 from gpt_cli.planning import recipe
 from gpt_cli.planning.request import read_request
+from gpt_cli.runs.weights import size_of
 from gpt_cli.training.run import dry_run
 from tests.samples import TINY, invented_names, metrics
 
@@ -113,3 +116,18 @@ def test_a_text_twice_over_is_regularised_like_the_text_once():
         configs.append(dry_run(read_request(Path("t.txt"), settings)).config)
     once, twice = (config.optim.weight_decay for config in configs)
     assert twice == pytest.approx(once, rel=0.1)
+
+
+@pytest.mark.parametrize(("characters", "has_teacher"), [(3 * 10**5, True), (10**7, False)])
+def test_a_text_that_is_read_many_times_gets_a_teacher(characters, has_teacher):
+    text = recipe.TextStatistics(characters, 10**5, 65, 4.5)
+    assert (choose(TIMED, text, recipe.USUAL_WORK).optim.distillation > 0) == has_teacher
+
+
+@pytest.mark.parametrize("vocab_size", [65, 4000])
+def test_a_default_runs_checkpoint_stays_under_20_megabytes(vocab_size):
+    text = recipe.TextStatistics(10**8, 10**5, vocab_size, 4.5)
+    config = choose(TIMED, text, recipe.USUAL_WORK).model
+    with torch.device("meta"):
+        model = GPT(config, "".join(map(chr, range(vocab_size))))
+    assert 15e6 < 4 * size_of(model).parameters < 20e6

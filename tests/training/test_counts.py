@@ -308,3 +308,11 @@ def test_keys_that_occur_once_are_not_recited_though_keys_that_recur_are(train):
     model = gpt_cli.load(train(saved(text), data__val_path=validation, train__steps=40, **SIZES))
     assert count_recited(model, once, hint=4) == 0
     assert count_recited(model, often, hint=4) >= 3
+
+
+def test_a_common_short_item_is_in_every_fold():
+    lines = [*words("abc", 300).split(), *["yes"] * 200]
+    corpus = corpus_from(path=saved("\n".join(lines)), format="lines", val_path=saved("cab", "v"))
+    folds = assign_folds(corpus.train)
+    texts = np.array(list(folds.segments.texts(corpus.vocabulary)))
+    assert set(folds.numbers[texts == "yes\n"].tolist()) == set(range(FOLDS))
