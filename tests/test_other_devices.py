@@ -44,7 +44,7 @@ def test_a_step_never_asks_the_device_for_a_number(settings, precision, monkeypa
     trainer = step.Trainer(model, config, precision, Ranks())
     batch = Windows(Split(np.arange(100) % 6), np.array([0, 30, 60]), np.array([16, 16, 9]))
     figures = trainer.step(batch, 0, 1.0)
-    assert figures.is_meta and figures.shape == (2,) and trainer.unused == []
+    assert figures.is_meta and figures.shape == (2,) and trainer.unused_parameters == []
     kinds = set(map(type, model.modules()))
     assert attention.AttentionCore in kinds and cpu_layers.Linear not in kinds
 

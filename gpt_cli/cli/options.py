@@ -106,7 +106,7 @@ def key_and_value(assignment: str, flag: str) -> tuple[str, str]:
 def one_checkpoint(argument: Path | None, option: Path | None) -> Path:
     path = argument or option
     if path is None or (argument and option):
-        raise BadParameter("Name one run or checkpoint, such as runs/my.", param_hint="CKPT")
+        raise BadParameter("Name one run or checkpoint, such as runs/poems.", param_hint="CKPT")
     return path
 
 

@@ -25,12 +25,12 @@ def serve(
     ] = 8000,
     device: options.Device = "cpu",
 ) -> None:
-    """Write with a model and look inside it, on a local web page."""
+    """Generate text with a model and look inside it, on a local web page."""
     paths = list(checkpoints or [])
     if ckpt:
         paths.append(ckpt)
     if not paths:
-        raise BadParameter("Name a run or checkpoint, such as runs/my.", param_hint="CKPT")
+        raise BadParameter("Name a run or checkpoint, such as runs/poems.", param_hint="CKPT")
     require_extra("serve", "gpt serve", "starlette", "uvicorn")
     with listen(host, port) as listener:
         from gpt_cli.web.app import Server

@@ -25,7 +25,7 @@ def sweep(
     ] = None,
     then: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE,...", help="Add a row with these changes to the last one."),
+        Option(metavar="KEY=VALUE,...", help="Also try the previous settings with these changes."),
     ] = None,
     seeds: Annotated[int, Option(help="Train each row with this many seeds, from --seed up.")] = 1,
     jobs: Annotated[
@@ -48,7 +48,7 @@ def sweep(
     encoding: options.Encoding = None,
     errors: options.Errors = None,
 ) -> None:
-    """Train a grid of settings over seeds, and compare the runs."""
+    """Train each combination of settings with several seeds, and compare the runs."""
     overrides = options.overrides_of(locals())
     check_output_format(as_json, as_csv)
     # A comma starts another change only before a key, since a value may hold commas too.

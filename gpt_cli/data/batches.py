@@ -154,7 +154,7 @@ class Batches:
         seed: int,
         folds: "Folds | None" = None,
     ) -> None:
-        self.batch_size, self.seed, self.split_size = batch_size, seed, len(split)
+        self.batch_size, self.seed = batch_size, seed
         segments = folds.segments if folds else Windows.covering(split, len(split.ids) + 1)
         block_size -= split.prefix_length
         if not split.is_list:

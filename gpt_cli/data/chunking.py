@@ -1,4 +1,7 @@
-"""Content-defined chunking, which cuts equal passages of a text at the same places."""
+"""Content-defined chunking, which cuts equal passages of a text at the same places.
+
+Copies of a passage then get the same hashes, and so fall on the same side of the validation split.
+"""
 
 import zlib
 from collections.abc import Iterator
@@ -8,9 +11,10 @@ from numpy.typing import NDArray
 
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-PIECE, REGION = 2**18, 2**22  # characters
-MIXER = np.uint64(0x9E3779B97F4A7C15)
-CONTEXT = 32  # the number of characters that decide whether a position is a cut
+PIECE = 2**18  # characters that are hashed at once
+REGION = 2**22  # characters that are searched for cuts at once
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+HASHED_LENGTH = 32  # the number of characters that decide whether a position is a cut
 CANDIDATES = 48  # the average number of candidate cuts in a segment
 
 
@@ -23,7 +27,9 @@ def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, ND
     reach = size // 2
     # Each character is hashed to a byte by its code point, since ids change when the vocabulary
     # grows.
-    codes = ((vocabulary.code_points.astype(np.uint64) * MIXER) >> np.uint64(56)).astype(np.uint8)
+    codes = ((vocabulary.code_points.astype(np.uint64) * HASH_MULTIPLIER) >> np.uint64(56)).astype(
+        np.uint8
+    )
     cuts = np.concatenate(list(_cuts(ids, codes, min(CANDIDATES / size, 0.5), reach)))
     edges = np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= len(ids) - reach)], [len(ids)]])
     # Text that keeps repeating a short pattern has no lowest hash, so it is cut at even intervals.
@@ -41,7 +47,9 @@ def _cuts(ids: Ids, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
     """
     for start in range(0, len(ids), REGION):
         first = max(start - reach, 0)
-        places, hashes = _candidates(ids[first : start + REGION + reach + CONTEXT], codes, share)
+        places, hashes = _candidates(
+            ids[first : start + REGION + reach + HASHED_LENGTH], codes, share
+        )
         cuts = first + _local_minima(places, hashes, reach)
         yield cuts[(start <= cuts) & (cuts < start + REGION)]
 
@@ -50,17 +58,19 @@ def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uin
     """Returns the positions that are candidates for a cut, and the hash of each.
 
     A cheap hash of 8 characters picks the fraction `share` of all positions. Only those get a full
-    hash of `CONTEXT` characters.
+    hash of `HASHED_LENGTH` characters.
     """
     places, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
-    for offset in range(0, len(ids) - CONTEXT, PIECE):
-        piece = codes.take(ids[offset : offset + PIECE + CONTEXT])
+    for offset in range(0, len(ids) - HASHED_LENGTH, PIECE):
+        piece = codes.take(ids[offset : offset + PIECE + HASHED_LENGTH])
         # This view reads the eight bytes from each position on as one number.
-        words: NDArray[np.uint64] = np.ndarray(len(piece) - 7, "<u8", piece, strides=(1,))
-        picked = np.flatnonzero(words[: len(piece) - CONTEXT] * MIXER < np.uint64(share * 2**64))
+        eight_bytes: NDArray[np.uint64] = np.ndarray(len(piece) - 7, "<u8", piece, strides=(1,))
+        picked = np.flatnonzero(
+            eight_bytes[: len(piece) - HASHED_LENGTH] * HASH_MULTIPLIER < np.uint64(share * 2**64)
+        )
         full = np.zeros(len(picked), np.uint64)
-        for step in range(0, CONTEXT, 8):
-            full = (full ^ words[picked + step]) * MIXER
+        for step in range(0, HASHED_LENGTH, 8):
+            full = (full ^ eight_bytes[picked + step]) * HASH_MULTIPLIER
             full ^= full >> np.uint64(29)
         places.append(picked + offset)
         hashes.append(full)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.data.chunking import MIXER
+from gpt_cli.data.chunking import HASH_MULTIPLIER
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.vocabulary import Ids, Vocabulary
@@ -140,10 +140,10 @@ def _pick(chunk: Ids, spacing: int) -> Ids:
 
 def _hash_ngrams(chunk: Ids, starts: Ids) -> NDArray[np.uint64]:
     # This view reads the eight bytes from each position on as one number.
-    words: NDArray[np.uint64] = np.ndarray(len(chunk) - 7, "<u8", chunk, strides=(1,))
+    eight_bytes: NDArray[np.uint64] = np.ndarray(len(chunk) - 7, "<u8", chunk, strides=(1,))
     hashes = np.zeros(len(starts), np.uint64)
     for step in range(0, NGRAM, 8):
-        hashes = _mixed(hashes ^ words[starts + step])
+        hashes = _mixed(hashes ^ eight_bytes[starts + step])
     return hashes
 
 
@@ -188,7 +188,7 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
     for first, end in itertools.pairwise([*firsts[firsts < len(item_starts)], len(item_starts)]):
         ids = split.ids[item_starts[first] + 1 : item_starts[end - 1] + lengths[end - 1] + 1]
         raw = same_letter.take(ids).tobytes() + bytes(8)
-        words: NDArray[np.uint64] = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
+        eight_bytes: NDArray[np.uint64] = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
         starts = (item_starts[first:end] - item_starts[first]) * same_letter.itemsize
         sizes = (lengths[first:end] - 1) * same_letter.itemsize  # in bytes, without the end token
 
@@ -196,12 +196,12 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
         counts = sizes // 8 + 1
         first_words = counts.cumsum() - counts
         offsets = 8 * (np.arange(counts.sum()) - np.repeat(first_words, counts))
-        hashes = words[np.repeat(starts, counts) + offsets]
+        hashes = eight_bytes[np.repeat(starts, counts) + offsets]
         hashes[first_words + counts - 1] &= LOW_BYTES[sizes % 8]
         hashes = _mixed(_mixed(hashes) + offsets.view(np.uint64))
         yield np.add.reduceat(hashes, first_words) + sizes.astype(np.uint64)
 
 
 def _mixed(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    hashes = hashes * MIXER
+    hashes = hashes * HASH_MULTIPLIER
     return hashes ^ (hashes >> np.uint64(29))

@@ -1,4 +1,4 @@
-"""The training or validation side of a text, and dividing a text into the two."""
+"""Dividing a text into a training split and a validation split."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,11 @@ Mask = NDArray[np.bool_]  # one value for each item of a list
 
 @dataclass(frozen=True)
 class Split:
-    """The training or validation part of a text, as ids.
+    """The ids of a training split, of a validation split, or of a text that is yet to be divided.
 
-    It is either running text or a list of items. A list has an end token, whose id is `end_id`,
-    before, between and after its items. Running text has no `end_id`, and `cuts` divides it into
-    segments.
+    It is either running text, or a list of separate items such as names. A list has an end token,
+    whose id is `end_id`, before, between and after its items. Running text has none, and `cuts`
+    divides it into segments. Each item or segment may have a category, such as its author.
     """
 
     ids: Ids
@@ -74,9 +74,9 @@ class Split:
     def items(self, vocabulary: Vocabulary) -> Iterator[list[str]]:
         """Yields the items of a list, many at a time."""
         edges = [*self.spans[0][:: PIECE // 16], len(self.ids) - 1]
-        end_id = vocabulary.decode(self.ids[:1])
+        end_token = vocabulary.decode(self.ids[:1])
         for start, end in itertools.pairwise(edges):
-            yield vocabulary.decode(self.ids[start + 1 : end]).split(end_id)
+            yield vocabulary.decode(self.ids[start + 1 : end]).split(end_token)
 
 
 def sorted_by_category(whole: Split) -> Split:

@@ -34,32 +34,32 @@ class CopySearch:
         self.size, self.overlap = len(ids), max(map(len, texts))
         longest_piece = min(max(len(source.ids) for source in sources), PIECE + self.overlap)
         self.powers = _Powers(max(self.size, longest_piece))
-        self.ours = _Hashes(ids, self.powers)
+        self.text_hashes = _Hashes(ids, self.powers)
 
     def copied_characters(self, length: int) -> list[int]:
-        """Returns for each text how many of its characters are in copies of at least `length`."""
-        index, found = _HashSet(self.ours.all(length)), [np.empty(0, np.uint64)]
-        for source, offset, theirs in self._pieces():
-            hashes = theirs.all(length)
+        """Counts each text's characters in copied passages that are at least `length` long."""
+        index, found = _HashSet(self.text_hashes.all(length)), [np.empty(0, np.uint64)]
+        for source, offset, source_hashes in self._pieces():
+            hashes = source_hashes.all(length)
             starts = self._not_ignored(index.find(hashes), source, offset)
             found.append(np.unique(hashes[starts]))
         copied = np.zeros(self.size, bool)
-        firsts = _HashSet(np.concatenate(found)).find(self.ours.all(length))
+        firsts = _HashSet(np.concatenate(found)).find(self.text_hashes.all(length))
         copied[firsts[:, None] + np.arange(length)] = True
         ends = np.cumsum([len(text) + 1 for text in self.texts])
         return [int(part.sum()) for part in np.split(copied, ends[:-1])]
 
     def longest_copy(self) -> int:
         """Returns the length of the longest passage of any text that occurs in the sources."""
-        index = cache(lambda length: _HashSet(self.ours.all(length)))
+        index = cache(lambda length: _HashSet(self.text_hashes.all(length)))
         longest = 0
-        for source, offset, theirs in self._pieces():
+        for source, offset, source_hashes in self._pieces():
             # Only a match that is longer than any so far is of interest.
-            starts = index(longest + 1).find(theirs.all(longest + 1))
+            starts = index(longest + 1).find(source_hashes.all(longest + 1))
             starts = self._not_ignored(starts, source, offset)
             stride = 1
             while stride:  # Extend the match. The stride doubles on a hit and halves on a miss.
-                fitting, hashes = theirs.at(starts, longest + stride)
+                fitting, hashes = source_hashes.at(starts, longest + stride)
                 if len(hashes) and len(found := index(longest + stride).find(hashes)):
                     starts, longest, stride = fitting[found], longest + stride, stride * 2
                 else:
@@ -88,7 +88,7 @@ class _Powers:
 
 
 class _Hashes:
-    """The prefix sums of a text, any two of which give the hash of the substring between them."""
+    """The running sums of (id + 1) * BASE**position. Two of them give any substring's hash."""
 
     def __init__(self, ids: Ids, powers: _Powers) -> None:
         self.sums = np.zeros(len(ids) + 1, np.uint64)

@@ -19,7 +19,7 @@ CHUNK = 256
 MIN_BF16_KEYS = 6000
 
 
-def is_unedited(core: attention.AttentionCore) -> bool:
+def has_original_code(core: attention.AttentionCore) -> bool:
     """Returns whether the core has the source and the layers that this file's version assumes."""
     return (
         current_fingerprint(attention.AttentionCore.forward, Alibi.forward) == EXPECTED_FINGERPRINT

@@ -1,4 +1,7 @@
-"""A kernel is installed by changing a layer's class, so the layer keeps its weights and name."""
+"""Swapping a model's layers for faster implementations, which are called kernels.
+
+Only a layer's class changes, so the layer keeps its weights and its name.
+"""
 
 from torch import nn
 
@@ -40,7 +43,7 @@ def _install(module: nn.Module, replacements: dict[type[nn.Module], type[nn.Modu
     if is_hooked(module):
         return
     if type(module) is AttentionCore:
-        if attention.is_unedited(module) and not any(map(is_hooked, module.modules())):
+        if attention.has_original_code(module) and not any(map(is_hooked, module.modules())):
             module.__class__ = attention.AttentionCore
     # Only the exact class is replaced, because a subclass is someone's own code.
     elif type(module) in replacements:

@@ -22,7 +22,7 @@ def live_bar(**options: Any) -> "tqdm[Any]":
     return tqdm(dynamic_ncols=True, leave=False, disable=None, **options)
 
 
-def say(message: str) -> None:
+def notify_above_bar(message: str) -> None:
     """Prints a notice to stderr without garbling any progress bar."""
     with suppress(OSError, ValueError), tqdm.external_write_mode(sys.stderr):
         notify(message)

@@ -13,7 +13,7 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting.dashboard import Dashboard
 from gpt_cli.reporting.forecast import Forecast
 from gpt_cli.reporting.preview import preview_attention, preview_text
-from gpt_cli.reporting.progress_bar import ProgressBar, say
+from gpt_cli.reporting.progress_bar import ProgressBar, notify_above_bar
 from gpt_cli.runs.checkpoint import Progress
 
 PICTURE_SHARE = 0.01  # Samples and attention maps may take about this share of the training time.
@@ -113,4 +113,4 @@ class Reporter:
     def _say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            say(message)
+            notify_above_bar(message)

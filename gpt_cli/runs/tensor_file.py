@@ -1,4 +1,7 @@
-"""The checkpoint file format: a safetensors file with a JSON header and a checksum."""
+"""The checkpoint file format: a safetensors file with a JSON header and a checksum.
+
+The index is safetensors' own table of contents. The header, inside it, describes the run.
+"""
 
 import hashlib
 import json
@@ -21,7 +24,8 @@ def write(path: Path, header: str, tensors: dict[str, Tensor]) -> None:
     stored = {}
     for name, tensor in tensors.items():
         tensor = tensor.detach().cpu().contiguous()
-        shared = tensor.untyped_storage().data_ptr() in storages  # safetensors refuses those
+        # safetensors refuses tensors that share memory, such as tied weights.
+        shared = tensor.untyped_storage().data_ptr() in storages
         stored[name] = tensor.clone() if shared else tensor
         storages.add(tensor.untyped_storage().data_ptr())
     metadata = {"gpt_format": str(FORMAT), "header": header, "sha256": _checksum(header, stored)}

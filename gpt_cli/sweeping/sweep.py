@@ -13,7 +13,7 @@ from gpt_cli.config.loading import refuse
 from gpt_cli.device import present_devices, usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted
 from gpt_cli.planning.request import KEPT_STDIN, InSweep, Request, read_request
-from gpt_cli.reporting.progress_bar import live_bar, say
+from gpt_cli.reporting.progress_bar import live_bar, notify_above_bar
 from gpt_cli.runs import checkpoint, stdin
 from gpt_cli.runs.record import CONFIG
 from gpt_cli.runs.status import is_finished, share_done
@@ -149,7 +149,7 @@ def _train_jobs(waiting: list[Job], total: int, folder: SweepFolder, num_workers
                 except GptError as error:
                     failed.add(job.folder)
                     outcome = f"The run failed. {error}"
-                say(f"[{done}/{total}] {job.folder.name}: {outcome}")
+                notify_above_bar(f"[{done}/{total}] {job.folder.name}: {outcome}")
             bar.n = done + sum(share_done(job.folder) for job, _ in running.values())
             bar.set_description_str(f"{done} of {total} runs")
     if stop.signal_number:

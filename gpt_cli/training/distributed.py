@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's number, or rank, among the `size` processes that train together."""
+
     rank: int = 0
     size: int = 1
     local_rank: int | None = None
@@ -65,13 +67,13 @@ class Ranks:
         distributed.all_reduce(totals)
         return totals.tolist()
 
-    def highest(self, *values: int) -> list[int]:
+    def max(self, *values: int) -> list[int]:
         """Returns the maximum of each value over all ranks."""
         if self.size == 1:
             return list(values)
-        highest = torch.tensor(values, dtype=torch.int64)
-        distributed.all_reduce(highest, distributed.ReduceOp.MAX)
-        return highest.tolist()
+        maxima = torch.tensor(values, dtype=torch.int64)
+        distributed.all_reduce(maxima, distributed.ReduceOp.MAX)
+        return maxima.tolist()
 
     def on_leader(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on the leader only. Every rank gets its result, or raises its error."""

@@ -1,4 +1,8 @@
-"""The training loop: get a batch, take a step, and now and then evaluate, log and save."""
+"""The training loop: get a batch, take a step, and now and then evaluate, log and save.
+
+`ranks` stands for the processes of the run. Usually there is only one. Under torchrun they all take
+the same steps, and the first of them, the leader, writes the files.
+"""
 
 import math
 from functools import partial
@@ -24,7 +28,7 @@ from gpt_cli.training.time_budget import Pacer
 
 LOG_INTERVAL = 10  # in steps. Losses stay on the device until they are logged.
 SAVE_SECONDS = 45
-# By this step a leak from future characters shows, and little time has been lost.
+# By this step, a model that sees future characters can be detected, and little time has been lost.
 FIRST_CAUSALITY_CHECK = 20
 
 Metrics = dict[str, float]  # by TensorBoard tag
@@ -60,10 +64,10 @@ class Loop:
                 self.step(batch)
 
             step, train = self.progress.step, self.config.train
-            signal, save_is_due = self.ranks.highest(stop.signal_number, self.is_save_due())
-            is_last = step >= train.steps
-            evaluates = is_last or step % train.eval_interval == 0 or step == train.first_eval
-            saves = is_last or bool(signal or save_is_due)
+            signal, save_is_due = self.ranks.max(stop.signal_number, self.is_save_due())
+            is_final = step >= train.steps
+            evaluates = is_final or step % train.eval_interval == 0 or step == train.first_eval
+            saves = is_final or bool(signal or save_is_due)
             if not (evaluates or saves or step % LOG_INTERVAL == 0):
                 continue
 
@@ -78,7 +82,7 @@ class Loop:
                 self.ranks.on_leader(partial(self.save, saves))
             if evaluates:
                 self.reporter.show_model(self.config, self.progress, self.best_loss)
-            if signal and not is_last:
+            if signal and not is_final:
                 return signal
             self.logged_at = self.clock.now()
         return 0
@@ -104,7 +108,7 @@ class Loop:
         except (RuntimeError, MemoryError):
             if self.ranks.is_leader:  # Keep the steps so far. A resumed run will evaluate them.
                 self.log(metrics)
-                self.save(last=True)
+                self.save(is_due=True)
             raise
         loss = self.ranks.sum(float(losses.sum()))[0] / validation.characters
         self.check_finite(loss)
@@ -113,15 +117,17 @@ class Loop:
 
     def log(self, metrics: Metrics) -> None:
         self.writer.append_metrics(self.progress, metrics.get("loss/train"))
-        self.reporter.show_metrics(self.progress.step, metrics, self.trainer.unused or [])
+        self.reporter.show_metrics(
+            self.progress.step, metrics, self.trainer.unused_parameters or []
+        )
 
-    def save(self, last: bool) -> None:
+    def save(self, is_due: bool) -> None:
         """Saves the best checkpoint if the loss has improved, and the last one if it is due."""
         loss = self.progress.val_loss
         if loss is not None and loss < self.best_loss:
             self.writer.save_best(self.config, self.progress)
             self.best_loss = loss
-        if last:
+        if is_due:
             self.writer.save_last(self.config, self.progress, self.trainer.state)
             self.saved_at = self.clock.now()
 
@@ -135,9 +141,10 @@ class Loop:
         step, planned, optim = self.progress.step, self.config.train.steps, self.config.optim
         now = self.clock.now()
         steps = pacer.revise(step, planned, now, self.progress.seconds + now - self.logged_at)
-        (steps,) = self.ranks.highest(steps if self.ranks.is_leader else 0)
+        (steps,) = self.ranks.max(steps if self.ranks.is_leader else 0)
         if steps != planned:
             self.config = self.config.with_steps(steps)
+            # Once the learning rate has begun to fall, a repeat would no longer be the same run.
             if optim.is_cooling(step, planned) and not optim.rewarm_at:
                 change = f"at step {step:,}, changed from {planned:,} steps to end on time"
                 self.writer.note_change(change)

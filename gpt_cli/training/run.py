@@ -25,7 +25,7 @@ from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
 
-# A dry run assumes this speed, in `recipe.cost` units per second. It is that of a core or two.
+# A dry run does not measure the device. It assumes this speed, which is roughly that of two cores.
 ROUGH_SPEED = 5e10
 
 
@@ -43,24 +43,26 @@ def train(request: Request, clock: Clock) -> Outcome:
         prepare(device)
         plan = make_plan(start, text, device, ranks, clock)
         if not plan.is_finished:
-            return carry_out(plan, folder, ranks, clock)
+            return train_from_plan(plan, folder, ranks, clock)
         if ranks.is_leader:
-            notify("This run is finished. To go on with it, pass --more 3m.")
+            notify("This run is finished. To train it for 3 more minutes, pass --more 3m.")
         return Outcome(folder, text.corpus, plan.validation, samples={})
 
 
-def carry_out(plan: TrainingPlan, folder: Path, ranks: Ranks, clock: Clock) -> Outcome:
+def train_from_plan(plan: TrainingPlan, folder: Path, ranks: Ranks, clock: Clock) -> Outcome:
     """Builds the plan's model, counts the n-grams of its text, and runs the training loop."""
     config, corpus, progress = plan.config, plan.text.corpus, plan.progress
     model = ranks.on_each(plan.build_model)
     fold_tables = None
     if plan.folds:
+        # The modern model looks up which characters followed each context in its training text, and
+        # in a fine-tuned model also in the earlier text. Those counts are made here, before step 0.
         started = clock.now()
         plan.start.count_base_text(model, corpus, config, ranks)
         fold_tables = FoldTables(model, plan.folds, config.train.counted_characters)
         progress = progress.changed(seconds=progress.seconds + clock.now() - started)
 
-    model = model.to(plan.device).eval()
+    model = model.to(plan.device).eval()  # The trainer turns dropout on only for its steps.
     trainer = Trainer(model, config, plan.precision, ranks, plan.compiled, fold_tables)
     writer = RunWriter(folder, model, corpus, plan.record, plan.provenance)
     reporter = Reporter(folder, model, corpus.tokenizer, clock)
@@ -90,7 +92,7 @@ def carry_out(plan: TrainingPlan, folder: Path, ranks: Ranks, clock: Clock) -> O
 
 
 def dry_run(request: Request) -> TrainingPlan:
-    """Plans a new run, and fails as that would before its first step, but writes nothing."""
+    """Plans a new run, and raises any error that it would before step 0, but writes nothing."""
     request, ranks = replace(request, sweep=InSweep(ROUGH_SPEED)), Ranks()
     start = find_starting_point(request, folder=None)
     device = choose_common_device(start.choices.config.train.device, ranks, quiet=True)

@@ -42,7 +42,7 @@ class Trainer:
         self.optimizer = Optimizer(model, config, precision)
         self.parameters = list(self.optimizer.names)
         self.loss_scale = LossScale(self.device) if precision == "fp16" else None
-        self.unused: list[str] | None = None  # parameters that the first step gave no gradient
+        self.unused_parameters: list[str] | None = None  # those with no gradient in the first step
         self.teacher = Teacher(model, config.optim) if config.optim.distillation else None
         install_kernels(model, compiled)
 
@@ -61,8 +61,10 @@ class Trainer:
         if not self.model.training:
             self.model.train()
         loss = self.compute_gradients(batch, step)
-        if self.unused is None:
-            self.unused = [name for p, name in self.optimizer.names.items() if p.grad is None]
+        if self.unused_parameters is None:
+            self.unused_parameters = [
+                name for p, name in self.optimizer.names.items() if p.grad is None
+            ]
 
         norm = self._clip()
         self.optimizer.update(lr_factor)
