@@ -53,6 +53,20 @@ def run_training(
 
 
 @explain_file_errors()
+def dry_run(source: PathName | Iterable[PathName], overrides: Mapping[str, Any]) -> None:
+    """Prints what `train` would announce before its first step, and writes no run."""
+    with Clock() as clock:
+        from gpt_cli.planning.request import read_request
+
+        request = read_request(_sources(source), overrides)
+
+        from gpt_cli.planning.announcement import announce
+        from gpt_cli.training import run
+
+        announce(*run.dry_run(request, clock), processes=1)
+
+
+@explain_file_errors()
 def load(
     checkpoint: PathName,
     device: str = "auto",

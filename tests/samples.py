@@ -98,7 +98,7 @@ def read(sources, **data):
     """Reads a text as `gpt train` does. Returns it, and what a run would say about it."""
     sources = [*map(Path, sources if isinstance(sources, list) else [sources])]
     request = read_request(sources, {f"data.{key}": value for key, value in data.items()})
-    text = find_starting_point(request, folder=None).read_text(Ranks())
+    text = find_starting_point(request, Path("no run")).read_text(Ranks())
     return text.corpus, "\n".join(text.notices)
 
 

@@ -9,6 +9,7 @@ from typer import Option
 
 from gpt_cli import api
 from gpt_cli.cli import options
+from gpt_cli.errors import GptError
 from gpt_cli.terminal import print_lines
 
 
@@ -20,6 +21,9 @@ def train(
     ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Continue from the run folder's last checkpoint.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what would be read and chosen, and train nothing.")
     ] = False,
     data: options.Texts = None,
     assignments: options.Assignments = None,
@@ -39,6 +43,11 @@ def train(
     overrides = options.overrides_of(locals())
     if out:
         overrides["train.out_dir"] = out
+    if dry_run and (resume or more):
+        raise GptError("--dry-run cannot be combined with --resume or --more.")
+    if dry_run:
+        api.dry_run(source, overrides)
+        return
     is_rank_0 = os.environ.get("RANK", "0") == "0"  # Under torchrun, only one process reports.
     with options.exit_on_interrupt(quiet=not is_rank_0):
         outcome = api.run_training(source, overrides, resume, more)

@@ -84,7 +84,9 @@ class DataConfig(Section):
         Literal["spread", "tail"],
         about("Running text is validated on segments from all over it, or on its end."),
     ] = "spread"
-    val_fraction: Annotated[Share, about("This share is held out for validation.", gt=0)] = 0.1
+    val_fraction: Annotated[
+        Share, about("This share is held out for validation. With 0, nothing is.")
+    ] = 0.1
     val_path: Annotated[
         str | list[str] | None, about("This text is used for validation instead.")
     ] = None
@@ -98,6 +100,10 @@ class DataConfig(Section):
         Literal["current", "format-1", "format-2"],
         about("Runs of an earlier checkpoint format read and split their text as they did then."),
     ] = "current"
+
+    @property
+    def has_validation(self) -> bool:
+        return self.val_fraction > 0 or self.val_path is not None
 
 
 class ModelConfig(Section):

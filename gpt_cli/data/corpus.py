@@ -176,9 +176,9 @@ def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:
     if data.val_path and not len(corpus.val):
         raise GptError("data.val_path is too short: the minimum is 2 characters or 1 item.")
     needed = 1 if corpus.train.is_list else block_size
-    if len(corpus.train) < needed or not len(corpus.val):
+    if len(corpus.train) < needed or (data.has_validation and not len(corpus.val)):
         size, minimum = len(corpus.train.ids), needed + 1
-        if not data.val_path:
+        if data.val_fraction and not data.val_path:
             size += len(corpus.val.ids)
             minimum = max(
                 math.ceil(minimum / (1 - data.val_fraction)), int(1 / data.val_fraction) + 1

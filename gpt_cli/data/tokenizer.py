@@ -105,6 +105,11 @@ class Tokenizer:
         names, sizes = list(self.category_sizes), np.array(list(self.category_sizes.values()))
         return [names[index] for index in random.choice(len(names), count, p=sizes / sizes.sum())]
 
+    def category_of(self, split: Split, index: int) -> Category:
+        """Returns the category of one of a split's items or segments."""
+        names = {id_: name for name, id_ in self.category_ids.items()}
+        return None if split.category_ids is None else names[split.category_ids[index]]
+
     def sum_by_category(self, split: Split, amounts: np.ndarray) -> dict[str, float]:
         """Returns each category's total, given an amount for each item or segment of a split."""
         if split.category_ids is None:

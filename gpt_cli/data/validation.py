@@ -42,9 +42,20 @@ def choose_split(
     """
     if text.given_val is not None:
         return None, _overlap_of_given(text, text.given_val, bases)
+    if not data.has_validation:
+        return _hold_nothing_out(text), 0.0
     if not text.whole.is_list:
         return _split_running_text(text, data, bases)
     return _split_list(text, data.val_fraction, common_share, bases)
+
+
+def _hold_nothing_out(text: WholeText) -> StoredSplit:
+    if text.whole.is_list:
+        no_items = np.zeros(len(text.item_hashes), bool)
+        copies = ItemCopies([text.whole], [], text.tokenizer.vocabulary)
+        return StoredSplit.of(no_items, copies.repeated(~no_items))
+    nothing = Ranges.merged([], [], len(text.whole.ids))
+    return StoredSplit.of(nothing, TextCopies([text.whole], []).repeated(~nothing))
 
 
 def _only_new(

@@ -114,6 +114,8 @@ class LanguageModel:
             return self._score_pieces(reader.with_end_tokens([batches]), sizes)
         if category is not None:
             raise GptError("--category is for a FILE. The run's own text has its categories.")
+        if not self.config.data.has_validation:
+            raise GptError("This run trained on all of its text. Name another text to score.")
         if not len(self.corpus.val):
             raise GptError("This run validated on a file of its own. Name that file to score it.")
         return self._score(self.corpus.val, {}, sizes)

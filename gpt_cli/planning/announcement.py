@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from gpt_cli.config.values import listed
+from gpt_cli.data.batches import Windows
+from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import looks_like_list
 from gpt_cli.device import describe, unused_gpu
 from gpt_cli.kernels.install import has_plain_attention
@@ -11,6 +13,8 @@ from gpt_cli.planning.plan import TrainingPlan
 from gpt_cli.runs.legacy.retired import RETIRED_NOTICE
 from gpt_cli.runs.weights import size_of
 from gpt_cli.terminal import notify, some_of
+
+SHOWN_LINES, SHOWN_LENGTH = 3, 72
 
 
 def announce(plan: TrainingPlan, model: GPT, processes: int) -> None:
@@ -21,6 +25,7 @@ def announce(plan: TrainingPlan, model: GPT, processes: int) -> None:
         *_about_text(plan),
         *plan.text.notices,
         *_hints(plan, model),
+        *_first_lines(plan.text.corpus),
     ]
     notify("\n".join(lines))
 
@@ -76,6 +81,23 @@ def _about_text(plan: TrainingPlan) -> Iterator[str]:
                 f"N-grams are counted in {percent:.2g}% of the training text, taken from all over "
                 "it. A longer run, or a higher train.counted_characters, counts more."
             )
+
+
+def _first_lines(corpus: Corpus) -> Iterator[str]:
+    """Yields the first items or lines of the training text, so that any misreading shows."""
+    tokenizer, train = corpus.tokenizer, corpus.train
+    if tokenizer.is_list:
+        yield "The first items, as the model will see them:"
+        starts, lengths = (array[:SHOWN_LINES] for array in train.spans)
+        texts = list(Windows(train, starts, lengths - 1).texts(corpus.vocabulary))
+    else:
+        yield "The first lines, as the model will see them:"
+        opening = corpus.vocabulary.decode(train.ids[: min(train.edges[1], 20_000)])
+        texts = [line for line in opening.split("\n") if line.strip()][:SHOWN_LINES]
+    for index, text in enumerate(texts):
+        category = tokenizer.category_of(train, index if tokenizer.is_list else 0)
+        label = f"[{category}] " if category else ""
+        yield f"  {label}{text[:SHOWN_LENGTH]!r}{'...' if len(text) > SHOWN_LENGTH else ''}"
 
 
 def _hints(plan: TrainingPlan, model: GPT) -> Iterator[str]:

@@ -65,7 +65,7 @@ class TrainingPlan:
             most_epochs=most_epochs * characters / len(corpus.train),
             train_characters=characters,
             val_characters=self.validation.characters,
-            frequency_loss=frequency_loss(self.validation, corpus),
+            frequency_loss=frequency_loss(self.validation, corpus) if self.validation else None,
         )
 
     @property
@@ -96,16 +96,16 @@ class TrainingPlan:
         return model
 
 
-def find_starting_point(request: Request, folder: Path | None) -> StartingPoint:
+def find_starting_point(request: Request, folder: Path) -> StartingPoint:
     """Returns where the run starts: from its folder's checkpoint, a base model or nothing."""
-    if folder and (folder / LAST).exists():
+    if (folder / LAST).exists():
         return resume(request, folder)
-    if folder and (folder / BEST).exists():
+    if (folder / BEST).exists():
         raise GptError(
             f"{shown(folder)} has no {LAST} to resume from. "
             f"To go on from its best weights, start a new run with --init-from {shown(folder)}."
         )
-    if folder and request.more:
+    if request.more:
         raise GptError(f"There is no run in {shown(folder)} for --more to continue.")
     start = new_run(request)
     return fine_tune(start) if "train.init_from" in start.choices.values else start

@@ -122,7 +122,7 @@ class HeadStart(Resumed):
         losses = window_losses(fast_copy(weights.restore(self.last)), validation)
         loss = float(losses.sum()) / validation.characters
         if loss < best_loss:
-            progress = self.last.header.progress.changed(val_loss=loss)
+            progress = self.last.header.progress.changed(evaluated=True, val_loss=loss)
             header = self.last.header.model_copy(update={"progress": progress})
             checkpoint.save(Checkpoint(header, self.last.weights), self.folder / BEST)
         return min(best_loss, loss)

@@ -155,10 +155,12 @@ def choose_new_split(
         same_text = earlier.text.files == text.files and earlier.text.settings == files.settings
         if same_text and header.provenance.base == start.provenance.base and header.split:
             return header.split, []
-    if files.options.derive_split:
+    if files.options.derive_split and files.data.has_validation:
         return files.options.derive_split(text, files.data, files.options.common_share), []
 
-    base_texts, problems = read_base_texts(start.record.base_texts, base) if base else ([], [])
+    base_texts, problems = list[Corpus](), list[str]()
+    if base and files.data.has_validation:
+        base_texts, problems = read_base_texts(start.record.base_texts, base)
     trained_on = [corpus.train for corpus in base_texts]
     split, overlap = choose_split(text, files.data, files.options.common_share, trained_on)
     warnings = []

@@ -122,6 +122,8 @@ def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
 def _read(path: Path) -> _Run:
     file = checkpoint.locate(path)
     best = checkpoint.load(file).header
+    if not best.config.data.has_validation:
+        raise GptError(f"{path} trained on all of its text, so it has no loss to compare.")
     if best.progress.val_loss is None:
         raise GptError(f"{path} has not been evaluated yet.")
     # A time budget or an extension can change a run after its best step.

@@ -31,4 +31,5 @@ def curve(rows: list[Row]) -> list[str]:
         f"{label:>6} |{''.join(cells)}".rstrip() for label, cells in zip(labels, grid, strict=True)
     ]
     end = f"step {steps[-1]:,}, {rows[-1]['seconds']:.0f} s of training"
-    return [*lines, f"{'':>8}{'. training  o validation':<{CURVE_WIDTH - len(end)}}{end}"]
+    legend = ". training  o validation" if val else ". training"
+    return [*lines, f"{'':>8}{legend:<{CURVE_WIDTH - len(end)}}{end}"]

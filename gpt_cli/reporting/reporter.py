@@ -72,7 +72,7 @@ class Reporter:
 
     def show_model(self, config: Config, progress: Progress, best_loss: float) -> None:
         """Logs a sample and attention maps, and at the end the run's results and embeddings."""
-        if self._dashboard is None or progress.val_loss is None:
+        if self._dashboard is None:
             return
         dashboard, step = self._dashboard, progress.step
         final = step >= config.train.steps
@@ -84,8 +84,10 @@ class Reporter:
             self._picture_seconds += time.perf_counter() - started
         if final:
             with self._optional("TensorBoard"):
-                losses = {"final_val_loss": progress.val_loss, "best_val_loss": best_loss}
-                results = {f"result/{name}": loss for name, loss in losses.items()}
+                results = {}
+                if progress.val_loss is not None:
+                    results["result/final_val_loss"] = progress.val_loss
+                    results["result/best_val_loss"] = best_loss
                 dashboard.hyperparameters(step, config, results)
             with self._optional("The projector"):
                 characters = self.tokenizer.vocabulary.characters

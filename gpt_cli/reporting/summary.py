@@ -11,10 +11,10 @@ from gpt_cli.data.corpus import Corpus
 from gpt_cli.inference.baselines import ppmd_bits_per_char, ppmd_seconds
 from gpt_cli.reporting.curve import curve
 from gpt_cli.reporting.preview import preview_text
-from gpt_cli.reporting.verdict import verdict
+from gpt_cli.reporting.verdict import SMALL_TEXT, verdict
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.record import read_metrics
+from gpt_cli.runs.record import CONFIG, read_metrics
 from gpt_cli.terminal import command, harmless, notify
 
 
@@ -39,7 +39,7 @@ def summary(outcome: Outcome) -> list[str]:
             f"{loss / math.log(2):.3f} bits.",
             _baseline(outcome, seconds),
         ]
-    lines += filter(None, [verdict(run, outcome.corpus)])
+    lines += filter(None, [verdict(run, outcome.corpus), _on_everything(run, best)])
     if best.config.train.sample_length and (sample := _sample(outcome, best.progress.step)):
         lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
     return [*lines, "", "Next:", *(f"  {command(*words)}" for words in _next(run, best))]
@@ -54,6 +54,17 @@ def _next(run: Path, best: Header) -> Iterator[list[str | Path]]:
     for name in list(best.tokenizer.categories)[:1]:
         yield [*sample, "--category", name]
     yield ["tensorboard", "--logdir", run]
+
+
+def _on_everything(run: Path, best: Header) -> str | None:
+    """Returns the command that repeats a small run without giving up any text for validation."""
+    data = best.config.data
+    if best.progress.train_characters > SMALL_TEXT or data.val_path or not data.val_fraction:
+        return None
+    words: list[str | Path] = ["gpt", "train", run / CONFIG, "--set", "data.val_fraction=0"]
+    if best.progress.step < checkpoint.read_header(run / checkpoint.LAST).config.train.steps:
+        words += ["--steps", str(best.progress.step)]  # That run will keep its last weights.
+    return f"To repeat it with the held-out text included: {command(*words, '--out', f'{run}-all')}"
 
 
 def beside_baseline(bits: float) -> str:

@@ -6,17 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.vocabulary import Ids
 from gpt_cli.errors import GptError
-from gpt_cli.runs import checkpoint
+from gpt_cli.inference.novelty import measure_novelty
+from gpt_cli.inference.sampling.decoding_model import DecodingModel
+from gpt_cli.inference.sampling.sampler import Sampler
+from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import LAST, Header
 from gpt_cli.runs.record import Row, read_metrics
 from gpt_cli.runs.text import read_again, recorded_texts
 from gpt_cli.terminal import command, shown
 
 NOISE = 0.01  # nats
+SMALL_TEXT = 100_000  # characters. A model of a smaller text is checked for copying.
+CHECKED_ITEMS, CHECKED_TEXTS, CHECKED_LENGTH = 200, 16, 250
 # This is a wide gap between training and validation loss, as a share of the validation loss.
 WIDE_GAP = 0.2
 SPENT = 0.9  # More training is refused after this share of the most epochs that the recipe allows.
@@ -52,16 +58,24 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     except (GptError, OSError):
         return None
     rows = [row for row in read_metrics(run) if row["train_loss"] is not None]
-    if not (evaluated := _evaluated(run)):
+    evaluated = _evaluated(run)
+    if not rows or (last.config.data.has_validation and not evaluated):
         return None
     resume = command("gpt", "train", run, "--resume")
     steps = last.config.train.steps
     if last.progress.step < steps:
         return f"Unfinished, at step {last.progress.step:,} of {steps:,}. To go on: {resume}"
 
+    if not evaluated:
+        return _about_copying(run, last, corpus) or (
+            "This run trained on all of its text, so it has no validation loss to judge it by."
+        )
+
     best, final = min(evaluated, key=lambda row: row["val_loss"]), evaluated[-1]
     if not _beats_guessing(best["val_loss"], last):
         return _why_nothing_was_learnt(run, last, corpus or _text_of(run, last))
+    if copying := _about_copying(run, last, corpus):
+        return copying
     if _overfits(evaluated, last):
         return (
             f"Overfitting: validation loss rose after step {best['step']:,}, whose weights are "
@@ -76,7 +90,7 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     if memorising or final["epochs"] > 0.75 * last.progress.most_epochs:
         return (
             f"About right for this text: after {final['epochs']:.0f} epochs, more text would help "
-            f"more than more time. To try it: {use_it}"
+            f"more than more time.{_advice_on_size(last)} To try it: {use_it}"
         )
     if _levelled_off(rows, last):
         return f"No longer improving: the loss had levelled off before the cool-down. Try: {use_it}"
@@ -86,6 +100,38 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     )
 
 
+def _about_copying(run: Path, last: Header, corpus: Corpus | None) -> str | None:
+    """Returns a verdict if the samples copy the training text far more than real text does.
+
+    That takes sampling, so only a model that has read a small text several times is checked.
+    """
+    if last.progress.train_characters > SMALL_TEXT or last.progress.epochs < 2:
+        return None
+    corpus = corpus or _text_of(run, last)
+    if corpus is None:
+        return None
+    count = CHECKED_ITEMS if corpus.tokenizer.has_one_line_items else CHECKED_TEXTS
+    model = weights.restore(checkpoint.load(checkpoint.locate(run)))
+    options = Sampling(length=CHECKED_LENGTH, seed=0)
+    batch = Sampler(DecodingModel.of(model, count), corpus.tokenizer, "", options).generate(count)
+    novelty = measure_novelty([sample.text for sample in batch], [corpus])
+    copied = novelty.samples.copied_share
+    real = novelty.validation.copied_share if novelty.validation else 0
+    if copied <= 2 * real + 0.1:
+        return None
+    new_only = command("gpt", "sample", run, "--new-only")
+    return (
+        f"Copying: {copied:.0%} of what it writes is copied from its training text. More text "
+        f"would help.{_advice_on_size(last)} To leave the copies out: {new_only}"
+    )
+
+
+def _advice_on_size(last: Header) -> str:
+    if last.progress.train_characters > SMALL_TEXT or last.provenance.base:
+        return ""
+    return " A text this small also gains from --init-from a run on a larger one of its kind."
+
+
 def _beats_guessing(loss: float, last: Header) -> bool:
     """Returns whether a validation loss is clearly lower than a guess without context gives."""
     progress = last.progress
@@ -93,9 +139,7 @@ def _beats_guessing(loss: float, last: Header) -> bool:
         return True
     # Frequencies that were counted on little text can be a worse guess than equal chances.
     guessing = min(progress.frequency_loss, math.log(len(last.vocabulary)))
-    # On little validation text, a model can be ahead by luck.
-    luck = 1 / math.sqrt(max(progress.val_characters, 1))
-    return loss < guessing - max(2 * NOISE, luck)
+    return loss < guessing - max(2 * NOISE, progress.noise)
 
 
 def _why_nothing_was_learnt(run: Path, last: Header, corpus: Corpus | None) -> str:
@@ -153,7 +197,7 @@ def _overfits(evaluated: list[Row], last: Header) -> bool:
     This does not apply to an unfinished run, where a high learning rate can raise the loss too.
     """
     losses = [row["val_loss"] for row in evaluated if row["step"] > last.config.optim.rewarm_at]
-    return bool(losses) and losses[-1] > min(losses) + 2 * NOISE
+    return bool(losses) and losses[-1] > min(losses) + max(2 * NOISE, last.progress.noise)
 
 
 def _twice_as_long(last: Header) -> str:

@@ -1,6 +1,7 @@
 """Checkpoints: weights, settings and vocabulary in one file."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +31,8 @@ class Progress(BaseModel, frozen=True):
     seconds: float = 0.0  # spent in training steps
     epochs: float = 0.0  # over the training split
     most_epochs: float = 8.0  # the most that the recipe would ever choose for this text
-    val_loss: float | None = None  # of these weights, if they were evaluated
+    evaluated: bool = False  # whether these weights have had their chance to be saved as the best
+    val_loss: float | None = None  # of these weights, if they were evaluated on validation text
     train_characters: int = 0
     val_characters: int = 0  # how many are scored by each evaluation during the run
     # The validation loss of guessing by character frequencies alone.
@@ -40,8 +42,13 @@ class Progress(BaseModel, frozen=True):
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
+    @property
+    def noise(self) -> float:
+        """Returns by how much two validation losses can differ by luck, in nats."""
+        return 1 / math.sqrt(max(self.val_characters, 1))
+
     def has_finished(self, steps: int) -> bool:
-        return self.step >= steps and self.val_loss is not None
+        return self.step >= steps and self.evaluated
 
 
 class Provenance(BaseModel, frozen=True):

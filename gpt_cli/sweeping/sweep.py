@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from gpt_cli.clock import Clock
 from gpt_cli.config.choices import present
 from gpt_cli.config.loading import refuse
 from gpt_cli.device import present_devices, usable_cores
@@ -24,6 +25,8 @@ from gpt_cli.terminal import command, notify, shown
 from gpt_cli.training.run import dry_run
 from gpt_cli.training.signals import StopRequest
 
+# Checking a row does not measure the device. It assumes roughly the speed of two CPU cores.
+ROUGH_SPEED = 5e10
 BAR_FORMAT = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}, {remaining} left]"
 
 
@@ -81,7 +84,9 @@ def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
     rows_by_problem: dict[str, list[str]] = {}
     for row in rows:
         try:
-            plan = dry_run(row.request)
+            plan, _ = dry_run(replace(row.request, sweep=InSweep(ROUGH_SPEED)), Clock())
+            if not plan.validation:
+                raise GptError("A sweep compares losses, so data.val_fraction cannot be 0.")
             hashes = plan.text.corpus.hashes | {"base": plan.start.provenance.base or ""}
             runs = [row.folder(folder.path, seed) for seed in row.seeds]
             first_run = folder.add_row(row.name, row.request.file | row.request.flags, hashes, runs)

@@ -30,6 +30,7 @@ LOG_INTERVAL = 10  # in steps. Losses stay on the device until they are logged.
 SAVE_SECONDS = 45
 # By this step, a model that sees future characters can be detected, and little time has been lost.
 FIRST_CAUSALITY_CHECK = 20
+ORDINARY_NOISE = 0.02  # nats. Only a validation split of under 2,500 characters has more.
 
 Metrics = dict[str, float]  # by TensorBoard tag
 
@@ -75,7 +76,7 @@ class Loop:
             if evaluates or saves or step == FIRST_CAUSALITY_CHECK:
                 self.check_model()
             if evaluates:
-                metrics["loss/val"] = self.evaluate(metrics)
+                metrics |= self.evaluate(metrics)
             try:  # The log goes first, so that a killed run never has a saved step without it.
                 self.ranks.on_leader(partial(self.log, metrics))
             finally:
@@ -94,14 +95,19 @@ class Loop:
         self.unlogged.append(self.trainer.step(batch, step, self.lr_factor))
         self.unlogged_characters += batch.characters
         epochs = self.progress.epochs + batch.characters / len(batch.split)
-        self.progress = self.progress.changed(step=step + 1, epochs=epochs, val_loss=None)
+        self.progress = self.progress.changed(
+            step=step + 1, epochs=epochs, evaluated=False, val_loss=None
+        )
         if self.pacer:
             self.keep_to_budget(self.pacer)
         self.reporter.show_step(step + 1, self.config.train.steps)
 
-    def evaluate(self, metrics: Metrics) -> float:
-        """Returns the validation loss, and notes it in the run's progress."""
+    def evaluate(self, metrics: Metrics) -> Metrics:
+        """Measures the validation loss, and notes it in the run's progress."""
         validation = self.plan.validation
+        if not validation:
+            self.progress = self.progress.changed(evaluated=True)
+            return {}
         try:
             with autocast(self.plan.device, self.plan.precision):
                 losses = window_losses(fast_copy(self.trainer.model), self.ranks.share(validation))
@@ -112,8 +118,8 @@ class Loop:
             raise
         loss = self.ranks.sum(float(losses.sum()))[0] / validation.characters
         self.check_finite(loss)
-        self.progress = self.progress.changed(val_loss=loss)
-        return loss
+        self.progress = self.progress.changed(evaluated=True, val_loss=loss)
+        return {"loss/val": loss}
 
     def log(self, metrics: Metrics) -> None:
         self.writer.append_metrics(self.progress, metrics.get("loss/train"))
@@ -124,9 +130,13 @@ class Loop:
     def save(self, is_due: bool) -> None:
         """Saves the best checkpoint if the loss has improved, and the last one if it is due."""
         loss = self.progress.val_loss
-        if loss is not None and loss < self.best_loss:
+        # On a tiny validation split an early loss may be the lowest by luck, so there the later
+        # weights win unless they are clearly worse. With no validation text, they always win.
+        allowance = max(self.progress.noise - ORDINARY_NOISE, 0)
+        if self.progress.evaluated and (loss is None or loss < self.best_loss + allowance):
             self.writer.save_best(self.config, self.progress)
-            self.best_loss = loss
+        if loss is not None:
+            self.best_loss = min(self.best_loss, loss)
         if is_due:
             self.writer.save_last(self.config, self.progress, self.trainer.state)
             self.saved_at = self.clock.now()

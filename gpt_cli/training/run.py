@@ -1,20 +1,23 @@
 """A training run from start to end: request, text, plan, model, loop."""
 
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from gpt_cli.clock import Clock
 from gpt_cli.device import CPU, keeping_random_state, prepare
 from gpt_cli.errors import GptError, Interrupted, explain_out_of_memory
+from gpt_cli.kernels.install import install_kernels
+from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.announcement import announce
 from gpt_cli.planning.device_trial import choose_common_device
 from gpt_cli.planning.plan import TrainingPlan, find_starting_point, make_plan
-from gpt_cli.planning.request import InSweep, Request
+from gpt_cli.planning.request import KEPT_STDIN, Request
 from gpt_cli.planning.run_folder import claim_folder
 from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.reporting.summary import Outcome
 from gpt_cli.runs.record import CONFIG
+from gpt_cli.runs.stdin import keeping_stdin
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.terminal import command, notify, shown
 from gpt_cli.training.distributed import Ranks
@@ -24,9 +27,6 @@ from gpt_cli.training.memory import MEMORY_ADVICE
 from gpt_cli.training.optimizer import Optimizer
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
-
-# A dry run does not measure the device. It assumes this speed, which is roughly that of two cores.
-ROUGH_SPEED = 5e10
 
 
 def train(request: Request, clock: Clock) -> Outcome:
@@ -91,12 +91,20 @@ def train_from_plan(plan: TrainingPlan, folder: Path, ranks: Ranks, clock: Clock
     return Outcome(folder, corpus, plan.validation, reporter.samples)
 
 
-def dry_run(request: Request) -> TrainingPlan:
-    """Plans a new run, and raises any error that it would before step 0, but writes nothing."""
-    request, ranks = replace(request, sweep=InSweep(ROUGH_SPEED)), Ranks()
-    start = find_starting_point(request, folder=None)
-    device = choose_common_device(start.choices.config.train.device, ranks, quiet=True)
-    with keeping_random_state(CPU):
-        plan = make_plan(start, start.read_text(ranks), device, ranks, Clock(), is_dry_run=True)
-        Optimizer(plan.build_model(), plan.config, plan.precision)
-    return plan
+def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
+    """Plans a new run and builds its model, but writes no run folder.
+
+    It raises any error that the run would raise before step 0, except in the trial of a GPU.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(keeping_random_state(CPU))
+        scratch = Path(stack.enter_context(TemporaryDirectory()))
+        if request.with_stdin_in(scratch) != request:
+            stack.enter_context(keeping_stdin(scratch / KEPT_STDIN, begun=scratch))
+        start, ranks = find_starting_point(request.with_stdin_in(scratch), scratch), Ranks()
+        device = choose_common_device(start.choices.config.train.device, ranks, quiet=True)
+        plan = make_plan(start, start.read_text(ranks), device, ranks, clock, is_dry_run=True)
+        model = plan.build_model()
+        Optimizer(model, plan.config, plan.precision)
+        install_kernels(model)
+    return plan, model

@@ -188,7 +188,7 @@ def test_a_run_too_large_for_the_accelerator_takes_the_cpu(
     monkeypatch.setattr(memory, "total_memory", lambda device: 2**40 if device == CPU else 1)
     train(train__device="auto", train__steps=1)
     assert trained_on == [CPU]
-    training_run.dry_run(read_request(text_file, TINY | {"train.device": "auto"}))
+    training_run.dry_run(read_request(text_file, TINY | {"train.device": "auto"}), Clock())
 
 
 def test_a_fault_in_the_models_code_is_not_blamed_on_the_device(train, accelerator, monkeypatch):

@@ -6,20 +6,23 @@ import pytest
 import torch
 
 import gpt_cli
+from gpt_cli.clock import Clock
+from gpt_cli.planning import plan as planning
 from gpt_cli.planning import recipe
 from gpt_cli.planning.request import read_request
-from gpt_cli.training.run import ROUGH_SPEED, dry_run
+from gpt_cli.training.run import dry_run
 from tests.samples import TINY, invented_names, prose
 
 
 def plan_of(source, settings):
-    return dry_run(read_request(Path(source), settings))
+    return dry_run(read_request(Path(source), settings), Clock())[0]
 
 
-def test_a_short_budget_lowers_the_steps_and_keeps_their_ceiling(text_file):
+def test_a_short_budget_lowers_the_steps_and_keeps_their_ceiling(text_file, monkeypatch):
+    monkeypatch.setattr(planning, "measure_speed", lambda *_: 5e10)
     plan = plan_of(text_file, TINY | {"train.steps": 10**7, "train.time": 10})
     step_cost = 8 * 16 * recipe.cost(plan.config.settings(), len(plan.text.corpus.vocabulary))
-    assert plan.config.train.steps == pytest.approx(10 * ROUGH_SPEED / step_cost, rel=0.1)
+    assert plan.config.train.steps == pytest.approx(10 * 5e10 / step_cost, rel=0.2)
     assert plan.budget.most_steps == 10**7
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from gpt_cli.clock import Clock
 from gpt_cli.config.choices import Choices
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.split import Split
@@ -113,7 +114,7 @@ def test_a_text_twice_over_is_regularised_like_the_text_once():
     for copies in (1, 2):
         Path("t.txt").write_text(text * copies)
         settings = TINY | {"train.steps": 2, "train.batch_size": 9000}
-        configs.append(dry_run(read_request(Path("t.txt"), settings)).config)
+        configs.append(dry_run(read_request(Path("t.txt"), settings), Clock())[0].config)
     once, twice = (config.optim.weight_decay for config in configs)
     assert twice == pytest.approx(once, rel=0.1)
 

@@ -104,3 +104,11 @@ def test_a_short_run_can_level_off(train):
 def test_a_run_that_ends_early_is_not_told_to_run_longer(run, words, capsys):
     tuned = gpt_cli.train(words(2000), {"train.init_from": run, "train.time": 600})
     assert "end early" in capsys.readouterr().err and verdict(tuned).startswith("About right")
+
+
+def test_a_model_that_recites_its_list_is_said_to_copy(train):
+    Path("few.txt").write_text("\n".join(name + "xyz" for name in sorted(set(invented_names(20)))))
+    long = {"train__steps": 80, "train__batch_size": 16, "model__n_embd": 32, "model__n_layer": 1}
+    long |= {"model__preset": "classic"}
+    run = train("few.txt", data__format="lines", data__val_fraction=0, **long, **UNCHECKED)
+    assert verdict(run).startswith("Copying: ") and "--init-from" in verdict(run)

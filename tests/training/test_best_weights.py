@@ -6,6 +6,7 @@ import pytest
 
 import gpt_cli
 from gpt_cli.runs import weights
+from gpt_cli.training import loop
 from tests.plain_counts import saved, words
 from tests.samples import metrics, prose
 
@@ -60,3 +61,14 @@ def test_runs_with_different_training_code_are_not_averaged_as_seeds(train, monk
     groups = gpt_cli.compare([*seeds, train(train__steps=1, train__seed=3)])
     assert sorted(len(group.runs) for group in groups) == [1, 2]
     assert all(list(group.settings) == ["train.code"] for group in groups)
+
+
+@pytest.mark.parametrize(("rise", "kept_step"), [(0.05, 2), (0.15, 1)])
+def test_on_a_tiny_split_later_weights_win_unless_clearly_worse(
+    train, monkeypatch, rise, kept_step
+):
+    losses = iter([2.0, 2.0 + rise])
+    monkeypatch.setattr(loop, "window_losses", lambda _, windows: next(losses) * windows.lengths)
+    validation = saved(prose()[:101], "validation.txt")  # Its noise is 0.1 nats.
+    run = train(data__val_path=validation, train__steps=2, train__eval_interval=1)
+    assert gpt_cli.load(run).progress.step == kept_step

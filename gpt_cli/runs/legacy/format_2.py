@@ -34,7 +34,13 @@ def migrate_header(header: dict[str, Any]) -> dict[str, Any]:
     settings, table = header["settings"], None
     if settings["model.ngram_order"] > 1 or settings["model.repeats"]:
         table = {"rows": settings["model.ngram_rows"], "width": settings["model.ngram_width"]}
-    return header | {"settings": migrate_settings(settings), "learned_table": table}
+    progress = header["progress"] | {"evaluated": header["progress"].get("val_loss") is not None}
+    migrated = {
+        "settings": migrate_settings(settings),
+        "progress": progress,
+        "learned_table": table,
+    }
+    return header | migrated
 
 
 def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
