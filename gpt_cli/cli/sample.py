@@ -43,6 +43,9 @@ def sample(
     new_only: Annotated[
         bool, Option("--new-only", help="Keep only samples that are new and quote no long passage.")
     ] = False,
+    known_words: Annotated[
+        bool, Option("--known-words", help="Write only words of the training text or the prompt.")
+    ] = False,
     category: Annotated[
         str | None,
         Option(help="Sample this category. By default, each is as common as in the training data."),
@@ -63,7 +66,7 @@ def sample(
     sampling = {
         "length": length, "num_samples": num_samples, "temperature": temperature, "top_k": top_k,
         "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only, "category": category,
-        "match": match, "no_prompt": no_prompt,
+        "known_words": known_words, "match": match, "no_prompt": no_prompt,
     }  # fmt: skip
     Sampling.checked(sampling)
     model = options.load(options.one_checkpoint(checkpoint, ckpt), device, data)

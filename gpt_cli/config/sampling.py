@@ -26,6 +26,7 @@ class Sampling(BaseModel):
     seed: Whole | None = None
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(listed)] = []
     new_only: bool = False
+    known_words: bool = False
     category: Name | None = None
     match: str | None = None
     no_prompt: bool = False

@@ -27,7 +27,9 @@ from gpt_cli.inference.novelty import Novelty, measure_novelty
 from gpt_cli.inference.sampling.decoding_model import DecodingModel
 from gpt_cli.inference.sampling.filtering import FilteredSamples, Sample
 from gpt_cli.inference.sampling.sampler import Sampler
+from gpt_cli.inference.sampling.word_constraint import WordConstraint
 from gpt_cli.inference.scored_text import FileOptions, ScoredFiles
+from gpt_cli.inference.words import known_words
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
@@ -87,7 +89,10 @@ class LanguageModel:
         # Rounding could break a near tie, and greedy text should be the same on every machine.
         exact = sampling.temperature == 0
         model = DecodingModel.of(self.module, sampling.num_samples, exact)
-        sampler = Sampler(model, self.tokenizer, prompt, sampling, on_step)
+        constraint = None
+        if sampling.known_words:
+            constraint = WordConstraint(self._known_words, self.vocabulary, prompt)
+        sampler = Sampler(model, self.tokenizer, prompt, sampling, on_step, constraint)
         return FilteredSamples(sampler, self.corpora if sampling.new_only else [])
 
     def evaluate(
@@ -213,8 +218,15 @@ class LanguageModel:
         own = self.corpus
         bases, problems = read_base_texts(recorded_texts(self.path, self.header)[1:], self.header)
         for problem in problems:
-            notify(f"Copies from the base model's text cannot be told from new text. {problem}")
+            notify(
+                "Copies from the base model's text cannot be told from new text, and its words "
+                f"count as unknown. {problem}"
+            )
         return [own, *bases]
+
+    @cached_property
+    def _known_words(self) -> list[str]:
+        return known_words(self.corpora)
 
     def _window_sizes(self, context: int | None, stride: int | None) -> tuple[int, int]:
         """Returns the context and the stride, after filling in defaults and checking the ranges."""

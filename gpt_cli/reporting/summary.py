@@ -9,6 +9,7 @@ from pathlib import Path
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.inference.baselines import ppmd_bits_per_char, ppmd_seconds
+from gpt_cli.inference.words import has_many_unknown_words
 from gpt_cli.reporting.curve import curve
 from gpt_cli.reporting.preview import preview_text
 from gpt_cli.reporting.verdict import SMALL_TEXT, verdict
@@ -42,6 +43,10 @@ def summary(outcome: Outcome) -> list[str]:
     lines += filter(None, [verdict(run, outcome.corpus), _on_everything(run, best)])
     if best.config.train.sample_length and (sample := _sample(outcome, best.progress.step)):
         lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
+        # A fine-tuned model also knows its base's words, and reading that text would take too long.
+        if not best.provenance.base and has_many_unknown_words(sample, outcome.corpus):
+            sampling = command("gpt", "sample", run, "--known-words")
+            lines += ["", f"Many of these words are not in the text. To avoid them: {sampling}"]
     return [*lines, "", "Next:", *(f"  {command(*words)}" for words in _next(run, best))]
 
 

@@ -53,6 +53,7 @@ class CompletionRequest(BaseModel):
     category: ShortText | None = None
     match: ShortText | None = None
     new_only: bool = False
+    known_words: bool = False
     # Clients send these by default, so they are accepted, but only at values that have no effect.
     best_of: Literal[1] = 1
     frequency_penalty: Annotated[float, Field(ge=0, le=0)] = 0
@@ -80,7 +81,8 @@ class CompletionRequest(BaseModel):
     @property
     def options(self) -> dict[str, Any]:
         """Returns the sampling options under the names that `gpt sample` uses."""
-        same = {"temperature", "top_k", "top_p", "stop", "seed", "category", "match", "new_only"}
+        same = {"temperature", "top_k", "top_p", "stop", "seed", "category", "match"}
+        same |= {"new_only", "known_words"}
         return {"length": self.max_tokens, "num_samples": self.n} | self.model_dump(include=same)
 
 
@@ -117,7 +119,8 @@ async def complete(store: ModelStore, scheduler: RequestScheduler, request: Requ
 def _generate(store: ModelStore, body: CompletionRequest, on_step: OnStep) -> Iterator[Chunk]:
     """Yields the chunks of each completion in turn. Its last chunk has the finish reason."""
     model = store.model(body.model)
-    if body.new_only:  # Read the text here, where an error does not show its path to the client.
+    if body.new_only or body.known_words:
+        # Read the text here, where an error does not show its path to the client.
         store.texts(model)
     for prompt in body.prompt:  # Reject unknown characters before anything is sent.
         model.encode(prompt)

@@ -86,6 +86,15 @@ def test_write_continue_and_copy(server, visit, run):
     picture(page, "write")
 
 
+def test_known_words_reach_the_text_and_the_command(server, visit, run):
+    page = visit(server)
+    page.click("text=More options")
+    page.check("#known-words")
+    text = write(page, length=200, temperature=2)
+    assert set(re.findall(r"(\w+)\W", text.lower())) <= set(re.findall(r"\w+", prose().lower()))
+    assert "--known-words" in page.text_content("#command") and text == by_command(page, run)
+
+
 def test_text_streams_in_and_stops(server, visit, run):
     page = visit(server)
     with slowed(server.store.model(None)) as passes:

@@ -178,6 +178,7 @@ def test_no_answer_shows_a_path(train, tmp_path):
         answers = [fetch(server, f"/page/{name}", named) for name in ("run", "command")]
         answers.append(fetch(server, "/page/seen", named | {"items": ["ba"]}, status=400))
         answers.append(fetch(server, "/v1/completions", {"new_only": True}, status=400))
+        answers.append(fetch(server, "/v1/completions", {"known_words": True}, status=400))
         (run / "best.safetensors").write_text("damaged")
         answers += [
             fetch(server, path, named, status=503) for path in ("/page/run", "/v1/completions")
@@ -193,6 +194,7 @@ def test_the_command_gives_the_same_text(run):
         "temperature": 1.2,
         "top_k": 5,
         "stop": ["!", "zeb"],
+        "known_words": True,
     }
     with serving("runs") as server:
         text = fetch(server, "/v1/completions", asked | {"echo": True})["choices"][0]["text"]

@@ -151,6 +151,8 @@ class FilteredSamples:
         advice = "Raise --temperature, or change --length or --prompt."
         if self.options.new_only:
             kind = f"new {kind}"
+        if self.options.known_words:
+            advice = f"{advice} It may also help to leave out --known-words."
         if self.pattern:
             kind = f"{kind} that match"
             advice = (

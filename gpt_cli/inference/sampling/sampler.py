@@ -20,6 +20,7 @@ from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import one_thread
 from gpt_cli.errors import GptError
 from gpt_cli.inference.sampling.decoding_model import DecodingModel
+from gpt_cli.inference.sampling.word_constraint import WordConstraint
 from gpt_cli.model.cache import Cache
 
 TEXT_LENGTH, LONGEST_ITEM = 500, 10_000  # the default limits on a sample's characters
@@ -96,8 +97,10 @@ class Sampler:
         prompt: str,
         options: Sampling,
         on_step: Callable[[], object] = lambda: None,
+        constraint: WordConstraint | None = None,
     ) -> None:
         self.model, self.tokenizer, self.options, self.on_step = model, tokenizer, options, on_step
+        self.constraint = constraint
         self.random = np.random.default_rng(options.seed)
         if tokenizer.is_list and not tokenizer.is_item(prompt + "x"):
             raise GptError("The prompt should be the start of one item, with no blank before it.")
@@ -121,18 +124,24 @@ class Sampler:
         stop sequence that this id completed, or 0.
         """
         model, tokenizer, block_size = self.model, self.tokenizer, self.model.block_size
+        constraint = self.constraint
         window = tokenizer.encode_window(self.start, categories, block_size)  # [B, T]
         cache = Cache(min(block_size, window.shape[1] + self.length))
         banned = list(tokenizer.category_ids.values())
         numbers, going = np.arange(len(window)), np.ones(len(window), bool)
         recent = np.full((len(window), self.longest_stop), -1)
+        prefixes = np.full(len(window), constraint.first_prefix if constraint else "", object)
 
         for _ in range(self.length):
             forward = decode_one_token if cache.length else prefill
             logits = forward(model, window, cache)
             if banned:
                 logits[:, banned] = -np.inf
+            if constraint:
+                logits[constraint.banned(prefixes)] = -np.inf
             ids = sample(logits, self.options, self.random)
+            if constraint:
+                prefixes = constraint.advance(prefixes, ids)
 
             # A full window restarts from its newest quarter. That costs one prefill, whereas
             # sliding it by one position would cost one for every character.
@@ -157,7 +166,7 @@ class Sampler:
                 with torch.inference_mode():
                     cache.select(torch.from_numpy(np.flatnonzero(going)).to(model.device))
                 window, recent, numbers = window[going], recent[going], numbers[going]
-                going = going[going]
+                prefixes, going = prefixes[going], going[going]
 
     def generate(
         self, batch_size: int, is_late: Callable[[], bool] = lambda: False

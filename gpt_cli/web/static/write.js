@@ -25,6 +25,7 @@ function request(prompt, category) {
     stop: $("stop-at").value || null,
     match: $("match").value || null,
     new_only: $("new-only").checked,
+    known_words: $("known-words").checked,
   };
 }
 

@@ -1,0 +1,54 @@
+"""Constrained decoding for `--known-words`: banning the characters that lead to no known word.
+
+The constraint is an automaton whose state is the current word so far, or "" between two words. A
+sorted list serves as its trie, because the words that share a prefix stand together there. So
+nothing has to be built but the masks of the prefixes that samples reach.
+"""
+
+import sys
+from bisect import bisect_left
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt_cli.data.vocabulary import Ids, Vocabulary, code_points
+from gpt_cli.inference.words import fold
+
+CACHED_MASKS = 2**14
+LAST_CHARACTER = chr(sys.maxunicode)  # It sorts after every letter.
+
+Prefixes = NDArray[np.object_]  # the current word so far of each sample, as strings [B]
+
+
+class WordConstraint:
+    """Allows only the known words, which must be folded and sorted, and those of the prompt."""
+
+    def __init__(self, known_words: list[str], vocabulary: Vocabulary, prompt: str) -> None:
+        self._words = sorted(known_words + fold(prompt).split())
+        self.first_prefix = fold(prompt).rpartition(" ")[2]  # The prompt may end inside a word.
+        folded = fold(vocabulary.characters)
+        self._characters = np.array(list(folded), object)  # [V]
+        self._code_points = code_points(folded)  # [V]
+        self._ends_word = self._characters == " "  # [V]
+        self._banned_after = lru_cache(CACHED_MASKS)(self._find_banned)
+
+    def banned(self, prefixes: Prefixes) -> NDArray[np.bool_]:
+        """Returns a mask [B, V] of the characters that cannot come next."""
+        return np.array(list(map(self._banned_after, prefixes)))
+
+    def advance(self, prefixes: Prefixes, ids: Ids) -> Prefixes:
+        """Returns the prefixes after each sample has gained one character."""
+        return np.where(self._ends_word[ids], "", prefixes + self._characters[ids])
+
+    def _find_banned(self, prefix: str) -> NDArray[np.bool_]:
+        """Returns a mask [V] of the characters that neither continue nor end a known word."""
+        words = self._words
+        allowed = self._ends_word & (prefix == "")
+        at = bisect_left(words, prefix)
+        while at < len(words) and words[at].startswith(prefix):
+            following = (words[at] + " ")[len(prefix)]  # A space stands for the end of the word.
+            allowed |= self._code_points == ord(following)
+            # Skip the other words that go on with the same character.
+            at = bisect_left(words, prefix + following + LAST_CHARACTER, at)
+        return ~allowed
