@@ -138,7 +138,7 @@ class Sampler:
             if banned:
                 logits[:, banned] = -np.inf
             if constraint:
-                logits[constraint.banned(prefixes)] = -np.inf
+                np.putmask(logits, constraint.banned(prefixes), -np.inf)
             ids = sample(logits, self.options, self.random)
             if constraint:
                 prefixes = constraint.advance(prefixes, ids)

@@ -7,12 +7,13 @@ nothing has to be built but the masks of the prefixes that samples reach.
 
 import sys
 from bisect import bisect_left
+from collections import defaultdict
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.data.vocabulary import Ids, Vocabulary, code_points
+from gpt_cli.data.vocabulary import Ids, Vocabulary
 from gpt_cli.inference.words import fold
 
 CACHED_MASKS = 2**14
@@ -29,26 +30,35 @@ class WordConstraint:
         self.first_prefix = fold(prompt).rpartition(" ")[2]  # The prompt may end inside a word.
         folded = fold(vocabulary.characters)
         self._characters = np.array(list(folded), object)  # [V]
-        self._code_points = code_points(folded)  # [V]
         self._ends_word = self._characters == " "  # [V]
+        self._ids_of = defaultdict[str, list[int]](list)  # A letter has an id for each case.
+        for id_, character in enumerate(folded):
+            self._ids_of[character].append(id_)
         self._banned_after = lru_cache(CACHED_MASKS)(self._find_banned)
 
     def banned(self, prefixes: Prefixes) -> NDArray[np.bool_]:
         """Returns a mask [B, V] of the characters that cannot come next."""
-        return np.array(list(map(self._banned_after, prefixes)))
+        # Joining bytes is several times faster than stacking as many small arrays.
+        rows = b"".join(map(self._banned_after, prefixes))
+        return np.frombuffer(rows, bool).reshape(len(prefixes), -1)
 
     def advance(self, prefixes: Prefixes, ids: Ids) -> Prefixes:
         """Returns the prefixes after each sample has gained one character."""
         return np.where(self._ends_word[ids], "", prefixes + self._characters[ids])
 
-    def _find_banned(self, prefix: str) -> NDArray[np.bool_]:
+    def _find_banned(self, prefix: str) -> bytearray:
         """Returns a mask [V] of the characters that neither continue nor end a known word."""
         words = self._words
-        allowed = self._ends_word & (prefix == "")
+        allowed = [] if prefix else [" "]  # A space stands for any character outside a word.
         at = bisect_left(words, prefix)
         while at < len(words) and words[at].startswith(prefix):
-            following = (words[at] + " ")[len(prefix)]  # A space stands for the end of the word.
-            allowed |= self._code_points == ord(following)
+            following = (words[at] + " ")[len(prefix)]
+            allowed.append(following)
             # Skip the other words that go on with the same character.
             at = bisect_left(words, prefix + following + LAST_CHARACTER, at)
-        return ~allowed
+
+        banned = bytearray([True]) * len(self._characters)
+        for character in allowed:
+            for id_ in self._ids_of[character]:
+                banned[id_] = False
+        return banned
