@@ -23,9 +23,9 @@ Checkpoint = Annotated[
 CheckpointOption = Annotated[Path | None, Option("--ckpt", help="This is the same as CKPT.")]
 Column = Annotated[
     list[str] | None,
-    Option(help="Read this field of a CSV, TSV, JSON or JSONL file. Repeat it to join several."),
+    Option(help="Read this field of a CSV, JSON or other tabular file. Repeat it to join several."),
 ]
-Separator = Annotated[str | None, Option(help="A line that holds only this text ends a record.")]
+Separator = Annotated[str | None, Option(help="End a record at this text, such as '%' or ','.")]
 By = Annotated[
     str | None,
     Option(help="Take categories from this field, or from 'file' or 'folder'."),

@@ -67,9 +67,13 @@ class DataConfig(Section):
     ] = "text"
     column: Annotated[
         Names | None,
-        about("Names a CSV, TSV, JSON or JSONL field, or a list of them to join by line breaks."),
+        about("Names a field of tabular data, or a list of them to join by line breaks."),
     ] = None
-    separator: Annotated[Name | None, about("A line that holds only this ends a record.")] = None
+    separator: Annotated[Name | None, about("This text ends a record.")] = None
+    separator_position: Annotated[
+        Literal["line", "anywhere"] | None,
+        about("The `separator` fills a line, or may stand anywhere. If unset, the text decides."),
+    ] = None
     by: Annotated[
         Name | None, about("Categories come from this field, or from the `file` or `folder`.")
     ] = None
@@ -329,7 +333,7 @@ PATH_KEYS = ("data.path", "data.val_path", "train.out_dir", "train.init_from")
 # or is compared through the hash of the text.
 INCIDENTAL = (
     *PATH_KEYS, "data.url", "data.sha256", "data.encoding", "data.errors", "data.rules",
-    "data.column", "data.separator",
+    "data.column", "data.separator", "data.separator_position",
     "train.first_eval",
     "train.time", "train.eval_interval", "train.checkpoint_interval", "train.sample_length",
 )  # fmt: skip

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from gpt_cli.config.values import listed
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.items import looks_like_list
 from gpt_cli.device import describe, unused_gpu
 from gpt_cli.kernels.install import has_plain_attention
 from gpt_cli.model.gpt import GPT
@@ -101,12 +100,8 @@ def _first_lines(corpus: Corpus) -> Iterator[str]:
 
 
 def _hints(plan: TrainingPlan, model: GPT) -> Iterator[str]:
-    corpus = plan.text.corpus
     if retired := plan.start.request.retired:
         yield RETIRED_NOTICE.format(keys=", ".join(retired))
-    opening = corpus.vocabulary.decode(corpus.train.ids[:20_000])
-    if not corpus.tokenizer.is_list and looks_like_list(opening):
-        yield "This looks like a list. To learn each line as a separate item, pass --format lines."
     if plan.config.train.device == "auto" and (reason := unused_gpu()):
         yield reason
     if has_plain_attention(model):

@@ -7,10 +7,11 @@ from gpt_cli.config.schema import DataConfig, Settings
 from gpt_cli.config.values import listed
 from gpt_cli.data.corpus import Corpus, WholeText, read_whole_text
 from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.hints import hints_for_categories, hints_for_text
 from gpt_cli.data.reading.inferred_settings import with_tabular_marked
-from gpt_cli.data.reading.reader import Reader
+from gpt_cli.data.reading.reader import Reader, ReadOptions
 from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
-from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES
+from gpt_cli.data.reading.tabular import with_format
 from gpt_cli.data.tokenizer import Tokenizer
 from gpt_cli.errors import GptError
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
@@ -21,8 +22,11 @@ from gpt_cli.terminal import command, shown, some_of
 class TextFiles:
     """The files that the data settings name, without those that are not part of the text."""
 
-    def __init__(self, data: DataConfig, logs: Collection[str] = ()) -> None:
-        self.data, self.options = data, READ_OPTIONS[data.rules]
+    def __init__(
+        self, data: DataConfig, logs: Collection[str] = (), options: ReadOptions | None = None
+    ) -> None:
+        self.data, self.options = data, options or READ_OPTIONS[data.rules]
+        self._hints: list[str] = []
         self.logs = set(logs)
         self._roots: dict[Path, int] = {}  # the folders that were named, numbered from 1
         self.passed_over: dict[str, list[File]] = {}  # skipped files, by the reason
@@ -36,29 +40,39 @@ class TextFiles:
         return {f"data.{key}": value for key, value in self.data}
 
     def reader(self, data: DataConfig, category: str | None = None) -> Reader:
-        """Returns a reader for the files, and drops any non-tabular ones if a column is chosen.
+        """Returns a reader for the files, and drops those that the settings cannot read.
 
         `data` replaces the original settings, which were made before the files were known.
         """
         self.data = data
+        files = with_tabular_marked([*self.train, *self.val], data)
         if data.column:
-            files = with_tabular_marked([*self.train, *self.val], data)
             # A README beside the tabular files is an example of such a stray file.
             stray = [file for file in files if not (file.is_tabular or file.named)]
             self.passed_over["they are not tabular data"] = stray
-            train, val, dropped = files[: len(self.train)], files[len(self.train) :], set(stray)
-            self.train = [file for file in train if file not in dropped]
-            self.val = [file for file in val if file not in dropped]
+        else:
+            stray = [file for file in files if file.is_binary]
+            self.passed_over["they can be read only with --column"] = stray
+        train, val, dropped = files[: len(self.train)], files[len(self.train) :], set(stray)
+        self.train = [file for file in train if file not in dropped]
+        self.val = [file for file in val if file not in dropped]
+        if not data.column and (not self.train or (val and not self.val)):
+            raise GptError(f"To read {name_files(stray, 3)}, name a field with --column NAME.")
         self._reader = Reader(data, self.options, category)
         return self._reader
 
     def read(self, data: DataConfig, known: Tokenizer | None) -> WholeText:
         """Reads the text. The characters and categories that are `known` keep their ids."""
         reader = self.reader(data)
-        return read_whole_text(self.train, self.val, reader, known)
+        text = read_whole_text(self.train, self.val, reader, known)
+        self._hints = [
+            *hints_for_text(self.train[0], reader.opening, data),
+            *hints_for_categories(text.tokenizer.category_sizes, data.by),
+        ]
+        return text
 
     def notices(self) -> Iterator[str]:
-        """Yields a line on each kind of thing that was left out, once the text has been read."""
+        """Yields lines on what was left out, and then hints. Call it after reading the text."""
         left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
         left_out["they lack that field"] = self._reader.lacking
         left_out["they are logs or empty"] = sorted(self.logs)
@@ -68,9 +82,15 @@ class TextFiles:
         if empty := self._reader.empty_fields:
             yield f"Skipped {empty:,} empty field{'s' if empty > 1 else ''}."
         yield from self._reader.notes[:8]
-        raw = [f for f in self.train if f.suffix in TABULAR_SUFFIXES and not f.is_tabular]
+        if inner := self._reader.inner_separators:
+            yield (
+                f"The separator was kept as text where it does not fill a line ({inner:,} in all). "
+                "To divide there too, pass --set data.separator_position=anywhere."
+            )
+        raw = [f for f in self.train if f.format and not f.is_tabular]
         if raw and 2 * sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in self.train):
             yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
+        yield from self._hints
 
     def record(self, corpus: Corpus) -> TextRecord:
         return TextRecord(
@@ -87,12 +107,15 @@ class TextFiles:
                     f"{shown(path)} is a run, not a text. To continue it: "
                     f"{command('gpt', 'train', path, '--resume')}, or --more 3m if it is finished."
                 )
+        formats = self.options.formats
         if self.options.find_files:
-            return self.options.find_files(paths)
-        finder = Finder(self._is_ours)
-        files = finder.find(paths)
-        self.passed_over.setdefault("they are not text", []).extend(finder.not_text)
-        return files
+            files = self.options.find_files(paths)
+        else:
+            binary = [suffix for each in formats if each.is_binary for suffix in each.suffixes]
+            finder = Finder(self._is_ours, binary, self.options.utf8_zip_names)
+            files = finder.find(paths)
+            self.passed_over.setdefault("they are not text", []).extend(finder.not_text)
+        return [with_format(file, self.data, formats) for file in files]
 
     def _is_ours(self, root: Path, path: Path) -> bool:
         """Returns whether a path is a run, a log or an empty file. Adds such files to `logs`."""

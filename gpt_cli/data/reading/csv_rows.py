@@ -33,6 +33,7 @@ class CsvRows:
     file is taken to have no header.
     """
 
+    delimiters = NO_DELIMITER + DELIMITERS  # Each of these is tried.
     # Runs of format 2 turn these two off.
     finds_stray_quotes = True
     keeps_sentences_whole = True
@@ -42,11 +43,12 @@ class CsvRows:
         start = next(pieces, "") + next(pieces, "")
         self._lines = lines_of(itertools.chain([start], pieces))
         column = columns[0].strip().casefold() if columns else ""
-        self._dialect, rows, header_at = _detect_layout(start, "" if column.isdecimal() else column)
+        name = "" if column.isdecimal() else column
+        self._dialect, rows, header_at = _detect_layout(start, name, self.delimiters)
 
         # In a file with a sentence on each line, the commas are punctuation and divide nothing.
-        self._looks_like_prose = _is_punctuation(self._dialect["delimiter"], start)
-        is_prose = self._looks_like_prose and len({len(row) for row in rows}) > 1
+        self.looks_like_prose = _is_punctuation(self._dialect["delimiter"], start)
+        is_prose = self.looks_like_prose and len({len(row) for row in rows}) > 1
         if is_prose and self.keeps_sentences_whole and list(columns) == ["1"]:
             self._dialect["delimiter"] = NO_DELIMITER
             rows = _first_rows(start, self._dialect)
@@ -64,6 +66,11 @@ class CsvRows:
         self._short_rows: list[int] = []
         self._title_rows: list[int] = []
         self._repeated_headers: list[int] = []
+
+    @property
+    def sample_size(self) -> int:
+        """Returns the number of rows that the fields' examples come from."""
+        return len(self._sample)
 
     def fields(self) -> list[Field]:
         fields = []
@@ -95,7 +102,7 @@ class CsvRows:
         if self._header:
             return True
         widths = {len(row) for row in self._sample}
-        return len(widths) == 1 and widths != {1} and not self._looks_like_prose
+        return len(widths) == 1 and widths != {1} and not self.looks_like_prose
 
     def texts(self, columns: Sequence[str], by: str | None) -> Iterator[list[list[str]]]:
         indices = [index_of(name, self._names) for name in (*columns, by) if name]
@@ -194,13 +201,13 @@ class CsvRows:
             row_lines.clear()
 
 
-def _detect_layout(start: str, column: str) -> tuple[Dialect, list[Row], int]:
+def _detect_layout(start: str, column: str, delimiters: str) -> tuple[Dialect, list[Row], int]:
     """Returns a file's dialect, its first rows, and the index of the header among them.
 
     It tries each delimiter. `csv.Sniffer` is misled by a title, and by rows that are too short.
     """
     layouts, scores = [], []
-    for delimiter in NO_DELIMITER + DELIMITERS:
+    for delimiter in delimiters:
         dialect: Dialect = {"delimiter": delimiter, "skipinitialspace": True}
         if delimiter == "\t" and _has_bare_quotes(start):
             dialect["quoting"] = csv.QUOTE_NONE

@@ -12,11 +12,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from gpt_cli.config.schema import STDIN
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import shown
+
+if TYPE_CHECKING:
+    from gpt_cli.data.reading.formats.base import Format
 
 MAX_BYTES = 4 * 2**30  # the limit on the size of a whole text, after unpacking
 CHUNK_BYTES = 2**20
@@ -45,7 +48,8 @@ class File:
     path: Path  # For a member of an archive, this is the archive's path and then the member's name.
     named: bool = True  # whether the user named it, rather than a folder or archive that holds it
     member: tuple[Archive, zipfile.ZipInfo] | None = None
-    is_tabular: bool = False
+    format: "Format | None" = None  # its format, if it is known to hold tabular data
+    is_tabular: bool = False  # whether a column is read from it, rather than its plain text
     copy: IO[bytes] | None = None  # a temporary copy of a pipe, which can be read only once
 
     def __str__(self) -> str:
@@ -60,6 +64,10 @@ class File:
     @property
     def is_compressed(self) -> bool:
         return self.path.suffix.lower() in UNPACKERS
+
+    @property
+    def is_binary(self) -> bool:
+        return self.format is not None and self.format.is_binary
 
     @property
     def can_be_read_again(self) -> bool:

@@ -8,10 +8,11 @@ from gpt_cli.config.values import listed
 from gpt_cli.data.items import has_one_line_items
 from gpt_cli.data.reading.csv_rows import CsvRows
 from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.formats.base import Parsers
 from gpt_cli.data.reading.json_rows import JsonRows
 from gpt_cli.data.reading.reader import EACH_LINE
-from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES, Parsers, TabularFile
-from gpt_cli.data.reading.text import read_text
+from gpt_cli.data.reading.tabular import FORMATS, TABULAR_SUFFIXES, TabularFile, read_as_text
+from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
 
 
@@ -21,12 +22,19 @@ def infer_settings(
     """Returns values for the column, separator and category settings that `data` leaves unset.
 
     The settings of an `earlier` run, whose vocabulary is `characters`, are reused where they fit
-    the files. With `raw`, a tabular file is treated as plain text.
+    the files. With `raw`, a tabular file is treated as plain text, unless it is binary.
     """
     column, separator, by = data.column, data.separator, data.by
-    tabular = [file for file in files if file.suffix in TABULAR_SUFFIXES]
-    if tabular and (column or not (raw or separator)):
+    tabular = [file for file in files if file.format]
+    wants_fields = not (raw or separator)
+    if all(file.is_binary for file in files):  # Only their fields can be read, even in a folder.
+        files = tabular = [replace(file, named=True) for file in files]
+        wants_fields = True
+    if tabular and (column or wants_fields):
         column, by = _infer_fields(data, files, tabular, earlier)
+    elif wants_fields and not column and earlier and _has_same_columns(files[0], data, earlier):
+        tabular = list(files)
+        column, by = earlier.column, by or earlier.by
 
     has_plain_files = not column or 0 < len(tabular) < len(files)
     if earlier and earlier.format == data.format and has_plain_files and not separator:
@@ -36,7 +44,12 @@ def infer_settings(
     if earlier and earlier.by in PLACES and not by:
         by = earlier.by
 
-    found = {"column": column, "separator": separator, "by": by}
+    if data.separator:
+        position = "anywhere" if _is_inside_lines(data, files) else None
+    else:
+        position = earlier.separator_position if earlier and separator else None
+
+    found = {"column": column, "separator": separator, "separator_position": position, "by": by}
     return {key: value for key, value in found.items() if value and not getattr(data, key)}
 
 
@@ -51,16 +64,53 @@ def is_tabular_with(columns: Sequence[str], file: File, data: DataConfig) -> boo
 def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
     """Returns the files, with `is_tabular` set on those that `data.column` is to be read from.
 
-    They are the files with a tabular suffix or, if there are none, the files that the user named.
+    They are the files of a known format. If there are none, they are the files that the user named
+    or, in a folder, those that have the column.
     """
     if data.column is None:
         return list(files)
-    if any(file.suffix in TABULAR_SUFFIXES for file in files):
-        return [replace(file, is_tabular=file.suffix in TABULAR_SUFFIXES) for file in files]
+    if any(file.format for file in files):
+        return [replace(file, is_tabular=file.format is not None) for file in files]
     if any(file.named for file in files):
         return [replace(file, is_tabular=file.named) for file in files]
-    suffixes = ", ".join(TABULAR_SUFFIXES)
-    raise GptError(f"--column needs a CSV or JSON file, but no file ends in {suffixes}.")
+    columns = listed(data.column)
+    marked = [replace(file, is_tabular=is_tabular_with(columns, file, data)) for file in files]
+    if not any(file.is_tabular for file in marked):
+        raise GptError(
+            f"--column needs tabular data, but no file has a field {columns[0]!r} or ends in "
+            f"{', '.join(TABULAR_SUFFIXES)}."
+        )
+    return marked
+
+
+def _has_same_columns(file: File, data: DataConfig, earlier: DataConfig) -> bool:
+    """Returns whether a file such as a `.txt` has several fields, and an earlier run's is one."""
+    columns = listed(earlier.column)
+    if not (columns and file.can_be_read_again and is_tabular_with(columns, file, data)):
+        return False
+    fields = _open_rows(file, data, columns, errors="ignore").fields()
+    return sum(bool(field.examples) for field in fields) > 1
+
+
+def _is_inside_lines(data: DataConfig, files: Sequence[File]) -> bool:
+    """Returns whether the separator ends a record wherever it stands, and not only as a line.
+
+    That is so for a token such as `<|endoftext|>`, and for a separator that never fills a line.
+    """
+    separator = normalise(data.separator or "").strip()
+    if data.separator == EACH_LINE or data.column:
+        return False
+    if data.rules == "current" and separator.startswith("<") and separator.endswith(">"):
+        return True
+    for file in files:
+        if not file.can_be_read_again:
+            return False
+        if not file.is_binary:
+            lines = lines_of(read_text(file, data.encoding, data.errors))
+            # A line of `---` shows that `--` is a mistake, and not meant to divide that line.
+            if any(separator in line and set(line.strip()) <= set(separator) for line in lines):
+                return False
+    return True
 
 
 def _infer_fields(
@@ -76,6 +126,7 @@ def _infer_fields(
         return column, by
 
     file = (named or tabular)[0]
+    assert file.format
     rows = _open_rows(file, data, listed(column or old_column), data.errors)
     # An earlier release may have taken the first item of a CSV file for the name of its field.
     from_other_release = earlier is not None and earlier.rules != data.rules
@@ -92,14 +143,14 @@ def _infer_fields(
             f"{file} is tabular data, but other files are not. Pass --column NAME to read one of "
             "its fields, or --format text to read all the files as they are."
         )
-    return _only_text_field(file, rows, besides=by), by
+    return file.format.default_column or _only_text_field(file, rows, besides=by), by
 
 
 def _open_rows(
     file: File, data: DataConfig, columns: Sequence[str], errors: str
 ) -> CsvRows | JsonRows:
-    pieces = read_text(file, data.encoding, data.errors)
-    rows = TabularFile(file, pieces, columns, errors, Parsers()).rows
+    pieces = read_as_text(file, data, notes=[])
+    rows = TabularFile(file, pieces, columns, errors, Parsers(), FORMATS).rows
     assert isinstance(rows, CsvRows | JsonRows)
     return rows
 
@@ -111,10 +162,8 @@ def _only_text_field(file: File, rows: CsvRows | JsonRows, besides: str | None) 
         raise GptError(f"{file} has no rows.")
     candidates = rows.candidates(besides)
     if len(candidates) != 1 or not candidates[0]:
-        request = (
-            f"{file} is tabular data. Name the field to train on with --column NAME, or train on "
-            "the raw file with --format text."
-        )
+        or_raw = "" if file.is_binary else ", or train on the raw file with --format text"
+        request = f"{file} is tabular data. Name the field to train on with --column NAME{or_raw}."
         raise GptError("\n".join([request, *rows.listing()]))
     name = candidates[0]
     if isinstance(rows, CsvRows) and rows.may_lack_header(besides):

@@ -31,6 +31,7 @@ SIGNATURES = {
     b"\x1f\x8b": "a gzip archive. To have it unpacked, give it a name that ends in .gz.",
     b"\xfd7zXZ\0": "an xz archive. To have it unpacked, give it a name that ends in .xz.",
     b"\xd0\xcf\x11\xe0": f"an Office document. {SAVE_AS_TEXT}",
+    b"PAR1\x15": "a Parquet file. To have it read, give it a name that ends in .parquet.",
     b"\x89PNG": "an image, not a text.",
     b"\xff\xd8\xff": "an image, not a text.",
 }

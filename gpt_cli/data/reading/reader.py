@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from gpt_cli.config.schema import PLACES, DataConfig
 from gpt_cli.config.values import listed
 from gpt_cli.data.items import END_TOKENS, split_items, trim_paragraph, trim_record
-from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.tabular import MissingColumn, Parsers, TabularFile
-from gpt_cli.data.reading.text import lines_of, normalise, read_text
+from gpt_cli.data.reading.file import MAX_BYTES, File, too_large
+from gpt_cli.data.reading.formats.base import Format, Parsers
+from gpt_cli.data.reading.separators import split_anywhere, split_at_lines
+from gpt_cli.data.reading.tabular import FORMATS, MissingColumn, TabularFile, read_as_text
+from gpt_cli.data.reading.text import normalise
 from gpt_cli.errors import GptError
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 NO_CATEGORY = "(none)"
 EACH_LINE = r"\n"  # the separator that makes each line a record
 BATCH_CHARACTERS = 2**20
+OPENING_CHARACTERS = 20_000
 
 # A batch has a list of items or pieces of running text, and a list with the category of each. The
 # second list is empty if there are no categories.
@@ -39,6 +42,8 @@ class ReadOptions:
     # A large validation split is sampled in runs of at least this many consecutive characters.
     least_sampled: int = 1024
     parsers: Parsers = field(default_factory=Parsers)
+    formats: tuple[Format, ...] = FORMATS
+    utf8_zip_names: bool = True  # whether a name in a zip is UTF-8 even without the flag for that
     # If these are set, they replace the usual ways to find a text's files and to choose its split.
     find_files: Callable[[str | list[str]], list[File]] | None = None
     derive_split: "Callable[[WholeText, DataConfig, float], StoredSplit | None] | None" = None
@@ -56,11 +61,14 @@ class Reader:
         self.checksums: dict[str, int] = {}  # a checksum of each file's text
         self.notes: list[str] = []  # notes for the user on rows that were skipped
         self.empty_fields = 0
+        self.opening = ""  # the start of the text, as the files have it
+        self._characters = 0
         self.lacking: list[File] = []  # tabular files that lack the column
         self._missing_column = GptError()  # the error of the first such file
         self._found_column = False
-        # This counts the separator lines, and is None until a file has been searched for them.
+        # This counts the separators, and is None until a file has been searched for them.
         self.separators: int | None = None
+        self.inner_separators = 0  # those that were kept as text, as they do not fill a line
 
     def batches(self, file: File) -> Iterator[Batch]:
         """Returns an iterator over the batches of one file."""
@@ -75,14 +83,19 @@ class Reader:
         if self.lacking and not self._found_column:
             raise self._missing_column
         if self.separators == 0:
+            only = "" if self.data.separator_position == "anywhere" else "only "
             raise GptError(
-                f"No line holds only {self.data.separator!r}, so --separator divides nothing."
+                f"No line holds {only}{self.data.separator!r}, so --separator divides nothing."
             )
 
     def read(self, file: File) -> Iterator[str]:
         """Yields the text of a file in pieces, and records its checksum at the end."""
         checksum = 0
-        for piece in read_text(file, self.data.encoding, self.data.errors):
+        for piece in read_as_text(file, self.data, self.notes):
+            self._characters += len(piece)
+            if self._characters > MAX_BYTES:  # A binary file's size does not tell that of its text.
+                raise too_large(file)
+            self.opening += piece[: OPENING_CHARACTERS - len(self.opening)]
             checksum = zlib.crc32(piece.encode(), checksum)
             yield piece
         self.checksums[str(file.path)] = checksum
@@ -124,9 +137,10 @@ class Reader:
                 gap = self.options.between_files
 
     def _tabular_batches(self, file: File) -> Iterator[Batch]:
-        """Yields the batches of a CSV or JSON file."""
+        """Yields the batches of a tabular file."""
         data, columns = self.data, listed(self.data.column)
-        tabular = TabularFile(file, self.read(file), columns, data.errors, self.options.parsers)
+        parsers, formats = self.options.parsers, self.options.formats
+        tabular = TabularFile(file, self.read(file), columns, data.errors, parsers, formats)
         by = None if self.category else data.by
         if by in PLACES and not tabular.rows.has_in_rows(by):
             by = None
@@ -158,25 +172,25 @@ class Reader:
         return ["\n".join(filter(None, fields)) for fields in zip(*columns, strict=True)]
 
     def _separated_batches(self, file: File) -> Iterator[Batch]:
-        """Yields the batches of a file whose records are divided by `data.separator` lines."""
+        """Yields the batches of a file whose records are divided by `data.separator`."""
         separator = normalise(self.data.separator or "").strip()
         category = self.category_of(file)
-        self.separators = self.separators or 0
+        if self.data.separator_position == "anywhere":
+            texts = split_anywhere(self.read(file), separator, file)
+        else:
+            texts = split_at_lines(self.read(file), separator)
         records: list[str] = []
-        lines: list[str] = []
-        size = 0
-        for line in lines_of(self.read(file)):
-            if line.strip() != separator:
-                lines.append(line)
-                continue
-            records.append(trim_record("".join(lines)))
-            lines.clear()
-            self.separators += 1
-            size += len(records[-1]) + 1
+        count, size = 0, 0
+        for text in texts:
+            records.append(trim_record(text))
+            count += 1
+            size += len(text) + 1
+            if self.data.separator_position != "anywhere":
+                self.inner_separators += text.count(separator)
             if size > BATCH_CHARACTERS:
                 yield self._to_batch(records, [category] * len(records) if category else [])
                 records, size = [], 0
-        records.append(trim_record("".join(lines)))
+        self.separators = (self.separators or 0) + max(count - 1, 0)
         yield self._to_batch(records, [category] * len(records) if category else [])
 
     def _to_batch(self, records: list[str], categories: list[str]) -> Batch:

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -18,17 +20,24 @@ from gpt_cli.errors import GptError
 from gpt_cli.terminal import shown, some_of
 
 PYTHON_DOCS = f"{BUILTIN}python-docs"
+UTF8_FLAG = 1 << 11
 WILDCARD = re.compile(r"[*?[]")
 
 
 class Finder:
     """Finds the text files in folders, glob patterns and zip archives.
 
-    It leaves out a path for which `skip(root, path)` is true.
+    It leaves out a path for which `skip(root, path)` is true. Files with one of the
+    `binary_suffixes` are kept, although they are not text.
     """
 
-    def __init__(self, skip: Callable[[Path, Path], bool]) -> None:
-        self.skip = skip
+    def __init__(
+        self,
+        skip: Callable[[Path, Path], bool],
+        binary_suffixes: Collection[str] = (),
+        utf8_zip_names: bool = False,
+    ) -> None:
+        self.skip, self.binary_suffixes, self.utf8_zip_names = skip, binary_suffixes, utf8_zip_names
         self.not_text: list[File] = []
 
     def find(self, paths: str | Sequence[str]) -> list[File]:
@@ -74,9 +83,10 @@ class Finder:
 
     def _text_files(self, path: Path, named: bool) -> Iterator[File]:
         """Yields a file, or the members of a zip archive. What is not text goes to `not_text`."""
-        files = _members(path) if path.suffix.lower() == ".zip" else [File(path, named)]
-        for file in files:
-            if is_not_text(file):
+        is_zip = path.suffix.lower() == ".zip"
+        for file in _members(path, self.utf8_zip_names) if is_zip else [File(path, named)]:
+            is_lock = file.path.name.startswith("~$")  # Excel makes one beside an open workbook.
+            if is_not_text(file) and (is_lock or file.suffix not in self.binary_suffixes):
                 self.not_text.append(file)
             else:
                 yield file
@@ -124,15 +134,24 @@ def _natural_key() -> Callable[[str], Any]:
     return natsort_keygen(alg=ns.PATH | ns.IGNORECASE)
 
 
-def _members(path: Path) -> list[File]:
+def _members(path: Path, utf8_names: bool) -> list[File]:
     """Returns the files of a zip archive, as they would be found if it were a folder."""
     archive, members = Archive(path), []
     for info in archive.zip.infolist():
-        parts = [part for part in re.split(r"[/\\]", info.filename) if part not in ("", ".", "..")]
+        name = _utf8_name(info) if utf8_names else info.filename
+        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
         if info.file_size and not hidden:
             members.append(File(path.joinpath(*parts), named=False, member=(archive, info)))
     return sorted(members, key=lambda file: [*map(natural_order, file.path.parts)])
+
+
+def _utf8_name(info: zipfile.ZipInfo) -> str:
+    """Returns a member's name. macOS omits the flag for UTF-8, so zipfile assumes cp437."""
+    if not info.flag_bits & UTF8_FLAG:
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
 
 
 def find_copies(files: Sequence[File]) -> set[int]:

@@ -1,26 +1,48 @@
-"""Reads tabular data (CSV or JSON), whose rows have named fields that hold the text."""
+"""Reads tabular data of any format, whose rows have named fields that hold the text."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from gpt_cli.data.reading.csv_rows import CsvRows
-from gpt_cli.data.reading.fields import FieldError, NoSuchField, Rows
+from gpt_cli.config.schema import DataConfig
+from gpt_cli.data.reading.fields import FieldError, NoSuchField
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.json_file import JsonFile
-from gpt_cli.data.reading.json_rows import JsonRows
+from gpt_cli.data.reading.formats.base import Format, Parsers, Source
+from gpt_cli.data.reading.formats.csv_and_json import Csv, Json
+from gpt_cli.data.reading.formats.fasta import Fasta
+from gpt_cli.data.reading.formats.javascript import JavaScript
+from gpt_cli.data.reading.formats.parquet import Parquet
+from gpt_cli.data.reading.formats.spaced import Smiles, WordsAndNumbers
+from gpt_cli.data.reading.formats.xlsx import Xlsx
+from gpt_cli.data.reading.text import read_text
 from gpt_cli.errors import GptError
 
-CSV, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
-TABULAR_SUFFIXES = (*CSV, *JSON_LINES, ".json")
+CSV, JSON = Csv(), Json()
+# The first format that matches a file is used. A molecule may start with a bracket, as JSON does.
+FORMATS: tuple[Format, ...] = (
+    CSV,
+    Smiles(),
+    JSON,
+    JavaScript(),
+    Fasta(),
+    Parquet(),
+    Xlsx(),
+    WordsAndNumbers(),
+)
+TABULAR_SUFFIXES = tuple(suffix for each in FORMATS for suffix in each.suffixes)
 
 
-@dataclass(frozen=True)
-class Parsers:
-    """The classes that read each kind of tabular file."""
+def with_format(file: File, data: DataConfig, formats: Sequence[Format]) -> File:
+    """Returns the file with the first of the formats that matches it, if any does."""
+    matching = (each for each in formats if each.matches_file(file, data))
+    return replace(file, format=next(matching, None))
 
-    csv: type[CsvRows] = CsvRows
-    json: Callable[[JsonFile, Sequence[str]], Rows] = JsonRows
+
+def read_as_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
+    """Yields the text of a file in pieces. A binary format converts its file to text."""
+    if file.format:
+        return file.format.read(file, data, notes)
+    return read_text(file, data.encoding, data.errors)
 
 
 class MissingColumn(GptError):
@@ -28,7 +50,10 @@ class MissingColumn(GptError):
 
 
 class TabularFile:
-    """A CSV or JSON file. It chooses the parser, and names the file in the parser's errors."""
+    """A tabular file, which names itself in its parser's errors.
+
+    If its format is not known, it is the first of `formats` to match its opening, or else CSV.
+    """
 
     def __init__(
         self,
@@ -37,18 +62,16 @@ class TabularFile:
         columns: Sequence[str],
         errors: str,
         parsers: Parsers,
+        formats: Sequence[Format],
     ) -> None:
         self.file, self.columns, self.errors = file, columns, errors
         self._broken_rows: list[int] = []  # the line number of each broken row
         first = next(filter(None, pieces), "")
-        pieces = itertools.chain([first], pieces)
-        starts_as_json = first.lstrip()[:1] in ("[", "{")
-        self.rows: Rows
-        if file.suffix in CSV or not (file.suffix in TABULAR_SUFFIXES or starts_as_json):
-            self.rows = parsers.csv(pieces, columns, self._broken)
-        else:
-            json_file = JsonFile(pieces, self._broken, named_as_lines=file.suffix in JSON_LINES)
-            self.rows = parsers.json(json_file, columns)
+        second = next(pieces, "")
+        opening, pieces = first + second, itertools.chain([first, second], pieces)
+        matching = (each for each in formats if each.matches_opening(file, opening))
+        self.format = file.format or next(matching, CSV)
+        self.rows = self.format.parse(Source(file, opening, pieces, columns, self._broken, parsers))
 
     def texts(self, by: str | None) -> Iterator[list[list[str]]]:
         """Yields a batch of items at a time, as one list for each column and one for `by`."""

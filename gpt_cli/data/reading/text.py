@@ -1,22 +1,37 @@
 """Reads a file as normalised text, a piece at a time, so that a large one needs little memory."""
 
+import codecs
 import io
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import IO
 
 import webencodings
 
 from gpt_cli.config.encodings import find_encoding
 from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, File, too_large
-from gpt_cli.data.reading.kinds import HEAD_BYTES, refuse_other_kinds
+from gpt_cli.data.reading.kinds import HEAD_BYTES, UTF16_BOMS, refuse_other_kinds
 from gpt_cli.data.reading.sources import PYTHON_DOCS
 from gpt_cli.errors import GptError, explain_file_errors
 
 # This many characters wait for the next piece. It covers Unicode's bound on the combining marks
 # that follow one letter, and so on what NFC can move.
 HELD_BACK = 32
+LIKELY_ENCODINGS = {
+    "cp1252": "Western, Windows",
+    "macintosh": "Western, Mac",
+    "cp850": "Western, DOS",
+    "cp1250": "Central European",
+    "cp1251": "Cyrillic",
+    "shift_jis": "Japanese",
+    "euc-jp": "Japanese",
+    "gbk": "Chinese",
+    "big5": "Chinese",
+    "euc-kr": "Korean",
+}
 
 
 def normalise(text: str) -> str:
@@ -62,12 +77,13 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         raise GptError(f"--encoding {error}, not {label!r}.") from None
     if errors not in ("strict", "ignore"):
         raise GptError(f"--errors should be strict or ignore, not {errors!r}.")
-    offset = 0
+    offset, has_bom = 0, False
 
     def chunks(stream: IO[bytes]) -> Iterable[bytes]:
-        nonlocal offset
+        nonlocal offset, has_bom
         while chunk := stream.read(CHUNK_BYTES):
             if offset == 0:
+                has_bom = chunk.startswith((codecs.BOM_UTF8, *UTF16_BOMS))
                 refuse_other_kinds(file, chunk[:HEAD_BYTES], encoding.codec_info.name)
             offset += len(chunk)
             if offset > MAX_BYTES:  # A pipe's size is not known in advance.
@@ -80,13 +96,27 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         except UnicodeDecodeError as error:
             offset += error.start - len(error.object)
             name = error.encoding if label == "utf-8" else label
-            raise GptError(
+            lines = [
                 f"{file} is not {name}: byte 0x{error.object[error.start]:02X} at offset {offset} "
-                f"is invalid.{_describe_line(file, offset, encoding)}\n"
+                f"is invalid.{_describe_line(file, offset, encoding)}",
                 "If only that spot is damaged, and the file's other accents are right, pass "
-                "--errors ignore to drop such bytes.\nIf the whole file is in another encoding, "
-                "name it, as in --encoding cp1252 (Western European) or --encoding gbk (Chinese)."
-            ) from None
+                "--errors ignore to drop such bytes.",
+            ]
+            if not has_bom:  # A BOM overrides --encoding.
+                lines.append("If the whole file is in another encoding, name the one that fits:")
+                lines += _in_likely_encodings(error.object, error.start)
+            raise GptError("\n".join(lines)) from None
+
+
+def _in_likely_encodings(raw: bytes, position: int) -> Iterator[str]:
+    """Yields the line around a position as each likely encoding reads it, if it can."""
+    before = re.split(rb"[\r\n]", raw[max(position - 20, 0) : position])[-1]
+    after = re.split(rb"[\r\n]", raw[position : position + 30])[0]
+    for label, script in LIKELY_ENCODINGS.items():
+        # An incremental decoder accepts a last character that has been cut in half.
+        decoder = find_encoding(label).codec_info.incrementaldecoder()
+        with suppress(UnicodeDecodeError):
+            yield f"  --encoding {label:10} {f'({script})':19} {decoder.decode(before + after)}"
 
 
 def _describe_line(file: File, offset: int, encoding: webencodings.Encoding) -> str:

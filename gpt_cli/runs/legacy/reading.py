@@ -5,8 +5,9 @@ import numpy as np
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data import hash_split
 from gpt_cli.data.corpus import WholeText
+from gpt_cli.data.reading.formats.base import Parsers
 from gpt_cli.data.reading.reader import ReadOptions
-from gpt_cli.data.reading.tabular import Parsers
+from gpt_cli.data.reading.tabular import CSV, JSON
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.runs.legacy import format_1
 from gpt_cli.runs.legacy.tabular import Format2Csv, Format2Json
@@ -40,8 +41,14 @@ READ_OPTIONS = {
         trim_paragraph=str.strip,
         common_share=1.0,
         least_sampled=0,
+        formats=(CSV, JSON),
         find_files=format_1.text_files,
         derive_split=derive_split,
     ),
-    "format-2": ReadOptions(parsers=Parsers(Format2Csv, Format2Json), derive_split=derive_split),
+    "format-2": ReadOptions(
+        parsers=Parsers(Format2Csv, Format2Json),
+        formats=(CSV, JSON),
+        utf8_zip_names=False,
+        derive_split=derive_split,
+    ),
 }

@@ -190,7 +190,7 @@ def test_mistakes_about_fields():
 def test_a_separator_ends_each_record():
     saved("a.txt", "%\n" + "\r\n% \n".join(LYRICS) + "\n%\n%\n")
     assert sorted(items_of(read("a.txt", separator="%")[0])) == LYRICS
-    with pytest.raises(GptError, match="No line holds only '--'"):
+    with pytest.raises(GptError, match="No line holds '--'"):
         read("a.txt", separator="--")
 
 

@@ -1,0 +1,85 @@
+"""Hints for a text that may not be read as the user meant. They never change what is read."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from gpt_cli.config.schema import PLACES, DataConfig
+from gpt_cli.data.items import looks_like_list
+from gpt_cli.data.reading.csv_rows import CsvRows
+from gpt_cli.data.reading.fields import NOT_WORDS
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.formats.base import Parsers
+from gpt_cli.data.reading.tabular import FORMATS, TabularFile
+from gpt_cli.terminal import quoted
+
+WEB_PAGE = re.compile(r"(?is)(\s*(<\?xml[^>]*>|<!--.*?-->))*+\s*<(!doctype\s+html|html|head)\b")
+ISO_2022_JP = re.compile("\x1b\\$[@B][!-~]+\x1b\\([BJ]")
+SPECIAL_TOKEN = re.compile(r"<\|(endoftext|end_of_text)\|>")
+ONE_LINE_LIST = re.compile(r"\s*([^,\n]{1,40},){9,}[^,\n]{0,40}\s*")
+MANY_CATEGORIES = 100
+
+
+def hints_for_text(file: File, opening: str, data: DataConfig) -> Iterator[str]:
+    """Yields hints on a text that starts with `opening`, in this file."""
+    # This encoding uses only ASCII bytes, so it is valid UTF-8 and causes no error.
+    if escaped := ISO_2022_JP.search(opening):
+        example = escaped[0].encode().decode("iso-2022-jp", "replace")
+        yield (
+            "This text has escape codes, which are being learnt as they are. With "
+            f"--encoding iso-2022-jp it would read: {example:.40}"
+        )
+    if not (data.column or data.separator) and (hint := _layout_hint(file, opening, data)):
+        yield hint
+
+
+def hints_for_categories(names: Collection[str], by: str | None) -> Iterator[str]:
+    """Yields a hint if the categories are the many values of a numeric field."""
+    numbers = [name for name in names if NOT_WORDS.fullmatch(name)]
+    if by not in PLACES and len(numbers) >= max(MANY_CATEGORIES, 0.9 * len(names)):
+        yield (
+            f"The field {by!r} is numeric, and each of its {len(names):,} values is a separate "
+            "category: the model is not told which are close. Group them into a few ranges, or "
+            "leave out --by."
+        )
+
+
+def _layout_hint(file: File, opening: str, data: DataConfig) -> str | None:
+    if WEB_PAGE.match(opening):
+        return (
+            f"{file} is a web page, and is being learnt with its HTML markup. For its words "
+            "alone, save the page as plain text."
+        )
+    if token := SPECIAL_TOKEN.search(opening):
+        flag = quoted(["--separator", token[0]])
+        return f"This text has {token[0]} in it. To end an item at each one, pass {flag}."
+    if ONE_LINE_LIST.fullmatch(opening):
+        return "This looks like a list on one line. To learn its items, pass --separator ','."
+    if file.format:  # Another notice says that tabular data is being read as plain text.
+        return None
+    if column := _likely_column(file, opening):
+        flag = quoted(["--column", column])
+        return f"This looks like tabular data. To learn one field as a list, pass {flag}."
+    if data.format == "text" and looks_like_list(opening):
+        return "This looks like a list. To learn each line as a separate item, pass --format lines."
+    return None
+
+
+def _likely_column(file: File, opening: str) -> str | None:
+    """Returns the field with the text, if what is being read as plain text is really tabular."""
+    whole_lines = opening[: opening.rfind("\n") + 1]
+    tabular = TabularFile(file, iter([whole_lines]), [], "ignore", Parsers(), FORMATS)
+    rows = tabular.rows
+    if not isinstance(rows, CsvRows):
+        return tabular.format.default_column
+    lines = [line for line in whole_lines.split("\n") if line.strip()]
+    fields = rows.fields()
+    filled = [field for field in fields if len(field.examples) >= max(3, 0.8 * rows.sample_size)]
+    with_words = [field for field in filled if field.has_words]
+    if len(filled) < 2 or not with_words or rows.sample_size < min(len(lines) / 2, 100):
+        return None
+    has_numbers = any(all(map(NOT_WORDS.fullmatch, field.examples)) for field in filled)
+    if not has_numbers and rows.looks_like_prose:
+        return None
+    if rows.may_lack_header(by=None):
+        return str(fields.index(with_words[0]) + 1)
+    return with_words[0].name
