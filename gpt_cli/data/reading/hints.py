@@ -9,6 +9,7 @@ from gpt_cli.data.reading.csv_rows import CsvRows
 from gpt_cli.data.reading.fields import NOT_WORDS
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.formats.base import Parsers
+from gpt_cli.data.reading.formats.javascript import ASSIGNMENT
 from gpt_cli.data.reading.tabular import FORMATS, TabularFile
 from gpt_cli.terminal import quoted
 
@@ -16,6 +17,7 @@ WEB_PAGE = re.compile(r"(?is)(\s*(<\?xml[^>]*>|<!--.*?-->))*+\s*<(!doctype\s+htm
 ISO_2022_JP = re.compile("\x1b\\$[@B][!-~]+\x1b\\([BJ]")
 SPECIAL_TOKEN = re.compile(r"<\|(endoftext|end_of_text)\|>")
 ONE_LINE_LIST = re.compile(r"\s*([^,\n]{1,40},){9,}[^,\n]{0,40}\s*")
+JSON_ROWS = re.compile(r'\[\s*\{\s*"')
 MANY_CATEGORIES = 100
 
 
@@ -56,6 +58,11 @@ def _layout_hint(file: File, opening: str, data: DataConfig) -> str | None:
         return "This looks like a list on one line. To learn its items, pass --separator ','."
     if file.format:  # Another notice says that tabular data is being read as plain text.
         return None
+    if (assignment := ASSIGNMENT.match(opening)) and JSON_ROWS.match(opening, assignment.end()):
+        return (
+            f"{file} starts like a data export, but is being learnt as plain text. Pass "
+            "--column NAME to read a field, or to see where its JSON is invalid."
+        )
     if column := _likely_column(file, opening):
         flag = quoted(["--column", column])
         return f"This looks like tabular data. To learn one field as a list, pass {flag}."

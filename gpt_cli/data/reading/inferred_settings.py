@@ -149,7 +149,7 @@ def _infer_fields(
 def _open_rows(
     file: File, data: DataConfig, columns: Sequence[str], errors: str
 ) -> CsvRows | JsonRows:
-    pieces = read_as_text(file, data, notes=[])
+    pieces = read_as_text(file, data.model_copy(update={"column": list(columns)}), notes=[])
     rows = TabularFile(file, pieces, columns, errors, Parsers(), FORMATS).rows
     assert isinstance(rows, CsvRows | JsonRows)
     return rows

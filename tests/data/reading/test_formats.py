@@ -53,6 +53,7 @@ def test_an_assignment_of_json_is_tabular_but_a_program_is_text():
     assert not read(saved("b.js", f"{text};\nconsole.log(window);\n"))[0].tokenizer.is_list
     with pytest.raises(GptError, match=r"c\.js, line 4"):
         read(saved("c.js", text.replace('"100"', "?")), column="full_text")
+    assert "starts like a data export" in read("c.js")[1]
 
 
 def test_fasta_gives_whole_sequences():
@@ -187,6 +188,9 @@ def test_a_workbook_may_have_a_title_and_other_sheets():
     workbook.save("a.xlsx")
     corpus, notices = read("a.xlsx")
     assert sorted(items_of(corpus)) == sorted(SONGS) and "but not 'Drafts'" in notices
+    workbook.create_sheet("Cover", 0).append(["Exported today"])
+    workbook.save("a.xlsx")
+    assert items("a.xlsx", column="text") == sorted(SONGS)
 
 
 def test_a_model_of_one_column_scores_that_column_in_any_format(train):

@@ -1,13 +1,16 @@
 """Excel workbooks, which openpyxl reads."""
 
 import datetime
+import itertools
 import warnings
 import zipfile
 from collections.abc import Iterator
 from typing import Any
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.reading.fields import Rows
+from gpt_cli.config.values import listed
+from gpt_cli.data.reading.csv_rows import MAX_TITLE_ROWS
+from gpt_cli.data.reading.fields import Rows, indices_of
 from gpt_cli.data.reading.file import MAX_BYTES, File, too_large
 from gpt_cli.data.reading.formats.base import Format, Source, explain_library_errors
 from gpt_cli.data.reading.formats.cells import CellRows, as_csv
@@ -21,7 +24,7 @@ class Xlsx(Format):
     is_binary = True
 
     def read(self, file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
-        """Yields the first visible sheet that is not empty, as CSV."""
+        """Yields one sheet as CSV: the first that has the column, or else the first of all."""
         require_extra("tables", f"Reading {file}", "openpyxl")
         import openpyxl
 
@@ -36,17 +39,26 @@ class Xlsx(Format):
             filled = [sheet for sheet in visible if any(map(any, _rows(sheet, 0)))]
             if not filled:
                 return
-            first, *others = filled
-            if others:
+            columns = listed(data.column)
+            chosen = next((sheet for sheet in filled if _has_column(sheet, columns)), filled[0])
+            if others := [sheet for sheet in filled if sheet is not chosen]:
                 names = some_of([repr(sheet.title) for sheet in others], 5)
                 notes.append(
-                    f"In {file}, the sheet {first.title!r} was read, but not {names}. "
+                    f"In {file}, the sheet {chosen.title!r} was read, but not {names}. "
                     "To read another sheet, move it to the front."
                 )
-            yield from as_csv(_rows(first, widths[first.title]))
+            yield from as_csv(_rows(chosen, widths[chosen.title]))
 
     def parse(self, source: Source) -> Rows:
         return CellRows(source.pieces, source.columns, source.broken)
+
+
+def _has_column(sheet: Any, columns: list[str]) -> bool:
+    """Returns whether one of a sheet's top rows has the first of the columns, given by name."""
+    if not columns or columns[0].isdecimal():
+        return False
+    top_rows = itertools.islice(filter(any, _rows(sheet, 0)), MAX_TITLE_ROWS)
+    return any(indices_of(columns[0], [cell.strip() for cell in row]) for row in top_rows)
 
 
 def _rows(sheet: Any, width: int) -> Iterator[list[str]]:
