@@ -30,7 +30,7 @@ def hints_for_text(file: File, opening: str, data: DataConfig) -> Iterator[str]:
             "This text has escape codes, which are being learnt as they are. With "
             f"--encoding iso-2022-jp it would read: {example:.40}"
         )
-    if not (data.column or data.separator) and (hint := _layout_hint(file, opening, data)):
+    elif not (data.column or data.separator) and (hint := _layout_hint(file, opening, data)):
         yield hint
 
 
