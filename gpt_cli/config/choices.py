@@ -35,6 +35,7 @@ REPLACES = {
 # The automatic values listed with a key depend on it, and are recomputed when it changes.
 FOLLOWS = {
     "data.path": LOOKUP_SIZES,
+    "data.separator": ("data.separator_position",),
     "data.by": ("model.category", *WINDOWS),
     "data.format": (*FOR_KIND_OF_TEXT, "model.repeats", "model.recall", *WINDOWS, *FOR_LENGTH),
     "model.preset": (*PRESET, *FOR_KIND_OF_TEXT, "model.category", *WINDOWS, *FOR_LENGTH),

@@ -18,15 +18,16 @@ USUAL_CHARACTERS = 2e6  # A run without a time budget trains on this many.
 USUAL_WORK = 1.5e12  # This is about a minute on two cores, for which 2 layers of 128 are best.
 DEFAULT_SECONDS = 60.0  # This is the budget for a text that comes without a config.
 EPOCHS_WITHOUT_TEACHER = 4  # With more, the model starts to learn its text by heart.
+FEWEST_STEPS = 15
 DISTILLATION_COST = 1.4  # A step with a teacher takes this many times as long.
 MANY_BRACKETS = 0.01  # This share of brackets among the characters shows that items are nested.
 CHECKPOINT_BYTES = 19e6  # A default run's checkpoint stays below this size.
 EVALUATIONS, EVALUATION_SHARE = 5, 0.05  # Evaluations may take that share of the budget.
 
 # These are numbers of characters.
-LARGE_TEXT = 2e6
+SMALL_TEXT, LARGE_TEXT = 1e5, 2e6
 SHORTEST_WINDOW, TRAINING_WINDOW, LONGEST_BLOCK = 8, 256, 1024
-SMALLEST_STEP = 512
+SMALL_STEP, SMALLEST_STEP = 512, 128  # Only a tiny text has steps between the two.
 SHORT_ITEM = 64  # on average
 COUNTED_PER_SECOND = 5e5  # for each second of a short budget
 VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
@@ -132,13 +133,14 @@ def choose(
         min(settings["train.window"] or math.inf, settings["model.block_size"])
     )
     exponent = 0.6 if trained < USUAL_CHARACTERS else 0.3
-    step_size = max(3072 * (trained / USUAL_CHARACTERS) ** exponent, SMALLEST_STEP)
+    least_step_size = min(max(trained / 60, SMALLEST_STEP), SMALL_STEP)
+    step_size = max(3072 * (trained / USUAL_CHARACTERS) ** exponent, least_step_size)
     suggest({"train.batch_size": max(2, round(step_size / window))})
     step_size = settings["train.batch_size"] * window
-    suggest({"train.steps": max(40, round((most if work else trained) / step_size))})
+    suggest({"train.steps": max(FEWEST_STEPS, round((most if work else trained) / step_size))})
     steps = settings["train.steps"]
     if work:  # Under a budget, train.steps is only a ceiling, and the deadline may come first.
-        steps = min(steps, max(trained / step_size, 40))
+        steps = min(steps, max(trained / step_size, FEWEST_STEPS))
 
     if settings["optim.distillation"]:
         suggest({"optim.teacher_steps": min(max(round(steps / 8), 5), 100)})
@@ -177,11 +179,8 @@ def evaluation_cost(settings: Settings, text: TextStatistics, step_size: float) 
 
 
 def most_epochs(characters: int, settings: Settings) -> float:
-    """Returns the number of epochs after which the model would only learn its text by heart.
-
-    A large text bears more epochs, and a tiny one needs more of them to give any steps at all.
-    """
-    most = min(max(6.5 * (characters / 1e5) ** 0.15, 5 + 3e4 / characters), 11)
+    """Returns the number of epochs after which the model would only learn its text by heart."""
+    most = min(max(6.5 * (characters / 1e5) ** 0.15, 4), 11)
     return most if settings["model.ngram_order"] > 1 else 6 * most  # Without counts it is slower.
 
 
@@ -218,7 +217,10 @@ def _context(text: TextStatistics, is_modern: bool, has_alibi: bool) -> Settings
         chosen |= {"model.ngram_longer": 0, "model.ngram_words": 0}
     if text.has_short_items:  # Little repeats within a short item, but it may have brackets.
         chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
-        chosen |= {"model.ngram_words": 0, "model.ngram_outline": text.has_nested_items}
+        chosen["model.ngram_outline"] = text.has_nested_items
+        # A long list lets the blocks learn its words. A short one needs them counted.
+        is_small = text.characters < SMALL_TEXT and not text.has_nested_items
+        chosen["model.ngram_words"] = 2 if is_small else 0
     return chosen
 
 
@@ -281,7 +283,7 @@ def _regularisation(optimizer: str, steps: float, steps_per_epoch: float) -> Set
 def _evaluations(steps: float, affordable: float, plotted: bool) -> Settings:
     """Spreads the evaluations evenly, and adds an early one, unless that would cost too much."""
     count = min(max(affordable, EVALUATIONS if plotted else 1), max(EVALUATIONS, steps / 500), 50)
-    has_early_one = count >= 2 and steps >= 20
+    has_early_one = count >= 2 and steps >= FEWEST_STEPS
     regular = int(count) - 1 if has_early_one else int(count)
     interval = math.ceil(max(steps, 1) / max(regular, 1))
     return {

@@ -71,19 +71,19 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
             "This run trained on all of its text, so it has no validation loss to judge it by."
         )
 
-    best, final = min(evaluated, key=lambda row: row["val_loss"]), evaluated[-1]
-    if not _beats_guessing(best["val_loss"], last):
+    best_step, final = checkpoint.read_header(checkpoint.locate(run)).progress.step, evaluated[-1]
+    if not _beats_guessing(min(row["val_loss"] for row in evaluated), last):
         return _why_nothing_was_learnt(run, last, corpus or _text_of(run, last))
     if copying := _about_copying(run, last, corpus):
         return copying
     if _overfits(evaluated, last):
         return (
-            f"Overfitting: validation loss rose after step {best['step']:,}, whose weights are "
+            f"Overfitting: validation loss rose after step {best_step:,}, whose weights are "
             "the ones kept. More text would help; more steps would not. To check it for quoting: "
             + command("gpt", "eval", run, "--novelty")
         )
     use_it = command("gpt", "sample", run)
-    if best["step"] <= last.config.optim.rewarm_at:
+    if best_step <= last.config.optim.rewarm_at:
         return f"Going on brought no gain, so the earlier weights are the ones kept. Try: {use_it}"
     # In the first epoch all text is new to the model, so a gap then is not memorisation.
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]

@@ -63,12 +63,12 @@ def test_runs_with_different_training_code_are_not_averaged_as_seeds(train, monk
     assert all(list(group.settings) == ["train.code"] for group in groups)
 
 
-@pytest.mark.parametrize(("rise", "kept_step"), [(0.05, 2), (0.15, 1)])
+@pytest.mark.parametrize(("rise", "kept_step"), [(0.03, 2), (0.05, 1)])
 def test_on_a_tiny_split_later_weights_win_unless_clearly_worse(
     train, monkeypatch, rise, kept_step
 ):
     losses = iter([2.0, 2.0 + rise])
     monkeypatch.setattr(loop, "window_losses", lambda _, windows: next(losses) * windows.lengths)
-    validation = saved(prose()[:101], "validation.txt")  # Its noise is 0.1 nats.
+    validation = saved(prose()[:101], "validation.txt")  # It allows 0.04 nats.
     run = train(data__val_path=validation, train__steps=2, train__eval_interval=1)
     assert gpt_cli.load(run).progress.step == kept_step

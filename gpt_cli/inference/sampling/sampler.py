@@ -1,7 +1,7 @@
 """Generating text, one character at a time, for a batch of samples at once.
 
 `prefill` and `decode_one_token` compute logits, `sample` picks characters from those, and
-`Sampler.decode` is the loop around them. They use numpy where they can, because a call to it has a
+`Sampler.steps` is the loop around them. They use numpy where they can, because a call to it has a
 fraction of the overhead of a call to torch.
 """
 
@@ -102,8 +102,8 @@ class Sampler:
         self.model, self.tokenizer, self.options, self.on_step = model, tokenizer, options, on_step
         self.constraint = constraint
         self.random = np.random.default_rng(options.seed)
-        if tokenizer.is_list and not tokenizer.is_item(prompt + "x"):
-            raise GptError("The prompt should be the start of one item, with no blank before it.")
+        if tokenizer.is_list and not tokenizer.is_item(prompt + "x"):  # The x stands for the rest.
+            raise GptError("The prompt should be the start of one item, with no space before it.")
         tokenizer.vocabulary.encode(prompt)  # This raises an error for unknown characters.
         self.prompt, self.start = prompt, tokenizer.start_of_sample(prompt)
         self.category = options.category and tokenizer.find_category(options.category)
@@ -117,18 +117,18 @@ class Sampler:
         self.stop_sequences = [ids for ids in encoded if ids.min() >= 0]
         self.longest_stop = max(map(len, self.stop_sequences), default=0)
 
-    def decode(self, categories: list[Category]) -> Iterator[tuple[Ids, Ids, Ids]]:
+    def steps(self, categories: list[Category]) -> Iterator[tuple[Ids, Ids, Ids]]:
         """Generates one sample for each category, and yields three arrays after each step.
 
-        They hold the number of each sample that was still going, its new id, and the length of the
-        stop sequence that this id completed, or 0.
+        They hold the batch index of each sample that was still active, its new id, and the length
+        of the stop sequence that this id completed, or 0.
         """
         model, tokenizer, block_size = self.model, self.tokenizer, self.model.block_size
         constraint = self.constraint
         window = tokenizer.encode_window(self.start, categories, block_size)  # [B, T]
         cache = Cache(min(block_size, window.shape[1] + self.length))
         banned = list(tokenizer.category_ids.values())
-        numbers, going = np.arange(len(window)), np.ones(len(window), bool)
+        rows, active = np.arange(len(window)), np.ones(len(window), bool)
         recent = np.full((len(window), self.longest_stop), -1)
         prefixes = np.full(len(window), constraint.first_prefix if constraint else "", object)
 
@@ -151,22 +151,22 @@ class Sampler:
 
             stop_lengths = np.zeros(len(ids), int)
             if not self.stop_sequences:
-                yield numbers, ids, stop_lengths
+                yield rows, ids, stop_lengths
                 continue
             recent = np.column_stack([recent[:, 1:], ids])
             for stop in self.stop_sequences:
                 stop_lengths[(recent[:, -len(stop) :] == stop).all(-1)] = len(stop)
-            yield numbers[going], ids[going], stop_lengths[going]
+            yield rows[active], ids[active], stop_lengths[active]
 
-            going &= stop_lengths == 0
-            if not going.any():
+            active &= stop_lengths == 0
+            if not active.any():
                 return
             # Dropping finished samples copies the cache, so wait until there are many of them.
-            if going.sum() <= 0.75 * len(going):
+            if active.sum() <= 0.75 * len(active):
                 with torch.inference_mode():
-                    cache.select(torch.from_numpy(np.flatnonzero(going)).to(model.device))
-                window, recent, numbers = window[going], recent[going], numbers[going]
-                prefixes, going = prefixes[going], going[going]
+                    cache.select(torch.from_numpy(np.flatnonzero(active)).to(model.device))
+                window, recent, rows = window[active], recent[active], rows[active]
+                prefixes, active = prefixes[active], np.ones(len(window), bool)
 
     def generate(
         self, batch_size: int, is_late: Callable[[], bool] = lambda: False
@@ -178,10 +178,10 @@ class Sampler:
         wanted = np.arange(batch_size)
         is_little_work = batch_size * self.model.multiplications < THREADED_FROM
         with one_thread() if is_little_work else nullcontext():
-            for step, (numbers, new_ids, stop_lengths) in enumerate(self.decode(categories)):
-                ids[step, numbers] = new_ids
-                lengths[numbers] = step + 1 - stop_lengths
-                stopped[numbers] = stop_lengths > 0
+            for step, (rows, new_ids, stop_lengths) in enumerate(self.steps(categories)):
+                ids[step, rows] = new_ids
+                lengths[rows] = step + 1 - stop_lengths
+                stopped[rows] = stop_lengths > 0
                 self.on_step()
                 if step + 1 < self.length and is_late():
                     wanted = np.flatnonzero(stopped)
@@ -195,7 +195,7 @@ class Sampler:
     def stream(self, category: Category) -> Iterator[str]:
         """Yields the characters of one sample as they are generated."""
         held = ""  # The newest characters wait here, because they could begin a stop sequence.
-        for _, ids, stop_lengths in self.decode([category]):
+        for _, ids, stop_lengths in self.steps([category]):
             self.on_step()
             held += self.tokenizer.vocabulary.characters[ids.item()]
             held = held[: len(held) - stop_lengths.item()]
