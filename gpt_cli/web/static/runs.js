@@ -10,7 +10,7 @@ const newChoice = latestOnly();
 const known = new Map();  // descriptions, by name
 const buttons = new Map();
 
-const loss = (run) => (run.best_loss === null ? "not evaluated yet" : `loss ${run.best_loss.toFixed(3)}`);
+const loss = (run) => (run.best_loss === null ? "no validation loss" : `loss ${run.best_loss.toFixed(3)}`);
 const progress = (run) => `step ${count(run.step)} of ${count(run.steps)}`;
 
 export async function loadRuns() {
@@ -61,7 +61,7 @@ async function follow() {
 function showNotice() {
   const run = state.run;
   const weights = run.best_loss === null
-    ? "It has not been evaluated yet, so its text may be noise."
+    ? "It has no validation loss so far, and its text may be noise."
     : `This is its best checkpoint so far: step ${count(run.best_step)}, ${loss(run)}.`;
   $("notice").textContent = `${run.state === "training" ? "Still training" : "Unfinished"}, at ${progress(run)}. ${weights}`;
   $("notice").hidden = !["training", "stopped"].includes(run.state);
