@@ -12,15 +12,14 @@ import torch
 import gpt_cli
 from gpt_cli.cli.info import info
 from gpt_cli.training.step import Trainer
-from tests.samples import TINY, assert_same_weights, metrics
+from tests.samples import QUICK_TO_EXPORT, TINY, assert_same_weights, metrics
 
 assert Path(gpt_cli.__file__).is_relative_to(Path.cwd())
 text, edit = sys.argv[1:]
 settings = TINY | {"train.steps": 60, "train.sample_length": 9}
 settings |= {"optim.name": "radam", "optim.lr": 0.1} if edit == "optimiser" else {}
 settings |= {"model.n_layer": 1}
-if edit == "tied head":  # This one is exported below, which takes longer with every lookup.
-    settings |= {"model.ngram_words": 0, "model.repeats": False, "model.line_column": False}
+settings |= QUICK_TO_EXPORT if edit == "tied head" else {}
 settings |= {"optim.weight_decay": 0}  # so that only a gradient can move a weight
 
 

@@ -38,6 +38,13 @@ TINY = {
     "train.device": "cpu",
     "train.precision": "fp32",
 }
+# Exporting to ONNX takes seconds for each layer and each kind of lookup.
+QUICK_TO_EXPORT = {
+    "model.n_layer": 1,
+    "model.ngram_words": 0,
+    "model.repeats": False,
+    "model.line_column": False,
+}
 GPT_COMMAND = [sys.executable, "-m", "gpt_cli"]
 
 

@@ -15,7 +15,7 @@ import typer
 
 import gpt_cli
 from gpt_cli.cli.app import app
-from tests.samples import ROOT, TINY, flags, gpt, invented_names, metrics, prose
+from tests.samples import QUICK_TO_EXPORT, ROOT, TINY, flags, gpt, invented_names, metrics, prose
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
@@ -67,7 +67,7 @@ def test_the_documented_commands_run_at_small_size(pages):
                 "--set=train.sample_length=0",
             )
         else:
-            gpt(*words, *(flags() if words[0] == "train" else []))
+            gpt(*words, *(flags(QUICK_TO_EXPORT) if words[0] == "train" else []))
 
 
 @pytest.mark.usefixtures("readers_files")

@@ -133,6 +133,8 @@ class Loop:
         # On a tiny validation split an early loss may be the lowest by luck, so there the later
         # weights win unless they are clearly worse. With no validation text, they always win.
         allowance = max(self.progress.noise - ORDINARY_NOISE, 0) / 2
+        if self.config.optim.rewarm_at:  # An extended run must really beat its earlier best.
+            allowance = 0
         if self.progress.evaluated and (loss is None or loss < self.best_loss + allowance):
             self.writer.save_best(self.config, self.progress)
         if loss is not None:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import PADDING, Batches
-from tests.samples import gpt, invented_names, items_of, prose, read
+from tests.samples import QUICK_TO_EXPORT, gpt, invented_names, items_of, prose, read
 
 LEARNT = {"train__steps": 250, "train__batch_size": 64, "model__n_embd": 32}
 
@@ -92,9 +92,10 @@ def test_info_and_eval_give_each_category(model, table):
     assert total / score["characters"] == pytest.approx(score["loss"])
 
 
-def test_the_export_carries_them(model):
+def test_the_export_carries_them(train, table):
     import onnxruntime
 
+    model = gpt_cli.load(train(table, data__by="kind", **QUICK_TO_EXPORT))
     out = gpt_cli.export(model.path, "onnx", "out")
     listed = json.loads((out / "categories.json").read_text())
     ids = torch.tensor([[listed["hard"]["id"], *model.encode("\u2029ba")]])

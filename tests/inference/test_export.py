@@ -36,7 +36,7 @@ def run_documented(library):
 @pytest.fixture
 def fine_tuned_run(train):
     """It has two tables, which fill most of the checkpoint, and the layers that are optional."""
-    layers = {"model__positions": "rope", "model__activation": "swiglu"}
+    layers = {"model__n_layer": 1, "model__positions": "rope", "model__activation": "swiglu"}
     layers |= {"model__tally": True, "model__ngram_outline": True, "model__word_rows": 64}
     base = train(train__steps=40, **layers)
     Path("new.txt").write_text(prose(100, seed=1).replace("cat", "rat"), encoding="utf-8")

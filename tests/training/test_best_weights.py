@@ -17,8 +17,10 @@ def evaluations(run):
 
 def assert_best_is_kept(run):
     losses, model = evaluations(run), gpt_cli.load(run)
-    assert model.progress.step == min(losses, key=losses.get)
-    assert model.evaluate().loss == pytest.approx(min(losses.values()), abs=1e-4)
+    kept = losses[model.progress.step]
+    assert kept <= min(losses.values()) + model.progress.noise / 2
+    assert all(loss > kept for step, loss in losses.items() if step > model.progress.step)
+    assert model.evaluate().loss == pytest.approx(kept, abs=1e-4)
 
 
 def test_a_default_run_evaluates_about_five_times_and_early():
