@@ -73,8 +73,10 @@ class Loop:
                 continue
 
             metrics = self.collect_metrics()
-            if evaluates or saves or step == FIRST_CAUSALITY_CHECK:
-                self.check_model()
+            if evaluates or saves:
+                self.check_weights()
+            if evaluates or step == FIRST_CAUSALITY_CHECK:
+                self.check_causality()
             if evaluates:
                 metrics |= self.evaluate(metrics)
             try:  # The log goes first, so that a killed run never has a saved step without it.
@@ -178,11 +180,13 @@ class Loop:
         self.unlogged, self.unlogged_characters = [], 0
         return metrics
 
-    def check_model(self) -> None:
-        """Stops the run if its model is unsound, before that can replace a good checkpoint."""
+    def check_weights(self) -> None:
+        """Stops a run that has diverged, before its weights can replace a good checkpoint."""
         model = self.trainer.model_for_evaluation()
         self.check_finite(float(torch.stack([p.detach().sum() for p in model.parameters()]).sum()))
-        if sees_the_future(model):
+
+    def check_causality(self) -> None:
+        if sees_the_future(self.trainer.model_for_evaluation()):
             raise GptError(
                 f"Stopped at step {self.progress.step}: the model can see the future. Changing "
                 "later characters changed its earlier predictions, so its loss would be false.\n"

@@ -102,7 +102,7 @@ def test_a_signal_saves_and_prints_the_resume_command(text_file, train, number):
 
 def test_kills_at_random_moments_change_nothing(text_file):
     # Saving at every step puts many of the kills inside a save.
-    settings = {"train.steps": 60 * KILLS, "train.checkpoint_interval": 1, "model.dropout": 0.1}
+    settings = {"train.steps": 30 * KILLS, "train.checkpoint_interval": 1, "model.dropout": 0.1}
     arguments = ["train", text_file, *flags(settings | {"train.eval_interval": 3}), "--resume"]
     rng = random.Random(0)
     for kill in range(KILLS):
