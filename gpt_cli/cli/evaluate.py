@@ -109,7 +109,7 @@ def evaluate(
         if trend:
             print_lines(trend)
         if copying:
-            _print_novelty(copying, is_list=model.config.data.format != "text")
+            _print_novelty(copying, is_list=model.tokenizer.is_list)
 
 
 def _print_line_scores(

@@ -110,7 +110,7 @@ class Reader:
         else:
             batches = split_items(pieces, self.data.format, self.options.trim_paragraph)
         for texts in batches:
-            yield texts, [category] * len(texts) if category else []
+            yield texts, _for_each(category, texts)
 
     def with_end_tokens(self, files: Iterable[Iterable[Batch]]) -> Iterator[tuple[str, list[str]]]:
         """Yields the text in pieces, as the model sees it. A list has end tokens around its items.
@@ -151,7 +151,7 @@ class Reader:
                 if by:
                     categories = [" ".join(value.split()) or NO_CATEGORY for value in fields[-1]]
                 else:
-                    categories = [category] * len(records) if category else []
+                    categories = _for_each(category, records)
                 yield self._to_batch(records, categories)
             self._found_column = True
         except MissingColumn as error:
@@ -188,10 +188,10 @@ class Reader:
             if self.data.separator_position != "anywhere":
                 self.inner_separators += text.count(separator)
             if size > BATCH_CHARACTERS:
-                yield self._to_batch(records, [category] * len(records) if category else [])
+                yield self._to_batch(records, _for_each(category, records))
                 records, size = [], 0
         self.separators = (self.separators or 0) + max(count - 1, 0)
-        yield self._to_batch(records, [category] * len(records) if category else [])
+        yield self._to_batch(records, _for_each(category, records))
 
     def _to_batch(self, records: list[str], categories: list[str]) -> Batch:
         """Converts records to a batch in the configured format, and drops the empty ones.
@@ -226,3 +226,8 @@ class Reader:
         path = file.path.with_suffix("") if file.is_compressed else file.path
         name = path.stem if self.data.by == "file" else path.absolute().parent.name
         return normalise(os.fsencode(name).decode(errors="replace")) or NO_CATEGORY
+
+
+def _for_each(category: str | None, texts: list[str]) -> list[str]:
+    """Returns the category once for each text, or an empty list if there is no category."""
+    return [category] * len(texts) if category else []
