@@ -12,8 +12,8 @@ run: .venv/.installed
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-test-browser: .venv/.dev
-	$(BIN)/pytest tests/browser/test_page.py
+test-browser: .venv/.dev .venv/.runtime
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile tests/browser/test_*.py
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m cuda -rs
@@ -44,3 +44,9 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[dev]"
 	touch $@ .venv/.installed
+
+# The exported page is tested with the version of ONNX Runtime Web that it asks the CDN for.
+.venv/.runtime: gpt_cli/inference/export/web_runtime.py | .venv/.dev
+	npm install --silent --no-save --ignore-scripts --prefix .venv \
+		$$($(BIN)/python -c "from gpt_cli.inference.export.web_runtime import PACKAGE; print(PACKAGE)")
+	touch $@

@@ -135,11 +135,24 @@ def compare(runs: PathName | Iterable[PathName], *, plot: PathName | None = None
 
 
 @explain_file_errors()
-def export(checkpoint: PathName, to: str, out: PathName) -> Path:
-    """Exports a model in the format `onnx` or `hf` to the folder `out`, and returns its path."""
+def export(
+    checkpoint: PathName,
+    to: str,
+    out: PathName,
+    *,
+    offline: bool = False,
+    runtime: PathName | None = None,
+) -> Path:
+    """Exports a model in the format `web`, `onnx` or `hf` to the folder `out`, and returns that.
+
+    An `offline` page holds its runtime, which is downloaded unless `runtime` names its package.
+    """
+    arguments = checked(to, str, "to"), as_path(out, "out"), checked(offline, bool, "offline")
+    package = None if runtime is None else as_path(runtime, "runtime")
+
     from gpt_cli.inference.export import folder
 
-    return folder.export(load(checkpoint, "cpu"), checked(to, str, "to"), as_path(out, "out"))
+    return folder.export(load(checkpoint, "cpu"), *arguments, package)
 
 
 def _sources(source: object) -> list[Path]:

@@ -21,7 +21,7 @@ from gpt_cli.source_code import current_fingerprint
 
 # This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
 # as written.
-EXPECTED_FINGERPRINT = "92633913"
+EXPECTED_FINGERPRINT = "1ba3cdbf"
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
 
@@ -123,8 +123,9 @@ class Column(column.Column):
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         if ids.shape != (1, 1) or cache is None or not cache.length:
             return super().forward(ids, cache)
-        here = 0 if ids.item() == self.line_break else int(cache.buffers[self]) + 1
-        cache.buffers[self] = torch.from_numpy(np.array([[here]]))
+        before = column.COLUMNS + int(cache.buffers[self])
+        here = 0 if ids.item() == self.line_break else before + 1
+        cache.buffers[self] = torch.from_numpy(np.array([[here - column.COLUMNS]]))
         return self.embedding.weight[min(here, column.COLUMNS - 1)]  # It broadcasts to [1, 1, C].
 
 

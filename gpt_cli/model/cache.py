@@ -2,6 +2,7 @@
 
 It is the usual key-value cache, but any layer that looks back can use it. The functions at the end
 of this file look back in common ways, and give the same result with or without a cache.
+A buffer of zeros must mean that nothing came before, because an exported model starts with those.
 """
 
 from collections.abc import Hashable

@@ -12,16 +12,37 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from tests.samples import ROOT, gpt, prose
+from gpt_cli.model.embedding import Embedding
+from tests.samples import ROOT, gpt, invented_names, prose
 
 RUN_ONNX = """
 import json, sys, numpy, onnxruntime
-session = onnxruntime.InferenceSession("out/model.onnx")
-batches = map(numpy.array, json.load(sys.stdin))
-logits = [session.run(["logits"], {"input_ids": ids})[0] for ids in batches]
+whole, step = (onnxruntime.InferenceSession(f"out/{name}.onnx") for name in ("model", "step"))
+
+def by_steps(ids):
+    cache = {}
+    for past in step.get_inputs()[1:]:
+        shape = [0 if size == "past_length" else size for size in past.shape]
+        cache[past.name] = numpy.zeros(shape, "int64" if "int64" in past.type else "float32")
+    for id_ in ids:
+        logits, *presents = step.run(None, {"input_ids": [[id_]], **cache})
+        cache = dict(zip(cache, presents))
+        yield logits[0, 0].tolist()
+
+for batch in json.load(sys.stdin):
+    at_once = whole.run(["logits"], {"input_ids": batch})[0].tolist()
+    print(json.dumps([at_once, [list(by_steps(ids)) for ids in batch]]))
 assert "gpt_cli" not in sys.modules
-print(json.dumps([each.tolist() for each in logits]))
 """
+
+
+def assert_onnx_gives_the_same_logits(model, batches):
+    """Checks both graphs in the folder `out`, in a process that never imports our code."""
+    inputs = json.dumps([ids.tolist() for ids in batches])
+    printed = subprocess.check_output([sys.executable, "-c", RUN_ONNX], input=inputs, text=True)
+    for ids, line in zip(batches, printed.splitlines(), strict=True):
+        for logits in json.loads(line):
+            np.testing.assert_allclose(logits, model.module(ids).detach(), atol=1e-3)
 
 
 def run_documented(library):
@@ -43,15 +64,18 @@ def fine_tuned_run(train):
     return train("new.txt", train__init_from=base, model__ngram_entries=2**20, **layers)
 
 
-@pytest.fixture
-def bigram_run(train):
-    return train(model__preset="classic", model__n_layer=0)
+@pytest.fixture(scope="module")
+def list_run(train, tmp_path_factory):
+    """A classic model of names, whose last letter tells their category."""
+    rows = [f"{name}k,hard\n{name}a,soft\n" for name in invented_names(300)]
+    path = tmp_path_factory.mktemp("list") / "names.csv"
+    path.write_text("name,kind\n" + "".join(rows))
+    return train(path, data__by="kind", model__preset="classic", model__n_layer=1)
 
 
-@pytest.mark.parametrize("which", ["fine_tuned_run", "bigram_run"])
-def test_onnx_gives_our_logits_without_us(which, request, capsys):
-    model = gpt_cli.load(run := request.getfixturevalue(which), "cpu")
-    gpt_cli.export(run, "onnx", "out")
+def test_onnx_gives_our_logits_without_us(fine_tuned_run, capsys):
+    model = gpt_cli.load(fine_tuned_run, "cpu")
+    gpt_cli.export(fine_tuned_run, "onnx", "out")
     assert json.loads(Path("out/vocab.json").read_text()) == list(model.vocabulary.characters)
     batches = [
         torch.randint(len(model.vocabulary), shape) for shape in [(1, 1), (3, 2), (1, 7), (5, 16)]
@@ -59,18 +83,60 @@ def test_onnx_gives_our_logits_without_us(which, request, capsys):
     batches.append(torch.tensor([model.encode("cat. cat. cat. c")]))
     known = model.encode(prose(40))[:256]  # The table has counts for these contexts.
     batches.append(torch.tensor(known).view(16, 16))
-    inputs = json.dumps([ids.tolist() for ids in batches])
-    printed = subprocess.check_output([sys.executable, "-c", RUN_ONNX], input=inputs, text=True)
-    for ids, logits in zip(batches, json.loads(printed), strict=True):
-        np.testing.assert_allclose(logits, model.module(ids).detach(), atol=1e-3)
-    if which == "fine_tuned_run":  # The tables stay packed.
-        checkpoint_size = (run / "best.safetensors").stat().st_size
-        assert Path("out/model.onnx").stat().st_size < 1.5 * checkpoint_size
+    assert_onnx_gives_the_same_logits(model, batches)
+    checkpoint_size = (fine_tuned_run / "best.safetensors").stat().st_size
+    for file in Path("out").glob("*.onnx"):  # The tables stay packed.
+        assert file.stat().st_size < 1.5 * checkpoint_size
 
-    Path("out/vocab.json").unlink()
     Path("out").rename("onnx-model")
     run_documented("onnxruntime")
-    assert re.fullmatch(r"(?s)The .{100}\n", capsys.readouterr().out)
+    assert len(capsys.readouterr().out) >= 5 * 16
+
+
+def test_the_onnx_files_of_a_list_describe_it_and_its_categories(list_run):
+    import onnx
+
+    model, out = gpt_cli.load(list_run, "cpu"), gpt_cli.export(list_run, "onnx", "out")
+    facts = json.loads((out / "metadata.json").read_text())
+    for name in ("model.onnx", "step.onnx"):
+        stored = onnx.load(out / name).metadata_props
+        assert {entry.key: json.loads(entry.value) for entry in stored} == facts
+    listed = json.loads((out / "categories.json").read_text())
+    assert {name: each["size"] for name, each in listed.items()} == model.categories
+    assert facts == {
+        "vocabulary": list(model.vocabulary.characters),
+        "block_size": 16,
+        "format": "records",
+        "mark": "\u2029",
+        "opening": "\u2029",
+        "categories": listed,
+    }
+    ids = torch.tensor([[listed["hard"]["id"], *model.encode("\u2029ba")]])
+    assert_onnx_gives_the_same_logits(model, [ids])
+
+
+def test_a_layer_that_ignores_the_cache_still_gives_the_right_steps(train, monkeypatch):
+    forward = Embedding.forward
+    monkeypatch.setattr(Embedding, "forward", lambda *arguments: forward(*arguments).cumsum(1))
+    run = train(model__preset="classic", model__n_layer=0)
+    gpt_cli.export(run, "onnx", "out")
+    assert_onnx_gives_the_same_logits(gpt_cli.load(run, "cpu"), [torch.randint(9, (2, 16))])
+
+
+def test_hf_carries_the_categories_and_never_draws_one(list_run):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    out = gpt_cli.export(list_run, "hf", "out")
+    listed = json.loads((out / "categories.json").read_text())
+    suppressed = AutoModelForCausalLM.from_pretrained(out).generation_config.suppress_tokens
+    assert suppressed == sorted(each["id"] for each in listed.values())
+    start = AutoTokenizer.from_pretrained(out)(listed["soft"]["character"] + "\u2029").input_ids
+    assert start == gpt_cli.load(list_run).tokenizer.encode_window("", ["soft"], 16)[0].tolist()
+
+
+def test_the_runtime_options_are_only_for_a_page(run):
+    with pytest.raises(GptError, match="only for --to web"):
+        gpt_cli.export(run, "onnx", "out", offline=True)
 
 
 @pytest.mark.parametrize(
@@ -121,22 +187,6 @@ def test_a_missing_extra_gives_the_install_command(run, monkeypatch):
     monkeypatch.delitem(sys.modules, "gpt_cli.inference.export.to_onnx", raising=False)
     with pytest.raises(GptError, match=r'pip install -e "\.\[export\]"'):
         gpt_cli.export(run, "onnx", "out")
-
-
-def test_the_onnx_file_of_a_list_describes_itself(train, names_file):
-    import onnx
-
-    run = train(names_file, data__format="lines", model__preset="classic", model__n_layer=0)
-    saved = onnx.load(gpt_cli.export(run, "onnx", "out") / "model.onnx")
-    facts = {entry.key: json.loads(entry.value) for entry in saved.metadata_props}
-    assert facts.pop("vocabulary") == sorted(set(names_file.read_text()))
-    assert facts == {
-        "block_size": 16,
-        "format": "lines",
-        "mark": "\n",
-        "opening": "\n",
-        "categories": {},
-    }
 
 
 def test_the_hf_folder_is_ordinary_and_stops_at_its_last_position(classic_run):

@@ -1,29 +1,34 @@
 """Writes an export to a folder. A failed export leaves no files, and none are overwritten."""
 
-import importlib
 import json
 import shutil
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from gpt_cli.errors import GptError, require_extra
+from gpt_cli.inference.export import web_runtime
 from gpt_cli.inference.language_model import LanguageModel
 
-NEEDS = {"onnx": ("onnx", "onnxscript"), "hf": ("transformers",)}
+ONNX_PACKAGES = "onnx", "onnxscript"
+NEEDS = {"web": ONNX_PACKAGES, "onnx": ONNX_PACKAGES, "hf": ("transformers",)}
 
 
-def export(model: LanguageModel, to: str, out: Path) -> Path:
+def export(model: LanguageModel, to: str, out: Path, offline: bool, runtime: Path | None) -> Path:
     if to not in NEEDS:
-        raise GptError(f"--to should be onnx or hf, not {to!r}.")
+        raise GptError(f"--to should be web, onnx or hf, not {to!r}.")
+    if (offline or runtime) and to != "web":
+        raise GptError("--offline and --runtime are only for --to web.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise GptError(f"{out} already holds files. Name a new or empty folder with --out.")
     require_extra("export", "Exporting", *NEEDS[to])
-    writer = importlib.import_module(f"{__package__}.to_{to}")
+    write = _writer(to, offline, runtime)
     target = out.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
-        writer.write(model, Path(scratch))
-        if model.categories:
+        write(model, Path(scratch))
+        if model.categories and to != "web":
             categories = json.dumps(model.tokenizer.metadata()["categories"], indent=1)
             Path(scratch, "categories.json").write_text(categories, "ascii")
         target.mkdir(exist_ok=True)
@@ -35,3 +40,22 @@ def export(model: LanguageModel, to: str, out: Path) -> Path:
             shutil.copymode(ordinary, file)
             file.rename(target / file.name)
     return out
+
+
+def _writer(to: str, offline: bool, runtime: Path | None) -> Callable[[LanguageModel, Path], None]:
+    """Returns the function that writes a format. Each format's packages take seconds to import."""
+    if to == "hf":
+        from gpt_cli.inference.export import to_hf
+
+        return to_hf.write
+    if to == "onnx":
+        from gpt_cli.inference.export import to_onnx
+
+        return to_onnx.write
+    if offline and not runtime:
+        runtime = web_runtime.download_package()
+    runtime_files = web_runtime.read_package(runtime) if runtime else {}
+
+    from gpt_cli.inference.export import to_web
+
+    return partial(to_web.write, runtime=runtime_files)

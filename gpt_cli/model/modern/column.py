@@ -21,7 +21,9 @@ class Column(nn.Module):
         """[B, T] -> [B, T, C]"""
         B, T = ids.shape
         # The column before a window's start is unknown, and is taken to be past the last one.
-        before = cache.buffers[self] if cache and cache.length else ids.new_full((B, 1), COLUMNS)
+        before = ids.new_full((B, 1), COLUMNS)
+        if cache is not None and cache.length:  # It holds a difference, which starts at 0.
+            before = before + cache.buffers[self]
         positions = torch.arange(T, device=ids.device)
         is_break = ids == self.line_break
         line_numbers = is_break.cumsum(1)  # [B, T]
@@ -30,5 +32,5 @@ class Column(nn.Module):
         line_starts = line_starts.scatter_add(1, line_numbers, positions * is_break)
         columns = positions - line_starts.gather(1, line_numbers)
         if cache is not None:
-            cache.buffers[self] = columns[:, -1:]
+            cache.buffers[self] = columns[:, -1:] - COLUMNS
         return self.embedding(columns.clamp(max=COLUMNS - 1))

@@ -67,6 +67,6 @@ def follower_positions(contexts: Tensor) -> Tensor:
 def newest_follower_position(contexts: Tensor) -> Tensor:
     """Returns `follower_positions` for only the newest position [B, K, 1], which needs no sort."""
     S = contexts.size(-1)
-    after = torch.arange(1, S, device=contexts.device, dtype=torch.int32)
-    earlier, newest = contexts.split_with_sizes([S - 1, 1], dim=-1)
-    return ((earlier == newest) * after).amax(-1, keepdim=True).long()
+    # The newest position always matches itself, and gives the 0 that stands for no occurrence.
+    after = torch.arange(1, S + 1, device=contexts.device, dtype=torch.int32) % S
+    return ((contexts == contexts[..., -1:]) * after).amax(-1, keepdim=True).long()
