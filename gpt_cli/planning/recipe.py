@@ -218,6 +218,8 @@ def _context(text: TextStatistics, is_modern: bool, has_alibi: bool) -> Settings
     if text.has_short_items:  # Little repeats within a short item, but it may have brackets.
         chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
         chosen["model.ngram_outline"] = text.has_nested_items
+        if text.has_nested_items:  # Bracket n-grams take the place of the longest plain ones.
+            chosen["model.ngram_order"] = min(chosen["model.ngram_order"], 4)
         # A long list lets the blocks learn its words. A short one needs them counted.
         is_small = text.characters < SMALL_TEXT and not text.has_nested_items
         chosen["model.ngram_words"] = 2 if is_small else 0

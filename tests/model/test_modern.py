@@ -103,11 +103,14 @@ def test_bracket_ngrams_skip_closed_brackets():
         return recent_ids(torch.tensor([list(map(characters.index, text))]), cache)[0]
 
     def spelt(text):
-        return "".join(characters[number] for number in recent(text)[-1].flip(0)).lstrip("^")
+        ids = recent(text)[-1].flip(0) % len(characters)
+        return "".join(characters[id_] for id_ in ids).lstrip("^")
 
     assert spelt("^ab(c(d)e)f") == spelt("^ab(dd)f") == "ab)f"
     assert spelt("^ab「cd」f") == "ab」f"
     assert spelt("^ab(ddf") == "ab(ddf"
+    assert torch.equal(recent("^a(cd)f")[-1], recent("^a(c(e)e)f")[-1])
+    assert not torch.equal(recent("^a(cd)f")[-1], recent("^a(dd)f")[-1])
     text, cache, stepwise = "^a)b(c(d)e)f((a", Cache(20), []
     for character in text:
         stepwise.append(recent(character, cache))

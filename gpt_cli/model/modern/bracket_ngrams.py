@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gpt_cli.model.cache import Cache, running_sum
 
-BRACKET_ORDERS = (1, 3, 5, 8, 12)  # These are the lengths of the bracket n-grams.
+BRACKET_ORDERS = (1, 3, 5, 8, 12, 18)  # These are the lengths of the bracket n-grams.
 DIGITS = "0123456789"
 
 
@@ -32,17 +32,25 @@ class Brackets(nn.Module):
         self.register_buffer("digit_bits", 2 ** torch.arange(len(DIGITS)), persistent=False)
 
     def recent_ids(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        """Returns the last 12 ids [B, T, 12], newest first, reading `ab(c(d)e)f` as `ab)f`."""
+        """Returns the last 18 ids [B, T, 18], newest first, reading `ab(c(d)e)f` as `ab)f`.
+
+        A closing bracket gets an id above the vocabulary's, which also tells the first character
+        that it enclosed. In a molecule, `c(=O)` and `c(C)` allow different things to follow.
+        """
         B, T = ids.shape
         if cache is not None:
             ids = cache.extend((self, "ids"), ids[..., None])[..., 0]  # [B, S]
-        depth = self.changes[:, 0][ids].cumsum(1).int()  # [B, S]
+        depth_changes = self.changes[:, 0][ids]
+        depth = depth_changes.cumsum(1).int()  # [B, S]
         positions = torch.arange(ids.size(1), device=ids.device, dtype=torch.int32)
         # Each position links to the last earlier one that is no deeper, or else to position 0.
         earlier = positions * (positions < positions[-T:, None])  # [T, S]
         links = (earlier * (depth[:, None] <= depth[:, -T:, None])).amax(-1).long()  # [B, T]
         if cache is not None:
             links = cache.extend((self, "links"), links[..., None])[..., 0]
+        # A closing bracket links to the position before its opening one.
+        first_inside = ids.gather(1, torch.minimum(links + 2, positions.long()))
+        ids = torch.where(depth_changes < 0, ids + (first_inside + 1) * len(self.changes), ids)
         chain = [positions[-T:].long().expand(B, T)]
         for _ in range(BRACKET_ORDERS[-1] - 1):
             chain.append(links.gather(1, chain[-1]))

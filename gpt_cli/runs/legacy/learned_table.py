@@ -36,7 +36,7 @@ class LearnedLookups(Lookups):
 
     def __init__(self, config: ModelConfig, characters: str, shape: LearnedTable) -> None:
         super().__init__(config, characters)
-        self.tables, self.mixer = nn.ModuleDict(), None
+        self.tables, self.mixer, self.vocab_size = nn.ModuleDict(), None, len(characters)
         self.ngrams = _Table(shape, config.n_embd) if config.ngram_order > 1 else None
 
         # Each context has a character limit and a word limit. Only `repeats` uses the last one.
@@ -64,7 +64,9 @@ class LearnedLookups(Lookups):
         if self.ngrams is not None:
             keys = contexts[..., :-1]
             if self.contexts.brackets is not None:
-                recent = self.contexts.brackets.recent_ids(ids, cache).unsqueeze(2) + 1
+                # Those formats read fewer ids, and nothing of what a bracket enclosed.
+                recent = self.contexts.brackets.recent_ids(ids, cache)[..., : BRACKET_ORDERS[-1]]
+                recent = recent.unsqueeze(2) % self.vocab_size + 1
                 keys = torch.cat([keys, (recent * self.bracket_multipliers).sum(-1) % PRIME], -1)
             x = x + self.ngrams(keys)
         if self.repeats is not None:
