@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 from gpt_cli.arguments import PathName, as_path, as_paths, as_settings, checked
 from gpt_cli.clock import Clock
 from gpt_cli.errors import GptError, explain_file_errors, require_extra
+from gpt_cli.terminal import notify
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
+    from gpt_cli.planning.request import Request
     from gpt_cli.reporting.compare import Group
     from gpt_cli.reporting.summary import Outcome
 
@@ -35,17 +37,8 @@ def run_training(
     more: str | float | None,
 ) -> "Outcome":
     """Trains like `train`, but returns the `Outcome` that the command line's summary needs."""
-    overrides = as_settings(overrides, "overrides")
     with Clock() as clock:
-        from gpt_cli.planning.request import read_request
-
-        sources = _sources(source)
-        if (resume or more) and len(sources) == 1 and sources[0].is_dir():
-            from gpt_cli.runs.record import CONFIG, has_own_config
-
-            if has_own_config(sources[0]):
-                sources = [sources[0] / CONFIG]
-        request = read_request(sources, overrides, resume, more)
+        request = _request(source, overrides, resume, more)
 
         from gpt_cli.training import run
 
@@ -53,17 +46,25 @@ def run_training(
 
 
 @explain_file_errors()
-def dry_run(source: PathName | Iterable[PathName], overrides: Mapping[str, Any]) -> None:
-    """Prints what `train` would announce before its first step, and writes no run."""
+def dry_run(
+    source: PathName | Iterable[PathName],
+    overrides: Mapping[str, Any] | None,
+    resume: bool = False,
+    more: str | float | None = None,
+) -> None:
+    """Prints what `train` would announce before its first step, and writes nothing."""
     with Clock() as clock:
-        from gpt_cli.planning.request import read_request
+        request = _request(source, overrides, resume, more)
 
-        request = read_request(_sources(source), overrides)
-
-        from gpt_cli.planning.announcement import announce
+        from gpt_cli.planning.announcement import FINISHED, announce
         from gpt_cli.training import run
+        from gpt_cli.training.distributed import Ranks
 
-        announce(*run.dry_run(request, clock), processes=1)
+        plan, model = run.dry_run(request, clock)
+        if plan.is_finished:
+            notify(FINISHED)
+        else:
+            announce(plan, model, Ranks())
 
 
 @explain_file_errors()
@@ -140,6 +141,19 @@ def export(checkpoint: PathName, to: str, out: PathName) -> Path:
     from gpt_cli.inference.export import folder
 
     return folder.export(load(checkpoint, "cpu"), checked(to, str, "to"), as_path(out, "out"))
+
+
+def _request(source: object, overrides: object, resume: bool, more: object) -> "Request":
+    """Checks what is asked of `train`. A run folder to be continued stands for its config."""
+    from gpt_cli.planning.request import read_request
+
+    settings, sources = as_settings(overrides, "overrides"), _sources(source)
+    if (resume or more) and len(sources) == 1 and sources[0].is_dir():
+        from gpt_cli.runs.record import CONFIG, has_own_config
+
+        if has_own_config(sources[0]):
+            sources = [sources[0] / CONFIG]
+    return read_request(sources, settings, resume, more)
 
 
 def _sources(source: object) -> list[Path]:

@@ -9,7 +9,6 @@ from typer import Option
 
 from gpt_cli import api
 from gpt_cli.cli import options
-from gpt_cli.errors import GptError
 from gpt_cli.terminal import print_lines
 
 
@@ -43,10 +42,8 @@ def train(
     overrides = options.overrides_of(locals())
     if out:
         overrides["train.out_dir"] = out
-    if dry_run and (resume or more):
-        raise GptError("--dry-run cannot be combined with --resume or --more.")
     if dry_run:
-        api.dry_run(source, overrides)
+        api.dry_run(source, overrides, resume, more)
         return
     is_rank_0 = os.environ.get("RANK", "0") == "0"  # Under torchrun, only one process reports.
     with options.exit_on_interrupt(quiet=not is_rank_0):

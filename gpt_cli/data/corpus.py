@@ -20,6 +20,7 @@ from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary, encode_new_text
 from gpt_cli.errors import GptError
 
 BREAKS = ("\n\n", "\n", ". ", "。", " ")
+SMALL_TEXT = 100_000  # characters. A model easily learns a smaller training text by heart.
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,16 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.plan import TrainingPlan
 from gpt_cli.runs.legacy.retired import RETIRED_NOTICE
 from gpt_cli.runs.weights import size_of
-from gpt_cli.terminal import notify, some_of
+from gpt_cli.terminal import some_of
+from gpt_cli.training.distributed import Ranks
 
 SHOWN_LINES, SHOWN_LENGTH = 3, 72
+FINISHED = "This run is finished. To train it for 3 more minutes, pass --more 3m."
 
 
-def announce(plan: TrainingPlan, model: GPT, processes: int) -> None:
+def announce(plan: TrainingPlan, model: GPT, ranks: Ranks) -> None:
     lines = [
-        _headline(plan, model, processes),
+        _headline(plan, model, ranks.size),
         *_about_budget(plan),
         *plan.start.describe(plan.config, plan.text.corpus),
         *_about_text(plan),
@@ -26,7 +28,7 @@ def announce(plan: TrainingPlan, model: GPT, processes: int) -> None:
         *_hints(plan, model),
         *_first_lines(plan.text.corpus),
     ]
-    notify("\n".join(lines))
+    ranks.notify("\n".join(lines))
 
 
 def _headline(plan: TrainingPlan, model: GPT, processes: int) -> str:

@@ -88,13 +88,9 @@ def _speed(device: torch.device, precision: str) -> float:
     text = Split(np.random.default_rng(0).integers(64, size=count * 256 + 1))
     batch = Windows.covering(text, 256)
     trainer = Trainer(GPT(config.model, "x" * 64).to(device), config, precision, Ranks())
-    seconds = []
-    for step in range(4):
-        started = perf_counter()
-        trainer.step(batch, step, 1.0)
-        synchronize(device)
-        seconds.append(perf_counter() - started)
-    return batch.characters * recipe.cost(config.settings(), 64) / min(seconds)
+    # Every run with a budget waits for this measurement, so it is kept short.
+    seconds = _seconds(partial(trainer.step, batch, 0, 0.0), device, calls=3)
+    return batch.characters * recipe.cost(config.settings(), 64) / seconds
 
 
 def check_device(device: torch.device, model: GPT, config: Config, batch: Windows) -> None:
@@ -194,12 +190,12 @@ def _step_seconds_within(limit: float, trainer: Trainer, batch: Windows) -> floa
     return _step_seconds(trainer, batch)
 
 
-def _seconds(work: Callable[[], object], device: torch.device) -> float:
+def _seconds(work: Callable[[], object], device: torch.device, calls: int = TIMED_CALLS) -> float:
     """Returns the shortest time of a few calls, after one that loads and compiles kernels."""
     work()
     synchronize(device)
     times: list[float] = []
-    while len(times) < TIMED_CALLS and sum(times) < TIMED_SECONDS:
+    while len(times) < calls and sum(times) < TIMED_SECONDS:
         started = perf_counter()
         work()
         synchronize(device)

@@ -20,13 +20,7 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, NgramTable
 from gpt_cli.planning.recipe import Base
 from gpt_cli.planning.run_folder import own_run
-from gpt_cli.planning.starting_point import (
-    StartingPoint,
-    TrainingText,
-    choose_new_split,
-    find_files,
-    with_inferred_settings,
-)
+from gpt_cli.planning.starting_point import StartingPoint, TrainingText, read_new_text
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Checkpoint, Provenance
 from gpt_cli.runs.text import read_base_texts, recorded_texts
@@ -42,14 +36,8 @@ class FineTuning(StartingPoint):
 
     def read_text(self, ranks: Ranks) -> TrainingText:
         """Reads the text with the base's vocabulary, and holds out text that the base never saw."""
-        header, files = self.base.header, find_files(self, ranks)
-        choices = ranks.on_each(lambda: with_inferred_settings(self.choices, files, header))
-        data = choices.config.data
-        text = ranks.on_each(lambda: files.read(data, header.tokenizer))
-        # The leader chooses for all, because another machine may not have the base model's text.
-        split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text, header))
-        corpus = text.divide(split)
-
+        text = read_new_text(self, ranks, self.base.header)
+        header, corpus, choices = self.base.header, text.corpus, text.choices
         new_characters = corpus.frequencies[len(header.vocabulary) :].sum()
         table = _largest_table(self.base)
         base = Base(
@@ -61,8 +49,7 @@ class FineTuning(StartingPoint):
             dropped = self.inherited & set(CONTEXTS)
             values = {key: value for key, value in choices.values.items() if key not in dropped}
             choices = replace(choices, values=values)
-        notices = [*files.notices(), *notices]
-        return TrainingText(corpus, choices, files.record(corpus), notices, base)
+        return replace(text, choices=choices, base=base)
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         copy_weights(model, weights.restore(self.base), text.base)
@@ -129,6 +116,7 @@ def fine_tune(start: StartingPoint) -> FineTuning:
     name = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
     return FineTuning(
         request=start.request,
+        folder=start.folder,
         choices=Choices(inherited | asked, start.choices.given),
         record=start.record.model_copy(update={"base_texts": recorded_texts(path, base.header)}),
         progress=start.progress,

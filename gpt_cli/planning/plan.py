@@ -11,7 +11,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.corpus import Corpus, check_size
 from gpt_cli.data.folds import Folds, assign_folds
-from gpt_cli.device import CPU, choose_precision, cpu_as_fallback, seed_generators
+from gpt_cli.device import CPU, choose_precision, cpu_as_fallback, prepare, seed_generators
 from gpt_cli.errors import GptError
 from gpt_cli.inference.baselines import frequency_loss, ppmd_seconds
 from gpt_cli.model.gpt import GPT
@@ -107,7 +107,7 @@ def find_starting_point(request: Request, folder: Path) -> StartingPoint:
         )
     if request.more:
         raise GptError(f"There is no run in {shown(folder)} for --more to continue.")
-    start = new_run(request)
+    start = new_run(request, folder)
     return fine_tune(start) if "train.init_from" in start.choices.values else start
 
 
@@ -124,6 +124,7 @@ def make_plan(
     The recipe adapts a run to its device. So after a failed trial, the run is planned again just as
     `--device cpu` would plan it, with the time that is left.
     """
+    prepare(device)
     asked = text.choices.config
     # Unless model.block_size is set, the window shrinks to suit the text.
     has_block_size = "model.block_size" in text.choices.values

@@ -11,7 +11,7 @@ import numpy as np
 from gpt_cli.config.choices import Choices
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import MUON_LR, Config, Settings
-from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.corpus import SMALL_TEXT, Corpus
 from gpt_cli.model.modern.bracket_ngrams import nesting
 
 USUAL_CHARACTERS = 2e6  # A run without a time budget trains on this many.
@@ -25,7 +25,7 @@ CHECKPOINT_BYTES = 19e6  # A default run's checkpoint stays below this size.
 EVALUATIONS, EVALUATION_SHARE = 5, 0.05  # Evaluations may take that share of the budget.
 
 # These are numbers of characters.
-SMALL_TEXT, LARGE_TEXT = 1e5, 2e6
+LARGE_TEXT = 2e6
 SHORTEST_WINDOW, TRAINING_WINDOW, LONGEST_BLOCK = 8, 256, 1024
 SMALL_STEP, SMALLEST_STEP = 512, 128  # Only a tiny text has steps between the two.
 SHORT_ITEM = 64  # on average

@@ -9,6 +9,7 @@ from typing import Any
 from gpt_cli.arguments import as_paths
 from gpt_cli.config import loading
 from gpt_cli.config.schema import BUILTIN, STDIN, Settings
+from gpt_cli.config.values import listed
 from gpt_cli.errors import GptError
 from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
@@ -51,12 +52,18 @@ class Request:
     def with_flags(self, flags: Settings) -> "Request":
         return replace(self, flags=self.flags | flags)
 
+    @property
+    def reads_stdin(self) -> bool:
+        return STDIN in listed(self.asked("data.path"))
+
     def with_stdin_in(self, folder: Path) -> "Request":
         """Returns the request with stdin replaced by the path of its copy in the folder."""
+        if not self.reads_stdin:
+            return self
         paths, copy = self.asked("data.path"), str(folder / KEPT_STDIN)
-        if isinstance(paths, list) and STDIN in paths:
+        if isinstance(paths, list):
             return self.with_flags({"data.path": [copy if p == STDIN else p for p in paths]})
-        return self.with_flags({"data.path": copy}) if paths == STDIN else self
+        return self.with_flags({"data.path": copy})
 
 
 def read_request(

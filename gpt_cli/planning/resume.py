@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
-
 from gpt_cli.config.choices import WINDOWS, Choices, check_same, differences, model_shape, present
 from gpt_cli.config.loading import is_config
 from gpt_cli.config.schema import INCIDENTAL, Config, Settings
@@ -33,6 +31,7 @@ from gpt_cli.runs.record import PRIVATE_KEYS, Record, read_own_config, read_reco
 from gpt_cli.runs.text import what_changed
 from gpt_cli.terminal import notify, shown
 from gpt_cli.training.distributed import Ranks
+from gpt_cli.training.step import Trainer
 
 SPLIT_KEYS = {"format", "split", "val_fraction"}  # the data settings that decide the split
 LENGTH_KEYS = {"train.time", "train.steps"}
@@ -42,13 +41,12 @@ Budget = tuple[float, int | None]  # the seconds of a whole run, and the most st
 
 @dataclass(frozen=True)
 class Resumed(StartingPoint):
-    folder: Path
     last: Checkpoint
 
     def read_text(self, ranks: Ranks) -> TrainingText:
         """Reads the text again, and refuses it if it or its split has changed."""
         header, data = self.last.header, self.choices.config.data
-        files = find_files(self, ranks)
+        files = ranks.on_leader(lambda: find_files(self))
         text = ranks.on_each(lambda: files.read(data, header.tokenizer))
         split, notices = header.split, list[str]()
         then, now = (each.model_dump(include=SPLIT_KEYS) for each in (header.config.data, data))
@@ -70,8 +68,8 @@ class Resumed(StartingPoint):
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         model.load_state_dict(weights.restore(self.last).state_dict())
 
-    def optimizer_state(self) -> dict[str, Tensor] | None:
-        return self.last.state
+    def load_optimizer(self, trainer: Trainer) -> None:
+        trainer.load_state(self.last.state)
 
     def best_loss(self, validation: Windows) -> float:
         loss = None
@@ -113,8 +111,8 @@ class HeadStart(Resumed):
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         copy_weights(model, weights.restore(self.last), base=None)
 
-    def optimizer_state(self) -> dict[str, Tensor] | None:
-        return None
+    def load_optimizer(self, trainer: Trainer) -> None:
+        """Leaves the optimiser to start afresh, because the saved state does not fit it."""
 
     def best_loss(self, validation: Windows) -> float:
         """Also saves the old model if it is the best so far, because it is about to be replaced."""
@@ -179,7 +177,7 @@ def resume(request: Request, folder: Path) -> Resumed:
 
     progress = header.progress.changed(budget=budget or old_budget)
     kind = HeadStart if is_head_start else Resumed
-    return kind(request, choices, record, progress, header.provenance, folder, last)
+    return kind(request, folder, choices, record, progress, header.provenance, last)
 
 
 def _edits_to_own_config(folder: Path, record: Record) -> Settings:

@@ -28,15 +28,20 @@ def own_run(request: Request) -> Path | None:
     return folder if request.source.name == CONFIG and has_own_config(folder) else None
 
 
+def folder_to_resume(request: Request) -> Path:
+    """Returns the folder that the request names, or else that of the newest run of its source."""
+    return _named_folder(request) or _newest_run(request)
+
+
 @contextmanager
 def claim_folder(request: Request) -> Iterator[Path]:
     """Yields the run's folder, which is locked against other processes and holds any piped text."""
-    named = request.flags.get("train.out_dir") or own_run(request) or request.asked("train.out_dir")
-    folder = Path(named or Path("runs", request.name)).resolve()
+    named = _named_folder(request)
+    folder = named or _default_folder(request)
     with ExitStack() as stack:
         try:
             if not named:
-                folder = _newest_run(folder, request) if request.resume else _first_free(folder)
+                folder = _newest_run(request) if request.resume else _first_free(folder)
                 stack.callback(_remove_if_unused, folder)
             folder.mkdir(parents=True, exist_ok=True)
             _check_contents(folder, request)  # Check before locking too: the lock creates a file.
@@ -50,9 +55,18 @@ def claim_folder(request: Request) -> Iterator[Path]:
                 f"Cannot write the run folder {shown(folder)}: {error.strerror}. "
                 "Choose another with --out."
             ) from None
-        if request.with_stdin_in(folder) != request:
+        if request.reads_stdin:
             stack.enter_context(keeping_stdin(folder / KEPT_STDIN, begun=folder / LAST))
         yield folder
+
+
+def _named_folder(request: Request) -> Path | None:
+    named = request.flags.get("train.out_dir") or own_run(request) or request.asked("train.out_dir")
+    return Path(named).resolve() if named else None
+
+
+def _default_folder(request: Request) -> Path:
+    return Path("runs", request.name).resolve()
 
 
 def _remove_if_unused(folder: Path) -> None:
@@ -94,9 +108,9 @@ def _first_free(first: Path) -> Path:
     return folder
 
 
-def _newest_run(first: Path, request: Request) -> Path:
+def _newest_run(request: Request) -> Path:
     """Returns the newest of the numbered run folders that match the request best."""
-    found = []
+    first, found = _default_folder(request), []
     for folder in first.parent.glob("*"):
         numbered = re.fullmatch(re.escape(first.name) + r"(?:-(\d+))?", folder.name)
         if numbered and is_run(folder):

@@ -5,11 +5,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
-
 from gpt_cli.config.choices import Choices, differences, present, presumably_given
 from gpt_cli.config.loading import is_config
-from gpt_cli.config.schema import PLACES, Config
+from gpt_cli.config.schema import PLACES, Config, DataConfig
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus, WholeText
 from gpt_cli.data.reading.download import download
@@ -28,6 +26,7 @@ from gpt_cli.runs.text import read_base_texts
 from gpt_cli.runs.text_files import TextFiles
 from gpt_cli.terminal import notify
 from gpt_cli.training.distributed import Ranks
+from gpt_cli.training.step import Trainer
 
 NOTABLE_OVERLAP = 0.001  # the share of copied validation text from which a run mentions it
 
@@ -51,6 +50,7 @@ class StartingPoint:
     """
 
     request: Request
+    folder: Path
     choices: Choices
     record: Record
     progress: Progress
@@ -58,12 +58,7 @@ class StartingPoint:
 
     def read_text(self, ranks: Ranks) -> TrainingText:
         """Reads the text, and splits it into training and validation text."""
-        files = find_files(self, ranks)
-        choices = ranks.on_each(lambda: with_inferred_settings(self.choices, files, base=None))
-        text = ranks.on_each(lambda: files.read(choices.config.data, known=None))
-        split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text, base=None))
-        corpus = text.divide(split)
-        return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *notices])
+        return read_new_text(self, ranks, base=None)
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         """Replaces the model's initial weights with trained ones, if there are any."""
@@ -71,9 +66,8 @@ class StartingPoint:
     def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
         """Fills the n-gram table for the text of a base model, if there is one."""
 
-    def optimizer_state(self) -> dict[str, Tensor] | None:
-        """Returns the state that the optimiser goes on from, or None if it starts afresh."""
-        return None
+    def load_optimizer(self, trainer: Trainer) -> None:
+        """Gives the optimiser the state that it goes on from, unless it starts afresh."""
 
     def best_loss(self, validation: Windows) -> float:
         """Returns the validation loss that the model must beat to be saved as the best."""
@@ -88,7 +82,7 @@ class StartingPoint:
         return []
 
 
-def new_run(request: Request) -> StartingPoint:
+def new_run(request: Request, folder: Path) -> StartingPoint:
     """Returns the starting point of a run that trains a new model."""
     file = migrate_config(request.source, request.file) if is_config(request.source) else {}
     left_out: list[str] = []
@@ -113,23 +107,37 @@ def new_run(request: Request) -> StartingPoint:
     )
     seconds, steps = choices.values.get("train.time"), choices.values.get("train.steps")
     progress = Progress(budget=(seconds, steps) if seconds else None)
-    return StartingPoint(request, choices, record, progress, Provenance())
+    return StartingPoint(request, folder, choices, record, progress, Provenance())
 
 
-def find_files(start: StartingPoint, ranks: Ranks) -> TextFiles:
-    """Finds the files of the text. If the one file is missing and has a URL, it is downloaded."""
-    data = start.choices.config.data
-
-    def find() -> TextFiles:
-        if data.url and isinstance(data.path, str) and not Path(data.path).exists():
-            notify(f"Downloading {data.url}")
-            download(data.url, data.sha256, Path(data.path))
-        return TextFiles(data, start.record.text.left_out)
-
-    return ranks.on_leader(find)
+def read_new_text(start: StartingPoint, ranks: Ranks, base: Header | None) -> TrainingText:
+    """Reads and splits the text of a new run. The characters of a `base` model keep their ids."""
+    files = ranks.on_leader(lambda: find_files(start))
+    choices = ranks.on_each(lambda: _with_inferred_settings(start.choices, files, base))
+    text = ranks.on_each(lambda: files.read(choices.config.data, base.tokenizer if base else None))
+    # The leader chooses for all, because another machine may not have the base model's text.
+    split, warnings = ranks.on_leader(lambda: choose_new_split(start, files, text, base))
+    corpus = text.divide(split)
+    return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *warnings])
 
 
-def with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
+def find_files(start: StartingPoint) -> TextFiles:
+    download_if_missing(start.choices.config.data)
+    return TextFiles(start.choices.config.data, start.record.text.left_out)
+
+
+def download_if_missing(data: DataConfig, folder: Path | None = None) -> str | list[str]:
+    """Returns where the text is. A missing one is downloaded, into `folder` or else to its path."""
+    if not data.url or not isinstance(data.path, str) or Path(data.path).exists():
+        return data.path
+    path = Path(data.path)
+    target = folder / path.name if folder else path
+    notify(f"Downloading {data.url}")
+    download(data.url, data.sha256, path, save_as=target)
+    return str(target)
+
+
+def _with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
     """Adds the data settings that the files imply, such as the only column that holds text."""
     data, has_format = choices.config.data, "data.format" in choices.given
     as_plain_text = has_format and data.format != "records" and data.by in (None, *PLACES)

@@ -7,7 +7,7 @@ from gpt_cli.data.tokenizer import Tokenizer
 from gpt_cli.device import CPU, device_of
 from gpt_cli.inference.inspection import attention_maps
 from gpt_cli.inference.sampling.decoding_model import DecodingModel, is_small
-from gpt_cli.inference.sampling.sampler import Sampler
+from gpt_cli.inference.sampling.sampler import Generated, Sampler
 from gpt_cli.kernels.inference_copy import copy_on
 from gpt_cli.model.gpt import GPT
 
@@ -15,17 +15,22 @@ MAP_LENGTH = 32  # characters
 MAP_ITEMS = 4  # An item can be very short, so the maps show the longest of this many.
 
 
-def preview_text(model: GPT, tokenizer: Tokenizer, length: int) -> str:
-    """Returns a short sample from any model, even one that has not yet learnt to end an item."""
-    # MPS may compile attention again for each length of the cache, so its previews run on the CPU.
+def sample_texts(model: GPT, tokenizer: Tokenizer, count: int, length: int) -> list[Generated]:
+    """Returns unfiltered samples without a prompt. The same model always gives the same ones."""
+    # MPS may compile attention again for each length of the cache, so it samples on the CPU.
     device = device_of(model)
     if device.type == "mps" or (device != CPU and is_small(model)):
         model = copy_on(model, CPU)
+    options = Sampling(length=length, seed=0)
+    return Sampler(DecodingModel.of(model, count), tokenizer, "", options).generate(count)
+
+
+def preview_text(model: GPT, tokenizer: Tokenizer, length: int) -> str:
+    """Returns a short sample from any model, even one that has not yet learnt to end an item."""
     count, length = (8, length // 4) if tokenizer.has_one_line_items else (1, length)
-    sampler = Sampler(DecodingModel.of(model), tokenizer, "", Sampling(length=length, seed=0))
     return "\n".join(
         f"[{category}] {text}" if category else text
-        for text, _, category in sampler.generate(count)
+        for text, _, category in sample_texts(model, tokenizer, count, length)
     )
 
 
@@ -35,8 +40,8 @@ def preview_attention(model: GPT, tokenizer: Tokenizer) -> tuple[list[torch.Tens
     The pictures show their text and may be shared, so it is generated and not the training text.
     """
     length = min(MAP_LENGTH, model.config.block_size)
-    sampler = Sampler(DecodingModel.of(model), tokenizer, "", Sampling(length=length, seed=0))
-    samples = sampler.generate(MAP_ITEMS if tokenizer.is_list else 1)
+    samples = sample_texts(model, tokenizer, MAP_ITEMS if tokenizer.is_list else 1, length)
     text, _, category = max(samples, key=lambda sample: len(sample.text))
-    window = tokenizer.encode_window(sampler.start + text, [category], 2 * MAP_LENGTH)[:, :length]
+    text = tokenizer.start_of_sample("") + text
+    window = tokenizer.encode_window(text, [category], 2 * MAP_LENGTH)[:, :length]
     return attention_maps(model, window), tokenizer.vocabulary.decode(window[0])

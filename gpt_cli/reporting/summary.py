@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.corpus import SMALL_TEXT, Corpus
 from gpt_cli.inference.baselines import ppmd_bits_per_char, ppmd_seconds
 from gpt_cli.inference.words import has_many_unknown_words
 from gpt_cli.reporting.curve import curve
 from gpt_cli.reporting.preview import preview_text
-from gpt_cli.reporting.verdict import SMALL_TEXT, verdict
+from gpt_cli.reporting.verdict import verdict
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.record import CONFIG, read_metrics

@@ -6,14 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gpt_cli.config.sampling import Sampling
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.corpus import SMALL_TEXT, Corpus
 from gpt_cli.data.vocabulary import Ids
 from gpt_cli.errors import GptError
 from gpt_cli.inference.novelty import measure_novelty
-from gpt_cli.inference.sampling.decoding_model import DecodingModel
-from gpt_cli.inference.sampling.sampler import Sampler
+from gpt_cli.reporting.preview import sample_texts
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import LAST, Header
 from gpt_cli.runs.record import Row, read_metrics
@@ -21,7 +19,6 @@ from gpt_cli.runs.text import read_again, recorded_texts
 from gpt_cli.terminal import command, shown
 
 NOISE = 0.01  # nats
-SMALL_TEXT = 100_000  # characters. A model of a smaller text is checked for copying.
 CHECKED_ITEMS, CHECKED_TEXTS, CHECKED_LENGTH = 200, 16, 250
 # This is a wide gap between training and validation loss, as a share of the validation loss.
 WIDE_GAP = 0.2
@@ -112,8 +109,7 @@ def _about_copying(run: Path, last: Header, corpus: Corpus | None) -> str | None
         return None
     count = CHECKED_ITEMS if corpus.tokenizer.has_one_line_items else CHECKED_TEXTS
     model = weights.restore(checkpoint.load(checkpoint.locate(run)))
-    options = Sampling(length=CHECKED_LENGTH, seed=0)
-    batch = Sampler(DecodingModel.of(model, count), corpus.tokenizer, "", options).generate(count)
+    batch = sample_texts(model, corpus.tokenizer, count, CHECKED_LENGTH)
     novelty = measure_novelty([sample.text for sample in batch], [corpus])
     copied = novelty.samples.copied_share
     real = novelty.validation.copied_share if novelty.validation else 0

@@ -57,10 +57,10 @@ def sweep(rows: list[Row], out: Path, num_workers: int) -> list[Path]:
     """Trains the unfinished runs, and returns the folders of all runs that have a checkpoint."""
     with ExitStack() as stack:
         folder = stack.enter_context(SweepFolder(out))
-        placed = [replace(row, request=row.request.with_stdin_in(out)) for row in rows]
-        if placed != rows:
+        if any(row.request.reads_stdin for row in rows):
             stack.enter_context(stdin.keeping_stdin(out / KEPT_STDIN, begun=out / RECORD))
-        jobs = _checked_jobs(placed, folder)
+        rows = [replace(row, request=row.request.with_stdin_in(out)) for row in rows]
+        jobs = _checked_jobs(rows, folder)
         waiting = [j for j in jobs if not is_finished(j.folder) and not folder.diverged(j.folder)]
         done = f", of which {len(jobs) - len(waiting)} are done" if len(waiting) < len(jobs) else ""
         notify(f"The sweep has {len(jobs)} runs in {shown(out)}{done}.")

@@ -22,13 +22,7 @@ from typing import Any, TypeVar
 import torch
 
 from gpt_cli.clock import Clock
-from gpt_cli.device import (
-    CPU,
-    choose_device,
-    choose_precision,
-    cpu_as_fallback,
-    prepare,
-)
+from gpt_cli.device import CPU, choose_device, choose_precision, cpu_as_fallback, prepare
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.planning.device_trial import measure_speed
 from gpt_cli.planning.request import Request
@@ -36,6 +30,15 @@ from gpt_cli.terminal import notify
 from gpt_cli.training import run
 
 LOG = "train.log"
+# The sweep handles Ctrl-C, so a worker ignores it from the start. Collecting garbage rarely makes
+# the import of torch much faster.
+PROGRAM = f"""
+import gc, signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+gc.set_threshold(100_000)
+from {__name__} import main
+main()
+"""
 Result = TypeVar("Result")
 
 
@@ -65,10 +68,8 @@ class Worker:
             pass
 
     def _start(self) -> None:
-        # The sweep handles Ctrl-C, so the worker ignores it from before it imports the package.
-        code = f"import signal; signal.signal(2, signal.SIG_IGN); import {__name__} as w; w.main()"
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", code],
+            [sys.executable, "-P", "-c", PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environment,

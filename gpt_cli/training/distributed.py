@@ -13,6 +13,7 @@ from torch import distributed
 
 from gpt_cli.data.batches import Windows
 from gpt_cli.errors import GptError
+from gpt_cli.terminal import notify
 
 Result = TypeVar("Result")
 
@@ -54,6 +55,11 @@ class Ranks:
             # group's last reference goes, so none may be left in a cycle.
             gc.collect()
             distributed.destroy_process_group()
+
+    def notify(self, message: str) -> None:
+        """Prints a notice once, however many processes there are."""
+        if self.is_leader:
+            notify(message)
 
     def share(self, windows: Windows) -> Windows:
         """Returns the windows that this process works on."""

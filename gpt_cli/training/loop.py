@@ -5,7 +5,6 @@ the same steps, and the first of them, the leader, writes the files.
 """
 
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,14 +12,16 @@ from torch import Tensor
 from gpt_cli.clock import Clock
 from gpt_cli.data.batches import Windows
 from gpt_cli.device import autocast
-from gpt_cli.errors import Diverged, GptError
+from gpt_cli.errors import Diverged, GptError, Interrupted
 from gpt_cli.inference.evaluation import window_losses
 from gpt_cli.inference.probes import sees_the_future
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.planning.plan import TrainingPlan
 from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.runs.checkpoint import Progress
+from gpt_cli.runs.record import CONFIG
 from gpt_cli.runs.writer import RunWriter
+from gpt_cli.terminal import command
 from gpt_cli.training.schedule import lr_factor
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
@@ -31,8 +32,6 @@ SAVE_SECONDS = 45
 # By this step, a model that sees future characters can be detected, and little time has been lost.
 FIRST_CAUSALITY_CHECK = 20
 ORDINARY_NOISE = 0.02  # nats. Only a validation split of under 2,500 characters has more.
-
-Metrics = dict[str, float]  # by TensorBoard tag
 
 
 class Loop:
@@ -45,57 +44,51 @@ class Loop:
         writer: RunWriter,
         reporter: Reporter,
         clock: Clock,
+        stop: StopRequest,
         progress: Progress,
         best_loss: float,
     ) -> None:
         self.plan, self.trainer, self.writer, self.reporter = plan, trainer, writer, reporter
         self.config, self.progress, self.best_loss = plan.config, progress, best_loss
-        self.ranks, self.clock = trainer.ranks, clock
+        self.ranks, self.clock, self.stop = trainer.ranks, clock, stop
         self.pacer = Pacer(plan.budget, plan.config) if plan.budget else None
+        self.signal_number = 0  # of a signal, such as Ctrl-C, that has asked the run to stop
+        self.metrics: dict[str, float] = {}  # those for the next log, by TensorBoard tag
         self.unlogged: list[Tensor] = []  # [loss, gradient norm] of each step since the last log
         self.unlogged_characters = 0
-        self.logged_at = self.saved_at = clock.now()
+        self.timed_from = self.saved_at = clock.now()
 
-    def run(self, stop: StopRequest) -> int:
-        """Trains to the end, or until a signal comes. Returns that signal's number, or 0."""
+    def run(self) -> None:
+        """Trains to the last step, unless a signal interrupts it."""
         while not self.progress.has_finished(self.config.train.steps):
-            # A resumed run may have only its last evaluation left to do.
-            if self.progress.step < self.config.train.steps:
+            if self.has_steps_left:  # A resumed run may have only its last evaluation left.
                 batch = self.plan.batches.at(self.progress.step)
                 self.step(batch)
 
-            step, train = self.progress.step, self.config.train
-            signal, save_is_due = self.ranks.max(stop.signal_number, self.is_save_due())
-            is_final = step >= train.steps
-            evaluates = is_final or step % train.eval_interval == 0 or step == train.first_eval
-            saves = is_final or bool(signal or save_is_due)
-            if not (evaluates or saves or step % LOG_INTERVAL == 0):
-                continue
+            should_evaluate, should_save = self.is_evaluation_due(), self.is_save_due()
+            if should_evaluate:
+                self.evaluate()
+            if should_evaluate or should_save or self.progress.step % LOG_INTERVAL == 0:
+                self.log()
+            if should_save:
+                self.ranks.on_leader(self.save)
 
-            metrics = self.collect_metrics()
-            if evaluates or saves:
-                self.check_weights()
-            if evaluates or step == FIRST_CAUSALITY_CHECK:
-                self.check_causality()
-            if evaluates:
-                metrics |= self.evaluate(metrics)
-            try:  # The log goes first, so that a killed run never has a saved step without it.
-                self.ranks.on_leader(partial(self.log, metrics))
-            finally:
-                self.ranks.on_leader(partial(self.save, saves))
-            if evaluates:
+            if should_evaluate:
                 self.reporter.show_model(self.config, self.progress, self.best_loss)
-            if signal and not is_final:
-                return signal
-            self.logged_at = self.clock.now()
-        return 0
+            elif self.progress.step == FIRST_CAUSALITY_CHECK:
+                self.check_causality()
+            if self.signal_number and self.has_steps_left:
+                raise self.interruption()
 
     def step(self, batch: Windows) -> None:
         """Trains on one batch. Under a time budget, it then revises the number of steps."""
-        step, steps = self.progress.step, self.config.train.steps
-        self.lr_factor = lr_factor(step, steps, self.config.optim)
-        self.unlogged.append(self.trainer.step(batch, step, self.lr_factor))
+        if not self.unlogged:  # Time that was spent on evaluating and saving does not count.
+            self.timed_from = self.clock.now()
+        step = self.progress.step
+        factor = lr_factor(step, self.config.train.steps, self.config.optim)
+        self.unlogged.append(self.trainer.step(batch, step, factor))
         self.unlogged_characters += batch.characters
+        self.metrics["optim/learning_rate"] = factor * self.config.optim.lr
         epochs = self.progress.epochs + batch.characters / len(batch.split)
         self.progress = self.progress.changed(
             step=step + 1, epochs=epochs, evaluated=False, val_loss=None
@@ -104,57 +97,76 @@ class Loop:
             self.keep_to_budget(self.pacer)
         self.reporter.show_step(step + 1, self.config.train.steps)
 
-    def evaluate(self, metrics: Metrics) -> Metrics:
-        """Measures the validation loss, and notes it in the run's progress."""
-        validation = self.plan.validation
-        if not validation:
-            self.progress = self.progress.changed(evaluated=True)
-            return {}
-        try:
-            with autocast(self.plan.device, self.plan.precision):
-                losses = window_losses(fast_copy(self.trainer.model), self.ranks.share(validation))
-        except (RuntimeError, MemoryError):
-            if self.ranks.is_leader:  # Keep the steps so far. A resumed run will evaluate them.
-                self.log(metrics)
-                self.save(is_due=True)
-            raise
-        loss = self.ranks.sum(float(losses.sum()))[0] / validation.characters
-        self.check_finite(loss)
+    def evaluate(self) -> None:
+        """Measures the validation loss, and saves the model as the best if that has improved."""
+        self.collect_metrics()
+        self.check_weights()
+        self.check_causality()
+        loss = None
+        if self.plan.validation:
+            loss = self.metrics["loss/val"] = self.validation_loss()
         self.progress = self.progress.changed(evaluated=True, val_loss=loss)
-        return {"loss/val": loss}
 
-    def log(self, metrics: Metrics) -> None:
-        self.writer.append_metrics(self.progress, metrics.get("loss/train"))
-        self.reporter.show_metrics(
-            self.progress.step, metrics, self.trainer.unused_parameters or []
-        )
-
-    def save(self, is_due: bool) -> None:
-        """Saves the best checkpoint if the loss has improved, and the last one if it is due."""
-        loss = self.progress.val_loss
         # On a tiny validation split an early loss may be the lowest by luck, so there the later
         # weights win unless they are clearly worse. With no validation text, they always win.
         allowance = max(self.progress.noise - ORDINARY_NOISE, 0) / 2
         if self.config.optim.rewarm_at:  # An extended run must really beat its earlier best.
             allowance = 0
-        if self.progress.evaluated and (loss is None or loss < self.best_loss + allowance):
-            self.writer.save_best(self.config, self.progress)
+        if loss is None or loss < self.best_loss + allowance:
+            self.ranks.on_leader(lambda: self.writer.save_best(self.config, self.progress))
         if loss is not None:
             self.best_loss = min(self.best_loss, loss)
-        if is_due:
-            self.writer.save_last(self.config, self.progress, self.trainer.state)
-            self.saved_at = self.clock.now()
+
+    def validation_loss(self) -> float:
+        """Returns the mean loss on the validation text, of which each process scores a part."""
+        windows = self.ranks.share(self.plan.validation)
+        try:
+            with autocast(self.plan.device, self.plan.precision):
+                losses = window_losses(fast_copy(self.trainer.model), windows)
+        except (RuntimeError, MemoryError):
+            if self.ranks.is_leader:  # Keep the steps so far. A resumed run will evaluate them.
+                self.write_metrics()
+                self.save()
+            raise
+        (total,) = self.ranks.sum(float(losses.sum()))
+        self.check_finite(total)
+        return total / self.plan.validation.characters
+
+    def log(self) -> None:
+        """Logs the steps since the last log. It precedes a save, so no saved step is unlogged."""
+        self.collect_metrics()
+        self.ranks.on_leader(self.write_metrics)
+        self.metrics = {}
+
+    def save(self) -> None:
+        """Writes the checkpoint that the run can be resumed from. Only the leader calls this."""
+        self.check_weights()
+        self.writer.save_last(self.config, self.progress, self.trainer.state)
+        self.saved_at = self.clock.now()
+
+    @property
+    def has_steps_left(self) -> bool:
+        return self.progress.step < self.config.train.steps
+
+    def is_evaluation_due(self) -> bool:
+        step, train = self.progress.step, self.config.train
+        is_planned = step % train.eval_interval == 0 or step == train.first_eval
+        return is_planned or not self.has_steps_left
 
     def is_save_due(self) -> bool:
+        """Returns whether to save now. All processes agree on that, and on any signal to stop."""
         if self.config.train.checkpoint_interval:
-            return self.progress.step % self.config.train.checkpoint_interval == 0
-        return self.ranks.is_leader and self.clock.now() > self.saved_at + SAVE_SECONDS
+            is_planned = self.progress.step % self.config.train.checkpoint_interval == 0
+        else:
+            is_planned = self.ranks.is_leader and self.clock.now() > self.saved_at + SAVE_SECONDS
+        self.signal_number, is_due = self.ranks.max(self.stop.signal_number, is_planned)
+        return bool(is_due or self.signal_number) or not self.has_steps_left
 
     def keep_to_budget(self, pacer: Pacer) -> None:
         """Changes the number of steps so that the run ends on time. The leader's clock decides."""
         step, planned, optim = self.progress.step, self.config.train.steps, self.config.optim
         now = self.clock.now()
-        steps = pacer.revise(step, planned, now, self.progress.seconds + now - self.logged_at)
+        steps = pacer.revise(step, planned, now, self.progress.seconds + now - self.timed_from)
         (steps,) = self.ranks.max(steps if self.ranks.is_leader else 0)
         if steps != planned:
             self.config = self.config.with_steps(steps)
@@ -163,22 +175,32 @@ class Loop:
                 change = f"at step {step:,}, changed from {planned:,} steps to end on time"
                 self.writer.note_change(change)
 
-    def collect_metrics(self) -> Metrics:
-        """Returns the means of the steps since the last log, and adds up the time they took."""
+    def collect_metrics(self) -> None:
+        """Averages the steps since the last log, and adds their time to the run's progress."""
         if not self.unlogged:
-            return {}
+            return
         loss, gradient_norm = self.ranks.sum(*torch.stack(self.unlogged).mean(0).tolist())
         self.check_finite(loss + gradient_norm)
-        seconds = max(self.clock.now() - self.logged_at, 1e-6)
+        seconds = max(self.clock.now() - self.timed_from, 1e-6)
         self.progress = self.progress.changed(seconds=self.progress.seconds + seconds)
-        metrics = {
-            "loss/train": loss / self.ranks.size,
-            "optim/gradient_norm": gradient_norm / self.ranks.size,
-            "optim/learning_rate": self.lr_factor * self.config.optim.lr,
-            "speed/characters_per_second": self.unlogged_characters / seconds,
-        }
+        self.metrics["loss/train"] = loss / self.ranks.size
+        self.metrics["optim/gradient_norm"] = gradient_norm / self.ranks.size
+        self.metrics["speed/characters_per_second"] = self.unlogged_characters / seconds
         self.unlogged, self.unlogged_characters = [], 0
-        return metrics
+
+    def write_metrics(self) -> None:
+        try:
+            self.writer.append_metrics(self.progress, self.metrics.get("loss/train"))
+        except OSError:
+            self.save()  # The error will end the run, but need not lose its steps.
+            raise
+        unused = self.trainer.unused_parameters or []
+        self.reporter.show_metrics(self.progress.step, self.metrics, unused)
+
+    def interruption(self) -> Interrupted:
+        resume = command("gpt", "train", self.plan.start.folder / CONFIG, "--resume")
+        message = f"Stopped and saved at step {self.progress.step:,}. To go on:\n  {resume}"
+        return Interrupted(message, self.signal_number)
 
     def check_weights(self) -> None:
         """Stops a run that has diverged, before its weights can replace a good checkpoint."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -112,21 +113,18 @@ class Optimizer:
             weight: name for name, weight in model.named_parameters() if weight.requires_grad
         }
         self.optimizers = OPTIMISERS[config.optim.name](Groups.of(model), config, precision)
-        self.peaks = [
-            [group["lr"] for group in optimizer.param_groups] for optimizer in self.optimizers
-        ]
-
-        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
-        trained = [self.names[weight] for group in groups for weight in group["params"]]
+        for group in self._groups():
+            group["peak_lr"] = group["lr"]
+        trained = [self.names[weight] for group in self._groups() for weight in group["params"]]
         if wrong := [name for name in self.names.values() if trained.count(name) != 1]:
             raise GptError(f"{config.optim.name} should train each of these once: {wrong}.")
 
     @torch.no_grad()
     def update(self, lr_factor: float) -> None:
         """Updates the weights, at `lr_factor` times the peak learning rates."""
-        for optimizer, peaks in zip(self.optimizers, self.peaks, strict=True):
-            for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                group["lr"] = peak * lr_factor
+        for group in self._groups():
+            group["lr"] = group["peak_lr"] * lr_factor
+        for optimizer in self.optimizers:
             optimizer.step()
 
     @property
@@ -152,6 +150,9 @@ class Optimizer:
                 state = {number: values for number, values in numbered.items() if values}
                 groups = optimizer.state_dict()["param_groups"]
                 optimizer.load_state_dict({"state": state, "param_groups": groups})
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
 
 def _under(name: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:

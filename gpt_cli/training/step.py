@@ -1,6 +1,7 @@
 """One optimiser step: forward, backward, clip, update."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 
@@ -152,16 +153,7 @@ class Trainer:
         gradients = [gradient(parameter) for parameter in self.parameters]
         if self.loss_scale:
             self.loss_scale.remove_from(gradients)
-        foreach = self.device.type in ("cpu", "cuda")
-        if foreach:
-            norm = nn.utils.get_total_norm(gradients, foreach=True)
-        else:  # torch has no foreach kernels for MPS.
-            norm = torch.stack([grad.square().sum() for grad in gradients]).sum().sqrt()
-        limit = self.config.optim.grad_clip
-        # On a GPU, always clip, because reading the norm would mean waiting for the device.
-        if limit and (not norm.is_cpu or norm > limit):
-            nn.utils.clip_grads_with_norm_(self.parameters, limit, norm, foreach=foreach)
-        return norm
+        return nn.utils.clip_grad_norm_(self.parameters, self.config.optim.grad_clip or math.inf)
 
     def _compile(self) -> Callable[[Tensor], Tensor]:
         compiled = torch.compile(self._wrapped)

@@ -14,8 +14,8 @@ TIMEOUT_SECONDS = 20
 WEB_PAGES = ("text/html", "application/xhtml+xml")
 
 
-def download(url: str, sha256: str | None, path: Path) -> None:
-    """Saves the file at `url` to `path`, after checking it against `sha256` if that is given."""
+def download(url: str, sha256: str | None, path: Path, save_as: Path | None = None) -> None:
+    """Saves the file at `url` to `save_as`, or else to `path`. It must match any `sha256`."""
     buffer = io.BytesIO()
     try:
         with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
@@ -41,5 +41,6 @@ def download(url: str, sha256: str | None, path: Path) -> None:
     content = buffer.getvalue()
     if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256.lower():
         raise GptError(f"The SHA-256 of {url} is {found}, not data.sha256, so it was not saved.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+    target = save_as or path
+    target.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(target, content)
