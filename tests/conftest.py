@@ -1,10 +1,13 @@
 import compileall
+import gc
 import os
 
 import pytest
 import torch
 
 import gpt_cli
+from gpt_cli.clock import Clock
+from gpt_cli.training.step import Trainer
 from tests.samples import ROOT, TINY, invented_names, prose
 
 
@@ -15,6 +18,10 @@ def pytest_configure():
     else:  # the tests start hundreds of commands, which should not each compile the package
         os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # an idle thread must not hold a worker's core
         compileall.compile_dir(ROOT / "gpt_cli", quiet=1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays, so no collection needs to look at it again.
 
 
 def pytest_runtest_setup(item):
@@ -34,6 +41,31 @@ def _keep_the_number_of_threads():
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def known_speed(monkeypatch):
+    """Gives a time budget the speed of about two cores, without the trial that measures it."""
+    monkeypatch.setattr("gpt_cli.planning.plan.measure_speed", lambda *_: 2.5e10)
+
+
+@pytest.fixture
+def step_clock(known_speed, monkeypatch):
+    """Replaces a run's clock by one on which a step takes 0.1 s, and nothing else takes time."""
+    step, steps = Trainer.step, []
+
+    def counted_step(*arguments):
+        steps.append(1)
+        return step(*arguments)
+
+    def start_at_zero(clock):
+        steps.clear()
+        return clock
+
+    monkeypatch.setattr(Trainer, "step", counted_step)
+    monkeypatch.setattr(Clock, "__enter__", start_at_zero)
+    monkeypatch.setattr(Clock, "__exit__", lambda *_: None)
+    monkeypatch.setattr(Clock, "now", lambda _: 0.1 * len(steps))
 
 
 @pytest.fixture(scope="session")

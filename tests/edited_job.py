@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 
 import gpt_cli
@@ -16,7 +15,7 @@ from tests.samples import QUICK_TO_EXPORT, TINY, assert_same_weights, metrics
 
 assert Path(gpt_cli.__file__).is_relative_to(Path.cwd())
 text, edit = sys.argv[1:]
-settings = TINY | {"train.steps": 60, "train.sample_length": 9}
+settings = TINY | {"train.steps": 20, "train.sample_length": 9}
 settings |= {"optim.name": "radam", "optim.lr": 0.1} if edit == "optimiser" else {}
 settings |= {"model.n_layer": 1}
 settings |= QUICK_TO_EXPORT if edit == "tied head" else {}
@@ -39,7 +38,7 @@ real_step = Trainer.step
 
 
 def interrupted_step(self, batch, step, *rates):
-    if step == 25:
+    if step == 8:
         signal.raise_signal(signal.SIGINT)
     return real_step(self, batch, step, *rates)
 
@@ -47,7 +46,7 @@ def interrupted_step(self, batch, step, *rates):
 Trainer.step = interrupted_step
 with suppress(gpt_cli.Interrupted):
     train("resumed")
-assert metrics("resumed")[-1]["step"] == 26
+assert metrics("resumed")[-1]["step"] == 9
 assert_same_weights("straight", gpt_cli.train("resumed/config.yaml", resume=True))
 
 ids = model.encode("The")
@@ -61,6 +60,8 @@ assert size.outside_table == sum(p.numel() for p in model.module.parameters())
 info(Path("straight"))
 
 if edit == "tied head":  # An export is slow, and shared weights are the hardest case for it.
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(gpt_cli.export("straight", "onnx", "out") / "model.onnx")
     (logits,) = session.run(["logits"], {"input_ids": np.array([ids])})
     np.testing.assert_allclose(logits, model.module(torch.tensor([ids])).detach(), atol=1e-3)

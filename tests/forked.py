@@ -1,15 +1,20 @@
-"""Commands in processes of their own, forked from one that has already imported torch.
+"""Python programs in processes of their own, forked from one that has already imported torch.
 
 A fresh Python would spend seconds on its imports, which is most of the time of a small command.
 """
 
 import multiprocessing
 import os
+import runpy
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
 
-from gpt_cli.__main__ import main
+import torch
 
 AVAILABLE = sys.platform == "linux"
 PRELOADED = [
@@ -23,16 +28,20 @@ PRELOADED = [
 
 
 class Process:
-    """A running `gpt` command, with as much of subprocess.Popen's interface as tests use."""
+    """A running Python, with as much of subprocess.Popen's interface as tests use.
 
-    def __init__(self, arguments, env=None, preexec_fn=None):
+    Its arguments start with `-m MODULE` or `-c CODE`. With `package`, it imports gpt_cli afresh
+    from that folder.
+    """
+
+    def __init__(self, arguments, env=None, preexec_fn=None, package=None):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(PRELOADED)
         readers, writers = zip(*(context.Pipe(duplex=False) for _ in range(3)), strict=True)
         ours, theirs = (writers[0], *readers[1:]), (readers[0], *writers[1:])
         environment = dict(env or os.environ)
         self._process = context.Process(
-            target=_child, args=(arguments, environment, theirs, preexec_fn)
+            target=_child, args=(arguments, environment, theirs, preexec_fn, package)
         )
         self._process.start()
         self.pid = self._process.pid
@@ -84,9 +93,25 @@ class Process:
             return tuple(output.result() for output in outputs)
 
 
-def _child(arguments, environment, pipes, preexec_fn):
+@contextmanager
+def sweep_workers():
+    """Makes the sweeps of this process fork their workers."""
+
+    def popen(command, env, **_):
+        process = Process(command[command.index("-c") :], env)
+        process.stdin, process.stdout = process.stdin.detach(), process.stdout.detach()
+        return process
+
+    launcher = SimpleNamespace(Popen=popen, PIPE=subprocess.PIPE) if AVAILABLE else subprocess
+    with mock.patch("gpt_cli.sweeping.worker.subprocess", launcher):
+        yield
+
+
+def _child(arguments, environment, pipes, preexec_fn, package):
     os.environ.clear()
     os.environ.update(environment)
+    if threads := environment.get("OMP_NUM_THREADS"):
+        torch.set_num_threads(int(threads))
     for number, pipe in enumerate(pipes):
         os.dup2(pipe.fileno(), number)
         pipe.close()
@@ -96,5 +121,13 @@ def _child(arguments, environment, pipes, preexec_fn):
     )
     if preexec_fn:
         preexec_fn()
-    sys.argv = ["gpt", *arguments]
-    main()
+    if package:
+        sys.path.insert(0, package)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "gpt_cli"]:
+            del sys.modules[name]
+    option, program = arguments[:2]
+    sys.argv = arguments[1:]
+    if option == "-c":
+        exec(program, {})
+    else:
+        runpy.run_module(program, run_name="__main__")

@@ -11,7 +11,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from typer.testing import CliRunner
 
+from gpt_cli.cli.app import app
 from gpt_cli.config.schema import DataConfig, ModelConfig
 from gpt_cli.data.validation import choose_split
 from gpt_cli.model.gpt import GPT
@@ -130,15 +132,27 @@ def gpt(*arguments, code=0, input=None, **options):
     return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 
 
-def start(*arguments, command=None, **options):
-    """Starts the real command. With a `command`, that is a fresh Python and not a forked one."""
-    arguments = list(map(str, arguments))
+def gpt_in_process(*arguments, code=0, input=None):
+    """Runs a command in this process, which is quicker. It raises any `GptError` as it is."""
+    words = list(map(str, arguments))
+    result = CliRunner().invoke(app, words, input=input, catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    return result
+
+
+def start(*arguments, command=None, program=("-m", "gpt_cli"), package=None, **options):
+    """Starts the real command or another Python `program`, with gpt_cli from any `package` folder.
+
+    With a `command`, that is a fresh Python and not a forked one.
+    """
+    arguments, package = list(map(str, arguments)), package and os.fspath(Path(package).resolve())
     if forked.AVAILABLE and not command and options.keys() <= {"env", "preexec_fn"}:
-        return forked.Process(arguments, **options)
+        return forked.Process([*program, *arguments], package=package, **options)
+    if package:
+        options["env"] = os.environ | {"PYTHONPATH": os.pathsep.join([package, str(ROOT)])}
+    command = command or [sys.executable, *program]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    return subprocess.Popen(
-        [*(command or GPT_COMMAND), *arguments], encoding="utf-8", **pipes | options
-    )
+    return subprocess.Popen([*command, *arguments], encoding="utf-8", **pipes | options)
 
 
 def limit_file_size(size):

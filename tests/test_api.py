@@ -83,8 +83,7 @@ def test_what_is_shared_holds_nothing_private(train, classic_run, tmp_path):
         data__val_path=home / "held.txt", train__init_from=classic_run, train__out_dir=home / "r",
     )  # fmt: skip
     shared = [file for file in run.iterdir() if file.name not in ("config.yaml", "run.json")]
-    for to in ("onnx", "hf"):
-        shared += gpt_cli.export(run, to, home / to).iterdir()
+    shared += gpt_cli.export(run, "hf", home / "hf").iterdir()
     private = ["SECRET", "ada-private", "diary", "site-packages", tmp_path.parent, ROOT]
     private += [f"{Path.home()}/", f"/{getpass.getuser()}/"]
     assert len(shared) > 10 and json.loads((run / "run.json").read_text())

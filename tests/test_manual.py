@@ -1,7 +1,6 @@
 """What the docs, the shipped configs and the package promise."""
 
 import itertools
-import os
 import re
 import runpy
 import shlex
@@ -15,7 +14,8 @@ import typer
 
 import gpt_cli
 from gpt_cli.cli.app import app
-from tests.samples import QUICK_TO_EXPORT, ROOT, TINY, flags, gpt, invented_names, metrics, prose
+from tests import forked
+from tests.samples import ROOT, TINY, flags, gpt, gpt_in_process, invented_names, metrics, prose
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 CONFIGS = sorted(ROOT.glob("configs/*.yaml"))
@@ -37,37 +37,34 @@ def readers_files():
     Path("songs.csv").write_text("title,style,lyrics\n" + "".join(songs), encoding="utf-8")
 
 
-@pytest.mark.usefixtures("readers_files")
-@pytest.mark.parametrize(
-    "pages", [["README.md"], ["docs/walkthroughs.md", "docs/export.md"], ["docs/experiments.md"]]
-)
+@pytest.mark.usefixtures("readers_files", "step_clock")
+@pytest.mark.parametrize("page", ["README.md", "docs/walkthroughs.md", "docs/experiments.md"])
 @pytest.mark.posix
-def test_the_documented_commands_run_at_small_size(pages):
+def test_the_documented_commands_run_at_small_size(page):
     script = """set -e
     gpt() { printf '%q ' gpt "$@"; echo; }
     tensorboard() { echo tensorboard "$@"; }
     """
-    script += "".join(block for page in pages for block in blocks(page, "sh"))
+    script += "".join(blocks(page, "sh"))
     commands = subprocess.check_output(["bash", "-c", script], text=True).splitlines()
     assert len(commands) >= 4
     for program, *words in map(shlex.split, commands):
         if program == "tensorboard":
             assert Path(words[-1]).is_dir()
         elif "--more" in words:
-            gpt(*words[:-1], "1s")
+            gpt_in_process(*words[:-1], "1s")
         elif words[0] == "serve":  # it would never end, and has tests of its own
             assert all(Path(word).is_dir() for word in words[1:])
         elif words[0] == "sweep":
-            gpt(
-                *words,
-                "--steps=2",
-                "--seeds=1",
-                "--jobs=1",
-                "--set=model.ngram_entries=4096",
-                "--set=train.sample_length=0",
-            )
-        else:
-            gpt(*words, *(flags(QUICK_TO_EXPORT) if words[0] == "train" else []))
+            small = ["model.ngram_entries=4096", "train.sample_length=0", "train.batch_size=2"]
+            small += ["model.n_embd=16", "model.n_head=2"]
+            with forked.sweep_workers():
+                brief = ["--steps=2", "--seeds=1", "--jobs=1"]
+                gpt_in_process(*words, *brief, *(f"--set={setting}" for setting in small))
+        elif words[0] == "train":
+            gpt_in_process(*words, *flags({"model.n_layer": 1}))
+        elif words[0] != "export":  # An export is slow, and has tests of its own.
+            gpt_in_process(*words)
 
 
 @pytest.mark.usefixtures("readers_files")
@@ -79,6 +76,7 @@ def test_the_documented_python_runs(page, capsys, monkeypatch):
     assert re.search("(?m)^The ", capsys.readouterr().out)
 
 
+@pytest.mark.usefixtures("known_speed")
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_shipped_config_trains(config, text_file):
     brief = {"train.steps": 2, "train.batch_size": 2, "train.sample_length": 0}
@@ -143,10 +141,9 @@ def test_a_built_wheel_works_outside_the_checkout():
         wheel.extractall("site")
     with Path("site/gpt_cli/shipped_configs/quickstart.yaml").open("a") as file:
         file.write("# from the wheel\n")
-    installed = {"PYTHONPATH": os.fspath(Path("site").resolve())}
-    gpt("init", env=installed)
+    gpt("init", package="site")
     assert Path("config.yaml").read_text().endswith("# from the wheel\n")
-    assert "already exists" in gpt("init", env=installed, code=1).stderr
-    summary = gpt("train", "config.yaml", *flags(), env=installed).stdout
+    assert "already exists" in gpt("init", code=1).stderr
+    summary = gpt("train", "config.yaml", *flags(), package="site").stdout
     (command,) = re.findall(r"(?m)^  gpt (.*)", summary)
-    assert len(gpt(*command.split(), env=installed).stdout) == 501
+    assert len(gpt(*command.split(), package="site").stdout) == 501

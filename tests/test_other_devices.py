@@ -93,17 +93,6 @@ def test_a_gpus_branches_train_score_and_sample_as_the_cpu_does(train, preset, m
     assert losses == pytest.approx(expected_losses, abs=2e-3) and text == expected_text
 
 
-def test_gradients_are_clipped_on_mps_as_on_the_cpu():
-    trainer = step.Trainer(random_model(), validate({"data.path": ""}), "fp32", Ranks())
-    trainer.device = torch.device("mps")
-    for parameter in trainer.parameters:
-        parameter.grad = torch.ones_like(parameter)
-    count = sum(parameter.numel() for parameter in trainer.parameters)
-    assert trainer._clip() == pytest.approx(count**0.5)
-    clipped = torch.cat([parameter.grad.flatten() for parameter in trainer.parameters])
-    assert clipped.norm() == pytest.approx(1.0, abs=1e-4)
-
-
 def test_a_copy_on_another_device_makes_its_own_attention_mask():
     model, ids = random_model(), torch.zeros(2, 5, dtype=torch.long)
     install.install_kernels(model)

@@ -1,10 +1,7 @@
 """Edits to the model: those of docs/change-the-model.md, and those that must not pass silently."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +13,7 @@ from gpt_cli import GptError
 from gpt_cli.model.block import Block
 from gpt_cli.model.feed_forward import FeedForward
 from gpt_cli.runs import weights
-from tests.samples import ROOT, metrics
+from tests.samples import ROOT, metrics, start
 
 PAGE = (ROOT / "docs" / "change-the-model.md").read_text("utf-8")
 DIFFS = re.findall(r"(?s)```diff\n--- (\S+)\n(.*?)```", PAGE)
@@ -37,15 +34,11 @@ def apply(file, diff):
 @pytest.mark.parametrize(("name", "edit"), [*zip(NAMES, DIFFS, strict=True)], ids=NAMES)
 def test_a_documented_edit_just_works(name, edit, text_file):
     apply(*edit)
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.edited_job", text_file, name],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},  # after the working folder, which has the edit
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert ("without using the cache" in done.stderr) == (name == "convolution")
-    assert "failed" not in done.stderr
+    with start(text_file, name, program=["-m", "tests.edited_job"], package=".") as job:
+        _, said = job.communicate(timeout=300)
+    assert job.returncode == 0, said
+    assert ("without using the cache" in said) == (name == "convolution")
+    assert "failed" not in said
 
 
 @pytest.fixture
@@ -105,7 +98,7 @@ def test_a_checkpoint_that_does_not_fit_names_the_tensors(
 
 
 def test_an_edit_without_new_weights_is_noticed(classic_run, train, monkeypatch, capsys):
-    before = train()
+    before = train(train__steps=1)
     monkeypatch.setattr(weights, "model_code", lambda: "edited")
     gpt_cli.load(classic_run)
     assert "something else" not in capsys.readouterr().err
@@ -115,7 +108,8 @@ def test_an_edit_without_new_weights_is_noticed(classic_run, train, monkeypatch,
     assert "computes something else" in capsys.readouterr().err
     with pytest.raises(GptError, match=r"cannot represent.*logits"):
         gpt_cli.export(classic_run, "hf", "out")
-    assert [list(group.settings) for group in gpt_cli.compare([before, train()])] == [
+    after = train(train__steps=1)
+    assert [list(group.settings) for group in gpt_cli.compare([before, after])] == [
         ["model.code"]
     ] * 2
 
@@ -149,9 +143,9 @@ def test_a_hook_can_steer_sampling(request, fixture, name):
 )
 def test_a_failing_picture_costs_a_notice_and_no_step(train, monkeypatch, capsys, broken):
     monkeypatch.setattr(broken, lambda *_, **__: 1 / 0)
-    run = train(train__sample_length=9, train__eval_interval=4)
+    run = train(train__sample_length=9, train__steps=3, train__eval_interval=1)
     assert capsys.readouterr().err.count("failed, and training goes on: ZeroDivisionError") == 1
-    assert gpt_cli.load(run / "last.safetensors").progress.step == 12
+    assert gpt_cli.load(run / "last.safetensors").progress.step == 3
 
 
 @pytest.mark.posix

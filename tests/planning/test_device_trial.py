@@ -1,6 +1,5 @@
 """The trial of an accelerator, on an imitated one that is slow, wrong or failing."""
 
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -143,7 +142,7 @@ def test_auto_takes_only_a_sound_accelerator_and_the_trial_leaves_no_trace(
     train, accelerator, trained_on, capsys, fault, slowdown, reason
 ):
     accelerator.fault, accelerator.slowdown = fault, slowdown
-    settings = {"train__steps": 3, "model__dropout": 0.2}
+    settings = {"train__steps": 2, "model__dropout": 0.2}
     random_state = torch.get_rng_state()
     auto = train(train__device="auto", **settings)
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -167,6 +166,7 @@ def test_a_named_device_may_be_slow(train, accelerator, trained_on):
     assert trained_on == [ACCELERATOR]
 
 
+@pytest.mark.usefixtures("known_speed")
 def test_a_machine_without_an_accelerator_makes_no_trial(train, monkeypatch):
     monkeypatch.setattr("gpt_cli.device.present_devices", lambda: ["cpu"])
     monkeypatch.delattr(plan, "check_device")
@@ -292,7 +292,7 @@ Accelerator("raises" if os.environ["RANK"] == "1" else None).install(pytest.Monk
 main()
 """
     settings = flags({"train.device": "auto", "train.time": 600, "train.steps": 3})
-    codes, said = finish(two_ranks(text_file, *settings, command=[sys.executable, "-c", code]))
+    codes, said = finish(two_ranks(text_file, *settings, program=["-c", code]))
     assert codes == [0, 0]
     assert [each.count("Using the CPU.") for each in said] == [1, 0]
 

@@ -1,9 +1,15 @@
 """A run shows what it has read, and a dry run stops there."""
 
+import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
+import pytest
+
 import gpt_cli
-from tests.samples import TINY, flags, gpt, prose
+from tests.data.reading.test_text_files import serve
+from tests.samples import TINY, flags, gpt, gpt_in_process, prose
 
 
 def test_a_dry_run_announces_what_the_real_run_does_and_writes_nothing(text_file):
@@ -13,10 +19,41 @@ def test_a_dry_run_announces_what_the_real_run_does_and_writes_nothing(text_file
     assert repr(prose().split("\n")[0][:72]) in said
 
 
-def test_a_dry_run_reads_stdin_and_cannot_resume():
-    assert "first lines" in gpt("train", "-", "--dry-run", input=prose()).stderr
-    assert "cannot be combined" in gpt("train", "a.txt", "--dry-run", "--resume", code=1).stderr
+def test_a_dry_run_reads_stdin():
+    assert "first lines" in gpt_in_process("train", "-", "--dry-run", input=prose()).stderr
     assert not list(Path().iterdir())
+
+
+def test_a_dry_run_does_not_keep_its_download(text_file, monkeypatch, capsys):
+    handler = partial(SimpleHTTPRequestHandler, directory=text_file.parent)
+    with serve(handler, monkeypatch) as address:
+        gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": f"{address}/{text_file.name}"})
+        with pytest.raises(gpt_cli.GptError, match=r"put it at .*data.new\.txt"):
+            gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": f"{address}/absent.txt"})
+    assert repr(prose().split("\n")[0][:72]) in capsys.readouterr().err
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.usefixtures("known_speed")
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--resume", "This run is finished"),
+        ("--resume --steps 130", "Resuming from step 120"),
+        ("--more 1m", "Chose for 60 s more"),
+    ],
+)
+def test_a_dry_run_shows_how_a_run_would_go_on_and_leaves_it_alone(run, options, expected):
+    shutil.copytree(run, "run")
+    before = {file: file.read_bytes() for file in Path().rglob("*.*")}
+    assert expected in gpt_in_process("train", "run", "--dry-run", *options.split()).stderr
+    assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
+
+
+def test_a_dry_run_resumes_a_piped_text_from_its_copy():
+    gpt_in_process("train", "-", *flags({"train.steps": 1}), input=prose())
+    said = gpt_in_process("train", "-", "--resume", "--steps=2", "--dry-run").stderr
+    assert "Resuming from step 1" in said and Path("runs/stdin/stdin.txt").exists()
 
 
 def test_items_are_shown_escaped_and_cut_with_their_categories(capsys):

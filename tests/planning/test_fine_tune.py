@@ -20,7 +20,7 @@ from tests.plain_counts import (
 )
 from tests.samples import assert_same_weights, invented_names, metrics, prose
 
-STEPS = {"train__steps": 60, "train__batch_size": 16, "model__ngram_entries": 2**15}
+STEPS = {"train__steps": 30, "train__batch_size": 16, "model__ngram_entries": 2**15}
 ONE_STEP = ROOMY | CONTEXTS | {"train__steps": 1}
 
 

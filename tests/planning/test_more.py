@@ -10,29 +10,32 @@ from gpt_cli import GptError
 from gpt_cli.reporting.verdict import verdict
 from tests.samples import events, gpt, invented_names, metrics, prose
 
+pytestmark = pytest.mark.usefixtures("known_speed")
+
 
 @pytest.fixture
 def words():
-    Path("words.txt").write_text(" ".join(invented_names(400) * 2 + invented_names(3000, seed=1)))
+    Path("words.txt").write_text(" ".join(invented_names(150) * 2 + invented_names(1000, seed=1)))
     return "words.txt"
 
 
 def test_more_warms_up_again_and_ends_lower(train, words):
-    run = train(words, train__steps=40, train__batch_size=16)
+    run = train(words, train__steps=20, train__batch_size=16)
     before, chosen = gpt_cli.load(run), gpt_cli.load(run).config.optim
     assert gpt_cli.train(run, more="10m") == run  # the text ends it long before that
     after = gpt_cli.load(run)
-    assert after.header.hashes == before.header.hashes and after.config.optim.rewarm_at == 40
+    assert after.header.hashes == before.header.hashes and after.config.optim.rewarm_at == 20
     assert after.progress.val_loss < before.progress.val_loss - 0.015
     assert after.config.optim.weight_decay != chosen.weight_decay
     rates = {event.step: event.value for event in events(run).Scalars("optim/learning_rate")}
-    assert rates[40] < 0.1 * rates[50] and rates[max(rates)] < 0.1 * rates[50]
+    assert rates[20] < 0.1 * rates[30] and rates[max(rates)] < 0.1 * rates[30]
 
     files = {file: file.read_bytes() for file in run.glob("*.*")}
     assert "would only overfit" in gpt("train", run, "--more", "1m", code=1).stderr
     assert files == {file: file.read_bytes() for file in run.glob("*.*")}
 
 
+@pytest.mark.usefixtures("step_clock")
 def test_more_never_loses_the_best(run):
     shutil.copytree(run, "run")
     best = Path("run/best.safetensors").read_bytes()

@@ -87,8 +87,8 @@ def test_a_list_read_as_text_gets_a_hint(train, names_file, capsys):
 
 
 def test_the_recipes_regularisation_keeps_a_small_text_from_being_memorised(train):
-    Path("t.txt").write_text(" ".join(invented_names(300)))
-    long = {"train__steps": 100, "train__batch_size": 32, "model__n_embd": 32}
+    Path("t.txt").write_text(" ".join(invented_names(150)))
+    long = {"train__steps": 70, "train__batch_size": 16, "model__n_embd": 32}
     none = {"optim__weight_decay": 0, "model__dropout": 0}
     chosen, without = (metrics(train("t.txt", **long, **o))[-1]["val_loss"] for o in ({}, none))
     assert chosen < without - 0.2

@@ -1,9 +1,10 @@
 """Resuming continues the run that the user means, with the settings that they left it with."""
 
+import os
 import shutil
 import signal
-import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,6 @@ from gpt_cli.config.loading import as_yaml
 from gpt_cli.planning import plan, recipe
 from gpt_cli.reporting.progress_bar import ProgressBar
 from tests.samples import (
-    GPT_COMMAND,
     TINY,
     assert_same_weights,
     flags,
@@ -25,6 +25,8 @@ from tests.samples import (
     start,
     wait_for_step,
 )
+
+pytestmark = pytest.mark.usefixtures("known_speed")
 
 
 def settings_of(run):
@@ -67,6 +69,7 @@ def test_without_out_the_newest_run_of_this_text_is_resumed(train):
     for folder, seed in (("a", 1), ("b", 2), ("c", 3)):
         Path(folder).mkdir()
         Path(folder, "input.txt").write_text(prose(99, seed), encoding="utf-8")
+    train = partial(train, train__steps=1)
     runs = [train(f"{folder}/input.txt", train__out_dir=None) for folder in "aaab"]
     shutil.rmtree(runs[1])
     assert train("a/input.txt", resume=True, train__out_dir=None) == runs[2]
@@ -96,6 +99,7 @@ def test_flags_then_edits_then_what_was_saved(config, run, capsys):
 
 @pytest.mark.parametrize("how", ["flag", "edit", "copy"])
 def test_another_preset_or_optimiser_on_a_runs_config_takes_effect(train, how):
+    train = partial(train, train__steps=1)
     source = train() / "config.yaml"
     changes = {"model.preset": "classic", "optim.name": "adamw"}
     if how == "edit":
@@ -110,7 +114,8 @@ def test_another_preset_or_optimiser_on_a_runs_config_takes_effect(train, how):
 
 
 def test_extending_chooses_the_regularisation_again_and_says_what_the_run_is(train):
-    big = {"train__batch_size": 600, "optim__grad_clip": 0.33}
+    Path("small.txt").write_text(prose(60), encoding="utf-8")
+    big = {"source": "small.txt", "train__batch_size": 60, "optim__grad_clip": 0.33}
     short, long = train(train__steps=2, **big), train(train__steps=16, **big)
     assert settings_of(short)["optim.weight_decay"] < settings_of(long)["optim.weight_decay"]
     assert "Repeat it" in (short / "config.yaml").read_text()
@@ -122,6 +127,7 @@ def test_extending_chooses_the_regularisation_again_and_says_what_the_run_is(tra
 
 
 def test_fine_tuned_runs_repeat_and_are_grouped_by_their_base(train, run):
+    train = partial(train, train__steps=3)
     bases = [run, run, train()]
     runs = [train(train__init_from=base, train__seed=n) for n, base in enumerate(bases)]
     assert sorted(len(group.runs) for group in gpt_cli.compare(runs)) == [1, 2]
@@ -137,13 +143,18 @@ def texts():
     return "texts"
 
 
+def log_to(path):
+    log = os.open(path, os.O_WRONLY | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+
+
+@pytest.mark.posix
 def test_a_log_in_the_texts_folder_is_not_text(texts, train):
     clean = gpt_cli.load(train(texts)).corpus.hashes
     Path("texts/tee.txt").touch()
-    with Path("texts/log.txt").open("w") as log:
-        print("Starting", file=log, flush=True)
-        command = [*GPT_COMMAND, "train", texts, "--out", "run", *flags()]
-        subprocess.run(command, stdout=log, stderr=log, check=True)
+    Path("texts/log.txt").write_text("Starting\n")
+    gpt("train", texts, "--out", "run", *flags(), preexec_fn=partial(log_to, "texts/log.txt"))
     shutil.copy("texts/log.txt", "texts/tee.txt")
     assert gpt_cli.load("run").corpus.hashes == clean
     assert metrics(gpt_cli.train("run/config.yaml", {"train.steps": 13}, resume=True))
@@ -170,12 +181,15 @@ def test_the_clock_leaves_out_a_pause(monkeypatch):
 
 @pytest.mark.posix
 def test_a_paused_run_keeps_its_budget_and_its_cool_down(text_file):
-    process = start("train", text_file, "--out", "run", *flags({"train.steps": 300}), "--time=600")
+    settings = flags({"train.steps": 10**6, "train.time": 600})
+    process = start("train", text_file, "--out", "run", *settings)
     wait_for_step(process, "run", 10)
     began = time.monotonic()
     process.send_signal(signal.SIGSTOP)
     time.sleep(2.5)
     process.send_signal(signal.SIGCONT)
+    wait_for_step(process, "run", 30)
+    process.terminate()
     process.communicate(timeout=90)
     rows = metrics("run")
     assert rows[-1]["seconds"] - rows[0]["seconds"] < time.monotonic() - began - 2

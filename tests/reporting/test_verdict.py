@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 import gpt_cli
-from gpt_cli.cli.app import app
 from gpt_cli.reporting.verdict import verdict
-from tests.samples import invented_names, metrics, prose
+from tests.samples import gpt_in_process, invented_names, metrics, prose
 
 UNCHECKED = {"model__dropout": 0, "optim__weight_decay": 0}
 
@@ -27,19 +26,19 @@ def words():
     return words
 
 
+@pytest.mark.usefixtures("step_clock")
 def test_too_short_and_the_named_command_does_better(train, words):
     run = train(words(20_000), train__steps=20)
     said, before = verdict(run), metrics(run)[-1]["val_loss"]
     assert said.startswith("Still improving")
-    named = said.split(": gpt ")[1].replace("--more 30s", "--more 4s")
-    # In this process, since on a slow machine the imports would use up that time.
-    app(shlex.split(named, posix=os.name != "nt"), standalone_mode=False)
+    named = said.split(": gpt ")[1].replace("--more 30s", "--more 8s")
+    gpt_in_process(*shlex.split(named, posix=os.name != "nt"))
     assert metrics(run)[-1]["val_loss"] < before - 0.03
 
 
 def test_a_loss_that_falls_only_in_the_cool_down_has_levelled_off(train):
     Path("big.txt").write_text(prose(2000), encoding="utf-8")
-    run = train("big.txt", train__steps=120, optim__cooldown=0.5)
+    run = train("big.txt", train__steps=120, optim__cooldown=0.5, model__preset="classic")
 
     def verdict_on(loss_at):
         rows = [row | {"train_loss": loss_at(row["step"])} for row in metrics(run)]
@@ -51,21 +50,22 @@ def test_a_loss_that_falls_only_in_the_cool_down_has_levelled_off(train):
 
 
 def test_about_right(train, words):
-    run = train(words(3000), train__steps=120, train__batch_size=64, train__eval_interval=20)
-    assert verdict(run).startswith("About right") and "gpt sample" in verdict(run)
+    run = train(words(1500), train__steps=60, train__batch_size=64, train__eval_interval=20)
+    said = verdict(run)
+    assert said.startswith("About right") and "gpt sample" in said
 
 
 def test_overfitted(train, words):
-    long = {"train__steps": 200, "train__batch_size": 64, "train__eval_interval": 10}
-    run = train(words(600), model__ngram_entries=2**14, **long, **UNCHECKED)
-    assert verdict(run).startswith("Overfitting")
-    assert f"step {gpt_cli.load(run).progress.step}," in verdict(run)
+    long = {"train__steps": 80, "train__batch_size": 32, "train__eval_interval": 10}
+    run = train(words(200), model__ngram_entries=2**14, **long, **UNCHECKED)
+    said = verdict(run)
+    assert said.startswith("Overfitting") and f"step {gpt_cli.load(run).progress.step}," in said
 
 
 @pytest.mark.parametrize("size", [3000, 200_000])
 def test_random_text(train, size):
     Path("noise.txt").write_text("".join(random.Random(0).choices("abcdefgh", range(8), k=size)))
-    assert verdict(train("noise.txt", train__steps=100)).startswith("Learnt nothing")
+    assert verdict(train("noise.txt", train__steps=50)).startswith("Learnt nothing")
 
 
 @pytest.mark.parametrize(("size", "steps"), [(20_000, 1), (20_000, 40), (300, 10)])
@@ -101,8 +101,9 @@ def test_a_short_run_can_level_off(train):
     assert verdict(run).startswith("No longer improving")
 
 
+@pytest.mark.usefixtures("known_speed")
 def test_a_run_that_ends_early_is_not_told_to_run_longer(run, words, capsys):
-    tuned = gpt_cli.train(words(2000), {"train.init_from": run, "train.time": 600})
+    tuned = gpt_cli.train(words(500), {"train.init_from": run, "train.time": 600})
     assert "end early" in capsys.readouterr().err and verdict(tuned).startswith("About right")
 
 
@@ -111,4 +112,5 @@ def test_a_model_that_recites_its_list_is_said_to_copy(train):
     long = {"train__steps": 80, "train__batch_size": 16, "model__n_embd": 32, "model__n_layer": 1}
     long |= {"model__preset": "classic"}
     run = train("few.txt", data__format="lines", data__val_fraction=0, **long, **UNCHECKED)
-    assert verdict(run).startswith("Copying: ") and "--init-from" in verdict(run)
+    said = verdict(run)
+    assert said.startswith("Copying: ") and "--init-from" in said

@@ -2,14 +2,16 @@
 
 import csv
 import json
+import os
+import re
 import shutil
 import signal
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import gpt_cli
@@ -18,12 +20,15 @@ from gpt_cli.cli.sweep import parse_grid
 from gpt_cli.device import usable_cores
 from gpt_cli.reporting.comparison_plot import figure
 from gpt_cli.reporting.comparison_table import as_csv, as_text
+from gpt_cli.sweeping import sweep
 from gpt_cli.sweeping.grid import rows_of
+from tests import forked
 from tests.samples import (
     TINY,
     assert_same_weights,
     flags,
     gpt,
+    gpt_in_process,
     metrics,
     prose,
     start,
@@ -32,7 +37,33 @@ from tests.samples import (
 
 FREE = {key: value for key, value in TINY.items() if key != "model.n_layer"}
 GRID = {"model.n_layer": [0, 2], "optim.lr": [0.02, 1e30]}
-SETTINGS = FREE | {"train.steps": 30, "train.eval_interval": 10}
+LONG = {"train.steps": 150, "model.preset": "classic"}  # for a run that a test must catch midway
+SETTINGS = FREE | {"train.steps": 6, "train.eval_interval": 2}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _fork_the_workers():
+    with forked.sweep_workers():
+        yield
+
+
+@pytest.fixture
+def during_first_run(monkeypatch):
+    """Does something, once, when the first run of a sweep in `out` has taken ten steps."""
+
+    def during_first_run(action):
+        wait = sweep.wait
+
+        def act_and_wait(running, **options):
+            monkeypatch.setattr(sweep, "wait", wait)
+            ((_, worker),) = running.values()
+            wait_for_step(worker._process, "out/seed=1", 10)
+            action(worker._process.pid)
+            return wait(running, **options)
+
+        monkeypatch.setattr(sweep, "wait", act_and_wait)
+
+    return during_first_run
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +76,7 @@ def test_each_run_is_the_one_that_train_gives(swept, train):
     out, groups = swept
     assert {group.label for group in groups} == {"n_layer=0, lr=0.02", "n_layer=2, lr=0.02"}
     assert len(list(out.glob("*=*"))) == 8 and all(len(group.runs) == 2 for group in groups)
-    alone = train(train__steps=30, train__eval_interval=10, train__seed=2)
+    alone = train(train__steps=6, train__eval_interval=2, train__seed=2)
     assert_same_weights(out / "n_layer=2_lr=0.02_seed=2", alone, tolerance=1e-3)
     assert gpt_cli.compare(out) == groups
 
@@ -56,7 +87,7 @@ def test_the_same_command_trains_nothing_twice(swept, text_file, capsys):
     assert gpt_cli.sweep(text_file, GRID, SETTINGS, out=out, seeds=2) == groups
     assert "diverged" in capsys.readouterr().err
     with pytest.raises(GptError, match=r"differs in train\.steps"):
-        gpt_cli.sweep(text_file, GRID, SETTINGS | {"train.steps": 31}, out=out)
+        gpt_cli.sweep(text_file, GRID, SETTINGS | {"train.steps": 7}, out=out)
     Path("other.txt").write_text(prose(seed=1), encoding="utf-8")
     with pytest.raises(GptError, match="differs in the text"):
         gpt_cli.sweep("other.txt", GRID, SETTINGS, out=out)
@@ -64,20 +95,19 @@ def test_the_same_command_trains_nothing_twice(swept, text_file, capsys):
 
 
 @pytest.mark.posix
-def test_a_stopped_sweep_goes_on(text_file, train):
-    words = ["sweep", "-", *flags({"train.steps": 80}), "--seeds=2", "--out=out", "--json"]
-    with text_file.open() as text, start(*words, stdin=text) as process:
-        wait_for_step(process, "out/seed=1", 10)
-        process.send_signal(signal.SIGINT)
-        assert "same command" in process.communicate(timeout=60)[1] and process.returncode == 130
-    assert metrics("out/seed=1")[-1]["step"] < 80
-    assert len(json.loads(gpt(*words).stdout)["runs"]) == 2
+def test_a_stopped_sweep_goes_on(train, during_first_run):
+    words = ["sweep", "-", *flags(LONG), "--seeds=2", "--out=out", "--json"]
+    during_first_run(lambda _: signal.raise_signal(signal.SIGINT))
+    assert "same command" in gpt_in_process(*words, input=prose(), code=130).stderr
+    assert metrics("out/seed=1")[-1]["step"] < LONG["train.steps"]
+    assert len(json.loads(gpt_in_process(*words).stdout)["runs"]) == 2
     assert "Resuming from step" in Path("out/seed=1/train.log").read_text()
-    assert_same_weights("out/seed=1", train(train__steps=80), tolerance=1e-3)
+    assert_same_weights("out/seed=1", train(**LONG), tolerance=1e-3)
 
 
 def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):
     budget = {"train.time": "1.5s", "train.sample_length": 0, "model.ngram_entries": 4096}
+    budget |= {"model.n_embd": 16}
     (group,) = gpt_cli.sweep(text_file, {}, budget, out="out", seeds=3)
     one, *others = (gpt_cli.load(run).config.settings() for run in group.runs)
     for seed, other in enumerate(others, 2):
@@ -90,24 +120,19 @@ def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):
 
 
 @pytest.mark.posix
-def test_a_dead_worker_fails_its_run_and_the_seeds_that_follow_it(text_file):
-    words = [
-        "sweep",
-        text_file,
-        *flags({"train.steps": 150}),
-        "--time=1m",
-        "--seeds=2",
-        "--out=out",
-    ]
-    with start(*words) as process:
-        wait_for_step(process, "out/seed=1", 10)
-        psutil.Process(process.pid).children()[0].kill()
-        said = process.communicate(timeout=60)[1]
+def test_a_dead_worker_fails_its_run_and_the_seeds_that_follow_it(
+    text_file, during_first_run, capsys
+):
+    run_sweep = partial(gpt_cli.sweep, text_file, {}, TINY | LONG | {"train.time": "1m"}, out="out")
+    during_first_run(lambda pid: os.kill(pid, signal.SIGKILL))
+    with pytest.raises(GptError, match="2 of 2 runs failed"):
+        run_sweep(seeds=2)
+    said = capsys.readouterr().err
     assert "Its process died" in said and "first run, which failed" in said
-    assert "2 of 2 runs failed" in said and process.returncode == 1
     if usable_cores() > 1:
-        assert "began with --jobs 1" in gpt(*words, "--jobs=2", code=1).stderr
-    assert len(json.loads(gpt(*words, "--json").stdout)["runs"]) == 2
+        with pytest.raises(GptError, match="began with --jobs 1"):
+            run_sweep(seeds=2, jobs=2)
+    assert len(run_sweep(seeds=2)[0].runs) == 2
 
 
 @pytest.mark.posix
@@ -126,7 +151,7 @@ def test_workers_do_not_rerun_a_script_and_save_their_runs_when_it_dies(text_fil
 def test_a_run_that_stopped_short_is_labelled_so(swept):
     run = shutil.copytree(swept[1][0].runs[0], "a=1_seed=1")
     Path(run, "metrics.jsonl").write_text(json.dumps(metrics(run)[0]))
-    assert gpt_cli.compare(run)[0].label == "a=1 (stopped at step 10 of 30)"
+    assert gpt_cli.compare(run)[0].label == "a=1 (stopped at step 2 of 6)"
 
 
 @pytest.mark.parametrize(
@@ -147,8 +172,9 @@ def test_a_run_that_stopped_short_is_labelled_so(swept):
     ],
 )
 def test_every_row_is_checked_before_the_first_starts(text_file, arguments, message):
-    done = gpt("sweep", text_file, *flags(), *arguments.split(), "--out", "out", code=1)
-    assert message in done.stderr and not Path("out").exists()
+    with pytest.raises(GptError, match=re.escape(message)):
+        gpt_in_process("sweep", text_file, *flags(), *arguments.split(), "--out", "out")
+    assert not Path("out").exists()
 
 
 @pytest.mark.parametrize(

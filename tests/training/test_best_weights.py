@@ -23,10 +23,11 @@ def assert_best_is_kept(run):
     assert model.evaluate().loss == pytest.approx(kept, abs=1e-4)
 
 
+@pytest.mark.usefixtures("known_speed")
 def test_a_default_run_evaluates_about_five_times_and_early():
     """The text is so short that the run ends long before its minute does."""
     run = gpt_cli.train(
-        saved(prose(60)), {"train.device": "cpu", "model.n_layer": 1, "model.n_embd": 16}
+        saved(prose(30)), {"train.device": "cpu", "model.n_layer": 1, "model.n_embd": 16}
     )
     steps = list(evaluations(run))
     assert 4 <= len(steps) <= 6 and steps[0] <= steps[-1] / 8

@@ -11,7 +11,6 @@ import pytest
 
 import gpt_cli
 from tests.samples import (
-    TINY,
     assert_same_weights,
     flags,
     limit_file_size,
@@ -27,6 +26,16 @@ LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "MASTER_ADDR": "127.0.0.1",
 }
+# This is the `gpt` command, and a check of the threads that it leaves, where Linux lists them.
+CHECKED_COMMAND = """
+from pathlib import Path
+from gpt_cli.__main__ import main
+try:
+    main()
+finally:
+    names = [task.read_text() for task in Path("/proc/self/task").glob("*/comm")]
+    assert not [name for name in names if "gloo" in name], names
+"""
 
 
 def free_port():
@@ -48,9 +57,10 @@ def two_ranks(*arguments, **options):
 
 
 def torchrun(*arguments):
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    command += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "gpt_cli"]
-    return start("train", *arguments, command=command, env=os.environ | LOOPBACK)
+    """Starts the real torchrun, whose two processes are fresh ones."""
+    options = ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    program = ["-m", "torch.distributed.run"]
+    return start(*options, *arguments, program=program, env=os.environ | LOOPBACK)
 
 
 def finish(processes):
@@ -60,24 +70,28 @@ def finish(processes):
     return [process.returncode for process in processes], said
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"train.micro_batch_size": 2},
-        {"model.preset": "classic", "optim.name": "adamw", "data.format": "lines"},
-    ],
-    ids=["modern", "classic list"],
-)
-def test_torchrun_matches_one_process(text_file, settings):
-    process = torchrun(text_file, *flags(PLAIN | settings))
-    printed, said = process.communicate(timeout=90)
-    assert process.returncode == 0, said
-    assert said.count("x 2 processes") == 1 and printed.count("Best validation loss") == 1
+def assert_matches_one_process():
     (run,) = Path("runs").iterdir()
     alone = gpt_cli.train(run / "config.yaml", {"train.out_dir": "alone"})
     assert_same_weights(run, alone, tolerance=2e-3)
     for key in ("train_loss", "val_loss"):
         assert metrics(run)[-1][key] == pytest.approx(metrics(alone)[-1][key], abs=1e-4)
+
+
+def test_torchrun_matches_one_process_and_leaves_no_thread_of_gloo(text_file):
+    Path("checked.py").write_text(CHECKED_COMMAND)
+    settings = flags(PLAIN | {"train.micro_batch_size": 2})
+    process = torchrun("checked.py", "train", text_file, *settings)
+    printed, said = process.communicate(timeout=90)
+    assert process.returncode == 0, said
+    assert said.count("x 2 processes") == 1 and printed.count("Best validation loss") == 1
+    assert_matches_one_process()
+
+
+def test_two_processes_match_one_on_a_list(text_file):
+    settings = {"model.preset": "classic", "optim.name": "adamw", "data.format": "lines"}
+    assert finish(two_ranks(text_file, *flags(PLAIN | settings)))[0] == [0, 0]
+    assert_matches_one_process()
 
 
 def test_a_signal_to_one_rank_stops_both_and_one_process_resumes(text_file):
@@ -95,6 +109,11 @@ def test_a_signal_to_one_rank_stops_both_and_one_process_resumes(text_file):
     assert [row["step"] for row in metrics("run")][-1] == step + 6
 
 
+def test_a_missing_text_stops_both():
+    codes, said = finish(two_ranks("absent.txt"))
+    assert codes == [1, 1] and all("There is no file" in each for each in said)
+
+
 def test_divergence_stops_both(text_file):
     codes, said = finish(two_ranks(text_file, *flags({"optim.lr": 1e30})))
     assert codes == [1, 1] and all("diverged" in each for each in said)
@@ -107,16 +126,5 @@ def test_a_failed_save_stops_both(text_file):
 
 
 def test_torchrun_prints_an_error_once():
-    _, said = torchrun("absent.txt").communicate(timeout=90)
-    assert said.count("Error: There is no file") == 1
-
-
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="lists threads as Linux does")
-def test_no_thread_of_gloo_outlives_training(text_file):
-    code = f"""
-import gpt_cli, pathlib
-gpt_cli.train({str(text_file)!r}, {TINY!r})
-names = [task.read_text() for task in pathlib.Path("/proc/self/task").glob("*/comm")]
-assert not [name for name in names if "gloo" in name], names
-"""
-    assert finish(two_ranks(command=[sys.executable, "-c", code]))[0] == [0, 0]
+    process = torchrun("-m", "gpt_cli", "train", "a.txt", "--time=soon")
+    assert process.communicate(timeout=90)[1].count("such as 90s") == 1

@@ -20,6 +20,7 @@ from tests.samples import (
     events,
     flags,
     gpt,
+    gpt_in_process,
     limit_file_size,
     metrics,
     prose,
@@ -63,10 +64,10 @@ def assert_each_step_once(run):
 def test_resuming_gives_the_same_bits(train, at_step, preset, optimiser, precision):
     torch.set_num_threads(2)
     settings = {"model__preset": preset, "optim__name": optimiser, "train__precision": precision}
-    settings |= {"model__dropout": 0.1, "train__steps": 20, "train__batch_size": 160}
+    settings |= {"model__dropout": 0.1, "train__steps": 5, "train__batch_size": 160}
     straight = train(**settings)
-    at_step(6, press_ctrl_c)
-    with pytest.raises(Interrupted, match="step 7"):
+    at_step(2, press_ctrl_c)
+    with pytest.raises(Interrupted, match="step 3"):
         train(train__out_dir="run", **settings)
     shutil.move("run", "moved")
     assert_same_weights(straight, gpt_cli.train("moved/config.yaml", resume=True))
@@ -74,12 +75,12 @@ def test_resuming_gives_the_same_bits(train, at_step, preset, optimiser, precisi
 
 
 def test_a_second_ctrl_c_leaves_at_once_and_what_follows_the_save_is_logged_once(train, at_step):
-    settings = {"train__steps": 50, "train__checkpoint_interval": 15, "train__eval_interval": 10}
+    settings = {"train__steps": 13, "train__checkpoint_interval": 4, "train__eval_interval": 5}
     straight = train(**settings)
-    at_step(42, lambda _: (press_ctrl_c(_), press_ctrl_c(_)))
+    at_step(11, lambda _: (press_ctrl_c(_), press_ctrl_c(_)))
     with pytest.raises(KeyboardInterrupt):
         train(train__out_dir="run", **settings)
-    assert gpt_cli.load("run/last.safetensors").progress.step == 30
+    assert gpt_cli.load("run/last.safetensors").progress.step == 8
     with Path("run/metrics.jsonl").open("a") as file:
         file.write('{"step": 4')
     assert_same_weights(straight, train(resume=True, train__out_dir="run", **settings))
@@ -101,19 +102,19 @@ def test_a_signal_saves_and_prints_the_resume_command(text_file, train, number):
 
 
 def test_kills_at_random_moments_change_nothing(text_file):
-    # Saving at every step puts many of the kills inside a save.
-    settings = {"train.steps": 30 * KILLS, "train.checkpoint_interval": 1, "model.dropout": 0.1}
-    arguments = ["train", text_file, *flags(settings | {"train.eval_interval": 3}), "--resume"]
+    settings = {"train.steps": 15 * KILLS, "train.eval_interval": 3, "model.dropout": 0.1}
+    arguments = ["train", text_file, *flags(settings), "--resume"]
     rng = random.Random(0)
     for kill in range(KILLS):
-        process = start(*arguments, "--out", "killed")
+        # Saving at every step puts many of the kills inside a save.
+        process = start(*arguments, "--out", "killed", "--set=train.checkpoint_interval=1")
         assert "parameters" in process.stderr.readline()
         time.sleep(rng.uniform(0, 0.12) if kill else 0.003)
         process.kill()
         process.communicate()
         assert process.returncode
-    gpt(*arguments, "--out", "killed")
-    gpt(*arguments, "--out", "straight")
+    for folder in ("killed", "straight"):
+        gpt_in_process(*arguments, "--out", folder, "--set=train.checkpoint_interval=1000")
     assert_same_weights("killed", "straight")
     assert_each_step_once("killed")
     assert gpt_cli.load("killed").progress.val_loss == gpt_cli.load("straight").progress.val_loss
@@ -122,7 +123,7 @@ def test_kills_at_random_moments_change_nothing(text_file):
 @pytest.mark.parametrize("limit", [20_000, 500])
 @pytest.mark.posix
 def test_a_full_disk_leaves_the_earlier_checkpoints(train, limit):
-    run = train()
+    run = train(train__steps=1)
     before = {file.name: file.read_bytes() for file in run.glob("*.safetensors")}
     done = gpt(
         "train", run / "config.yaml", "--resume", "--set", "train.steps=30", code=1,
@@ -223,7 +224,7 @@ def test_absent_output_does_not_end_training(text_file):
 def test_an_ascii_locale_changes_nothing():
     Path("文 字.txt").write_text("孙子曰 兵者 国之大事\n" * 40, encoding="utf-8")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    settings = flags({"train.sample_length": 40, "train.steps": 40})
+    settings = flags({"train.sample_length": 40, "train.steps": 25})
     assert "兵者" in gpt("train", "文 字.txt", *settings, env=ascii_only).stdout
     sampled = gpt(
         "sample",

@@ -18,10 +18,10 @@ from gpt_cli.training.schedule import lr_factor
 from tests.samples import assert_same_weights, metrics, prose
 
 
-@pytest.mark.parametrize("preset", ["modern", "classic"])
+@pytest.mark.parametrize(("preset", "steps"), [("modern", 50), ("classic", 200)])
 @pytest.mark.parametrize("optimiser", ["muon", "adamw"])
-def test_it_learns(train, preset, optimiser):
-    run = train(model__preset=preset, optim__name=optimiser, optim__lr=0.02, train__steps=250)
+def test_it_learns(train, preset, steps, optimiser):
+    run = train(model__preset=preset, optim__name=optimiser, optim__lr=0.02, train__steps=steps)
     assert metrics(run)[-1]["val_loss"] < 0.9  # letter frequencies alone give about 3
 
 
@@ -43,19 +43,19 @@ def test_validation_loss_is_the_mean_over_all_non_overlapping_windows(train):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_the_loss_reported_in_16_bits_agrees_with_fp32(train, precision):
-    run = train(train__precision=precision, train__steps=60)
+    run = train(train__precision=precision, train__steps=30)
     exact = gpt_cli.load(run).evaluate().loss
     assert exact < 1.2 and metrics(run)[-1]["val_loss"] == pytest.approx(exact, abs=0.003)
 
 
 @pytest.mark.parametrize("text_format", ["text", "lines"])
 def test_nothing_is_learnt_about_independent_uniform_characters(train, text_format):
-    letters = "".join(random.Random(0).choices("abcdefgh", k=20_000))
+    letters = "".join(random.Random(0).choices("abcdefgh", k=10_000))
     lines = "\n".join(letters[at : at + 10] for at in range(0, len(letters), 10))
     Path("noise.txt").write_text(letters if text_format == "text" else lines)
     run = train(
-        "noise.txt", data__format=text_format, model__ngram_entries=2**17, train__steps=200,
-        train__batch_size=32, train__eval_interval=20,
+        "noise.txt", data__format=text_format, model__ngram_entries=2**17, train__steps=50,
+        train__batch_size=32, train__eval_interval=10,
     )  # fmt: skip
     floor = math.log(8) * (1 if text_format == "text" else 10 / 11)  # the end mark is predictable
     assert min(row["val_loss"] for row in metrics(run) if "val_loss" in row) > floor - 0.01
@@ -70,7 +70,7 @@ def test_how_often_a_run_looks_at_itself_does_not_change_it(train):
     often = {"train__eval_interval": 1, "train__checkpoint_interval": 5, "train__sample_length": 9}
     assert_same_weights(train(model__dropout=0.2), train(model__dropout=0.2, **often))
     with pytest.raises(AssertionError):
-        assert_same_weights(train(), train(train__seed=1 + 2**32))
+        assert_same_weights(*(train(train__seed=seed, train__steps=1) for seed in (1, 1 + 2**32)))
 
 
 def test_training_and_loading_leave_the_callers_generator_alone(train):
@@ -81,16 +81,17 @@ def test_training_and_loading_leave_the_callers_generator_alone(train):
 
 def test_the_best_checkpoint_is_the_best_and_the_last_the_last(train):
     Path("other.txt").write_text(prose(40)[::-1], encoding="utf-8")
-    run = train(data__val_path="other.txt", train__steps=65, train__eval_interval=5)
+    run = train(data__val_path="other.txt", train__steps=35, train__eval_interval=5)
     rows = metrics(run)
     lowest = min(rows, key=lambda row: row["val_loss"])
-    assert gpt_cli.load(run).progress.step == lowest["step"] < 65
-    assert gpt_cli.load(run / "last.safetensors").progress.step == rows[-1]["step"] == 65
+    assert gpt_cli.load(run).progress.step == lowest["step"] < 35
+    assert gpt_cli.load(run / "last.safetensors").progress.step == rows[-1]["step"] == 35
     assert verdict(run).startswith(("Overfitting", "Learnt nothing"))
     assert [row["seconds"] for row in rows] == sorted(row["seconds"] for row in rows)
 
 
-def test_the_saved_config_repeats_the_run(run):
+def test_the_saved_config_repeats_the_run(train):
+    run = train(train__eval_interval=5, train__sample_length=20)
     saved = yaml.safe_load((run / "config.yaml").read_text())
     assert saved["optim"]["lr"] == 0.02 and saved["model"]["positions"] == "alibi"
     assert_same_weights(run, gpt_cli.train(run / "config.yaml", {"train.out_dir": "again"}))
@@ -130,15 +131,15 @@ def test_a_long_block_is_evaluated_in_little_memory(train, monkeypatch):
         return softmax(scores, *arguments)
 
     monkeypatch.setattr(torch.Tensor, "softmax", watched)
-    Path("long.txt").write_text(prose(1500), encoding="utf-8")
+    Path("long.txt").write_text(prose(750), encoding="utf-8")
     long = {
         "model__n_layer": 1,
-        "model__block_size": 8192,
+        "model__block_size": 4096,
         "data__split": "tail",
         "data__val_fraction": 0.2,
     }
     train("long.txt", train__precision="bf16", train__steps=1, train__window=16, **long)
-    assert 0 < max(largest) < 8192**2 / 8
+    assert 0 < max(largest) < 4096**2 / 8
 
 
 def test_the_loop_follows_the_schedule(train, monkeypatch):

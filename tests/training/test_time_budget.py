@@ -22,6 +22,8 @@ from tests.samples import TINY, assert_same_weights, events, metrics, prose
 TIMED = {"data.path": "x", "train.time": 60}
 MINUTE = TimeBudget(seconds=60, deadline=59.4, most_steps=10**6, eval_cost=0)
 
+pytestmark = pytest.mark.usefixtures("known_speed")
+
 
 @pytest.mark.parametrize("slowdown_at", [None, 10, 45])
 @pytest.mark.parametrize("guess", [300, 9000])
@@ -48,7 +50,7 @@ def test_the_pacer_uses_the_time_that_a_faster_machine_leaves():
 
 
 def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
-    Path("small.txt").write_text(prose(60), encoding="utf-8")
+    Path("small.txt").write_text(prose(30), encoding="utf-8")
     settings = {"train.time": "10m", "train.device": "cpu", "model.n_layer": 1, "model.n_embd": 16}
     run = gpt_cli.train("small.txt", settings)
     said = capsys.readouterr().err
@@ -62,10 +64,12 @@ def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
     assert "finished" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("step_clock")
 def test_a_deadline_cuts_the_steps_and_the_config_says_how_many(text_file):
-    run = gpt_cli.train(text_file, TINY | {"train.steps": 10**7, "train.time": 2})
+    run = gpt_cli.train(text_file, TINY | {"train.steps": 10**7, "train.time": 4})
     saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
-    assert saved["steps"] == metrics(run)[-1]["step"] < 10**7 and "val_loss" in metrics(run)[-1]
+    assert saved["steps"] == metrics(run)[-1]["step"] and "val_loss" in metrics(run)[-1]
+    assert 3 < 0.1 * saved["steps"] <= 4
 
 
 def test_a_bare_text_gets_a_minute_but_resuming_it_keeps_the_plan(run):
