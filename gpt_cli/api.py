@@ -56,11 +56,11 @@ def dry_run(
     with Clock() as clock:
         request = _request(source, overrides, resume, more)
 
+        from gpt_cli.planning import dry_run
         from gpt_cli.planning.announcement import FINISHED, announce
-        from gpt_cli.training import run
         from gpt_cli.training.distributed import Ranks
 
-        plan, model = run.dry_run(request, clock)
+        plan, model = dry_run.dry_run(request, clock)
         if plan.is_finished:
             notify(FINISHED)
         else:

@@ -20,7 +20,7 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, NgramTable
 from gpt_cli.planning.recipe import Base
 from gpt_cli.planning.run_folder import own_run
-from gpt_cli.planning.starting_point import StartingPoint, TrainingText, read_new_text
+from gpt_cli.planning.starting_point import StartingPoint, TrainingText
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Checkpoint, Provenance
 from gpt_cli.runs.text import read_base_texts, recorded_texts
@@ -29,14 +29,14 @@ from gpt_cli.training.counting import count_ngrams
 from gpt_cli.training.distributed import Ranks
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FineTuning(StartingPoint):
     base: Checkpoint
     inherited: frozenset[str]  # the settings that come from the base, and that nobody asked for
 
     def read_text(self, ranks: Ranks) -> TrainingText:
         """Reads the text with the base's vocabulary, and holds out text that the base never saw."""
-        text = read_new_text(self, ranks, self.base.header)
+        text = super().read_text(ranks)
         header, corpus, choices = self.base.header, text.corpus, text.choices
         new_characters = corpus.frequencies[len(header.vocabulary) :].sum()
         table = _largest_table(self.base)

@@ -31,7 +31,6 @@ from gpt_cli.runs.record import PRIVATE_KEYS, Record, read_own_config, read_reco
 from gpt_cli.runs.text import what_changed
 from gpt_cli.terminal import notify, shown
 from gpt_cli.training.distributed import Ranks
-from gpt_cli.training.step import Trainer
 
 SPLIT_KEYS = {"format", "split", "val_fraction"}  # the data settings that decide the split
 LENGTH_KEYS = {"train.time", "train.steps"}
@@ -51,7 +50,7 @@ class Resumed(StartingPoint):
         split, notices = header.split, list[str]()
         then, now = (each.model_dump(include=SPLIT_KEYS) for each in (header.config.data, data))
         if split is None or then != now:
-            split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text, base=None))
+            split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text))
         corpus = text.divide(split)
 
         if corpus.hashes != header.hashes:
@@ -67,9 +66,6 @@ class Resumed(StartingPoint):
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         model.load_state_dict(weights.restore(self.last).state_dict())
-
-    def load_optimizer(self, trainer: Trainer) -> None:
-        trainer.load_state(self.last.state)
 
     def best_loss(self, validation: Windows) -> float:
         loss = None
@@ -110,9 +106,6 @@ class HeadStart(Resumed):
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         copy_weights(model, weights.restore(self.last), base=None)
-
-    def load_optimizer(self, trainer: Trainer) -> None:
-        """Leaves the optimiser to start afresh, because the saved state does not fit it."""
 
     def best_loss(self, validation: Windows) -> float:
         """Also saves the old model if it is the best so far, because it is about to be replaced."""
@@ -176,8 +169,8 @@ def resume(request: Request, folder: Path) -> Resumed:
         raise GptError(reason)
 
     progress = header.progress.changed(budget=budget or old_budget)
-    kind = HeadStart if is_head_start else Resumed
-    return kind(request, folder, choices, record, progress, header.provenance, last)
+    fields = request, folder, choices, record, progress, header.provenance, last
+    return HeadStart(*fields) if is_head_start else Resumed(*fields, optimizer_state=last.state)
 
 
 def _edits_to_own_config(folder: Path, record: Record) -> Settings:

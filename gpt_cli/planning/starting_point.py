@@ -2,8 +2,10 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+
+from torch import Tensor
 
 from gpt_cli.config.choices import Choices, differences, present, presumably_given
 from gpt_cli.config.loading import is_config
@@ -19,14 +21,13 @@ from gpt_cli.planning.recipe import DEFAULT_SECONDS, Base
 from gpt_cli.planning.request import Request
 from gpt_cli.planning.run_folder import own_run
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.checkpoint import Header, Progress, Provenance
+from gpt_cli.runs.checkpoint import Checkpoint, Header, Progress, Provenance
 from gpt_cli.runs.legacy.migrations import migrate_config
 from gpt_cli.runs.record import Record, TextRecord, read_own_config, read_record
 from gpt_cli.runs.text import read_base_texts
 from gpt_cli.runs.text_files import TextFiles
 from gpt_cli.terminal import notify
 from gpt_cli.training.distributed import Ranks
-from gpt_cli.training.step import Trainer
 
 NOTABLE_OVERLAP = 0.001  # the share of copied validation text from which a run mentions it
 
@@ -55,19 +56,27 @@ class StartingPoint:
     record: Record
     progress: Progress
     provenance: Provenance
+    _: KW_ONLY
+    base: Checkpoint | None = None  # the model that a new run fine-tunes
+    optimizer_state: dict[str, Tensor] | None = None  # With None, the optimiser starts afresh.
 
     def read_text(self, ranks: Ranks) -> TrainingText:
         """Reads the text, and splits it into training and validation text."""
-        return read_new_text(self, ranks, base=None)
+        base = self.base.header if self.base else None
+        known = base.tokenizer if base else None  # The base's characters keep their ids.
+        files = ranks.on_leader(lambda: find_files(self))
+        choices = ranks.on_each(lambda: _with_inferred_settings(self.choices, files, base))
+        text = ranks.on_each(lambda: files.read(choices.config.data, known))
+        # The leader chooses for all, because another machine may not have the base model's text.
+        split, warnings = ranks.on_leader(lambda: choose_new_split(self, files, text))
+        corpus = text.divide(split)
+        return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *warnings])
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         """Replaces the model's initial weights with trained ones, if there are any."""
 
     def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
         """Fills the n-gram table for the text of a base model, if there is one."""
-
-    def load_optimizer(self, trainer: Trainer) -> None:
-        """Gives the optimiser the state that it goes on from, unless it starts afresh."""
 
     def best_loss(self, validation: Windows) -> float:
         """Returns the validation loss that the model must beat to be saved as the best."""
@@ -110,17 +119,6 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
     return StartingPoint(request, folder, choices, record, progress, Provenance())
 
 
-def read_new_text(start: StartingPoint, ranks: Ranks, base: Header | None) -> TrainingText:
-    """Reads and splits the text of a new run. The characters of a `base` model keep their ids."""
-    files = ranks.on_leader(lambda: find_files(start))
-    choices = ranks.on_each(lambda: _with_inferred_settings(start.choices, files, base))
-    text = ranks.on_each(lambda: files.read(choices.config.data, base.tokenizer if base else None))
-    # The leader chooses for all, because another machine may not have the base model's text.
-    split, warnings = ranks.on_leader(lambda: choose_new_split(start, files, text, base))
-    corpus = text.divide(split)
-    return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *warnings])
-
-
 def find_files(start: StartingPoint) -> TextFiles:
     download_if_missing(start.choices.config.data)
     return TextFiles(start.choices.config.data, start.record.text.left_out)
@@ -150,7 +148,7 @@ def _with_inferred_settings(choices: Choices, files: TextFiles, base: Header | N
 
 
 def choose_new_split(
-    start: StartingPoint, files: TextFiles, text: WholeText, base: Header | None
+    start: StartingPoint, files: TextFiles, text: WholeText
 ) -> tuple[StoredSplit | None, list[str]]:
     """Chooses validation text that is new to the model, and returns it with any warnings about it.
 
@@ -167,8 +165,8 @@ def choose_new_split(
         return files.options.derive_split(text, files.data, files.options.common_share), []
 
     base_texts, problems = list[Corpus](), list[str]()
-    if base and files.data.has_validation:
-        base_texts, problems = read_base_texts(start.record.base_texts, base)
+    if start.base and files.data.has_validation:
+        base_texts, problems = read_base_texts(start.record.base_texts, start.base.header)
     trained_on = [corpus.train for corpus in base_texts]
     split, overlap = choose_split(text, files.data, files.options.common_share, trained_on)
     warnings = []

@@ -13,6 +13,7 @@ from gpt_cli.config.choices import present
 from gpt_cli.config.loading import refuse
 from gpt_cli.device import present_devices, usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted
+from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import KEPT_STDIN, InSweep, Request, read_request
 from gpt_cli.reporting.progress_bar import live_bar, notify_above_bar
 from gpt_cli.runs import checkpoint, stdin
@@ -22,7 +23,6 @@ from gpt_cli.runs.sweep_folder import RECORD, SweepFolder
 from gpt_cli.sweeping.grid import SEED, Row
 from gpt_cli.sweeping.worker import Worker, speed, start_workers, train
 from gpt_cli.terminal import command, notify, shown
-from gpt_cli.training.run import dry_run
 from gpt_cli.training.signals import StopRequest
 
 # Checking a row does not measure the device. It assumes roughly the speed of two CPU cores.

@@ -5,6 +5,8 @@ the same steps, and the first of them, the leader, writes the files.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import torch
 from torch import Tensor
@@ -21,7 +23,7 @@ from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.runs.checkpoint import Progress
 from gpt_cli.runs.record import CONFIG
 from gpt_cli.runs.writer import RunWriter
-from gpt_cli.terminal import command
+from gpt_cli.terminal import command, shown
 from gpt_cli.training.schedule import lr_factor
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
@@ -38,21 +40,17 @@ class Loop:
     """Trains a model. It alone changes the run's progress and its number of steps."""
 
     def __init__(
-        self,
-        plan: TrainingPlan,
-        trainer: Trainer,
-        writer: RunWriter,
-        reporter: Reporter,
-        clock: Clock,
-        stop: StopRequest,
-        progress: Progress,
-        best_loss: float,
+        self, plan: TrainingPlan, trainer: Trainer, progress: Progress, clock: Clock
     ) -> None:
-        self.plan, self.trainer, self.writer, self.reporter = plan, trainer, writer, reporter
-        self.config, self.progress, self.best_loss = plan.config, progress, best_loss
-        self.ranks, self.clock, self.stop = trainer.ranks, clock, stop
+        self.plan, self.trainer, self.progress, self.clock = plan, trainer, progress, clock
+        self.config, self.ranks, self.folder = plan.config, trainer.ranks, plan.start.folder
+        model, corpus = trainer.model, plan.text.corpus
+        self.writer = RunWriter(self.folder, model, corpus, plan.record, plan.provenance)
+        self.reporter = Reporter(self.folder, model, corpus.tokenizer, clock)
+        self.stop = StopRequest()
         self.pacer = Pacer(plan.budget, plan.config) if plan.budget else None
         self.signal_number = 0  # of a signal, such as Ctrl-C, that has asked the run to stop
+        self.best_loss = math.inf
         self.metrics: dict[str, float] = {}  # those for the next log, by TensorBoard tag
         self.unlogged: list[Tensor] = []  # [loss, gradient norm] of each step since the last log
         self.unlogged_characters = 0
@@ -144,6 +142,26 @@ class Loop:
         self.writer.save_last(self.config, self.progress, self.trainer.state)
         self.saved_at = self.clock.now()
 
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        """Loads any saved state, writes a first checkpoint, opens the logs, and catches Ctrl-C."""
+        start, trainer, ranks = self.plan.start, self.trainer, self.ranks
+        try:
+            with closing(trainer), closing(self.reporter), self.stop:
+                if start.optimizer_state is not None:
+                    trainer.load_state(start.optimizer_state)
+                self.best_loss = ranks.on_leader(lambda: start.best_loss(self.plan.validation))
+                config, progress = self.config, self.progress
+                ranks.on_leader(lambda: self.writer.start(config, progress, trainer.state))
+                if ranks.is_leader:
+                    self.reporter.start(config, progress.step)
+                yield
+        except OSError as error:
+            raise GptError(
+                f"Could not write to {shown(self.folder)}: {error.strerror}. "
+                "Its earlier checkpoints are whole."
+            ) from error
+
     @property
     def has_steps_left(self) -> bool:
         return self.progress.step < self.config.train.steps
@@ -198,7 +216,7 @@ class Loop:
         self.reporter.show_metrics(self.progress.step, self.metrics, unused)
 
     def interruption(self) -> Interrupted:
-        resume = command("gpt", "train", self.plan.start.folder / CONFIG, "--resume")
+        resume = command("gpt", "train", self.folder / CONFIG, "--resume")
         message = f"Stopped and saved at step {self.progress.step:,}. To go on:\n  {resume}"
         return Interrupted(message, self.signal_number)
 

@@ -4,24 +4,32 @@
 `ranks` stands for the processes that train together. Without torchrun there is only one.
 """
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
 from gpt_cli.clock import Clock
-from gpt_cli.kernels.install import install_kernels
-from gpt_cli.model.gpt import GPT
+from gpt_cli.device import keeping_random_state
+from gpt_cli.errors import explain_out_of_memory
 from gpt_cli.planning.announcement import FINISHED, announce
-from gpt_cli.planning.plan import TrainingPlan, make_plan
+from gpt_cli.planning.device_trial import choose_common_device
+from gpt_cli.planning.plan import TrainingPlan, find_starting_point, make_plan
 from gpt_cli.planning.request import Request
+from gpt_cli.planning.run_folder import claim_folder
+from gpt_cli.planning.starting_point import StartingPoint
 from gpt_cli.reporting.summary import Outcome
 from gpt_cli.runs.checkpoint import Progress
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.fold_tables import FoldTables
-from gpt_cli.training.optimizer import Optimizer
-from gpt_cli.training.set_up import set_up_dry_run, set_up_loop, set_up_run
+from gpt_cli.training.loop import Loop
+from gpt_cli.training.memory import MEMORY_ADVICE
 from gpt_cli.training.step import Trainer
 
 
 def train(request: Request, clock: Clock) -> Outcome:
     """Starts or resumes a training run. A time budget counts from the clock's start."""
-    with set_up_run(request) as (start, device, ranks):
+    with set_up(request) as (start, device, ranks):
         text = start.read_text(ranks)
         plan = make_plan(start, text, device, ranks, clock)
         if plan.is_finished:
@@ -30,7 +38,8 @@ def train(request: Request, clock: Clock) -> Outcome:
 
         trainer, progress = build_trainer(plan, ranks, clock)
         announce(plan, trainer.model, ranks)
-        with set_up_loop(plan, trainer, progress, clock) as loop:
+        loop = Loop(plan, trainer, progress, clock)
+        with loop.started():
             loop.run()
         return Outcome(start.folder, text.corpus, plan.validation, loop.reporter.samples)
 
@@ -54,15 +63,15 @@ def build_trainer(plan: TrainingPlan, ranks: Ranks, clock: Clock) -> tuple[Train
     return trainer, progress
 
 
-def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
-    """Plans a run and builds its model, but trains nothing and writes no run folder.
+@contextmanager
+def set_up(request: Request) -> Iterator[tuple[StartingPoint, torch.device, Ranks]]:
+    """Joins any other processes, locks the run's folder, and finds the run's start and device.
 
-    It raises any error that the run would raise before its first step, except in a GPU's trial.
+    However the run ends, the lock is released and the caller's random state is restored.
     """
-    with set_up_dry_run(request) as (start, device, ranks):
-        text = start.read_text(ranks)
-        plan = make_plan(start, text, device, ranks, clock, is_dry_run=True)
-        model = plan.build_model()
-        Optimizer(model, plan.config, plan.precision)  # This checks the optimiser's settings.
-        install_kernels(model)
-    return plan, model
+    with explain_out_of_memory(MEMORY_ADVICE), Ranks.connect() as ranks, ExitStack() as stack:
+        folder = ranks.on_leader(lambda: stack.enter_context(claim_folder(request)))
+        start = ranks.on_each(lambda: find_starting_point(request.with_stdin_in(folder), folder))
+        device = choose_common_device(start.choices.config.train.device, ranks)
+        with keeping_random_state(device):
+            yield start, device, ranks

@@ -16,7 +16,6 @@ from gpt_cli.device import autocast, device_of, seed_generators
 from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
-from gpt_cli.training.adamw_and_muon import gradient
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.memory import micro_batch_characters
@@ -45,6 +44,9 @@ class Trainer:
         self.loss_scale = LossScale(self.device) if precision == "fp16" else None
         self.unused_parameters: list[str] | None = None  # those with no gradient in the first step
         self.teacher = Teacher(model, config.optim) if config.optim.distillation else None
+        self._optional_state = dict(self.teacher.state) if self.teacher else {}
+        if self.loss_scale:
+            self._optional_state["loss_scale"] = self.loss_scale.scale
         install_kernels(model, compiled)
 
         # Only `step` calls the wrapped model. Everything else sees the plain one.
@@ -67,7 +69,9 @@ class Trainer:
                 name for p, name in self.optimizer.names.items() if p.grad is None
             ]
 
-        norm = self._clip()
+        if self.loss_scale:
+            self.loss_scale.remove_from([p.grad for p in self.parameters if p.grad is not None])
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.config.optim.grad_clip or math.inf)
         self.optimizer.update(lr_factor)
         for parameter in self.parameters:
             parameter.grad = None
@@ -109,17 +113,9 @@ class Trainer:
 
     def load_state(self, saved: dict[str, Tensor]) -> None:
         self.optimizer.load_state(saved)
+        # A checkpoint may lack these, because a resumed run can turn on fp16 or distillation.
         for name, tensor in self._optional_state.items():
             tensor.copy_(saved.get(name, tensor))
-
-    @property
-    def _optional_state(self) -> dict[str, Tensor]:
-        """Returns the loss scale and the teacher's weights, if the run uses them.
-
-        A checkpoint may lack them, because a run can turn on fp16 or distillation when it resumes.
-        """
-        scale = {"loss_scale": self.loss_scale.scale} if self.loss_scale else {}
-        return scale | (self.teacher.state if self.teacher else {})
 
     def _backward(self, windows: Windows, fold: int | None, scale: float, step: int) -> Tensor:
         """Runs one micro-batch forward and backward, and returns its part of the batch's loss."""
@@ -147,13 +143,6 @@ class Trainer:
     def _keep_head_logits(self, head: nn.Module, inputs: object, logits: Tensor) -> None:
         """Keeps the Transformer's own prediction, before the mixer adds the counts to it."""
         self._head_logits = logits.flatten(0, 1).float()
-
-    def _clip(self) -> Tensor:
-        """Undoes any loss scaling, clips the gradients, and returns their norm before clipping."""
-        gradients = [gradient(parameter) for parameter in self.parameters]
-        if self.loss_scale:
-            self.loss_scale.remove_from(gradients)
-        return nn.utils.clip_grad_norm_(self.parameters, self.config.optim.grad_clip or math.inf)
 
     def _compile(self) -> Callable[[Tensor], Tensor]:
         compiled = torch.compile(self._wrapped)

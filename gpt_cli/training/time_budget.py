@@ -35,16 +35,12 @@ class Pacer:
     """
 
     def __init__(self, budget: TimeBudget, config: Config) -> None:
-        self.budget, self.optim, self.eval_interval = (
-            budget,
-            config.optim,
-            config.train.eval_interval,
-        )
+        self.budget, self.config = budget, config
         self.recent: deque[tuple[int, float]] = deque()  # (step, seconds of training)
 
     def revise(self, step: int, steps: int, now: float, trained: float) -> int:
         """Returns the revised total of steps, given that `step` steps took `trained` seconds."""
-        budget, optim = self.budget, self.optim
+        budget, optim = self.budget, self.config.optim
         self.recent.append((step, trained))
         while len(self.recent) > 2 and trained - self.recent[1][1] > HORIZON * budget.seconds:
             self.recent.popleft()
@@ -55,7 +51,7 @@ class Pacer:
 
         seconds_left = budget.deadline - now - MARGIN * budget.seconds
         seconds_left -= budget.eval_cost * step_seconds  # for the last evaluation
-        pace = step_seconds * (1 + budget.eval_cost / self.eval_interval)
+        pace = step_seconds * (1 + budget.eval_cost / self.config.train.eval_interval)
         affordable = step + int(seconds_left / pace)
         if optim.rewarm_at and 0 < step - optim.rewarm_at < SETTLING * (steps - optim.rewarm_at):
             return min(max(affordable, step + 1), budget.most_steps)

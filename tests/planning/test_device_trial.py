@@ -20,6 +20,7 @@ from gpt_cli.kernels import install
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern import repeats
 from gpt_cli.planning import device_trial, plan
+from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import InSweep, read_request
 from gpt_cli.reporting import preview
 from gpt_cli.runs.sweep_folder import SweepFolder
@@ -188,7 +189,7 @@ def test_a_run_too_large_for_the_accelerator_takes_the_cpu(
     monkeypatch.setattr(memory, "total_memory", lambda device: 2**40 if device == CPU else 1)
     train(train__device="auto", train__steps=1)
     assert trained_on == [CPU]
-    training_run.dry_run(read_request(text_file, TINY | {"train.device": "auto"}), Clock())
+    dry_run(read_request(text_file, TINY | {"train.device": "auto"}), Clock())
 
 
 def test_a_fault_in_the_models_code_is_not_blamed_on_the_device(train, accelerator, monkeypatch):

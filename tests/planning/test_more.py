@@ -15,12 +15,12 @@ pytestmark = pytest.mark.usefixtures("known_speed")
 
 @pytest.fixture
 def words():
-    Path("words.txt").write_text(" ".join(invented_names(150) * 2 + invented_names(1000, seed=1)))
+    Path("words.txt").write_text(" ".join(invented_names(400) * 2 + invented_names(3000, seed=1)))
     return "words.txt"
 
 
 def test_more_warms_up_again_and_ends_lower(train, words):
-    run = train(words, train__steps=20, train__batch_size=16)
+    run = train(words, train__steps=20, train__batch_size=32)
     before, chosen = gpt_cli.load(run), gpt_cli.load(run).config.optim
     assert gpt_cli.train(run, more="10m") == run  # the text ends it long before that
     after = gpt_cli.load(run)

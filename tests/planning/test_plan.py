@@ -9,8 +9,8 @@ import gpt_cli
 from gpt_cli.clock import Clock
 from gpt_cli.planning import plan as planning
 from gpt_cli.planning import recipe
+from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import read_request
-from gpt_cli.training.run import dry_run
 from tests.samples import TINY, invented_names, prose
 
 

@@ -13,9 +13,9 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.data.split import Split
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning import recipe
+from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import read_request
 from gpt_cli.runs.weights import size_of
-from gpt_cli.training.run import dry_run
 from tests.samples import TINY, invented_names, metrics
 
 TIMED = {"data.path": "x", "train.time": 60}

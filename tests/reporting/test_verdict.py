@@ -31,7 +31,7 @@ def test_too_short_and_the_named_command_does_better(train, words):
     run = train(words(20_000), train__steps=20)
     said, before = verdict(run), metrics(run)[-1]["val_loss"]
     assert said.startswith("Still improving")
-    named = said.split(": gpt ")[1].replace("--more 30s", "--more 8s")
+    named = said.split(": gpt ")[1]
     gpt_in_process(*shlex.split(named, posix=os.name != "nt"))
     assert metrics(run)[-1]["val_loss"] < before - 0.03
 

@@ -54,12 +54,12 @@ def during_first_run(monkeypatch):
     def during_first_run(action):
         wait = sweep.wait
 
-        def act_and_wait(running, **options):
+        def act_and_wait(running, **_):
             monkeypatch.setattr(sweep, "wait", wait)
             ((_, worker),) = running.values()
             wait_for_step(worker._process, "out/seed=1", 10)
             action(worker._process.pid)
-            return wait(running, **options)
+            return wait(running, timeout=0)
 
         monkeypatch.setattr(sweep, "wait", act_and_wait)
 

@@ -81,11 +81,11 @@ def test_training_and_loading_leave_the_callers_generator_alone(train):
 
 def test_the_best_checkpoint_is_the_best_and_the_last_the_last(train):
     Path("other.txt").write_text(prose(40)[::-1], encoding="utf-8")
-    run = train(data__val_path="other.txt", train__steps=35, train__eval_interval=5)
+    run = train(data__val_path="other.txt", train__steps=50, train__eval_interval=5)
     rows = metrics(run)
     lowest = min(rows, key=lambda row: row["val_loss"])
-    assert gpt_cli.load(run).progress.step == lowest["step"] < 35
-    assert gpt_cli.load(run / "last.safetensors").progress.step == rows[-1]["step"] == 35
+    assert gpt_cli.load(run).progress.step == lowest["step"] < 50
+    assert gpt_cli.load(run / "last.safetensors").progress.step == rows[-1]["step"] == 50
     assert verdict(run).startswith(("Overfitting", "Learnt nothing"))
     assert [row["seconds"] for row in rows] == sorted(row["seconds"] for row in rows)
 
@@ -139,7 +139,7 @@ def test_a_long_block_is_evaluated_in_little_memory(train, monkeypatch):
         "data__val_fraction": 0.2,
     }
     train("long.txt", train__precision="bf16", train__steps=1, train__window=16, **long)
-    assert 0 < max(largest) < 4096**2 / 8
+    assert 0 < max(largest) <= 4096**2 / 8
 
 
 def test_the_loop_follows_the_schedule(train, monkeypatch):

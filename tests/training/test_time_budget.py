@@ -66,10 +66,10 @@ def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
 
 @pytest.mark.usefixtures("step_clock")
 def test_a_deadline_cuts_the_steps_and_the_config_says_how_many(text_file):
-    run = gpt_cli.train(text_file, TINY | {"train.steps": 10**7, "train.time": 4})
+    run = gpt_cli.train(text_file, TINY | {"train.steps": 10**7, "train.time": 10})
     saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
     assert saved["steps"] == metrics(run)[-1]["step"] and "val_loss" in metrics(run)[-1]
-    assert 3 < 0.1 * saved["steps"] <= 4
+    assert 5 < 0.1 * saved["steps"] < 10  # The rest is kept for the last evaluation.
 
 
 def test_a_bare_text_gets_a_minute_but_resuming_it_keeps_the_plan(run):

@@ -1,0 +1,45 @@
+"""A dry run, which does all that a run does before its first step, but writes nothing."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gpt_cli.clock import Clock
+from gpt_cli.device import CPU, keeping_random_state
+from gpt_cli.kernels.install import install_kernels
+from gpt_cli.model.gpt import GPT
+from gpt_cli.planning.device_trial import choose_common_device
+from gpt_cli.planning.plan import TrainingPlan, find_starting_point, make_plan
+from gpt_cli.planning.request import KEPT_STDIN, Request
+from gpt_cli.planning.run_folder import folder_to_resume
+from gpt_cli.planning.starting_point import download_if_missing
+from gpt_cli.runs.stdin import keeping_stdin
+from gpt_cli.training.distributed import Ranks
+from gpt_cli.training.optimizer import Optimizer
+
+
+def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
+    """Plans a run and builds its model. Piped or downloaded text goes to a temporary folder.
+
+    It raises any error that the run would raise before its first step, except in a GPU's trial.
+    """
+    with keeping_random_state(CPU), TemporaryDirectory() as name, ExitStack() as stack:
+        scratch, ranks = Path(name), Ranks()
+        folder = folder_to_resume(request) if request.resume else scratch
+        if request.reads_stdin:
+            # A resumed run has its own copy, with which the piped text is only compared.
+            holder = folder if (folder / KEPT_STDIN).exists() else scratch
+            stack.enter_context(keeping_stdin(holder / KEPT_STDIN, begun=holder))
+            request = request.with_stdin_in(holder)
+        start = find_starting_point(request, folder)
+        device = choose_common_device(start.choices.config.train.device, ranks, quiet=True)
+        if not request.sweep:  # A sweep keeps the download, because its runs will need it.
+            path = download_if_missing(start.choices.config.data, scratch)
+            start = replace(start, choices=start.choices.with_values({"data.path": path}))
+
+        plan = make_plan(start, start.read_text(ranks), device, ranks, clock, is_dry_run=True)
+        model = plan.build_model()
+        Optimizer(model, plan.config, plan.precision)  # This checks the optimiser's settings.
+        install_kernels(model)
+    return plan, model
