@@ -89,7 +89,7 @@ def _speed(device: torch.device, precision: str) -> float:
     batch = Windows.covering(text, 256)
     trainer = Trainer(GPT(config.model, "x" * 64).to(device), config, precision, Ranks())
     # Every run with a budget waits for this measurement, so it is kept short.
-    seconds = _step_seconds(trainer, batch, calls=3)
+    seconds = _seconds(partial(trainer.step, batch, 0, 1.0), device, calls=3)
     return batch.characters * recipe.cost(config.settings(), 64) / seconds
 
 
@@ -171,9 +171,9 @@ def _trainer(device: torch.device, model: GPT, config: Config, precision: str) -
     return Trainer(model.to(device), config, choose_precision(precision, device), Ranks())
 
 
-def _step_seconds(trainer: Trainer, batch: Windows, calls: int = TIMED_CALLS) -> float:
+def _step_seconds(trainer: Trainer, batch: Windows) -> float:
     """Times a whole step. Its learning rate is zero, so that the weights cannot diverge."""
-    return _seconds(partial(trainer.step, batch, 0, 0.0), trainer.device, calls)
+    return _seconds(partial(trainer.step, batch, 0, 0.0), trainer.device)
 
 
 def _step_seconds_within(limit: float, trainer: Trainer, batch: Windows) -> float:
