@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
-
 from gpt_cli.config.choices import WINDOWS, Choices, check_same, differences, model_shape, present
 from gpt_cli.config.loading import is_config
 from gpt_cli.config.schema import INCIDENTAL, Config, Settings
@@ -42,18 +40,17 @@ Budget = tuple[float, int | None]  # the seconds of a whole run, and the most st
 
 @dataclass(frozen=True)
 class Resumed(StartingPoint):
-    folder: Path
     last: Checkpoint
 
     def read_text(self, ranks: Ranks) -> TrainingText:
         """Reads the text again, and refuses it if it or its split has changed."""
         header, data = self.last.header, self.choices.config.data
-        files = find_files(self, ranks)
+        files = ranks.on_leader(lambda: find_files(self))
         text = ranks.on_each(lambda: files.read(data, header.tokenizer))
         split, notices = header.split, list[str]()
         then, now = (each.model_dump(include=SPLIT_KEYS) for each in (header.config.data, data))
         if split is None or then != now:
-            split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text, base=None))
+            split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text))
         corpus = text.divide(split)
 
         if corpus.hashes != header.hashes:
@@ -69,9 +66,6 @@ class Resumed(StartingPoint):
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         model.load_state_dict(weights.restore(self.last).state_dict())
-
-    def optimizer_state(self) -> dict[str, Tensor] | None:
-        return self.last.state
 
     def best_loss(self, validation: Windows) -> float:
         loss = None
@@ -112,9 +106,6 @@ class HeadStart(Resumed):
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         copy_weights(model, weights.restore(self.last), base=None)
-
-    def optimizer_state(self) -> dict[str, Tensor] | None:
-        return None
 
     def best_loss(self, validation: Windows) -> float:
         """Also saves the old model if it is the best so far, because it is about to be replaced."""
@@ -178,8 +169,8 @@ def resume(request: Request, folder: Path) -> Resumed:
         raise GptError(reason)
 
     progress = header.progress.changed(budget=budget or old_budget)
-    kind = HeadStart if is_head_start else Resumed
-    return kind(request, choices, record, progress, header.provenance, folder, last)
+    fields = request, folder, choices, record, progress, header.provenance, last
+    return HeadStart(*fields) if is_head_start else Resumed(*fields, optimizer_state=last.state)
 
 
 def _edits_to_own_config(folder: Path, record: Record) -> Settings:

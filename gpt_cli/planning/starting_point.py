@@ -2,14 +2,14 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from torch import Tensor
 
 from gpt_cli.config.choices import Choices, differences, present, presumably_given
 from gpt_cli.config.loading import is_config
-from gpt_cli.config.schema import PLACES, Config
+from gpt_cli.config.schema import PLACES, Config, DataConfig
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus, WholeText
 from gpt_cli.data.reading.download import download
@@ -21,7 +21,7 @@ from gpt_cli.planning.recipe import DEFAULT_SECONDS, Base
 from gpt_cli.planning.request import Request
 from gpt_cli.planning.run_folder import own_run
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.checkpoint import Header, Progress, Provenance
+from gpt_cli.runs.checkpoint import Checkpoint, Header, Progress, Provenance
 from gpt_cli.runs.legacy.migrations import migrate_config
 from gpt_cli.runs.record import Record, TextRecord, read_own_config, read_record
 from gpt_cli.runs.text import read_base_texts
@@ -51,29 +51,32 @@ class StartingPoint:
     """
 
     request: Request
+    folder: Path
     choices: Choices
     record: Record
     progress: Progress
     provenance: Provenance
+    _: KW_ONLY
+    base: Checkpoint | None = None  # the model that a new run fine-tunes
+    optimizer_state: dict[str, Tensor] | None = None  # With None, the optimiser starts afresh.
 
     def read_text(self, ranks: Ranks) -> TrainingText:
         """Reads the text, and splits it into training and validation text."""
-        files = find_files(self, ranks)
-        choices = ranks.on_each(lambda: with_inferred_settings(self.choices, files, base=None))
-        text = ranks.on_each(lambda: files.read(choices.config.data, known=None))
-        split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text, base=None))
+        base = self.base.header if self.base else None
+        known = base.tokenizer if base else None  # The base's characters keep their ids.
+        files = ranks.on_leader(lambda: find_files(self))
+        choices = ranks.on_each(lambda: _with_inferred_settings(self.choices, files, base))
+        text = ranks.on_each(lambda: files.read(choices.config.data, known))
+        # The leader chooses for all, because another machine may not have the base model's text.
+        split, warnings = ranks.on_leader(lambda: choose_new_split(self, files, text))
         corpus = text.divide(split)
-        return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *notices])
+        return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *warnings])
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         """Replaces the model's initial weights with trained ones, if there are any."""
 
     def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
         """Fills the n-gram table for the text of a base model, if there is one."""
-
-    def optimizer_state(self) -> dict[str, Tensor] | None:
-        """Returns the state that the optimiser goes on from, or None if it starts afresh."""
-        return None
 
     def best_loss(self, validation: Windows) -> float:
         """Returns the validation loss that the model must beat to be saved as the best."""
@@ -88,7 +91,7 @@ class StartingPoint:
         return []
 
 
-def new_run(request: Request) -> StartingPoint:
+def new_run(request: Request, folder: Path) -> StartingPoint:
     """Returns the starting point of a run that trains a new model."""
     file = migrate_config(request.source, request.file) if is_config(request.source) else {}
     left_out: list[str] = []
@@ -113,23 +116,26 @@ def new_run(request: Request) -> StartingPoint:
     )
     seconds, steps = choices.values.get("train.time"), choices.values.get("train.steps")
     progress = Progress(budget=(seconds, steps) if seconds else None)
-    return StartingPoint(request, choices, record, progress, Provenance())
+    return StartingPoint(request, folder, choices, record, progress, Provenance())
 
 
-def find_files(start: StartingPoint, ranks: Ranks) -> TextFiles:
-    """Finds the files of the text. If the one file is missing and has a URL, it is downloaded."""
-    data = start.choices.config.data
-
-    def find() -> TextFiles:
-        if data.url and isinstance(data.path, str) and not Path(data.path).exists():
-            notify(f"Downloading {data.url}")
-            download(data.url, data.sha256, Path(data.path))
-        return TextFiles(data, start.record.text.left_out)
-
-    return ranks.on_leader(find)
+def find_files(start: StartingPoint) -> TextFiles:
+    download_if_missing(start.choices.config.data)
+    return TextFiles(start.choices.config.data, start.record.text.left_out)
 
 
-def with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
+def download_if_missing(data: DataConfig, folder: Path | None = None) -> str | list[str]:
+    """Returns where the text is. A missing one is downloaded, into `folder` or else to its path."""
+    if not data.url or not isinstance(data.path, str) or Path(data.path).exists():
+        return data.path
+    path = Path(data.path)
+    target = folder / path.name if folder else path
+    notify(f"Downloading {data.url}")
+    download(data.url, data.sha256, path, save_as=target)
+    return str(target)
+
+
+def _with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
     """Adds the data settings that the files imply, such as the only column that holds text."""
     data, has_format = choices.config.data, "data.format" in choices.given
     as_plain_text = has_format and data.format != "records" and data.by in (None, *PLACES)
@@ -142,7 +148,7 @@ def with_inferred_settings(choices: Choices, files: TextFiles, base: Header | No
 
 
 def choose_new_split(
-    start: StartingPoint, files: TextFiles, text: WholeText, base: Header | None
+    start: StartingPoint, files: TextFiles, text: WholeText
 ) -> tuple[StoredSplit | None, list[str]]:
     """Chooses validation text that is new to the model, and returns it with any warnings about it.
 
@@ -159,8 +165,8 @@ def choose_new_split(
         return files.options.derive_split(text, files.data, files.options.common_share), []
 
     base_texts, problems = list[Corpus](), list[str]()
-    if base and files.data.has_validation:
-        base_texts, problems = read_base_texts(start.record.base_texts, base)
+    if start.base and files.data.has_validation:
+        base_texts, problems = read_base_texts(start.record.base_texts, start.base.header)
     trained_on = [corpus.train for corpus in base_texts]
     split, overlap = choose_split(text, files.data, files.options.common_share, trained_on)
     warnings = []

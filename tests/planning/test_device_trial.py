@@ -1,6 +1,5 @@
 """The trial of an accelerator, on an imitated one that is slow, wrong or failing."""
 
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +20,7 @@ from gpt_cli.kernels import install
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern import repeats
 from gpt_cli.planning import device_trial, plan
+from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import InSweep, read_request
 from gpt_cli.reporting import preview
 from gpt_cli.runs.sweep_folder import SweepFolder
@@ -143,7 +143,7 @@ def test_auto_takes_only_a_sound_accelerator_and_the_trial_leaves_no_trace(
     train, accelerator, trained_on, capsys, fault, slowdown, reason
 ):
     accelerator.fault, accelerator.slowdown = fault, slowdown
-    settings = {"train__steps": 3, "model__dropout": 0.2}
+    settings = {"train__steps": 2, "model__dropout": 0.2}
     random_state = torch.get_rng_state()
     auto = train(train__device="auto", **settings)
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -167,6 +167,7 @@ def test_a_named_device_may_be_slow(train, accelerator, trained_on):
     assert trained_on == [ACCELERATOR]
 
 
+@pytest.mark.usefixtures("known_speed")
 def test_a_machine_without_an_accelerator_makes_no_trial(train, monkeypatch):
     monkeypatch.setattr("gpt_cli.device.present_devices", lambda: ["cpu"])
     monkeypatch.delattr(plan, "check_device")
@@ -188,7 +189,7 @@ def test_a_run_too_large_for_the_accelerator_takes_the_cpu(
     monkeypatch.setattr(memory, "total_memory", lambda device: 2**40 if device == CPU else 1)
     train(train__device="auto", train__steps=1)
     assert trained_on == [CPU]
-    training_run.dry_run(read_request(text_file, TINY | {"train.device": "auto"}), Clock())
+    dry_run(read_request(text_file, TINY | {"train.device": "auto"}), Clock())
 
 
 def test_a_fault_in_the_models_code_is_not_blamed_on_the_device(train, accelerator, monkeypatch):
@@ -292,7 +293,7 @@ Accelerator("raises" if os.environ["RANK"] == "1" else None).install(pytest.Monk
 main()
 """
     settings = flags({"train.device": "auto", "train.time": 600, "train.steps": 3})
-    codes, said = finish(two_ranks(text_file, *settings, command=[sys.executable, "-c", code]))
+    codes, said = finish(two_ranks(text_file, *settings, program=["-c", code]))
     assert codes == [0, 0]
     assert [each.count("Using the CPU.") for each in said] == [1, 0]
 
