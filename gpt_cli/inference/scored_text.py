@@ -4,20 +4,18 @@ import itertools
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import STDIN, DataConfig
 from gpt_cli.config.values import listed
-from gpt_cli.data.reading.formats.base import Parsers
 from gpt_cli.data.reading.inferred_settings import infer_settings, is_tabular_with
 from gpt_cli.data.reading.reader import EACH_LINE, Batch
-from gpt_cli.data.reading.tabular import FORMATS
 from gpt_cli.data.reading.text import lines_of
 from gpt_cli.errors import GptError
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.legacy.reading import READ_OPTIONS
+from gpt_cli.runs.legacy.reading import options_for_scoring
 from gpt_cli.runs.text_files import TextFiles
 from gpt_cli.terminal import notify
 
@@ -54,15 +52,7 @@ class ScoredFiles:
         raw = options.format == "text" or header.raw_tables
         asked |= {"data.path": str(path), "data.format": own.format, "data.rules": own.rules}
         data = validate(asked).data
-        # Use the current parsers. Only the run's own tabular data has to be parsed as it was by the
-        # release that trained the model.
-        own_options = READ_OPTIONS[own.rules]
-        formats = FORMATS
-        if not (own.column or options.column):  # What that release read as plain text still is.
-            formats = tuple(
-                each for each in FORMATS if each.is_binary or each in own_options.formats
-            )
-        read_options = replace(own_options, parsers=Parsers(), formats=formats)
+        read_options = options_for_scoring(own.rules, bool(own.column or options.column))
         self.files = TextFiles(data, options=read_options)
         is_open = not (raw or options.separator or options.column)
         if str(path) == STDIN and own.column and is_open and self._stdin_is_table(own, data):
@@ -92,7 +82,7 @@ class ScoredFiles:
         yield from map(self.reader.batches, self.files.train)
         if self.options.separator or self.data.column:
             self.reader.check()
-        for notice in self.files.notices():
+        for notice in self.files.omissions():
             notify(notice)
 
     def lines(self) -> Iterator[tuple[str, str | None]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, too_large
+from gpt_cli.data.reading.file import chunks_of
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import notify, shown
 
@@ -23,10 +23,7 @@ def keeping_stdin(kept: Path, begun: Path) -> Iterator[None]:
         if sys.stdin.isatty():
             notify("Reading the text from the terminal. Ctrl-D ends it.")
         with arriving.open("wb") as copy:
-            while chunk := sys.stdin.buffer.read(CHUNK_BYTES):
-                copy.write(chunk)
-                if copy.tell() > MAX_BYTES:
-                    raise too_large("stdin")
+            copy.writelines(chunks_of(sys.stdin.buffer, "stdin"))
         if is_new:
             arriving.replace(kept)
         elif arriving.stat().st_size and not filecmp.cmp(arriving, kept, shallow=False):

@@ -7,11 +7,11 @@ from gpt_cli.config.schema import DataConfig, Settings
 from gpt_cli.config.values import listed
 from gpt_cli.data.corpus import Corpus, WholeText, read_whole_text
 from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.formats import with_format
 from gpt_cli.data.reading.hints import hints_for_categories, hints_for_text
 from gpt_cli.data.reading.inferred_settings import with_tabular_marked
 from gpt_cli.data.reading.reader import Reader, ReadOptions
 from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
-from gpt_cli.data.reading.tabular import with_format
 from gpt_cli.data.tokenizer import Tokenizer
 from gpt_cli.errors import GptError
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
@@ -26,7 +26,6 @@ class TextFiles:
         self, data: DataConfig, logs: Collection[str] = (), options: ReadOptions | None = None
     ) -> None:
         self.data, self.options = data, options or READ_OPTIONS[data.rules]
-        self._hints: list[str] = []
         self.logs = set(logs)
         self._roots: dict[Path, int] = {}  # the folders that were named, numbered from 1
         self.passed_over: dict[str, list[File]] = {}  # skipped files, by the reason
@@ -65,32 +64,27 @@ class TextFiles:
         """Reads the text. The characters and categories that are `known` keep their ids."""
         reader = self.reader(data)
         text = read_whole_text(self.train, self.val, reader, known)
-        self._hints = [
-            *hints_for_text(self.train[0], reader.opening, data),
-            *hints_for_categories(text.tokenizer.category_sizes, data.by),
-        ]
+        self._categories = list(text.tokenizer.category_sizes)
         return text
 
     def notices(self) -> Iterator[str]:
-        """Yields lines on what was left out, and then hints. Call it after reading the text."""
+        """Yields lines on what was left out, and then hints for training. Call it after `read`."""
+        yield from self.omissions()
+        yield from hints_for_text(self.train[0], self._reader.opening, self.data)
+        yield from hints_for_categories(self._categories, self.data.by)
+
+    def omissions(self) -> Iterator[str]:
+        """Yields lines on the files and rows that were left out. Call it after reading the text."""
         left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
         left_out["they lack that field"] = self._reader.lacking
         left_out["they are logs or empty"] = sorted(self.logs)
         for reason, files in left_out.items():
             if files:
                 yield f"Left out {len(files):,} of the files, as {reason}: {name_files(files)}."
-        if empty := self._reader.empty_fields:
-            yield f"Skipped {empty:,} empty field{'s' if empty > 1 else ''}."
-        yield from self._reader.notes[:8]
-        if inner := self._reader.inner_separators:
-            yield (
-                f"The separator was kept as text where it does not fill a line ({inner:,} in all). "
-                "To divide there too, pass --set data.separator_position=anywhere."
-            )
+        yield from self._reader.notices()
         raw = [f for f in self.train if f.format and not f.is_tabular]
         if raw and 2 * sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in self.train):
             yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
-        yield from self._hints
 
     def record(self, corpus: Corpus) -> TextRecord:
         return TextRecord(
@@ -111,7 +105,7 @@ class TextFiles:
         if self.options.find_files:
             files = self.options.find_files(paths)
         else:
-            binary = [suffix for each in formats if each.is_binary for suffix in each.suffixes]
+            binary = [suffix for each in formats if each.convert for suffix in each.suffixes]
             finder = Finder(self._is_ours, binary, self.options.utf8_zip_names)
             files = finder.find(paths)
             self.passed_over.setdefault("they are not text", []).extend(finder.not_text)

@@ -8,7 +8,7 @@ from torch import Tensor
 from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.tabular import TABULAR_SUFFIXES
+from gpt_cli.data.reading.formats import TABULAR_SUFFIXES
 from gpt_cli.files import write_atomically
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint

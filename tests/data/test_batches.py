@@ -10,7 +10,7 @@ import torch
 import gpt_cli
 from gpt_cli.data.batches import PADDING, Batches, Windows
 from gpt_cli.data.items import looks_like_list
-from gpt_cli.data.reading import text as reading
+from gpt_cli.data.reading import file
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import encode_new_text
 from tests.samples import (
@@ -89,7 +89,7 @@ def test_lists_drop_blanks_and_keep_equal_items_on_one_side():
 
 @pytest.mark.parametrize("chunk", [4, 2**20])
 def test_paragraphs_split_at_blank_lines_and_keep_their_indentation(chunk, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
     corpus = corpus_of(" \n\n  a\n b\n \t\n\tc\n\n\n\nd e \n" + "\nf\n" * 20, format="paragraphs")
     found = [item for s in (corpus.train, corpus.val) for item in items_of(corpus, s, "\u2029")]
     assert sorted(found) == ["\tc", "  a\n b", "d e", *["f"] * 20]

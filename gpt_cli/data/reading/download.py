@@ -6,7 +6,7 @@ import io
 import urllib.request
 from pathlib import Path
 
-from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, too_large
+from gpt_cli.data.reading.file import MAX_BYTES, chunks_of, too_large
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 
@@ -26,11 +26,7 @@ def download(url: str, sha256: str | None, path: Path) -> None:
                     f"{url} is a web page, and not the file itself. Use the address behind its "
                     '"Raw" or "Download" button; or, to train on the page, set data.sha256.'
                 )
-            # A server need not declare the length, so the limit is also checked while reading.
-            while chunk := response.read(CHUNK_BYTES):
-                buffer.write(chunk)
-                if buffer.tell() > MAX_BYTES:
-                    raise too_large(url)
+            buffer.writelines(chunks_of(response, url))
             if response.length:  # This many of the declared bytes never came.
                 raise OSError("the connection closed before the end of the file")
     except (OSError, ValueError, http.client.HTTPException) as error:

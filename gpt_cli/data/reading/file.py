@@ -19,7 +19,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.terminal import shown
 
 if TYPE_CHECKING:
-    from gpt_cli.data.reading.formats.base import Format
+    from gpt_cli.data.reading.formats import Format
 
 MAX_BYTES = 4 * 2**30  # the limit on the size of a whole text, after unpacking
 CHUNK_BYTES = 2**20
@@ -34,7 +34,7 @@ class Archive:
 
     @cached_property
     def zip(self) -> zipfile.ZipFile:
-        with explain_damage(self.path):
+        with _unpacking(self.path):
             return zipfile.ZipFile(self.path)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:  # Another process opens the file again.
@@ -56,10 +56,13 @@ class File:
         return "stdin" if str(self.path) == STDIN else shown(self.path)
 
     @cached_property
+    def unpacked_path(self) -> Path:
+        """Returns the path without any suffix for compression: `a.csv` for `a.csv.gz`."""
+        return self.path.with_suffix("") if self.is_compressed else self.path
+
+    @property
     def suffix(self) -> str:
-        """Returns the suffix in lower case, ignoring compression: `.csv` for `SONGS.CSV.gz`."""
-        path = self.path.with_suffix("") if self.is_compressed else self.path
-        return path.suffix.lower()
+        return self.unpacked_path.suffix.lower()
 
     @property
     def is_compressed(self) -> bool:
@@ -67,7 +70,7 @@ class File:
 
     @property
     def is_binary(self) -> bool:
-        return self.format is not None and self.format.is_binary
+        return self.format is not None and self.format.convert is not None
 
     @property
     def can_be_read_again(self) -> bool:
@@ -78,7 +81,7 @@ class File:
         """Opens the file as a stream of bytes, which are unpacked as they are read."""
         with ExitStack() as stack:
             if self.member or self.is_compressed:
-                stack.enter_context(explain_damage(self.path))
+                stack.enter_context(_unpacking(self.path))
             stream = stack.enter_context(self._open_raw())
             if self.is_compressed:
                 stream = stack.enter_context(UNPACKERS[self.path.suffix.lower()](stream))
@@ -88,10 +91,7 @@ class File:
         """Returns this pipe as a file that can be read again, until the stack is closed."""
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with self.open() as stream:
-            while chunk := stream.read(CHUNK_BYTES):
-                copy.write(chunk)
-                if copy.tell() > MAX_BYTES:
-                    raise too_large(self)
+            copy.writelines(chunks_of(stream, self))
         return replace(self, copy=copy)
 
     @cached_property
@@ -107,7 +107,7 @@ class File:
         if not self.is_compressed:
             return stored_size
         size = 0
-        with explain_damage(self.path), self._open_raw() as raw:
+        with _unpacking(self.path), self._open_raw() as raw:
             stream = UNPACKERS[self.path.suffix.lower()](_SmallReads(raw, stored_size // 1000 + 16))
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 size += len(chunk)
@@ -144,6 +144,16 @@ class _SmallReads:
         return self.stream.read(min(size, self.most))
 
 
+def chunks_of(stream: IO[bytes], name: object) -> Iterator[bytes]:
+    """Yields the bytes of a stream whose size is not known, and refuses too many for a text."""
+    size = 0
+    while chunk := stream.read(CHUNK_BYTES):
+        size += len(chunk)
+        if size > MAX_BYTES:
+            raise too_large(name)
+        yield chunk
+
+
 def too_large(source: object) -> GptError:
     return GptError(
         f"{source} makes the text too large: the limit is 4 GB, unpacked. Use a part of the text."
@@ -151,11 +161,16 @@ def too_large(source: object) -> GptError:
 
 
 @contextmanager
-def explain_damage(path: Path) -> Iterator[None]:
-    """Turns the errors that a damaged archive or compressed file causes into a `GptError`."""
+def explain_damage(problem: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns these kinds of error, which a library raises for a damaged file, into a `GptError`."""
     try:
         yield
-    except (
-        OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
-    ) as error:  # fmt: skip
-        raise GptError(f"Cannot unpack {shown(path)}: {str(error).rstrip('.')}.") from None
+    except (GptError, MemoryError):
+        raise
+    except kinds as error:
+        raise GptError(f"{problem}: {str(error).rstrip('.'):.200}.") from None
+
+
+def _unpacking(path: Path) -> AbstractContextManager[None]:
+    kinds = OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
+    return explain_damage(f"Cannot unpack {shown(path)}", *kinds)

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterator
 
 from gpt_cli.config.schema import PLACES, DataConfig
 from gpt_cli.data.items import looks_like_list
-from gpt_cli.data.reading.csv_rows import CsvRows
-from gpt_cli.data.reading.fields import NOT_WORDS
+from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats.base import Parsers
+from gpt_cli.data.reading.formats import format_of
 from gpt_cli.data.reading.formats.javascript import ASSIGNMENT
-from gpt_cli.data.reading.tabular import FORMATS, TabularFile
+from gpt_cli.data.reading.rows import NOT_WORDS, Source
 from gpt_cli.terminal import quoted
 
 WEB_PAGE = re.compile(r"(?is)(\s*(<\?xml[^>]*>|<!--.*?-->))*+\s*<(!doctype\s+html|html|head)\b")
@@ -74,15 +73,16 @@ def _layout_hint(file: File, opening: str, data: DataConfig) -> str | None:
 def _likely_column(file: File, opening: str) -> str | None:
     """Returns the field with the text, if what is being read as plain text is really tabular."""
     whole_lines = opening[: opening.rfind("\n") + 1]
-    tabular = TabularFile(file, iter([whole_lines]), [], "ignore", Parsers(), FORMATS)
-    rows = tabular.rows
-    if not isinstance(rows, CsvRows):
-        return tabular.format.default_column
+    source = Source(file, iter([whole_lines]), [], "ignore")
+    file_format = format_of(source)
+    rows = file_format.read_rows(source)
+    if not isinstance(rows, CellRows):
+        return file_format.default_column
     lines = [line for line in whole_lines.split("\n") if line.strip()]
     fields = rows.fields()
-    filled = [field for field in fields if len(field.examples) >= max(3, 0.8 * rows.sample_size)]
+    filled = [field for field in fields if len(field.examples) >= max(3, 0.8 * len(rows.sample))]
     with_words = [field for field in filled if field.has_words]
-    if len(filled) < 2 or not with_words or rows.sample_size < min(len(lines) / 2, 100):
+    if len(filled) < 2 or not with_words or len(rows.sample) < min(len(lines) / 2, 100):
         return None
     has_numbers = any(all(map(NOT_WORDS.fullmatch, field.examples)) for field in filled)
     if not has_numbers and rows.looks_like_prose:

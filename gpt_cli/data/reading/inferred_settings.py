@@ -6,12 +6,11 @@ from dataclasses import replace
 from gpt_cli.config.schema import PLACES, DataConfig, Settings
 from gpt_cli.config.values import listed
 from gpt_cli.data.items import has_one_line_items
-from gpt_cli.data.reading.csv_rows import CsvRows
+from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats.base import Parsers
-from gpt_cli.data.reading.json_rows import JsonRows
+from gpt_cli.data.reading.formats import TABULAR_SUFFIXES, format_of, read_as_text
 from gpt_cli.data.reading.reader import EACH_LINE
-from gpt_cli.data.reading.tabular import FORMATS, TABULAR_SUFFIXES, TabularFile, read_as_text
+from gpt_cli.data.reading.rows import Rows, Source
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
 
@@ -56,7 +55,7 @@ def infer_settings(
 def is_tabular_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
     """Returns whether a file with no suffix to go by is tabular and has the first of `columns`."""
     rows = _open_rows(file, data, columns, errors="ignore")
-    if isinstance(rows, CsvRows) and not rows.is_surely_tabular():
+    if isinstance(rows, CellRows) and rows.may_be_plain_text():
         return False
     return rows.has(columns[0])
 
@@ -106,7 +105,7 @@ def _is_inside_lines(data: DataConfig, files: Sequence[File]) -> bool:
         if not file.can_be_read_again:
             return False
         if not file.is_binary:
-            lines = lines_of(read_text(file, data.encoding, data.errors))
+            lines = lines_of(read_text(file, data))
             # A line of `---` shows that `--` is a mistake, and not meant to divide that line.
             if any(separator in line and set(line.strip()) <= set(separator) for line in lines):
                 return False
@@ -130,7 +129,7 @@ def _infer_fields(
     rows = _open_rows(file, data, listed(column or old_column), data.errors)
     # An earlier release may have taken the first item of a CSV file for the name of its field.
     from_other_release = earlier is not None and earlier.rules != data.rules
-    if from_other_release and isinstance(rows, CsvRows) and rows.may_lack_header(old_by):
+    if from_other_release and rows.may_lack_header(old_by):
         old_column = None
     if not column and old_column and all(rows.has(name) for name in listed(old_column)):
         column = old_column
@@ -146,16 +145,13 @@ def _infer_fields(
     return file.format.default_column or _only_text_field(file, rows, besides=by), by
 
 
-def _open_rows(
-    file: File, data: DataConfig, columns: Sequence[str], errors: str
-) -> CsvRows | JsonRows:
+def _open_rows(file: File, data: DataConfig, columns: Sequence[str], errors: str) -> Rows:
     pieces = read_as_text(file, data.model_copy(update={"column": list(columns)}), notes=[])
-    rows = TabularFile(file, pieces, columns, errors, Parsers(), FORMATS).rows
-    assert isinstance(rows, CsvRows | JsonRows)
-    return rows
+    source = Source(file, pieces, columns, errors)
+    return format_of(source).read_rows(source)
 
 
-def _only_text_field(file: File, rows: CsvRows | JsonRows, besides: str | None) -> str:
+def _only_text_field(file: File, rows: Rows, besides: str | None) -> str:
     """Returns the one field that could be the text, or raises an error that asks for it."""
     names = [field.name for field in rows.fields()]
     if not names:
@@ -163,10 +159,9 @@ def _only_text_field(file: File, rows: CsvRows | JsonRows, besides: str | None) 
     candidates = rows.candidates(besides)
     if len(candidates) != 1 or not candidates[0]:
         or_raw = "" if file.is_binary else ", or train on the raw file with --format text"
-        request = f"{file} is tabular data. Name the field to train on with --column NAME{or_raw}."
-        raise GptError("\n".join([request, *rows.listing()]))
+        raise rows.error(f"is tabular data. Name the field to train on with --column NAME{or_raw}.")
     name = candidates[0]
-    if isinstance(rows, CsvRows) and rows.may_lack_header(besides):
+    if rows.may_lack_header(besides):
         raise GptError(
             f"The first row of {file} has {name[:60]!r}, which could be a header or an item.\n"
             f"If it is an item, pass --column {names.index(name) + 1}. "

@@ -2,71 +2,92 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gpt_cli.data.reading.fields import ReportBroken
-from gpt_cli.data.reading.text import lines_of
+from gpt_cli.data.reading.rows import Source
+from gpt_cli.data.reading.text import batched_by_size, lines_of, normalise
 
-BATCH_CHARACTERS = 2**20
+JSON_LINES = (".jsonl", ".ndjson")
 MAX_DOCUMENT_CHARACTERS = 2**29  # Unlike JSON Lines, a document must fit in memory at once.
 UNNAMED = "text"  # the field name given to a row that is just a string
+# JSON can hold half of a UTF-16 surrogate pair, as it does in a text that was cut short.
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Row = dict[str, Any]
 _decode = json.JSONDecoder(strict=False).decode
 
 
-class JsonFile:
-    """A file that holds either JSON Lines or a single JSON document.
+def parse_json(source: Source) -> Any:
+    """Returns the value of a JSON document, or for JSON Lines an iterator over batches of rows.
 
     Each kind is often given the other's suffix, so the first lines decide which it is.
     """
+    lines = lines_of(source.pieces)
+    opening: list[str] = []
+    filled: list[str] = []  # the first two lines that are not blank
+    while len(filled) < 2 and (line := next(lines, "")):
+        opening.append(line)
+        if line.strip():
+            filled.append(line.strip())
+    lines = itertools.chain(opening, lines)
+    several_values = len(filled) > 1 and _is_json(filled[0])
+    one_value = len(filled) == 1 or filled[:1] in (["["], ["{"])
+    if several_values or (source.file.suffix in JSON_LINES and not one_value):
+        return parse_lines(source, lines)
+    return parse_document(source, lines)
 
-    def __init__(self, pieces: Iterator[str], broken: ReportBroken, named_as_lines: bool) -> None:
-        self._broken = broken
-        lines = lines_of(pieces)
-        opening: list[str] = []
-        filled: list[str] = []  # the first two lines that are not blank
-        while len(filled) < 2 and (line := next(lines, "")):
-            opening.append(line)
-            if line.strip():
-                filled.append(line.strip())
-        self._lines = itertools.chain(opening, lines)
-        several_values = len(filled) > 1 and _is_json(filled[0])
-        one_value = len(filled) == 1 or filled[:1] in (["["], ["{"])
-        self.is_json_lines = several_values or (named_as_lines and not one_value)
 
-    def batches(self) -> Iterator[list[Row]]:
-        """Yields the rows of JSON Lines, a batch at a time."""
-        batch, size = [], 0
-        for number, line in enumerate(self._lines, 1):
+def parse_lines(source: Source, lines: Iterable[str]) -> Iterator[list[Row]]:
+    """Yields the rows of JSON Lines, a batch at a time."""
+    number = 0
+    for batch in batched_by_size(lines):
+        rows = []
+        for line in batch:
+            number += 1
             try:
-                batch.append(as_row(_decode(line)))
+                rows.append(as_row(_decode(line)))
             except (ValueError, RecursionError) as error:
                 if not line.isspace():
-                    self._broken(number, _explain(error))
-            size += len(line)
-            if size > BATCH_CHARACTERS:
-                yield batch
-                batch, size = [], 0
-        yield batch
+                    source.broken(number, _explain(error))
+        yield from in_batches(rows)
 
-    def document(self) -> Any:
-        """Returns the value of a JSON document, or an empty list if it is empty or broken."""
-        parts, size = [], 0
-        for number, line in enumerate(self._lines, 1):
-            parts.append(line)
-            size += len(line)
-            if size > MAX_DOCUMENT_CHARACTERS:
-                self._broken(number, "The JSON document is over 512 MB. Save it as JSON Lines.")
-                return []
-        text = "".join(parts)
-        parts.clear()
-        try:
-            return _decode(text) if text.strip() else []
-        except (ValueError, RecursionError) as error:
-            self._broken(getattr(error, "lineno", 1), _explain(error))
+
+def parse_document(source: Source, lines: Iterable[str]) -> Any:
+    """Returns the value of a JSON document, or an empty list if it is empty or broken."""
+    parts, size = [], 0
+    for number, line in enumerate(lines, 1):
+        parts.append(line)
+        size += len(line)
+        if size > MAX_DOCUMENT_CHARACTERS:
+            source.broken(number, "The JSON document is over 512 MB. Save it as JSON Lines.")
             return []
+    text = "".join(parts)
+    parts.clear()
+    try:
+        return _decode(text) if text.strip() else []
+    except (ValueError, RecursionError) as error:
+        source.broken(getattr(error, "lineno", 1), _explain(error))
+        return []
+
+
+def as_text(value: Any) -> str:
+    """Returns a JSON value as text. A list gives a line for each of its values."""
+    if isinstance(value, str):
+        if value.isascii() and "\r" not in value:  # This is faster, as nothing needs to change.
+            return value
+        return normalise(LONE_SURROGATE.sub("", value))
+    if isinstance(value, list):
+        # Chat exports store styled text as a list of parts, some of which are objects.
+        if any(isinstance(part, dict) for part in value):
+            parts = (part.get("text") if isinstance(part, dict) else part for part in value)
+            return "".join(map(as_text, parts))
+        return "\n".join(filter(None, map(as_text, value)))
+    is_nan = value != value  # pandas writes NaN for a missing value.
+    if value is None or isinstance(value, dict) or is_nan:
+        return ""
+    return str(value).lower()
 
 
 def as_row(value: Any) -> Row:

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpt_cli.data.reading.fields import Field, FieldError, as_text
+from gpt_cli.data.reading.json_file import as_text
+from gpt_cli.data.reading.rows import Field, FieldError
 from gpt_cli.data.reading.text import normalise
 
 MAX_EXAMPLES = 1000

@@ -2,11 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from gpt_cli.data.reading.fields import Field, NoSuchField, as_text, describe_fields
-from gpt_cli.data.reading.json_file import JsonFile, Row, as_row, in_batches, pandas_rows
+from gpt_cli.data.reading.json_file import Row, as_row, as_text, in_batches, pandas_rows
 from gpt_cli.data.reading.json_paths import (
     KeyPath,
     Paths,
@@ -15,6 +14,7 @@ from gpt_cli.data.reading.json_paths import (
     prefixes,
     value_at,
 )
+from gpt_cli.data.reading.rows import Field, FieldError, Rows, Source, describe_fields
 from gpt_cli.terminal import some_of
 
 # These are the path of an item's first column and the paths of its other fields. None stands for a
@@ -22,25 +22,23 @@ from gpt_cli.terminal import some_of
 ItemPaths = tuple[KeyPath, list[KeyPath | None]]
 
 
-class JsonRows:
-    """The rows of a JSON file, which is a list of rows or one object with any number of lists."""
+class JsonRows(Rows):
+    """The rows of what `parse_json` returns: many rows, or one object with any number of lists."""
 
-    def __init__(self, file: JsonFile, columns: Sequence[str]) -> None:
+    def __init__(self, source: Source, parsed: Any) -> None:
+        super().__init__(source)
         self._has_rows = True
-        self._batches: Iterator[list[Row]]
-        if file.is_json_lines:
-            self._batches = itertools.chain.from_iterable(map(in_batches, file.batches()))
-        else:
-            document = file.document()
-            rows = _rows_of(document)
+        self._batches: Iterator[list[Row]] = parsed
+        if not isinstance(parsed, Iterator):
+            rows = _rows_of(parsed)
             self._has_rows = rows is not None
-            self._batches = in_batches([document] if rows is None else rows)
+            self._batches = in_batches([parsed] if rows is None else rows)
         self._paths = Paths(self._has_rows)
         self._rows_seen = 0
         self._batch = self._next_batch()
         # The first column may be missing from any number of rows at the start.
         self._rows_before = 0
-        while self._batch and columns and not self.has(columns[0]):
+        while self._batch and source.columns and not self.has(source.columns[0]):
             self._rows_before += len(self._batch)
             self._batch = self._next_batch()
         self._unread: list[KeyPath] = []
@@ -57,7 +55,6 @@ class JsonRows:
         return any(owner == () or owner in self._paths.lists for owner in owners)
 
     def candidates(self, besides: str | None) -> list[str]:
-        """Returns the names of the fields that could be the text, other than `besides`."""
         paths = self._paths
         excluded = paths.ending_in(besides) if besides else {}
         others = [path for path in paths.fields if path not in excluded]
@@ -70,10 +67,7 @@ class JsonRows:
             return [found[0][-1]]
         return [paths.fields[path].name for path in found]
 
-    def texts(self, columns: Sequence[str], by: str | None) -> Iterator[list[list[str]]]:
-        names = [*columns, by] if by else list(columns)
-        if not self.has(names[0]):
-            raise NoSuchField(names[0])
+    def texts(self, names: list[str]) -> Iterator[list[list[str]]]:
         if self._rows_before:
             yield [[""] * self._rows_before for _ in names]
         chosen: list[ItemPaths] = []
@@ -91,9 +85,9 @@ class JsonRows:
             self._batch = next(self._batches, []) if settled else self._next_batch()
         for index, name in enumerate(names[1:]):
             if not any(others[index] for _, others in chosen):
-                raise NoSuchField(name)
+                raise FieldError(f"has no field {name!r}.")
         read = {path for first, others in chosen for path in (first, *others)}
-        named = (path for name in columns for path in self._paths.ending_in(name))
+        named = (path for name in self.source.columns for path in self._paths.ending_in(name))
         self._unread = [path for path in named if read.isdisjoint(prefixes(path))]
 
     def listing(self) -> list[str]:
@@ -107,16 +101,13 @@ class JsonRows:
         hint = "You may give just the last parts of a path. Every list that has them is then read."
         return [heading, *describe_fields(labels, fields), hint]
 
-    def notes(self, file: str) -> list[str]:
-        notes = []
-        unread = [self._paths.fields[path] for path in self._unread]
-        names = some_of([f".{field.name}" for field in unread if field.count], 5)
-        if names:
-            notes.append(f"In {file}, other fields of the same name were not read: {names}.")
-        if self._late_keys:
-            keys = some_of(sorted(self._late_keys), 5)
-            notes.append(f"In {file}, later rows lack the chosen field, and have new ones: {keys}.")
-        return notes
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        file, unread = self.source.file, [self._paths.fields[path] for path in self._unread]
+        if names := some_of([f".{field.name}" for field in unread if field.count], 5):
+            yield f"In {file}, other fields of the same name were not read: {names}."
+        if keys := some_of(sorted(self._late_keys), 5):
+            yield f"In {file}, later rows lack the chosen field, and have new ones: {keys}."
 
     def _next_batch(self) -> list[Row]:
         """Returns the next rows, and records their paths."""

@@ -4,17 +4,17 @@ import itertools
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpt_cli.config.schema import PLACES, DataConfig
 from gpt_cli.config.values import listed
 from gpt_cli.data.items import END_TOKENS, split_items, trim_paragraph, trim_record
 from gpt_cli.data.reading.file import MAX_BYTES, File, too_large
-from gpt_cli.data.reading.formats.base import Format, Parsers
+from gpt_cli.data.reading.formats import FORMATS, Format, format_of, read_as_text
+from gpt_cli.data.reading.rows import FieldError, Rows, Source
 from gpt_cli.data.reading.separators import split_anywhere, split_at_lines
-from gpt_cli.data.reading.tabular import FORMATS, MissingColumn, TabularFile, read_as_text
-from gpt_cli.data.reading.text import normalise
+from gpt_cli.data.reading.text import batched_by_size, normalise
 from gpt_cli.errors import GptError
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 NO_CATEGORY = "(none)"
 EACH_LINE = r"\n"  # the separator that makes each line a record
-BATCH_CHARACTERS = 2**20
 OPENING_CHARACTERS = 20_000
 
 # A batch has a list of items or pieces of running text, and a list with the category of each. The
@@ -41,7 +40,6 @@ class ReadOptions:
     common_share: float = 0.001
     # A large validation split is sampled in runs of at least this many consecutive characters.
     least_sampled: int = 1024
-    parsers: Parsers = field(default_factory=Parsers)
     formats: tuple[Format, ...] = FORMATS
     utf8_zip_names: bool = True  # whether a name in a zip is UTF-8 even without the flag for that
     # If these are set, they replace the usual ways to find a text's files and to choose its split.
@@ -59,16 +57,16 @@ class Reader:
         self.data, self.options, self.category = data, options, category
         self.end_token = END_TOKENS[data.format]
         self.checksums: dict[str, int] = {}  # a checksum of each file's text
-        self.notes: list[str] = []  # notes for the user on rows that were skipped
-        self.empty_fields = 0
+        self._notes: list[str] = []  # notes for the user on rows that were skipped
         self.opening = ""  # the start of the text, as the files have it
         self._characters = 0
         self.lacking: list[File] = []  # tabular files that lack the column
-        self._missing_column = GptError()  # the error of the first such file
+        self._missing_column: GptError | None = None  # the error of the first such file
         self._found_column = False
+        self._empty_fields = 0
         # This counts the separators, and is None until a file has been searched for them.
-        self.separators: int | None = None
-        self.inner_separators = 0  # those that were kept as text, as they do not fill a line
+        self._separators: int | None = None
+        self._inner_separators = 0  # those that were kept as text, as they do not fill a line
 
     def batches(self, file: File) -> Iterator[Batch]:
         """Returns an iterator over the batches of one file."""
@@ -80,18 +78,29 @@ class Reader:
 
     def check(self) -> None:
         """Raises an error if no file had the column or the separator. Call it after reading."""
-        if self.lacking and not self._found_column:
+        if self._missing_column and not self._found_column:
             raise self._missing_column
-        if self.separators == 0:
+        if self._separators == 0:
             only = "" if self.data.separator_position == "anywhere" else "only "
             raise GptError(
                 f"No line holds {only}{self.data.separator!r}, so --separator divides nothing."
             )
 
+    def notices(self) -> Iterator[str]:
+        """Yields lines on what was skipped or repaired. Call it after reading."""
+        if empty := self._empty_fields:
+            yield f"Skipped {empty:,} empty field{'s' if empty > 1 else ''}."
+        yield from self._notes[:8]
+        if inner := self._inner_separators:
+            yield (
+                f"The separator was kept as text where it does not fill a line ({inner:,} in all). "
+                "To divide there too, pass --set data.separator_position=anywhere."
+            )
+
     def read(self, file: File) -> Iterator[str]:
         """Yields the text of a file in pieces, and records its checksum at the end."""
         checksum = 0
-        for piece in read_as_text(file, self.data, self.notes):
+        for piece in read_as_text(file, self.data, self._notes):
             self._characters += len(piece)
             if self._characters > MAX_BYTES:  # A binary file's size does not tell that of its text.
                 raise too_large(file)
@@ -138,35 +147,38 @@ class Reader:
 
     def _tabular_batches(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a tabular file."""
-        data, columns = self.data, listed(self.data.column)
-        parsers, formats = self.options.parsers, self.options.formats
-        tabular = TabularFile(file, self.read(file), columns, data.errors, parsers, formats)
-        by = None if self.category else data.by
-        if by in PLACES and not tabular.rows.has_in_rows(by):
-            by = None
-        category = None if by else self.category_of(file)
-        try:
-            for fields in tabular.texts(by):
-                records = self._join_fields(fields[: len(columns)])
-                if by:
-                    categories = [" ".join(value.split()) or NO_CATEGORY for value in fields[-1]]
-                else:
-                    categories = _for_each(category, records)
-                yield self._to_batch(records, categories)
+        source = Source(file, self.read(file), listed(self.data.column), self.data.errors)
+        rows = format_of(source, self.options.formats).read_rows(source)
+        if rows.has(source.columns[0]):
             self._found_column = True
-        except MissingColumn as error:
+            try:
+                yield from self._batches_of_rows(rows)
+            except FieldError as error:
+                raise rows.error(str(error)) from None
+        elif rows.fields() or not file.named:  # A named file may be empty.
+            missing = rows.error(f"has no field {source.columns[0]!r}.")
             if file.named:
-                raise
+                raise missing
             # A folder may hold other tabular files too, such as the users in a chat's export.
-            if not self.lacking:
-                self._missing_column = error
+            self._missing_column = self._missing_column or missing
             self.lacking.append(file)
-        self.notes += tabular.notes()
+        self._notes += rows.notes()
+
+    def _batches_of_rows(self, rows: Rows) -> Iterator[Batch]:
+        columns, by = listed(self.data.column), None if self.category else self.data.by
+        if by is None or (by in PLACES and not rows.has_in_rows(by)):
+            category = self.category_of(rows.source.file)
+            for records in map(self._join_fields, rows.texts(columns)):
+                yield self._to_batch(records, _for_each(category, records))
+        else:
+            for *fields, names in rows.texts([*columns, by]):
+                categories = [" ".join(name.split()) or NO_CATEGORY for name in names]
+                yield self._to_batch(self._join_fields(fields), categories)
 
     def _join_fields(self, columns: list[list[str]]) -> list[str]:
         """Returns each row's fields, joined by line breaks. Empty ones are skipped and counted."""
         columns = [list(map(trim_record, column)) for column in columns]
-        self.empty_fields += sum(column.count("") for column in columns)
+        self._empty_fields += sum(column.count("") for column in columns)
         if len(columns) == 1:
             return columns[0]
         return ["\n".join(filter(None, fields)) for fields in zip(*columns, strict=True)]
@@ -174,24 +186,17 @@ class Reader:
     def _separated_batches(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a file whose records are divided by `data.separator`."""
         separator = normalise(self.data.separator or "").strip()
-        category = self.category_of(file)
+        category, count = self.category_of(file), 0
         if self.data.separator_position == "anywhere":
             texts = split_anywhere(self.read(file), separator, file)
         else:
             texts = split_at_lines(self.read(file), separator)
-        records: list[str] = []
-        count, size = 0, 0
-        for text in texts:
-            records.append(trim_record(text))
-            count += 1
-            size += len(text) + 1
+        for batch in batched_by_size(texts):
+            count += len(batch)
             if self.data.separator_position != "anywhere":
-                self.inner_separators += text.count(separator)
-            if size > BATCH_CHARACTERS:
-                yield self._to_batch(records, _for_each(category, records))
-                records, size = [], 0
-        self.separators = (self.separators or 0) + max(count - 1, 0)
-        yield self._to_batch(records, _for_each(category, records))
+                self._inner_separators += sum(text.count(separator) for text in batch)
+            yield self._to_batch(list(map(trim_record, batch)), _for_each(category, batch))
+        self._separators = (self._separators or 0) + max(count - 1, 0)
 
     def _to_batch(self, records: list[str], categories: list[str]) -> Batch:
         """Converts records to a batch in the configured format, and drops the empty ones.
@@ -223,7 +228,7 @@ class Reader:
                 "its category. To train, pass --by file, --by folder, or a field with --column. "
                 "To score, pass --category."
             )
-        path = file.path.with_suffix("") if file.is_compressed else file.path
+        path = file.unpacked_path
         name = path.stem if self.data.by == "file" else path.absolute().parent.name
         return normalise(os.fsencode(name).decode(errors="replace")) or NO_CATEGORY
 

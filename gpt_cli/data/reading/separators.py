@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.text import lines_of
+from gpt_cli.data.reading.text import lines_of, peek
 from gpt_cli.errors import GptError
 
 # A list may be copied from a program, with its brackets.
@@ -31,8 +31,7 @@ def split_anywhere(pieces: Iterator[str], separator: str, file: File) -> Iterato
 
     In a list with commas, a line break also ends an item.
     """
-    opening = next(pieces, "") + next(pieces, "")
-    pieces = itertools.chain([opening], pieces)
+    opening, pieces = peek(pieces)
     if separator in (",", ";") and (start := QUOTED_LIST.match(opening)):
         yield from _quoted_items("".join(pieces).strip(), separator, start["quote"], file)
         return

@@ -3,7 +3,7 @@
 Both are valid CSV. The difference is that the lines of merged rows look like the other rows.
 """
 
-from gpt_cli.data.reading.fields import NOT_WORDS
+from gpt_cli.data.reading.rows import NOT_WORDS, Source
 
 # A file that has this many real fields with line breaks was written by a program that quotes them.
 ENOUGH_REAL_FIELDS = 3
@@ -14,10 +14,8 @@ ENOUGH_DELIMITERS = 3
 class StrayQuotes:
     """Finds merged rows by comparing them with a sample of the file's first rows."""
 
-    def __init__(self, sample: list[list[str]], delimiter: str) -> None:
-        # These are the line numbers of rows that may be merged, but were kept.
-        self.doubtful_rows: list[int] = []
-        self._delimiter = delimiter
+    def __init__(self, source: Source, sample: list[list[str]], delimiter: str) -> None:
+        self._events, self._delimiter = source.events, delimiter
         self._first_cells = {row[0] for row in sample}
         self._number_columns = [
             index
@@ -43,7 +41,7 @@ class StrayQuotes:
         if likely and self._real_fields < ENOUGH_REAL_FIELDS:
             return True
         if likely or (self._line_breaks_are_rare and not self._real_fields):
-            self.doubtful_rows.append(line_number)
+            self._events["rows that stray quotes may have merged were kept"].append(line_number)
         return False
 
     def _rows_inside(self, row: list[str]) -> list[list[str]]:

@@ -12,7 +12,8 @@ from typing import IO
 import webencodings
 
 from gpt_cli.config.encodings import find_encoding
-from gpt_cli.data.reading.file import CHUNK_BYTES, MAX_BYTES, File, too_large
+from gpt_cli.config.schema import DataConfig
+from gpt_cli.data.reading.file import CHUNK_BYTES, File, chunks_of
 from gpt_cli.data.reading.kinds import HEAD_BYTES, UTF16_BOMS, refuse_other_kinds
 from gpt_cli.data.reading.sources import PYTHON_DOCS
 from gpt_cli.errors import GptError, explain_file_errors
@@ -20,6 +21,7 @@ from gpt_cli.errors import GptError, explain_file_errors
 # This many characters wait for the next piece. It covers Unicode's bound on the combining marks
 # that follow one letter, and so on what NFC can move.
 HELD_BACK = 32
+BATCH_CHARACTERS = 2**20
 LIKELY_ENCODINGS = {
     "cp1252": "Western, Windows",
     "macintosh": "Western, Mac",
@@ -39,18 +41,36 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def read_text(file: File, encoding: str, errors: str) -> Iterator[str]:
+def read_text(file: File, data: DataConfig) -> Iterator[str]:
     """Yields the normalised text of one file, in pieces."""
     if str(file.path) == PYTHON_DOCS:
         yield normalise(_python_docs())
         return
     held = ""  # A piece may end between a letter and its accent.
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    for piece in _decode(file, encoding, errors):
+    for piece in _decode(file, data.encoding, data.errors):
         text = normalise(held + newlines.decode(piece))
         text, held = text[:-HELD_BACK], text[-HELD_BACK:]
         yield text
     yield held + newlines.decode("", final=True)
+
+
+def peek(pieces: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """Returns the opening of a text, and the pieces of the whole text, including that opening."""
+    opening = next(filter(None, pieces), "") + next(pieces, "")
+    return opening, itertools.chain([opening], pieces)
+
+
+def batched_by_size(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Yields the texts in lists of about `BATCH_CHARACTERS` characters."""
+    batch, size = [], 0
+    for text in texts:
+        batch.append(text)
+        size += len(text) or 1
+        if size > BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:
@@ -75,19 +95,15 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         encoding = find_encoding(label)
     except ValueError as error:
         raise GptError(f"--encoding {error}, not {label!r}.") from None
-    if errors not in ("strict", "ignore"):
-        raise GptError(f"--errors should be strict or ignore, not {errors!r}.")
     offset, has_bom = 0, False
 
     def chunks(stream: IO[bytes]) -> Iterable[bytes]:
         nonlocal offset, has_bom
-        while chunk := stream.read(CHUNK_BYTES):
+        for chunk in chunks_of(stream, file):
             if offset == 0:
                 has_bom = chunk.startswith((codecs.BOM_UTF8, *UTF16_BOMS))
                 refuse_other_kinds(file, chunk[:HEAD_BYTES], encoding.codec_info.name)
             offset += len(chunk)
-            if offset > MAX_BYTES:  # A pipe's size is not known in advance.
-                raise too_large(file)
             yield chunk
 
     with explain_file_errors(), file.open() as stream:

@@ -1,16 +1,17 @@
 """How earlier formats read and split a text, so that an old run gets the same text again."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data import hash_split
 from gpt_cli.data.corpus import WholeText
-from gpt_cli.data.reading.formats.base import Parsers
+from gpt_cli.data.reading.formats import CSV, FORMATS, JSON
 from gpt_cli.data.reading.reader import ReadOptions
-from gpt_cli.data.reading.tabular import CSV, JSON
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.runs.legacy import format_1
-from gpt_cli.runs.legacy.tabular import Format2Csv, Format2Json
+from gpt_cli.runs.legacy.tabular import FORMAT_2_FORMATS
 
 
 def derive_split(text: WholeText, data: DataConfig, common_share: float) -> StoredSplit | None:
@@ -46,9 +47,17 @@ READ_OPTIONS = {
         derive_split=derive_split,
     ),
     "format-2": ReadOptions(
-        parsers=Parsers(Format2Csv, Format2Json),
-        formats=(CSV, JSON),
-        utf8_zip_names=False,
-        derive_split=derive_split,
+        formats=FORMAT_2_FORMATS, utf8_zip_names=False, derive_split=derive_split
     ),
 }
+
+
+def options_for_scoring(rules: str, has_column: bool) -> ReadOptions:
+    """Returns the options for a text other than the run's own, which today's parsers can read.
+
+    Without a column, what the release that trained the model read as plain text still is.
+    """
+    formats = FORMATS
+    if rules != "current" and not has_column:
+        formats = (CSV, JSON, *(each for each in FORMATS if each.convert))
+    return replace(READ_OPTIONS[rules], formats=formats)

@@ -1,60 +1,48 @@
 """Reads tabular data as format 2 did, where that differs from the current format."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gpt_cli.data.reading.csv_rows import CsvRows
-from gpt_cli.data.reading.fields import Field, as_text, index_of, indices_of
-from gpt_cli.data.reading.json_file import JsonFile, Row, as_row, in_batches, pandas_rows
+from gpt_cli.data.reading.formats import CSV, JSON
+from gpt_cli.data.reading.json_file import Row, as_row, as_text, in_batches, pandas_rows, parse_json
 from gpt_cli.data.reading.json_paths import KeyPath, value_at
+from gpt_cli.data.reading.rows import Field, Rows, Source, index_of
 
-SAMPLE_ROWS, MAX_DEPTH = 1000, 4
-
-
-class Format2Csv(CsvRows):
-    """The CSV parser of format 2, which has no checks for stray quotes or for prose.
-
-    A stray quote can therefore merge rows, and the commas of a sentence can divide it into fields.
-    """
-
-    finds_stray_quotes = False
-    keeps_sentences_whole = False
+MAX_DEPTH = 4
 
 
-class Format2Json:
-    """The JSON parser of format 2.
+class Format2Json(Rows):
+    """Reads only a document's longest list, and takes the field names from the first rows alone."""
 
-    It reads only a document's longest list, and takes the field names from the first rows alone.
-    """
-
-    def __init__(self, file: JsonFile, columns: Sequence[str]) -> None:
-        outer_key = columns[0].casefold().partition(".")[0]
-        if file.is_json_lines:
-            batches = file.batches()
-        else:
-            batches = in_batches(_rows(file.document(), outer_key))
-        first = next(batches, [])
-        self._batches = itertools.chain([first], batches)
-        self._paths = list(dict.fromkeys(p for row in first[:SAMPLE_ROWS] for p in _paths(row)))
-        self._names = [".".join(path) for path in self._paths]
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        batches = parse_json(source)
+        if not isinstance(batches, Iterator):
+            column = source.columns[0] if source.columns else ""
+            batches = in_batches(_rows(batches, column.casefold().partition(".")[0]))
+        self._first: list[Row] = next(batches, [])
+        self._batches = itertools.chain([self._first], batches)
+        self._paths = list(dict.fromkeys(path for row in self._first for path in _paths(row)))
 
     def fields(self) -> list[Field]:
-        return [Field(name, []) for name in self._names]
+        first_row = self._first[:1]
+        return [Field(".".join(path), [as_text(value_at(first_row, path))]) for path in self._paths]
 
-    def has_in_rows(self, name: str) -> bool:
-        return bool(indices_of(name, self._names))
-
-    def texts(self, columns: Sequence[str], by: str | None) -> Iterator[list[list[str]]]:
-        paths = [self._paths[index_of(name, self._names)] for name in (*columns, by) if name]
+    def texts(self, names: list[str]) -> Iterator[list[list[str]]]:
+        paths = [self._paths[index_of(name, self.fields())] for name in names]
         for batch in self._batches:
             yield [[as_text(value_at(row, path)) for row in batch] for path in paths]
 
-    def listing(self) -> list[str]:
-        return [f"These are its fields: {', '.join(self._names):.500}"]
 
-    def notes(self, file: str) -> list[str]:
-        return []
+# In a CSV file, a stray quote could merge rows, and the commas of a sentence could divide it.
+FORMAT_2_FORMATS = (
+    replace(CSV, read_rows=partial(CsvRows, careful=False)),
+    replace(JSON, read_rows=Format2Json),
+)
 
 
 def _rows(document: Any, name: str) -> list[Row]:

@@ -10,7 +10,7 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data.reading import text as reading
+from gpt_cli.data.reading import file
 from tests.samples import flags, gpt, invented_names, items_of, read
 
 SONGS = [
@@ -91,7 +91,7 @@ def test_every_form_gives_the_same_items_and_categories(name):
 
 @pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl"])
 def test_a_tabular_file_of_many_pieces(name, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(file, "CHUNK_BYTES", 100)
     assert sorted(items_of(read(saved(name, SAVED[name]), column="lyrics")[0])) == LYRICS
 
 

@@ -15,9 +15,7 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data.reading import download
-from gpt_cli.data.reading import text as reading
-from gpt_cli.data.reading.file import MAX_BYTES
+from gpt_cli.data.reading import download, file
 from tests.samples import (
     FIXTURES,
     assert_same_weights,
@@ -51,7 +49,7 @@ def whole(corpus):
 @pytest.mark.parametrize("chunk", [7, 64, 2**20])
 @pytest.mark.parametrize("kind", SAVED)
 def test_files_as_people_save_them(kind, chunk, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
     corpus = corpus_of(SAVED[kind])
     assert whole(corpus) == TEXT
     assert corpus.vocabulary.characters == "".join(sorted(set(TEXT)))
@@ -70,7 +68,7 @@ def test_a_messy_file_gives_the_same_model(train):
     [("plain “café”", "cp1252"), ("plain café", "latin-1"), ("plain 孙子兵法", "gbk")],
 )
 def test_other_encodings_are_named_not_guessed(text, encoding, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 16)
+    monkeypatch.setattr(file, "CHUNK_BYTES", 16)
     raw = ("x" * 40 + text + " more").encode(encoding)
     offset = next(at for at, byte in enumerate(raw) if byte > 127)
     with pytest.raises(GptError, match=rf"(?s)t\.txt .* offset {offset} .*--encoding"):
@@ -132,7 +130,7 @@ def test_every_repeated_data_flag_counts(text_file):
 @pytest.mark.parametrize("chunk", [16, 2**20])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_stray_byte_is_shown_in_its_line_and_can_be_dropped(chunk, line_end, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
     before, after = "un café\n" * 40 + "l'été", " arrive\nfin\n"
     raw = b"\x92".join(part.replace("\n", line_end).encode() for part in (before, after))
     message = r"(?s)line 41:\n  l'été\ufffd arrive\n.*--errors ignore.*whole file.*--encoding"
@@ -152,8 +150,8 @@ def test_a_short_text_is_told_a_minimum_that_works(content, train):
 
 
 def test_a_text_past_the_limit_is_refused_unread():
-    with Path("huge.txt").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+    with Path("huge.txt").open("wb") as huge:
+        huge.truncate(file.MAX_BYTES + 1)
     with pytest.raises(GptError, match="limit is 4 GB"):
         corpus_from(path="huge.txt")
 
@@ -201,7 +199,8 @@ def test_a_download_is_saved_only_if_whole_and_within_the_limit(declared, sent, 
             self.wfile.write(b"a" * sent)
 
     monkeypatch.setattr(download, "MAX_BYTES", 1000)
-    monkeypatch.setattr(download, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(file, "MAX_BYTES", 1000)
+    monkeypatch.setattr(file, "CHUNK_BYTES", 64)
     path = Path("t.txt")
     with serve(Handler, monkeypatch) as address:
         if error:

@@ -1,1 +1,73 @@
-"""The file formats of tabular data. Each is a subclass of `Format`, and is listed in tabular.py."""
+"""The file formats of tabular data. Each has a reader that turns a `Source` into `Rows`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpt_cli.config.schema import DataConfig
+from gpt_cli.data.reading.csv_rows import CsvRows
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.formats import fasta, javascript, parquet, spaced, xlsx
+from gpt_cli.data.reading.json_file import JSON_LINES, parse_json
+from gpt_cli.data.reading.json_rows import JsonRows
+from gpt_cli.data.reading.rows import Rows, Source
+from gpt_cli.data.reading.text import read_text
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file that has rows with named fields."""
+
+    read_rows: Callable[[Source], Rows]
+    suffixes: tuple[str, ...] = ()
+    # If other kinds of file share the suffix, this tells whether a file is of this format.
+    confirm: Callable[[File, DataConfig], bool] | None = None
+    # This recognises the format in a file of any name, once the user has asked for a column.
+    recognise: Callable[[Source], bool] | None = None
+    # A binary format has this to turn a file into text. It may add to the notes for the user.
+    convert: Callable[[File, DataConfig, list[str]], Iterator[str]] | None = None
+    default_column: str | None = None
+
+
+def _read_json(source: Source) -> Rows:
+    return JsonRows(source, parse_json(source))
+
+
+def _starts_like_json(source: Source) -> bool:
+    return source.opening.lstrip().startswith(("[", "{"))
+
+
+CSV = Format(CsvRows, (".csv", ".tsv"))
+JSON = Format(_read_json, (*JSON_LINES, ".json"), recognise=_starts_like_json)
+# The first format that matches a file is used. A molecule may start with a bracket, as JSON does.
+FORMATS: tuple[Format, ...] = (
+    CSV,
+    Format(spaced.read_molecules, recognise=spaced.has_molecules),
+    JSON,
+    Format(javascript.read_rows, (".js",), javascript.is_export, javascript.recognise),
+    Format(fasta.read_rows, fasta.SUFFIXES, recognise=fasta.recognise, default_column="sequence"),
+    Format(parquet.read_rows, (".parquet",), convert=parquet.convert),
+    Format(xlsx.read_rows, (".xlsx",), convert=xlsx.convert),
+    Format(spaced.read_words_and_numbers, recognise=spaced.has_words_and_numbers),
+)
+TABULAR_SUFFIXES = tuple(suffix for each in FORMATS for suffix in each.suffixes)
+
+
+def with_format(file: File, data: DataConfig, formats: Sequence[Format]) -> File:
+    """Returns the file with the format that its suffix gives it, if any."""
+    for each in formats:
+        if file.suffix in each.suffixes and (not each.confirm or each.confirm(file, data)):
+            return replace(file, format=each)
+    return file
+
+
+def read_as_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
+    """Yields the text of a file in pieces. A binary format converts its file to text."""
+    if file.format and file.format.convert:
+        return file.format.convert(file, data, notes)
+    return read_text(file, data)
+
+
+def format_of(source: Source, formats: Sequence[Format] = FORMATS) -> Format:
+    """Returns the format of a file that is read as tabular data. The first is the default."""
+    recognised = (each for each in formats if each.recognise and each.recognise(source))
+    return source.file.format or next(recognised, formats[0])

@@ -4,26 +4,21 @@ import json
 import re
 from collections.abc import Iterator
 
-from gpt_cli.data.reading.fields import Rows
-from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats.base import Format, Source
-from gpt_cli.data.reading.json_file import JsonFile
+from gpt_cli.data.reading.json_file import parse_lines
 from gpt_cli.data.reading.json_rows import JsonRows
+from gpt_cli.data.reading.rows import Rows, Source
 from gpt_cli.data.reading.text import lines_of
 
+SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas")
 FIRST_RECORD = re.compile(r"\s*>.*\n\s*[A-Za-z*-]{10,} *\n")
 
 
-class Fasta(Format):
-    suffixes = (".fasta", ".fa", ".faa", ".fna", ".fas")
-    default_column = "sequence"
+def recognise(source: Source) -> bool:
+    return bool(FIRST_RECORD.match(source.opening))
 
-    def matches_opening(self, file: File, opening: str) -> bool:
-        return bool(FIRST_RECORD.match(opening))
 
-    def parse(self, source: Source) -> Rows:
-        lines = (json.dumps(row) + "\n" for row in _rows(source))
-        return JsonRows(JsonFile(lines, source.broken, named_as_lines=True), source.columns)
+def read_rows(source: Source) -> Rows:
+    return JsonRows(source, parse_lines(source, map(json.dumps, _rows(source))))
 
 
 def _rows(source: Source) -> Iterator[dict[str, str]]:

@@ -4,39 +4,36 @@ import json
 from collections.abc import Iterator
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.reading.fields import Rows
-from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats.base import Format, Source, explain_library_errors
-from gpt_cli.data.reading.json_file import JsonFile
+from gpt_cli.data.reading.file import File, explain_damage
+from gpt_cli.data.reading.json_file import parse_lines
 from gpt_cli.data.reading.json_rows import JsonRows
+from gpt_cli.data.reading.rows import Rows, Source
+from gpt_cli.data.reading.text import lines_of
 from gpt_cli.errors import require_extra
 
 BATCH_ROWS = 256
 
 
-class Parquet(Format):
-    suffixes = (".parquet",)
-    is_binary = True
+def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
+    """Yields the rows as JSON Lines."""
+    require_extra("tables", f"Reading {file}", "pyarrow")
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
 
-    def read(self, file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
-        """Yields the rows as JSON Lines."""
-        require_extra("tables", f"Reading {file}", "pyarrow")
-        import pyarrow
-        from pyarrow.parquet import ParquetFile
+    encode = json.JSONEncoder(ensure_ascii=False, default=_as_string).encode
+    with explain_damage(f"Cannot read {file} as Parquet", Exception), file.open() as stream:
+        for batch in ParquetFile(stream).iter_batches(BATCH_ROWS, use_threads=False):
+            # Python's times cannot hold the nanoseconds that pandas writes.
+            columns = [
+                column.cast("string") if pyarrow.types.is_temporal(column.type) else column
+                for column in batch.columns
+            ]
+            rows = pyarrow.record_batch(columns, names=batch.schema.names).to_pylist()
+            yield "".join(encode(row) + "\n" for row in rows)
 
-        encode = json.JSONEncoder(ensure_ascii=False, default=_as_string).encode
-        with explain_library_errors(file, "Parquet"), file.open() as stream:
-            for batch in ParquetFile(stream).iter_batches(BATCH_ROWS, use_threads=False):
-                # Python's times cannot hold the nanoseconds that pandas writes.
-                columns = [
-                    column.cast("string") if pyarrow.types.is_temporal(column.type) else column
-                    for column in batch.columns
-                ]
-                rows = pyarrow.record_batch(columns, names=batch.schema.names).to_pylist()
-                yield "".join(encode(row) + "\n" for row in rows)
 
-    def parse(self, source: Source) -> Rows:
-        return JsonRows(JsonFile(source.pieces, source.broken, named_as_lines=True), source.columns)
+def read_rows(source: Source) -> Rows:
+    return JsonRows(source, parse_lines(source, lines_of(source.pieces)))
 
 
 def _as_string(value: object) -> str:

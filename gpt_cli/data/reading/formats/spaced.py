@@ -3,47 +3,43 @@
 import re
 import statistics
 
-from gpt_cli.data.reading.csv_rows import DELIMITERS, SAMPLE_ROWS
-from gpt_cli.data.reading.fields import NOT_WORDS, Rows
-from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats.base import Format, Source
-from gpt_cli.data.reading.formats.cells import CellRows, as_csv
+from gpt_cli.data.reading.cell_rows import SAMPLE_ROWS, cell_rows
+from gpt_cli.data.reading.csv_rows import DELIMITERS, CsvRows
+from gpt_cli.data.reading.rows import NOT_WORDS, Rows, Source
 from gpt_cli.data.reading.text import lines_of
 
 
-class Smiles(Format):
-    """A `.smi` file, in which a molecule has no spaces, and the rest of its line is its name."""
-
-    def matches_opening(self, file: File, opening: str) -> bool:
-        return file.suffix in (".smi", ".smiles")
-
-    def parse(self, source: Source) -> Rows:
-        # If a tab or comma follows the molecule in every line, this is a CSV file.
-        if all(re.match(rf"\S+[{DELIMITERS}]", line) for line in _first_lines(source.opening)):
-            return source.parsers.csv(source.pieces, source.columns, source.broken)
-        rows = ([*line.strip().split(maxsplit=1), "", ""][:2] for line in lines_of(source.pieces))
-        return CellRows(as_csv(rows), source.columns, source.broken)
+def has_molecules(source: Source) -> bool:
+    return source.file.suffix in (".smi", ".smiles")
 
 
-class WordsAndNumbers(Format):
-    """Lines that end in numbers, such as `New York 8804190`. The words are the first field."""
+def read_molecules(source: Source) -> Rows:
+    """Reads a `.smi` file, in which a molecule has no spaces, and the rest of its line names it."""
+    # If a tab or comma follows the molecule in every line, this is a CSV file.
+    if all(re.match(rf"\S+[{DELIMITERS}]", line) for line in _first_lines(source.opening)):
+        return CsvRows(source)
+    rows = ([*line.strip().split(maxsplit=1), "", ""][:2] for line in lines_of(source.pieces))
+    return cell_rows(source, rows)
 
-    def matches_opening(self, file: File, opening: str) -> bool:
-        lines = _first_lines(opening)
-        fitting = [line for line in lines[1:] if _count_last_numbers(line)]
-        is_csv = any(all(mark in line for line in fitting) for mark in DELIMITERS)
-        return len(fitting) >= 0.9 * len(lines[1:]) and not is_csv
 
-    def parse(self, source: Source) -> Rows:
-        first, *others = _first_lines(source.opening)
-        count = statistics.mode(map(_count_last_numbers, others))
+def has_words_and_numbers(source: Source) -> bool:
+    """Returns whether nearly all lines end in numbers, as `New York 8804190` does."""
+    lines = _first_lines(source.opening)[1:]
+    fitting = [line for line in lines if _count_last_numbers(line)]
+    is_csv = any(all(mark in line for line in fitting) for mark in DELIMITERS)
+    return len(fitting) >= 0.9 * len(lines) and not is_csv
 
-        def cells(line: str) -> list[str]:
-            is_header = line == first and not _count_last_numbers(line)
-            return line.rsplit(None, count if is_header else min(count, _count_last_numbers(line)))
 
-        rows = (cells(line.strip()) for line in lines_of(source.pieces))
-        return CellRows(as_csv(rows), source.columns, source.broken)
+def read_words_and_numbers(source: Source) -> Rows:
+    """Reads the words of each line as its first field, and each number as another."""
+    first, *others = _first_lines(source.opening)
+    count = statistics.mode(map(_count_last_numbers, others))
+
+    def cells(line: str) -> list[str]:
+        is_header = line == first and not _count_last_numbers(line)
+        return line.rsplit(None, count if is_header else min(count, _count_last_numbers(line)))
+
+    return cell_rows(source, (cells(line.strip()) for line in lines_of(source.pieces)))
 
 
 def _first_lines(opening: str) -> list[str]:

@@ -1,9 +1,14 @@
-"""Decides whether the first row of a CSV file is a header, when the user has named no field."""
+"""Finds the header among the first rows of a CSV file or a sheet."""
 
 import re
+import statistics
+from collections.abc import Sequence
 
-from gpt_cli.data.reading.fields import NOT_WORDS
+from gpt_cli.data.reading.rows import NOT_WORDS
+from gpt_cli.data.reading.text import normalise
 
+Row = list[str]
+MAX_TITLE_ROWS = 20
 NAMES = """
     answer author body caption category city comment completion content country description id
     item label line lyric message name poem prompt question quote response review sentence
@@ -16,7 +21,27 @@ USUAL_NAME = re.compile(
 MISSING_NUMBER = re.compile(r"(?i)|n/?a|nan|null|none|unknown|inf|\W+")
 
 
-def is_surely_header(first: list[str], others: list[list[str]]) -> bool:
+def find_header(rows: list[Row], columns: Sequence[str]) -> int:
+    """Returns the index of the first row that is as wide as most, or of one that has the column."""
+    usual_width = statistics.median_low(map(filled_width, rows[1:] or rows or [[]]))
+    top_rows = enumerate(rows[:MAX_TITLE_ROWS])
+    wide = [index for index, row in top_rows if filled_width(row) >= usual_width]
+    with_column = [index for index in wide if has_column(rows[index], columns)]
+    return (with_column or wide or [0])[0]
+
+
+def has_column(row: Row, columns: Sequence[str]) -> bool:
+    """Returns whether a row has the name of the first column. A number is not a name."""
+    name = normalise(columns[0]).strip().casefold() if columns else ""
+    return bool(name) and not name.isdecimal() and name in (cell.strip().casefold() for cell in row)
+
+
+def filled_width(row: Row) -> int:
+    """Returns the width of a row, not counting the empty cells at its end."""
+    return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
+
+
+def is_surely_header(first: Row, others: list[Row]) -> bool:
     """Returns whether the first row differs from the others in a way that only a header does."""
     names = [cell for cell in first if cell]
     if names == [str(number) for number in range(len(names))]:  # pandas writes these by default.
@@ -35,7 +60,7 @@ def is_surely_header(first: list[str], others: list[list[str]]) -> bool:
     return any(map(USUAL_NAME.fullmatch, first)) and len(usual_names_below) <= len(others) / 10
 
 
-def _holds_numbers(rows: list[list[str]], index: int) -> bool:
+def _holds_numbers(rows: list[Row], index: int) -> bool:
     cells = [row[index].strip() for row in rows if index < len(row)]
     filled = [cell for cell in cells if not MISSING_NUMBER.fullmatch(cell)]
     return bool(filled) and all(map(NOT_WORDS.fullmatch, filled))

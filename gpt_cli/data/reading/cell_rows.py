@@ -1,0 +1,111 @@
+"""Reads rows of cells, as CSV files and sheets have them, by the names in their header."""
+
+import itertools
+import statistics
+from collections.abc import Iterable, Iterator
+
+from gpt_cli.data.reading.header import Row, filled_width, find_header, is_surely_header
+from gpt_cli.data.reading.rows import Field, Rows, Source, index_of
+from gpt_cli.data.reading.text import BATCH_CHARACTERS
+
+SAMPLE_ROWS = 200  # The dialect and the header are detected from this many rows.
+BATCH_ROWS = 4096
+
+
+class CellRows(Rows):
+    """Rows that each come with their line number. `first_rows` repeats the first that are filled.
+
+    If the first column is given as a number, the file is taken to have no header.
+    """
+
+    looks_like_prose = False
+
+    def __init__(
+        self, source: Source, rows: Iterator[tuple[int, Row]], first_rows: list[Row]
+    ) -> None:
+        super().__init__(source)
+        self._rows = rows
+        header_at = find_header(first_rows, source.columns)
+        self._header = first_rows[header_at] if first_rows else []
+        self._names = [cell.strip() for cell in self._header]
+        self._rows_before_data = header_at + 1
+        column = source.columns[0].strip() if source.columns else ""
+        numbers = [str(index + 1) for index in range(max(map(len, first_rows), default=0))]
+        if column in numbers and not _is_pandas_name(column, self._names):
+            self._header, self._names, self._rows_before_data = [], numbers, 0
+        self.sample = first_rows[self._rows_before_data :]
+
+    def fields(self) -> list[Field]:
+        fields = []
+        for index, name in enumerate(self._names):
+            cells = [row[index] for row in self.sample if index < len(row)]
+            fields.append(Field(name, [cell for cell in cells if cell.strip()]))
+        return fields
+
+    def may_lack_header(self, by: str | None) -> bool:
+        if not self._header or (by and not by.isdecimal() and self.has(by)):
+            return False
+        return not is_surely_header(self._names, self.sample)
+
+    def may_be_plain_text(self) -> bool:
+        """Returns whether the file has no header, and rows that could be lines of ordinary text."""
+        widths = {len(row) for row in self.sample}
+        return not self._header and (len(widths) != 1 or widths == {1} or self.looks_like_prose)
+
+    def texts(self, names: list[str]) -> Iterator[list[list[str]]]:
+        indices = [index_of(name, self.fields()) for name in names]
+        rows = self._data_rows()
+        while batch := self._next_batch(rows, indices[0]):
+            yield [[row[index] for row in batch] for index in indices]
+
+    def listing(self) -> list[str]:
+        hint = "If it has no header, number the field instead: --column 1 is the first."
+        return [*super().listing(), hint]
+
+    def _next_batch(self, rows: Iterator[Row], index: int) -> list[Row]:
+        """Returns the next rows: many if the field at `index` is short, and few if it is long."""
+        batch = list(itertools.islice(rows, 16))
+        characters = sum(len(row[index]) for row in batch) + 1
+        batch += itertools.islice(rows, min(16 * BATCH_CHARACTERS // characters, BATCH_ROWS))
+        return batch
+
+    def _data_rows(self) -> Iterator[Row]:
+        """Yields the rows that hold data, without blank rows, titles and headers.
+
+        It pads rows that are too short, and reports those that are too long as broken.
+        """
+        width, events = len(self._names), self.source.events
+        usual_width = statistics.mode(len(row) for row in self.sample or [[]])
+        rows_to_skip = self._rows_before_data
+        for number, row in self._rows:
+            # Most rows have a first cell, and looking at that alone is faster.
+            if not (row and row[0].strip()) and filled_width(row) == 0:
+                continue
+            if rows_to_skip:
+                rows_to_skip -= 1
+                if rows_to_skip:  # The last of these rows is the header itself.
+                    events["rows above the header were left out"].append(number)
+            elif row == self._header:  # Files that were joined repeat their header.
+                events["rows that repeat the header were left out"].append(number)
+            elif len(row) == width:
+                yield row
+            elif len(row) < width:  # Some programs leave out a row's last empty cells.
+                events["rows shorter than the header were padded with empty fields"].append(number)
+                yield row + [""] * (width - len(row))
+            elif len(row) == usual_width and filled_width(row) <= width:
+                yield row  # Other programs add empty cells to every row.
+            else:
+                reason = f"The row has {len(row)} fields, but the header has {width}."
+                self.source.broken(number, reason)
+
+
+def cell_rows(source: Source, lines: Iterable[Row]) -> CellRows:
+    """Returns the rows of a file in which each line is one row, given the cells of each line."""
+    filled = ((number, row) for number, row in enumerate(lines, 1) if filled_width(row))
+    first = list(itertools.islice(filled, SAMPLE_ROWS))
+    return CellRows(source, itertools.chain(first, filled), [row for _, row in first])
+
+
+def _is_pandas_name(column: str, names: list[str]) -> bool:
+    """Returns whether a number is one of the default column names of pandas: 0, 1, 2 and so on."""
+    return column in names and [name for name in names if name][:2] == ["0", "1"]
