@@ -39,7 +39,8 @@ def reference() -> str:
             default += f" (classic: {spelt(CLASSIC[key])})" if key in CLASSIC else ""
             choices = [x for x in getattr(field.annotation, "__args__", ()) if isinstance(x, str)]
             options = " or ".join(map(spelt, choices)) + ". " if len(choices) > 1 else ""
-            lines.append(f"| `{key}` | {default} | {options}{field.description} |")
+            meaning = " ".join(str(field.description).split())
+            lines.append(f"| `{key}` | {default} | {options}{meaning} |")
         lines.append("")
     return "\n".join(lines)
 

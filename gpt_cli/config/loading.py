@@ -52,8 +52,6 @@ def read_untyped(path: Path) -> tuple[Settings, dict[str, str]]:
     settings: Settings = {}
     places: dict[str, str] = {}
     for key, value, place in read_yaml(path):
-        if key in places:
-            raise GptError(f"{place}: {key} is a duplicate of {places[key]}. Keep one.")
         settings[key], places[key] = with_absolute_paths(key, value, path.parent), place
     return settings, places
 

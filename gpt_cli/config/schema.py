@@ -48,62 +48,39 @@ def default_lr(optimiser: str) -> float:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-def about(text: str, **limits: Any) -> Any:
-    """Returns a pydantic field with the description for docs/config.md and any limits."""
-    return Field(description=text, **limits)
+    # The docstring under each setting is its description in docs/config.md.
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
 
 class DataConfig(Section):
-    path: Annotated[
-        str | Annotated[list[str], Field(min_length=1)],
-        about("Names files, folders, archives or patterns, or else `builtin:python-docs`."),
-    ]
-    format: Annotated[
-        Literal["text", "lines", "paragraphs", "records"],
-        about("Reads running text or items. Tabular data or a `separator` implies `records`."),
-    ] = "text"
-    column: Annotated[
-        Names | None,
-        about("Names a field of tabular data, or a list of them to join by line breaks."),
-    ] = None
-    separator: Annotated[Name | None, about("This text ends a record.")] = None
-    separator_position: Annotated[
-        Literal["line", "anywhere"] | None,
-        about("The `separator` fills a line, or may stand anywhere. If unset, the text decides."),
-    ] = None
-    by: Annotated[
-        Name | None, about("Categories come from this field, or from the `file` or `folder`.")
-    ] = None
-    encoding: Annotated[
-        EncodingName, about("Files without a BOM have this encoding. It is never guessed.")
-    ] = "utf-8"
-    errors: Annotated[
-        Literal["strict", "ignore"],
-        about("Bytes that do not fit the encoding are refused or dropped."),
-    ] = "strict"
-    split: Annotated[
-        Literal["spread", "tail"],
-        about("Running text is validated on segments from all over it, or on its end."),
-    ] = "spread"
-    val_fraction: Annotated[
-        Share, about("This share is held out for validation. With 0, nothing is.")
-    ] = 0.1
-    val_path: Annotated[
-        str | list[str] | None, about("This text is used for validation instead.")
-    ] = None
-    url: Annotated[
-        str | None, about("A missing `path` is downloaded from here.", pattern=r"^https?://")
-    ] = None
-    sha256: Annotated[
-        str | None, about("The download must have this hash.", pattern=r"^[0-9a-fA-F]{64}$")
-    ] = None
-    rules: Annotated[
-        Literal["current", "format-1", "format-2"],
-        about("Runs of an earlier checkpoint format read and split their text as they did then."),
-    ] = "current"
+    path: str | Annotated[list[str], Field(min_length=1)]
+    """Names files, folders, archives or patterns, or else `builtin:python-docs`."""
+    format: Literal["text", "lines", "paragraphs", "records"] = "text"
+    """Reads running text or items. Tabular data or a `separator` implies `records`."""
+    column: Names | None = None
+    """Names a field of tabular data, or a list of them to join by line breaks."""
+    separator: Name | None = None
+    """This text ends a record."""
+    separator_position: Literal["line", "anywhere"] | None = None
+    """The `separator` fills a line, or may stand anywhere. If unset, the text decides."""
+    by: Name | None = None
+    """Categories come from this field, or from the `file` or `folder`."""
+    encoding: EncodingName = "utf-8"
+    """Files without a BOM have this encoding. It is never guessed."""
+    errors: Literal["strict", "ignore"] = "strict"
+    """Bytes that do not fit the encoding are refused or dropped."""
+    split: Literal["spread", "tail"] = "spread"
+    """Running text is validated on segments from all over it, or on its end."""
+    val_fraction: Share = 0.1
+    """This share is held out for validation. With 0, nothing is."""
+    val_path: str | list[str] | None = None
+    """This text is used for validation instead."""
+    url: Annotated[str | None, Field(pattern=r"^https?://")] = None
+    """A missing `path` is downloaded from here."""
+    sha256: Annotated[str | None, Field(pattern=r"^[0-9a-fA-F]{64}$")] = None
+    """The download must have this hash."""
+    rules: Literal["current", "format-1", "format-2"] = "current"
+    """Runs of an earlier checkpoint format read and split their text as they did then."""
 
     @property
     def has_validation(self) -> bool:
@@ -111,79 +88,58 @@ class DataConfig(Section):
 
 
 class ModelConfig(Section):
-    preset: Annotated[
-        Literal["modern", "classic"], about("The preset gives the other keys' defaults.")
-    ] = "modern"
-    n_layer: Annotated[
-        Whole, about("There are this many blocks. With 0, `classic` is a bigram model.", le=256)
-    ] = 2
-    n_head: Annotated[
-        Count, about("A block has this many attention heads. It must divide `n_embd`.")
-    ] = 4
-    n_embd: Annotated[Count, about("The residual stream has this many channels.", le=16384)] = 128
-    block_size: Annotated[
-        Count,
-        about("The model sees this many characters: by default up to 1,024 with `alibi`.", le=8192),
-    ] = 256
-    dropout: Annotated[Share, about("Dropout acts on attention weights and sublayer outputs.")] = (
-        0.0
-    )
-    norm_position: Annotated[
-        Literal["pre", "post"], about("Each sublayer's input is normalised, or the sum after it.")
-    ] = "pre"
-    positions: Annotated[
-        Literal["alibi", "learned", "rope"],
-        about("Positions enter as a distance penalty, embeddings, or rotated queries and keys."),
-    ] = "alibi"
-    attention_scale: Annotated[
-        Literal["head", "width"],
-        about("Scores are divided by the square root of the head size or of `n_embd`."),
-    ] = "head"
-    bias: Annotated[bool, about("Linear layers have biases, and norms a gain and a shift.")] = False
-    ff_ratio: Annotated[Count, about("The feed-forward width is this times `n_embd`.", le=16)] = 2
-    activation: Annotated[
-        Literal["relu", "relu2", "gelu", "swiglu"],
-        about("The feed-forward layer uses this. `relu2` is ReLU squared."),
-    ] = "relu2"
-    small_embeddings: Annotated[
-        bool, about("Embeddings start with a standard deviation of 0.05, not 1.")
-    ] = True
-    token_shift: Annotated[bool, about("Mixes the previous position into sublayer inputs.")] = True
-    ngram_order: Annotated[
-        Count,
-        about("N-gram contexts are the last 1, 2, ... this many characters. 1 is off.", le=16),
-    ] = 5
-    ngram_longer: Annotated[
-        Whole, about("Adds this many longer contexts, each 1.6 times the last: 8, 13, 20.", le=4)
-    ] = 1
-    ngram_words: Annotated[
-        Whole,
-        about("Adds the last 1, 2, ... this many words, and with 3 or more a skip-gram.", le=4),
-    ] = 3
-    ngram_outline: Annotated[
-        bool, about("Adds bracket n-grams, which skip closed brackets and note open ones.")
-    ] = False
-    ngram_entries: Annotated[
-        Count, about("The n-gram table holds this many counts, of 4 bytes each.", le=2**28)
-    ] = 2**16
-    base_ngram_entries: Annotated[
-        Whole,
-        about("A second table holds this many counts of the `init_from` model's text.", le=2**28),
-    ] = 0
-    word_rows: Annotated[
-        Whole, about("A word embedding, for long runs, has this many rows. 0 is off.", le=2**22)
-    ] = 0
-    repeats: Annotated[
-        bool, about("Looks up what followed the same contexts earlier in the window.")
-    ] = True
-    recall: Annotated[bool, about("Makes one head of the last block an induction head.")] = True
-    tally: Annotated[bool, about("Counts each character in the window, which suits lists.")] = False
-    line_column: Annotated[
-        bool, about("Embeds how far each character is from the start of its line.")
-    ] = False
-    category: Annotated[
-        bool, about("With `data.by`, adds the category to every position, not only the first.")
-    ] = False
+    preset: Literal["modern", "classic"] = "modern"
+    """The preset gives the other keys' defaults."""
+    n_layer: Annotated[Whole, Field(le=256)] = 2
+    """There are this many blocks. With 0, `classic` is a bigram model."""
+    n_head: Count = 4
+    """A block has this many attention heads. It must divide `n_embd`."""
+    n_embd: Annotated[Count, Field(le=16384)] = 128
+    """The residual stream has this many channels."""
+    block_size: Annotated[Count, Field(le=8192)] = 256
+    """The model sees this many characters: by default up to 1,024 with `alibi`."""
+    dropout: Share = 0.0
+    """Dropout acts on attention weights and sublayer outputs."""
+    norm_position: Literal["pre", "post"] = "pre"
+    """Each sublayer's input is normalised, or the sum after it."""
+    positions: Literal["alibi", "learned", "rope"] = "alibi"
+    """Positions enter as a distance penalty, embeddings, or rotated queries and keys."""
+    attention_scale: Literal["head", "width"] = "head"
+    """Scores are divided by the square root of the head size or of `n_embd`."""
+    bias: bool = False
+    """Linear layers have biases, and norms a gain and a shift."""
+    ff_ratio: Annotated[Count, Field(le=16)] = 2
+    """The feed-forward width is this times `n_embd`."""
+    activation: Literal["relu", "relu2", "gelu", "swiglu"] = "relu2"
+    """The feed-forward layer uses this. `relu2` is ReLU squared."""
+    small_embeddings: bool = True
+    """Embeddings start with a standard deviation of 0.05, not 1."""
+    token_shift: bool = True
+    """Mixes the previous position into sublayer inputs."""
+    ngram_order: Annotated[Count, Field(le=16)] = 5
+    """N-gram contexts are the last 1, 2, ... this many characters. 1 is off."""
+    ngram_longer: Annotated[Whole, Field(le=4)] = 1
+    """Adds this many longer contexts, each 1.6 times the last: 8, 13, 20."""
+    ngram_words: Annotated[Whole, Field(le=4)] = 3
+    """Adds the last 1, 2, ... this many words, and with 3 or more a skip-gram."""
+    ngram_outline: bool = False
+    """Adds bracket n-grams, which skip closed brackets and note open ones."""
+    ngram_entries: Annotated[Count, Field(le=2**28)] = 2**16
+    """The n-gram table holds this many counts, of 4 bytes each."""
+    base_ngram_entries: Annotated[Whole, Field(le=2**28)] = 0
+    """A second table holds this many counts of the `init_from` model's text."""
+    word_rows: Annotated[Whole, Field(le=2**22)] = 0
+    """A word embedding, for long runs, has this many rows. 0 is off."""
+    repeats: bool = True
+    """Looks up what followed the same contexts earlier in the window."""
+    recall: bool = True
+    """Makes one head of the last block an induction head."""
+    tally: bool = False
+    """Counts each character in the window, which suits lists."""
+    line_column: bool = False
+    """Embeds how far each character is from the start of its line."""
+    category: bool = False
+    """With `data.by`, adds the category to every position, not only the first."""
 
     @model_validator(mode="before")
     @classmethod
@@ -200,27 +156,26 @@ class ModelConfig(Section):
 
 
 class OptimConfig(Section):
-    name: Annotated[
-        str, about("Use `muon` (with AdamW outside the blocks), `adamw`, `sgd` or your own.")
-    ] = "muon"
-    lr: Annotated[
-        Real,
-        about("Sets the peak learning rate, which others follow. All but `muon` default to 0.002."),
-    ] = MUON_LR
-    weight_decay: Annotated[Real, about("Matrices decay by this; norms and biases never do.")] = 0.1
-    distillation: Annotated[
-        Share, about("This share of the loss follows a teacher, which averages recent weights.")
-    ] = 0.0
-    teacher_steps: Annotated[Count, about("The teacher averages over this many steps.")] = 100
-    head_loss: Annotated[
-        Real, about("Weights a second loss, of the head's logits without the n-gram counts.")
-    ] = 0.3
-    warmup_steps: Annotated[Whole, about("The learning rate rises for this many steps.")] = 10
-    cooldown: Annotated[
-        Real, about("The learning rate falls to zero over this last share of the run.", le=1)
-    ] = 0.6
-    rewarm_at: Annotated[Whole, about("Warm-up restarts at this step, as after `--more`.")] = 0
-    grad_clip: Annotated[Real, about("Gradients are clipped to this norm. 0 is off.")] = 1.0
+    name: str = "muon"
+    """Use `muon` (with AdamW outside the blocks), `adamw`, `sgd` or your own."""
+    lr: Real = MUON_LR
+    """Sets the peak learning rate, which others follow. All but `muon` default to 0.002."""
+    weight_decay: Real = 0.1
+    """Matrices decay by this; norms and biases never do."""
+    distillation: Share = 0.0
+    """This share of the loss follows a teacher, which averages recent weights."""
+    teacher_steps: Count = 100
+    """The teacher averages over this many steps."""
+    head_loss: Real = 0.3
+    """Weights a second loss, of the head's logits without the n-gram counts."""
+    warmup_steps: Whole = 10
+    """The learning rate rises for this many steps."""
+    cooldown: Annotated[Real, Field(le=1)] = 0.6
+    """The learning rate falls to zero over this last share of the run."""
+    rewarm_at: Whole = 0
+    """Warm-up restarts at this step, as after `--more`."""
+    grad_clip: Real = 1.0
+    """Gradients are clipped to this norm. 0 is off."""
 
     @model_validator(mode="before")
     @classmethod
@@ -236,48 +191,39 @@ class OptimConfig(Section):
 
 
 class TrainConfig(Section):
-    steps: Annotated[Whole, about("A run takes this many steps, or fewer under `time`.")] = 650
-    time: Annotated[
-        Duration | None, about("The whole process gets this long, such as `90s` or `10m`.")
-    ] = None
-    batch_size: Annotated[
-        Count, about("A step has this many windows, over all processes.", le=2**20)
-    ] = 24
-    micro_batch_size: Annotated[
-        Count | None,
-        about(
-            "Gradients accumulate over micro-batches of this size. "
-            "If unset, one fits a CPU's cache or half a GPU's memory."
-        ),
-    ] = None
-    window: Annotated[
-        Count | None,
-        about("Trains on windows shorter than `block_size`, unless positions are learned."),
-    ] = None
-    eval_interval: Annotated[Count, about("Evaluations are this many steps apart.")] = 250
-    first_eval: Annotated[
-        Whole, about("An extra evaluation at this step saves a model early. 0 is off.")
-    ] = 0
-    checkpoint_interval: Annotated[
-        Count | None, about("Saves `last.safetensors` every so many steps, or if unset every 45 s.")
-    ] = None
-    sample_length: Annotated[
-        Whole, about("Samples for TensorBoard and the summary are this long. 0 is off.")
-    ] = 240
-    seed: Annotated[Whole, about("The seed decides the initial weights, batches and dropout.")] = 1
-    device: Annotated[DeviceName, about("Use `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.")] = "auto"
-    precision: Annotated[
-        Literal["auto", "fp32", "bf16", "fp16"],
-        about("`auto` uses 16 bits only where the hardware supports them."),
-    ] = "auto"
-    compile: Annotated[
-        Switch, about("`true` or `false` sets `torch.compile`. `auto` compiles long CUDA runs.")
-    ] = "auto"
-    init_from: Annotated[str | None, about("The run fine-tunes this checkpoint or run.")] = None
-    counted_characters: Annotated[
-        Count, about("N-grams are counted in at most this many characters, from all over the text.")
-    ] = 2**22
-    out_dir: Annotated[str | None, about("Names the run folder, by default `runs/<name>`.")] = None
+    steps: Whole = 650
+    """A run takes this many steps, or fewer under `time`."""
+    time: Duration | None = None
+    """The whole process gets this long, such as `90s` or `10m`."""
+    batch_size: Annotated[Count, Field(le=2**20)] = 24
+    """A step has this many windows, over all processes."""
+    micro_batch_size: Count | None = None
+    """Gradients accumulate over micro-batches of this size.
+    If unset, one fits a CPU's cache or half a GPU's memory."""
+    window: Count | None = None
+    """Trains on windows shorter than `block_size`, unless positions are learned."""
+    eval_interval: Count = 250
+    """Evaluations are this many steps apart."""
+    first_eval: Whole = 0
+    """An extra evaluation at this step saves a model early. 0 is off."""
+    checkpoint_interval: Count | None = None
+    """Saves `last.safetensors` every so many steps, or if unset every 45 s."""
+    sample_length: Whole = 240
+    """Samples for TensorBoard and the summary are this long. 0 is off."""
+    seed: Whole = 1
+    """The seed decides the initial weights, batches and dropout."""
+    device: DeviceName = "auto"
+    """Use `auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` uses 16 bits only where the hardware supports them."""
+    compile: Switch = "auto"
+    """`true` or `false` sets `torch.compile`. `auto` compiles long CUDA runs."""
+    init_from: str | None = None
+    """The run fine-tunes this checkpoint or run."""
+    counted_characters: Count = 2**22
+    """N-grams are counted in at most this many characters, from all over the text."""
+    out_dir: str | None = None
+    """Names the run folder, by default `runs/<name>`."""
 
 
 class Config(Section):

@@ -28,7 +28,7 @@ def read_yaml(path: Path) -> Iterator[tuple[str, Value, str]]:
         raise GptError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
     root = _parse(text, str(path))
     if isinstance(root, yaml.MappingNode):
-        yield from _settings(root, "", path)
+        yield from _settings(root, "", path, {})
     elif root is not None:
         raise GptError(f"{path} should hold sections such as 'data:'. `gpt init` writes one.")
 
@@ -71,9 +71,9 @@ def _parse(text: str, name: str) -> yaml.Node | None:
 
 
 def _settings(
-    mapping: yaml.MappingNode, prefix: str, path: Path
+    mapping: yaml.MappingNode, prefix: str, path: Path, lines: dict[str, int]
 ) -> Iterator[tuple[str, Value, str]]:
-    lines: dict[str, int] = {}
+    """Yields the settings of a mapping. `lines` collects the line of each key in the file."""
     for name, node in mapping.value:
         line = name.start_mark.line + 1
         place = f"{path}, line {line}"
@@ -87,7 +87,7 @@ def _settings(
             raise GptError(f"{place}: {key} is a duplicate of line {lines[key]}. Keep one.")
         lines[key] = line
         if isinstance(node, yaml.MappingNode) and not prefix:
-            yield from _settings(node, f"{key}.", path)
+            yield from _settings(node, f"{key}.", path, lines)
         else:
             yield key, _value(node, place), place
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt_cli.data.fingerprints import HASH_MULTIPLIER, eight_bytes, hash_ngrams
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 PIECE = 2**18  # characters that are hashed at once
 REGION = 2**22  # characters that are searched for cuts at once
-HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 HASHED_LENGTH = 32  # the number of characters that decide whether a position is a cut
 CANDIDATES = 48  # the average number of candidate cuts in a segment
 
@@ -27,9 +27,7 @@ def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, ND
     reach = size // 2
     # Each character is hashed to a byte by its code point, since ids change when the vocabulary
     # grows.
-    codes = ((vocabulary.code_points.astype(np.uint64) * HASH_MULTIPLIER) >> np.uint64(56)).astype(
-        np.uint8
-    )
+    codes = (vocabulary.code_points.astype(np.uint64) * HASH_MULTIPLIER >> 56).astype(np.uint8)
     cuts = np.concatenate(list(_cuts(ids, codes, min(CANDIDATES / size, 0.5), reach)))
     edges = np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= len(ids) - reach)], [len(ids)]])
     # Text that keeps repeating a short pattern has no lowest hash, so it is cut at even intervals.
@@ -63,17 +61,10 @@ def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uin
     places, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
     for offset in range(0, len(ids) - HASHED_LENGTH, PIECE):
         piece = codes.take(ids[offset : offset + PIECE + HASHED_LENGTH])
-        # This view reads the eight bytes from each position on as one number.
-        eight_bytes: NDArray[np.uint64] = np.ndarray(len(piece) - 7, "<u8", piece, strides=(1,))
-        picked = np.flatnonzero(
-            eight_bytes[: len(piece) - HASHED_LENGTH] * HASH_MULTIPLIER < np.uint64(share * 2**64)
-        )
-        full = np.zeros(len(picked), np.uint64)
-        for step in range(0, HASHED_LENGTH, 8):
-            full = (full ^ eight_bytes[picked + step]) * HASH_MULTIPLIER
-            full ^= full >> np.uint64(29)
+        cheap_hashes = eight_bytes(piece)[: len(piece) - HASHED_LENGTH] * HASH_MULTIPLIER
+        picked = np.flatnonzero(cheap_hashes < np.uint64(share * 2**64))
         places.append(picked + offset)
-        hashes.append(full)
+        hashes.append(hash_ngrams(piece, picked, HASHED_LENGTH))
     return np.concatenate(places), np.concatenate(hashes)
 
 

@@ -18,10 +18,10 @@ LONG_ITEM = 64  # characters. A shorter item is a copy only if all of it is.
 
 
 class TextCopies:
-    """Finds the copies in `texts`, which are treated as one running text."""
+    """Finds the copies in running text."""
 
-    def __init__(self, texts: Sequence[Split], bases: Sequence[Split]) -> None:
-        self.ngrams = RepeatedNgrams([text.ids for text in texts], [base.ids for base in bases])
+    def __init__(self, text: Split, bases: Sequence[Split]) -> None:
+        self.ngrams = RepeatedNgrams(text.ids, bases)
         # A long passage must span enough sampled n-grams to be recognised as a copy.
         self.long = max(LONG_PASSAGE, 8 * self.ngrams.spacing)
 
@@ -75,28 +75,19 @@ class TextCopies:
 
 
 class ItemCopies:
-    """Finds the copies in `lists`, which are treated as one list."""
+    """Finds the copies in a list."""
 
-    def __init__(
-        self, lists: Sequence[Split], bases: Sequence[Split], vocabulary: Vocabulary
-    ) -> None:
-        self.twins = repeated_items(lists, bases, vocabulary)
-        self.lengths = lists[0].spans[1]  # Each length includes the item's end token.
-        if len(lists) > 1:
-            self.lengths = np.concatenate([split.spans[1] for split in lists])
-
+    def __init__(self, items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> None:
+        self.twins = repeated_items(items, bases, vocabulary)
+        starts, self.lengths = items.spans  # Each length includes the item's end token.
         # Only long items are compared by their n-grams.
         self.long = np.flatnonzero(self.lengths > LONG_ITEM)
-        starts, offset = [], 0
-        for split in lists:
-            starts.append(offset + split.spans[0][split.spans[1] > LONG_ITEM])
-            offset += len(split.ids)
-        self.starts = np.concatenate(starts)
+        self.starts = starts[self.long]
         self.ends = self.starts + self.lengths[self.long]
-        texts, base_texts = [split.ids for split in lists], [base.ids for base in bases]
-        self.ngrams = (
-            RepeatedNgrams(texts, base_texts) if len(self.long) else RepeatedNgrams([], [])
-        )
+        if len(self.long):
+            self.ngrams = RepeatedNgrams(items.ids, bases)
+        else:
+            self.ngrams = RepeatedNgrams(items.ids[:0], [])
 
     def known(self) -> Mask:
         """Returns the items that a base model trained on."""
@@ -151,7 +142,7 @@ def copied_from_bases(train: Split, bases: Sequence[Split], vocabulary: Vocabula
     `vocabulary`.
     """
     if not train.is_list:
-        return TextCopies([train], bases).known()
-    known = ItemCopies([train], bases, vocabulary).known()
+        return TextCopies(train, bases).known()
+    known = ItemCopies(train, bases, vocabulary).known()
     starts, lengths = train.spans[0][known] + 1, train.spans[1][known]
     return Ranges.merged(starts, starts + lengths, len(train.ids))

@@ -62,6 +62,7 @@ class WholeText:
     tokenizer: Tokenizer  # It does not know the categories' sizes or the opening yet.
     whole: Split  # Running text with categories has one segment for each category.
     given_val: Split | None  # the text of data.val_path
+    all_ids: Ids  # the ids of `whole`, followed by those of `given_val`
     item_hashes: Ids  # a checksum of each item of a list that is to be divided
     files: dict[str, int]
 
@@ -168,7 +169,8 @@ def read_whole_text(
             raise GptError(f"The list is too short: the minimum is 2 different {data.format}.")
     elif whole.category_ids is not None:
         whole = sorted_by_category(whole)
-    return WholeText(tokenizer, whole, given_val, hashes, reader.checksums)
+        ids = whole.ids
+    return WholeText(tokenizer, whole, given_val, ids, hashes, reader.checksums)
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.data.chunking import HASH_MULTIPLIER
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 NGRAM = 48  # characters. Shorter matches occur naturally in a language, and are not copies.
 CHUNK = 2**18  # characters or hashes at a time, so that the work stays in the cache
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 LOW_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
 
 
@@ -61,17 +61,16 @@ class Repeats:
 
 
 class RepeatedNgrams:
-    """The repeats among a sample of the n-grams of `texts`, which are treated as one text.
+    """The repeats among a sample of the n-grams of a text.
 
     An n-gram's own characters decide whether it is sampled, so its copies are sampled too.
     """
 
-    def __init__(self, texts: Sequence[Ids], bases: Sequence[Ids]) -> None:
-        self.text_size = sum(map(len, texts))
+    def __init__(self, ids: Ids, bases: Sequence[Split]) -> None:
+        self.text_size, texts = len(ids), [ids, *(base.ids for base in bases)]
         # The larger the text, the thinner the sample: 1 in 8 for 1 MB, and 1 in 256 for 1 GB.
-        total = self.text_size + sum(map(len, bases))
-        self.spacing = min(max(round(math.sqrt(total) / 128), 1), 256)
-        positions, hashes = _sample([*texts, *bases], self.spacing)
+        self.spacing = min(max(round(math.sqrt(sum(map(len, texts))) / 128), 1), 256)
+        positions, hashes = _sample(texts, self.spacing)
         self.repeats = Repeats.among(hashes, int(positions.searchsorted(self.text_size)))
         self.starts = positions[self.repeats.positions]
         # In a thin sample, an n-gram stands for the text up to the next one.
@@ -123,7 +122,7 @@ def _sample(texts: Sequence[Ids], spacing: int) -> tuple[Ids, Ids]:
             chunk = ids[start : start + CHUNK + NGRAM - 1].astype(np.uint8)
             picked = _pick(chunk, spacing)
             positions.append(offset + start + picked)
-            hashes.append(_hash_ngrams(chunk, picked))
+            hashes.append(hash_ngrams(chunk, picked, NGRAM))
         offset += len(ids)
     return np.concatenate(positions), np.concatenate(hashes)
 
@@ -138,34 +137,33 @@ def _pick(chunk: Ids, spacing: int) -> Ids:
     return picked[:: 1 + len(picked) * spacing // (4 * CHUNK)]
 
 
-def _hash_ngrams(chunk: Ids, starts: Ids) -> NDArray[np.uint64]:
-    # This view reads the eight bytes from each position on as one number.
-    eight_bytes: NDArray[np.uint64] = np.ndarray(len(chunk) - 7, "<u8", chunk, strides=(1,))
-    hashes = np.zeros(len(starts), np.uint64)
-    for step in range(0, NGRAM, 8):
-        hashes = _mixed(hashes ^ eight_bytes[starts + step])
+def hash_ngrams(text: Ids, starts: Ids, length: int) -> NDArray[np.uint64]:
+    """Returns a hash of the `length` bytes at each start, where `length` is a multiple of 8."""
+    words, hashes = eight_bytes(text), np.zeros(len(starts), np.uint64)
+    for step in range(0, length, 8):
+        hashes = _mixed(hashes ^ words[starts + step])
     return hashes
 
 
-def repeated_items(
-    lists: Sequence[Split], bases: Sequence[Split], vocabulary: Vocabulary
-) -> Repeats:
-    """Finds the repeated items of `lists`, which are treated as one list.
+def eight_bytes(text: Ids | bytes) -> NDArray[np.uint64]:
+    """Returns a view that reads the eight bytes from each position on as one number."""
+    return np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
 
-    Letter case is ignored, unless the items look like formulas.
-    """
-    end_id = lists[0].end_id
+
+def repeated_items(items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> Repeats:
+    """Finds the repeated items of a list. Letter case is ignored, unless they are formulas."""
+    end_id = items.end_id
     same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)
     assert end_id is not None
-    opening = vocabulary.decode(lists[0].ids[1:CHUNK])
+    opening = vocabulary.decode(items.ids[1:CHUNK])
     if not _are_formulas(opening.split(vocabulary.characters[end_id])):
         first_ids: dict[str, int] = {}
         for id_, character in enumerate(vocabulary.characters):
             same_letter[id_] = first_ids.setdefault(character.casefold(), id_)
     # A base model's running text is divided into items at the list's end token.
     base_lists = [Split(base.ids, end_id) if base.end_id is None else base for base in bases]
-    parts = (part for split in (*lists, *base_lists) for part in _hash_items(split, same_letter))
-    return Repeats.among(np.concatenate(list(parts)), sum(len(split.spans[0]) for split in lists))
+    parts = (part for split in (items, *base_lists) for part in _hash_items(split, same_letter))
+    return Repeats.among(np.concatenate(list(parts)), len(items.spans[0]))
 
 
 def _are_formulas(items: list[str]) -> bool:
@@ -187,8 +185,7 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
     firsts = np.unique(item_starts.searchsorted(np.arange(0, len(split.ids), CHUNK)))
     for first, end in itertools.pairwise([*firsts[firsts < len(item_starts)], len(item_starts)]):
         ids = split.ids[item_starts[first] + 1 : item_starts[end - 1] + lengths[end - 1] + 1]
-        raw = same_letter.take(ids).tobytes() + bytes(8)
-        eight_bytes: NDArray[np.uint64] = np.ndarray(len(raw) - 7, "<u8", raw, strides=(1,))
+        words = eight_bytes(same_letter.take(ids).tobytes() + bytes(8))
         starts = (item_starts[first:end] - item_starts[first]) * same_letter.itemsize
         sizes = (lengths[first:end] - 1) * same_letter.itemsize  # in bytes, without the end token
 
@@ -196,7 +193,7 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
         counts = sizes // 8 + 1
         first_words = counts.cumsum() - counts
         offsets = 8 * (np.arange(counts.sum()) - np.repeat(first_words, counts))
-        hashes = eight_bytes[np.repeat(starts, counts) + offsets]
+        hashes = words[np.repeat(starts, counts) + offsets]
         hashes[first_words + counts - 1] &= LOW_BYTES[sizes % 8]
         hashes = _mixed(_mixed(hashes) + offsets.view(np.uint64))
         yield np.add.reduceat(hashes, first_words) + sizes.astype(np.uint64)

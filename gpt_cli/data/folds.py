@@ -84,7 +84,7 @@ def _assign_running_text(split: Split) -> Folds:
     # A count of 0 proves nothing: with `data.val_path`, the text has not been searched for copies.
     if 0 < split.repeated < FEW_COPIES * len(split):
         return _assign_in_turn(split)
-    finder = TextCopies([split], [])
+    finder = TextCopies(split, [])
     copied = finder.later_copies(Ranges.merged([0], [len(split.ids)], len(split.ids)))
     if copied.lengths.sum() < FEW_COPIES * len(split):
         return _assign_in_turn(split)

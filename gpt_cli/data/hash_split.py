@@ -103,6 +103,8 @@ def choose_items(hashes: Ids, share: float, common: Mask) -> Mask:
 
     A common item is always trained on.
     """
+    if share == 0:
+        return np.zeros(len(hashes), bool)
     if common.all():
         # Every item is common, so any new item would be one of them too. Their last copies are held
         # out to stand for such an item.

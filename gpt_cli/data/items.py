@@ -1,7 +1,6 @@
 """Lists: texts made of separate items, such as names or tunes."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
 # One character, the end token, marks both the start and the end of an item. `END_TOKENS` has the
@@ -11,7 +10,6 @@ END_TOKENS = {"text": "", "lines": "\n", "paragraphs": LONG_END_TOKEN, "records"
 # A match ends at the last line break, so that the next line keeps its indentation.
 BLANK_LINE = re.compile(r"\n\s*\n|\N{PARAGRAPH SEPARATOR}")
 LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
-SENTENCE_MARKS = re.compile("[。、，．！？「」]")
 
 
 def trim_paragraph(item: str) -> str:
@@ -53,17 +51,3 @@ def is_item(text: str, text_format: str) -> bool:
     if text_format == "records":
         return bool(text) and text == trim_record(text)
     return bool(text) and text == trim_paragraph(text) and not BLANK_LINE.search(text)
-
-
-def looks_like_list(opening: str) -> bool:
-    """Returns whether a text starts with many short lines of a few words, and hardly any blanks."""
-    lines = opening.split("\n")[:-1]
-    return len(lines) >= 20 and sum(map(_is_entry, lines)) >= 0.95 * len(lines)
-
-
-def _is_entry(line: str) -> bool:
-    """Returns whether a line looks like an entry in a list, rather than like a sentence."""
-    if not 0 < len(line) <= 120 or len(line.split()) > 3 or SENTENCE_MARKS.search(line):
-        return False
-    # Scripts without capitals are also those that may have no spaces between words.
-    return line.isascii() or sum(unicodedata.category(c) == "Lo" for c in line) <= 16

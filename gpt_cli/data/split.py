@@ -89,15 +89,30 @@ def sorted_by_category(whole: Split) -> Split:
 
 
 def divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
-    """Returns the training and validation splits of running text, reusing the memory of `whole`."""
+    """Returns the training and validation splits of running text.
+
+    It moves the held-out text to the end of `whole.ids` in place, because they may fill the memory.
+    """
+    ids, trained = whole.ids, ~held_out
+    val = np.concatenate([ids[:0], *(ids[start:end] for start, end in held_out)])
+    train_end = 0
+    for start, end in trained:
+        ids[train_end : train_end + end - start] = ids[start:end]
+        train_end += end - start
+    ids[train_end:] = val
+    return _part_of(whole, trained, ids[:train_end]), _part_of(whole, held_out, ids[train_end:])
+
+
+def _part_of(whole: Split, ranges: Ranges, ids: Ids) -> Split:
+    """Returns `ids`, which came from these ranges of `whole`, with their cuts and categories."""
+    # These are the segments' lengths in each category. One without any text gets an empty segment.
+    edges = itertools.pairwise(whole.edges.tolist())
+    lengths = [ranges.within(start, end).lengths.tolist() or [0] for start, end in edges]
+    cuts = tuple(itertools.accumulate(itertools.chain.from_iterable(lengths)))[:-1]
     if whole.category_ids is None:
-        return _divide_in_place(whole.ids, held_out)
-    categories = [
-        _divide_in_place(whole.ids[start:end], held_out.within(start, end))
-        for start, end in itertools.pairwise(whole.edges.tolist())
-    ]
-    train, val = zip(*categories, strict=True)
-    return _concatenate(train, whole.category_ids), _concatenate(val, whole.category_ids)
+        return Split(ids, cuts=cuts)
+    category_ids = np.repeat(whole.category_ids, [len(each) for each in lengths])
+    return Split(ids, cuts=cuts, category_ids=category_ids)
 
 
 def divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
@@ -124,36 +139,3 @@ def divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
         Split(ids[:train_end], whole.end_id, category_ids=train_categories),
         Split(val, whole.end_id, category_ids=val_categories),
     )
-
-
-def _divide_in_place(ids: Ids, held_out: Ranges) -> tuple[Split, Split]:
-    """Moves the held-out text to the end of `ids`, and returns the training and held-out parts.
-
-    It works in place, because the text may fill the memory.
-    """
-    trained = ~held_out
-    val = np.concatenate([ids[:0], *(ids[start:end] for start, end in held_out)])
-    train_end = 0
-    for start, end in trained:
-        ids[train_end : train_end + end - start] = ids[start:end]
-        train_end += end - start
-    ids[train_end:] = val
-    return (
-        Split(ids[:train_end], cuts=_cuts(trained.lengths)),
-        Split(ids[train_end:], cuts=_cuts(held_out.lengths)),
-    )
-
-
-def _concatenate(splits: Sequence[Split], category_ids: Ids) -> Split:
-    """Concatenates one split for each of the categories."""
-    sizes = [np.diff(split.edges) for split in splits]
-    return Split(
-        np.concatenate([split.ids for split in splits]),
-        cuts=_cuts(np.concatenate(sizes)),
-        category_ids=np.repeat(category_ids, [len(each) for each in sizes]),
-    )
-
-
-def _cuts(lengths: Ids) -> tuple[int, ...]:
-    """Returns the positions at which consecutive segments with these lengths meet."""
-    return tuple(lengths.cumsum()[:-1].tolist())

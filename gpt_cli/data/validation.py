@@ -42,20 +42,9 @@ def choose_split(
     """
     if text.given_val is not None:
         return None, _overlap_of_given(text, text.given_val, bases)
-    if not data.has_validation:
-        return _hold_nothing_out(text), 0.0
     if not text.whole.is_list:
         return _split_running_text(text, data, bases)
     return _split_list(text, data.val_fraction, common_share, bases)
-
-
-def _hold_nothing_out(text: WholeText) -> StoredSplit:
-    if text.whole.is_list:
-        no_items = np.zeros(len(text.item_hashes), bool)
-        copies = ItemCopies([text.whole], [], text.tokenizer.vocabulary)
-        return StoredSplit.of(no_items, copies.repeated(~no_items))
-    nothing = Ranges.merged([], [], len(text.whole.ids))
-    return StoredSplit.of(nothing, TextCopies([text.whole], []).repeated(~nothing))
 
 
 def _only_new(
@@ -109,7 +98,7 @@ def _split_running_text(
         whole, text.tokenizer.vocabulary, data.val_fraction, tail
     )
     held_out = hash_split.held_out_ranges(categories, size)
-    copies = TextCopies([whole], bases)
+    copies = TextCopies(whole, bases)
     unknown = ~copies.known()
 
     def choose_again(scale: float) -> Ranges:
@@ -149,7 +138,7 @@ def _split_list(
 ) -> tuple[StoredSplit, float]:
     hashes = text.item_hashes
     first_choice, common = _first_choice_of_items(text, share, common_share)
-    copies = ItemCopies([text.whole], bases, text.tokenizer.vocabulary)
+    copies = ItemCopies(text.whole, bases, text.tokenizer.vocabulary)
     usable = ~(common | copies.copies_of(common) | copies.known())
     count = min(first_choice.sum(), usable.sum() / 2)  # Training needs new items too.
 
@@ -180,12 +169,9 @@ def _first_choice_of_items(text: WholeText, share: float, common_share: float) -
 
 def _overlap_of_given(text: WholeText, val: Split, bases: Sequence[Split]) -> float:
     """Returns the share of the user's own validation text that is a copy of training text."""
-    train = text.whole
-    if not len(train) or not len(val):
+    if not len(text.whole) or not len(val):
         return 0.0
-    if not train.is_list:
-        size = len(train.ids) + len(val.ids)
-        held_out = Ranges.merged([len(train.ids)], [size], size)
-        return TextCopies([train, val], bases).overlap(held_out)
-    is_val = np.repeat([False, True], [len(train.spans[0]), len(val.spans[0])])
-    return ItemCopies([train, val], bases, text.tokenizer.vocabulary).overlap(is_val)
+    both, start = Split(text.all_ids, val.end_id), len(text.whole.ids)
+    if both.is_list:
+        return ItemCopies(both, bases, text.tokenizer.vocabulary).overlap(both.spans[0] >= start)
+    return TextCopies(both, bases).overlap(Ranges.merged([start], [len(both.ids)], len(both.ids)))

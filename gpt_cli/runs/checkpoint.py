@@ -138,8 +138,7 @@ def load(path: Path) -> Checkpoint:
         if name.startswith(STATE_PREFIX)
     }
     if version < tensor_file.FORMAT:
-        step = header.progress.step
-        tensors, state = migrations.migrate_tensors(version, header.config, step, tensors, state)
+        tensors, state = migrations.migrate_tensors(version, header.config, tensors, state)
     return Checkpoint(header, tensors, state)
 
 

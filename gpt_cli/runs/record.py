@@ -19,7 +19,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import LAST, Provenance
-from gpt_cli.runs.legacy import migrations
+from gpt_cli.runs.legacy import format_2, migrations
 from gpt_cli.runs.legacy.retired import without_retired
 from gpt_cli.runs.tensor_file import FORMAT
 
@@ -84,7 +84,7 @@ def read_record(folder: Path) -> Record:
     The file may have been lost, and runs of format 1 never had one.
     """
     if fields := _record_fields(folder):
-        return Record.model_validate(migrations.migrate_record(fields))
+        return Record.model_validate(format_2.migrate_record(fields))
     saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
     header, listed = checkpoint.read_header(saved), read_own_config(folder)
     written = header.settings | {key: listed.get(key) for key in PRIVATE_KEYS}

@@ -1,10 +1,10 @@
 """Hints for a text that may not be read as the user meant. They never change what is read."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 
 from gpt_cli.config.schema import PLACES, DataConfig
-from gpt_cli.data.items import looks_like_list
 from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.formats import format_of
@@ -17,6 +17,7 @@ ISO_2022_JP = re.compile("\x1b\\$[@B][!-~]+\x1b\\([BJ]")
 SPECIAL_TOKEN = re.compile(r"<\|(endoftext|end_of_text)\|>")
 ONE_LINE_LIST = re.compile(r"\s*([^,\n]{1,40},){9,}[^,\n]{0,40}\s*")
 JSON_ROWS = re.compile(r'\[\s*\{\s*"')
+SENTENCE_MARKS = re.compile("[。、，．！？「」]")
 MANY_CATEGORIES = 100
 
 
@@ -90,3 +91,17 @@ def _likely_column(file: File, opening: str) -> str | None:
     if rows.may_lack_header(by=None):
         return str(fields.index(with_words[0]) + 1)
     return with_words[0].name
+
+
+def looks_like_list(opening: str) -> bool:
+    """Returns whether a text starts with many short lines of a few words, and hardly any blanks."""
+    lines = opening.split("\n")[:-1]
+    return len(lines) >= 20 and sum(map(_is_entry, lines)) >= 0.95 * len(lines)
+
+
+def _is_entry(line: str) -> bool:
+    """Returns whether a line looks like an entry in a list, rather than like a sentence."""
+    if not 0 < len(line) <= 120 or len(line.split()) > 3 or SENTENCE_MARKS.search(line):
+        return False
+    # Scripts without capitals are also those that may have no spaces between words.
+    return line.isascii() or sum(unicodedata.category(c) == "Lo" for c in line) <= 16

@@ -26,8 +26,11 @@ def infer_settings(
     column, separator, by = data.column, data.separator, data.by
     tabular = [file for file in files if file.format]
     wants_fields = not (raw or separator)
-    if all(file.is_binary for file in files):  # Only their fields can be read, even in a folder.
-        files = tabular = [replace(file, named=True) for file in files]
+    # Spark puts markers such as `_SUCCESS` beside the Parquet files that it writes.
+    unmarked = [file for file in files if file.named or not file.path.name.startswith("_")]
+    if unmarked and all(file.is_binary for file in unmarked):
+        # Only the fields of binary files can be read, even in a folder.
+        files = tabular = [replace(file, named=True) for file in unmarked]
         wants_fields = True
     if tabular and (column or wants_fields):
         column, by = _infer_fields(data, files, tabular, earlier)
@@ -124,9 +127,10 @@ def _infer_fields(
     if not (column or old_column or named):  # By default, a folder's files are plain text.
         return column, by
 
-    file = (named or tabular)[0]
-    assert file.format
-    rows = _open_rows(file, data, listed(column or old_column), data.errors)
+    for file in named or tabular:
+        rows = _open_rows(file, data, listed(column or old_column), data.errors)
+        if rows.fields():  # The first parts of a data set may be empty.
+            break
     # An earlier release may have taken the first item of a CSV file for the name of its field.
     from_other_release = earlier is not None and earlier.rules != data.rules
     if from_other_release and rows.may_lack_header(old_by):
@@ -142,7 +146,7 @@ def _infer_fields(
             f"{file} is tabular data, but other files are not. Pass --column NAME to read one of "
             "its fields, or --format text to read all the files as they are."
         )
-    return file.format.default_column or _only_text_field(file, rows, besides=by), by
+    return format_of(rows.source).default_column or _only_text_field(rows, besides=by), by
 
 
 def _open_rows(file: File, data: DataConfig, columns: Sequence[str], errors: str) -> Rows:
@@ -151,9 +155,9 @@ def _open_rows(file: File, data: DataConfig, columns: Sequence[str], errors: str
     return format_of(source).read_rows(source)
 
 
-def _only_text_field(file: File, rows: Rows, besides: str | None) -> str:
+def _only_text_field(rows: Rows, besides: str | None) -> str:
     """Returns the one field that could be the text, or raises an error that asks for it."""
-    names = [field.name for field in rows.fields()]
+    file, names = rows.source.file, [field.name for field in rows.fields()]
     if not names:
         raise GptError(f"{file} has no rows.")
     candidates = rows.candidates(besides)

@@ -37,7 +37,7 @@ class Paths:
             else:
                 plain.append(value)
         if path and (plain or not values):
-            field = self.fields.setdefault(path, Field(".".join(path), []))
+            field = self.fields.setdefault(path, Field(name_of(path), []))
             field.count += len(plain) - plain.count(None) - plain.count("")
             texts = filter(str.strip, map(as_text, plain))
             field.examples += itertools.islice(texts, MAX_EXAMPLES - len(field.examples))
@@ -58,7 +58,7 @@ class Paths:
             if not f".{field.name}".casefold().endswith(folded):
                 continue
             for start in range(len(path)):
-                last_parts = ".".join(path[start:])
+                last_parts = name_of(path[start:])
                 spellings = [last_parts] if start else [last_parts, f".{last_parts}"]
                 if name in spellings:
                     exact[path] = path[:start]
@@ -116,6 +116,11 @@ class Paths:
             f"has several fields that end in {name!r}, such as .{names[0]} and .{names[1]}. "
             "Give more of the path."
         )
+
+
+def name_of(path: KeyPath) -> str:
+    """Returns a path as a user would type it."""
+    return ".".join(normalise(key).strip() for key in path)
 
 
 def prefixes(path: KeyPath) -> list[KeyPath]:

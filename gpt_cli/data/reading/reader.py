@@ -155,7 +155,7 @@ class Reader:
                 yield from self._batches_of_rows(rows)
             except FieldError as error:
                 raise rows.error(str(error)) from None
-        elif rows.fields() or not file.named:  # A named file may be empty.
+        elif rows.fields():  # Otherwise the file has no rows, and nothing is lost.
             missing = rows.error(f"has no field {source.columns[0]!r}.")
             if file.named:
                 raise missing

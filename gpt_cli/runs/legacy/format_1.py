@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gpt_cli.config.encodings import WINDOWS_OWN
@@ -39,21 +38,14 @@ BLOCK = (
 )  # fmt: skip
 
 
-def wrote(config_file: Path, settings: Settings) -> bool:
-    """Returns whether this is the config.yaml of a format 1 run, or a copy of one."""
-    with config_file.open("rb") as file:
-        return CONFIG_HEADING in file.readline() and "data.rules" not in settings
-
-
 def migrate_settings(settings: Settings) -> Settings:
     window = settings.get("train.window") or settings.get("model.block_size")
-    small = bool(settings.get("model.bias"))
-    followed = {"model.small_embeddings": small}
     replaced = {"train.window": window}
     # Outside Windows, the code page that was meant is unknown, so assume cp1252. If that is wrong,
     # the text's hash will not match.
     if os.name != "nt" and str(settings.get("data.encoding")).lower() in WINDOWS_OWN:
         replaced["data.encoding"] = "cp1252"
+    followed = {"model.small_embeddings": bool(settings.get("model.bias"))}
     return IMPLIED | followed | settings | replaced
 
 
@@ -78,9 +70,12 @@ def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict
 
 
 def migrate_tensors(
-    config: Config, step: int, weights: dict[str, Tensor], state: dict[str, Tensor]
+    config: Config, weights: dict[str, Tensor], state: dict[str, Tensor]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Renames the n-gram table, and keys the optimiser's state by name instead of by number."""
+    """Renames the n-gram table, and keys the optimiser's state by name instead of by number.
+
+    The state of that table is dropped, since it is never trained again.
+    """
     weights = {RENAMED_TABLE if name == TABLE else name: w for name, w in weights.items()}
     if not state:
         return weights, state
@@ -104,9 +99,6 @@ def migrate_tensors(
     for rule, names in adamw_rules.items():
         keys = [f"{name}/{kind}" for kind in ("mean", "square", "step") for name in names]
         named |= {key: state[f"{rule}.{index}"] for index, key in enumerate(keys)}
-    if RENAMED_TABLE in weights:
-        named[f"{RENAMED_TABLE}/square"] = state[f"{max(adamw_rules) + 1}.0"]
-        named[f"{RENAMED_TABLE}/step"] = torch.tensor(step)
     return weights, named
 
 

@@ -1,6 +1,5 @@
 """Converting the files of format 2 to the current format."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,12 +10,6 @@ from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
 CONFIG_HEADING = b"# The settings of this run. Continue it:"
 CODES, SCALES = "/codes", "/scales"
-
-
-def wrote(config_file: Path) -> bool:
-    """Returns whether this is the config.yaml of a format 2 run, or a copy of one."""
-    with config_file.open("rb") as file:
-        return CONFIG_HEADING in file.readline()
 
 
 def migrate_settings(settings: Settings) -> Settings:
@@ -35,12 +28,8 @@ def migrate_header(header: dict[str, Any]) -> dict[str, Any]:
     if settings["model.ngram_order"] > 1 or settings["model.repeats"]:
         table = {"rows": settings["model.ngram_rows"], "width": settings["model.ngram_width"]}
     progress = header["progress"] | {"evaluated": header["progress"].get("val_loss") is not None}
-    migrated = {
-        "settings": migrate_settings(settings),
-        "progress": progress,
-        "learned_table": table,
-    }
-    return header | migrated
+    settings = migrate_settings(settings)
+    return header | {"settings": settings, "progress": progress, "learned_table": table}
 
 
 def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -53,7 +42,9 @@ def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Migrates the settings that a run.json holds."""
+    """Migrates the settings that a run.json holds. That of format 2 names no format."""
+    if "format" in record:
+        return record
 
     def migrate_text(text: dict[str, Any]) -> dict[str, Any]:
         return text | {"settings": migrate_settings(text["settings"])}

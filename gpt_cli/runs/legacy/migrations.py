@@ -20,16 +20,11 @@ def migrate_header(
 
 
 def migrate_tensors(
-    version: int, config: Config, step: int, weights: Tensors, state: Tensors
+    version: int, config: Config, weights: Tensors, state: Tensors
 ) -> tuple[Tensors, Tensors]:
     if version == 1:
-        weights, state = format_1.migrate_tensors(config, step, weights, state)
+        weights, state = format_1.migrate_tensors(config, weights, state)
     return format_2.migrate_weights(weights), state
-
-
-def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Converts the contents of a run.json. That of format 2 names no format."""
-    return record if "format" in record else format_2.migrate_record(record)
 
 
 def migrate_config(
@@ -40,9 +35,11 @@ def migrate_config(
     `record` is None for a file outside a run folder. For a run's own config.yaml it is the run.json
     beside it, and is empty if there is none, as in format 1.
     """
-    if (record == {} and "data.rules" not in settings) or format_1.wrote(path, settings):
+    with path.open("rb") as file:
+        heading = file.readline()  # This also tells the format of a copy of a run's config.yaml.
+    if "data.rules" not in settings and (record == {} or format_1.CONFIG_HEADING in heading):
         settings = format_1.migrate_settings(settings) | {"train.out_dir": None}
         return format_2.migrate_settings(settings)
-    if (record and "format" not in record) or format_2.wrote(path):
+    if (record and "format" not in record) or format_2.CONFIG_HEADING in heading:
         return format_2.migrate_settings(settings)
     return settings

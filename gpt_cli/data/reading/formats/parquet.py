@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import File, explain_damage
@@ -17,23 +18,31 @@ BATCH_ROWS = 256
 def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
     """Yields the rows as JSON Lines."""
     require_extra("tables", f"Reading {file}", "pyarrow")
-    import pyarrow
     from pyarrow.parquet import ParquetFile
 
     encode = json.JSONEncoder(ensure_ascii=False, default=_as_string).encode
     with explain_damage(f"Cannot read {file} as Parquet", Exception), file.open() as stream:
         for batch in ParquetFile(stream).iter_batches(BATCH_ROWS, use_threads=False):
-            # Python's times cannot hold the nanoseconds that pandas writes.
-            columns = [
-                column.cast("string") if pyarrow.types.is_temporal(column.type) else column
-                for column in batch.columns
-            ]
-            rows = pyarrow.record_batch(columns, names=batch.schema.names).to_pylist()
+            if len(set(batch.schema.names)) < batch.num_columns:
+                raise ValueError("two of its columns have the same name")
+            table = batch.to_struct_array()
+            rows = table.cast(_with_times_as_text(table.type)).to_pylist(maps_as_pydicts="strict")
             yield "".join(encode(row) + "\n" for row in rows)
 
 
 def read_rows(source: Source) -> Rows:
     return JsonRows(source, parse_lines(source, lines_of(source.pieces)))
+
+
+def _with_times_as_text(kind: Any) -> Any:
+    """Returns a type with strings in place of its times, whose nanoseconds Python cannot hold."""
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_times_as_text(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_with_times_as_text(kind.value_type))
+    return pa.string() if pa.types.is_temporal(kind) else kind
 
 
 def _as_string(value: object) -> str:
