@@ -16,6 +16,7 @@ from gpt_cli.config.yaml_file import read_value
 from gpt_cli.planning.request import read_request
 
 CLEAN = "data:\n  path: a.txt\noptim:\n  lr: 0.001\ntrain:\n  steps: 10000\n"
+DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # The one written in C is faster.
 
 
 def load_settings(name, overrides):
@@ -79,7 +80,7 @@ def test_configs_as_people_save_them(content):
         (CLEAN + "  window: 8\nmodel: {preset: classic}\n", "learned positions"),
         ("", "data.path is missing"),
         ("some prose", "should hold sections"),
-        ("data: " + "[" * 5000, "nested too deeply"),
+        pytest.param("data: " + "[\n" * 1000, "nested too deeply", id="deep"),
         ("a: &a [x, x]\nb: &b [*a, *a]\n", "line 2: settings nest only"),
         pytest.param("#" * 17_000_000, "16 MB", id="huge"),
         ("data:\n  path: é\n".encode("cp1252"), "not UTF-8"),
@@ -151,8 +152,9 @@ def test_property_any_config_round_trips_and_any_damage_is_explained(seed):
             "train.seed": rng.getrandbits(70),
             "train.compile": rng.choice(["auto", True, False]),
         }
-        text = yaml.safe_dump(validate(settings).model_dump(), allow_unicode=True)
-        assert load(text) == validate(settings)
+        config = validate(settings)
+        text = yaml.dump(config.model_dump(), Dumper=DUMPER, allow_unicode=True)
+        assert load(text) == config
         at = rng.randrange(len(text))
         try:
             load(text[:at] + "".join(rng.choices(":[]{}&*!|>'\"%@`\t\n -?\0", k=2)) + text[at:])

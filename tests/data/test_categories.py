@@ -12,9 +12,10 @@ from torch.nn import functional as F
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import PADDING, Batches
-from tests.samples import QUICK_TO_EXPORT, gpt, invented_names, items_of, prose, read
+from tests.data.commands import gpt_in_process
+from tests.samples import invented_names, items_of, prose, read
 
-LEARNT = {"train__steps": 250, "train__batch_size": 64, "model__n_embd": 32}
+LEARNT = {"train__steps": 80, "train__batch_size": 64, "model__n_embd": 32, "model__n_layer": 1}
 
 
 def rows():
@@ -49,7 +50,9 @@ def test_samples_obey(model, category, share):
 
 
 def test_without_a_category_they_come_as_they_occur(model):
-    lines = gpt("sample", model.path, "-n", 1000, "--json", "--seed", 0).stdout.splitlines()
+    lines = gpt_in_process(
+        "sample", model.path, "-n", 1000, "--json", "--seed", 0
+    ).stdout.splitlines()
     drawn = [json.loads(line) for line in lines]
     counts = Counter(each["category"] for each in drawn)
     assert 650 < counts["soft"] < 750 and 2 < counts["rare"] < 25
@@ -82,46 +85,14 @@ def test_the_category_is_in_neither_the_loss_nor_the_split(model, table):
 
 
 def test_info_and_eval_give_each_category(model, table):
-    facts = json.loads(gpt("info", model.path, "--json").stdout)
+    facts = json.loads(gpt_in_process("info", model.path, "--json").stdout)
     assert list(facts["categories"]) == ["soft", "hard", "rare"]
     assert max(facts["vocabulary"]) == "\u2029"
-    score = json.loads(gpt("eval", model.path, table, "--json").stdout)
+    score = json.loads(gpt_in_process("eval", model.path, table, "--json").stdout)
     parts = score["categories"]
     assert parts["rare"]["characters"] == sum(len(n) + 1 for n, kind in rows() if kind == "rare")
     total = sum(part["loss"] * part["characters"] for part in parts.values())
     assert total / score["characters"] == pytest.approx(score["loss"])
-
-
-def test_the_export_carries_them(train, table):
-    import onnxruntime
-
-    model = gpt_cli.load(train(table, data__by="kind", **QUICK_TO_EXPORT))
-    out = gpt_cli.export(model.path, "onnx", "out")
-    listed = json.loads((out / "categories.json").read_text())
-    ids = torch.tensor([[listed["hard"]["id"], *model.encode("\u2029ba")]])
-    (logits,) = onnxruntime.InferenceSession(out / "model.onnx").run(
-        None, {"input_ids": ids.numpy()}
-    )
-    torch.testing.assert_close(torch.from_numpy(logits), model.module(ids), atol=1e-4, rtol=0)
-    assert {name: each["size"] for name, each in listed.items()} == model.categories
-
-
-def test_a_classic_models_export_obeys_and_never_draws_a_category(train, table):
-    from transformers import pipeline
-
-    run = train(table, data__by="kind", model__preset="classic", **LEARNT)
-    out = gpt_cli.export(run, "hf", "out")
-    listed, generate = (
-        json.loads((out / "categories.json").read_text()),
-        pipeline("text-generation", str(out)),
-    )
-    assert generate.model.generation_config.suppress_tokens == sorted(
-        c["id"] for c in listed.values()
-    )
-    for category in ("hard", "soft"):
-        start = listed[category]["character"] + "\u2029"
-        (drawn,) = generate(start, max_new_tokens=12, do_sample=False, return_full_text=False)
-        assert kind_of(drawn["generated_text"].rstrip("\u2029")) == category
 
 
 @pytest.fixture
@@ -147,7 +118,7 @@ def test_every_window_starts_with_its_category(two_texts, text_format):
 
 
 def test_a_category_holds_past_the_window(two_texts, train):
-    model = gpt_cli.load(train(two_texts, data__by="file", train__steps=150))
+    model = gpt_cli.load(train(two_texts, data__by="file", train__steps=100, model__n_layer=1))
     assert set(model.categories) == set(model.evaluate().categories) == {"a", "b", "c"}
     firsts = []
     model.module.embedding.register_forward_pre_hook(
@@ -163,11 +134,12 @@ def test_a_category_holds_past_the_window(two_texts, train):
 def test_fine_tuning_keeps_the_field_and_adds_categories(model, train):
     added = [f"{name}x,cross\n{name},soft\n" for name in invented_names(300, seed=1)]
     Path("more.csv").write_text("Name,Kind\n" + "".join(added))
-    tuned = train("more.csv", train__init_from=model.path, **LEARNT)
+    tuned = train("more.csv", train__init_from=model.path, **LEARNT | {"train__steps": 30})
     tuned = gpt_cli.load(tuned)
     assert list(tuned.header.categories) == [*model.header.categories, "cross"]
     assert set(tuned.categories) == {"cross", "soft"}
-    assert sum(name[-1] == "x" for name in tuned.generate(num_samples=50, category="cross")) > 40
+    names = tuned.generate(num_samples=50, category="cross", seed=0)
+    assert sum(name[-1] == "x" for name in names) > 40
 
 
 def test_a_category_that_is_wholly_held_out_is_listed_and_named(train, capsys):

@@ -17,11 +17,12 @@ from gpt_cli.data.hash_split import SEGMENT
 from gpt_cli.data.vocabulary import encode_new_text
 from tests.samples import corpus_from, invented_names, metrics
 
+WORDS = invented_names(3000)
+
 
 @cache
 def book(size, seed=0):
-    words = invented_names(3000, seed=0)
-    return " ".join(random.Random(seed).choices(words, k=size // 3))[:size]
+    return " ".join(random.Random(seed).choices(WORDS, k=size // 3))[:size]
 
 
 def split(text, **data):
@@ -89,7 +90,7 @@ def test_added_text_leaves_the_old_where_it_was(seed):
 def test_the_text_twice_reports_the_loss_of_the_text_once(train):
     Path("once.txt").write_text(text := book(20_000))
     Path("twice.txt").write_text(text * 2)
-    settings = {"model__ngram_entries": 2**15, "train__steps": 150, "train__batch_size": 64}
+    settings = {"model__ngram_entries": 2**15, "train__steps": 30, "train__batch_size": 32}
     once, twice = (metrics(train(f"{name}.txt", **settings))[-1] for name in ("once", "twice"))
     assert twice["val_loss"] == pytest.approx(once["val_loss"], abs=0.1)
 
@@ -121,7 +122,11 @@ def test_the_common_items_of_a_list_always_train(distinct):
 
 def test_fine_tuning_inherits_the_split(train, text_file):
     base = train(data__split="tail")
-    tuned = gpt_cli.load(gpt_cli.train(text_file, {"train.init_from": base, "train.steps": 1}))
+    tuned = gpt_cli.load(
+        gpt_cli.train(
+            text_file, {"train.init_from": base, "train.steps": 1, "train.sample_length": 0}
+        )
+    )
     assert tuned.corpus.hashes == gpt_cli.load(base).corpus.hashes
 
 
@@ -135,7 +140,8 @@ def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
 
 def test_runs_with_other_contexts_are_validated_on_the_same_characters(train):
     Path("t.txt").write_text(book(400_000))
-    runs = (train("t.txt", data__val_fraction=0.45, model__block_size=n) for n in (24, 256))
+    bigram = {"model__preset": "classic", "model__n_layer": 0, "data__val_fraction": 0.45}
+    runs = (train("t.txt", model__block_size=n, **bigram) for n in (24, 256))
     short, long = (gpt_cli.load(run).progress for run in runs)
     assert short.val_characters == long.val_characters < 2**17 + 5000
     assert short.frequency_loss == pytest.approx(long.frequency_loss, abs=1e-9)

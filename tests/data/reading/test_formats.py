@@ -14,7 +14,7 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data.reading import reader
+from gpt_cli.data.reading import file, reader
 from tests.samples import FIXTURES, corpus_from, invented_names, items_of, prose, read
 
 INPUTS = FIXTURES / "inputs"
@@ -54,6 +54,13 @@ def test_an_assignment_of_json_is_tabular_but_a_program_is_text():
     with pytest.raises(GptError, match=r"c\.js, line 4"):
         read(saved("c.js", text.replace('"100"', "?")), column="full_text")
     assert "starts like a data export" in read("c.js")[1]
+
+
+@pytest.mark.parametrize("chunk", range(100, 130, 3))
+def test_a_large_export_is_judged_by_its_opening_wherever_that_ends(chunk, monkeypatch):
+    monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
+    rows = json.dumps([{"text": f"{name} é, and so on", "ok": False} for name in NAMES])
+    assert len(items(saved("a.js", f"window.posts = {rows}"))) == len(NAMES)
 
 
 def test_fasta_gives_whole_sequences():
@@ -191,6 +198,50 @@ def test_a_workbook_may_have_a_title_and_other_sheets():
     workbook.create_sheet("Cover", 0).append(["Exported today"])
     workbook.save("a.xlsx")
     assert items("a.xlsx", column="text") == sorted(SONGS)
+
+
+def test_a_notice_about_a_workbook_names_the_row_of_the_sheet():
+    saved_table("a.xlsx", [[], ["text"], ["One line\nand another"], [], ["text"], ["Plain"]])
+    _, notices = read("a.xlsx", column="text")
+    assert "repeat the header were left out (1 in all, starting at row 5)" in notices
+
+
+def saved_parquet(name, columns, **options):
+    Path(name).parent.mkdir(exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.table(columns), name, **options)
+    return name
+
+
+TEXTS = pyarrow.array([*SONGS, None])
+TIMES = pyarrow.array(range(5), pyarrow.timestamp("ns"))
+MAP = pyarrow.map_(pyarrow.string(), pyarrow.string())
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"text": TEXTS.dictionary_encode(), "__index_level_0__": range(5)},
+        {" Text ": TEXTS.cast(pyarrow.large_string()), "sent": TIMES},
+        {"post": pyarrow.StructArray.from_arrays([TEXTS, TIMES], ["text", "sent"])},
+        {"text": TEXTS, "edits": pyarrow.ListArray.from_arrays(range(6), TIMES)},
+        {"post": pyarrow.array([{"text": song, "language": "en"} for song in SONGS], MAP)},
+    ],
+)
+def test_parquet_columns_of_any_type_are_read(columns):
+    saved_parquet("a.parquet", columns, row_group_size=2, compression="zstd")
+    assert items("a.parquet", column="text") == sorted(SONGS)
+
+
+def test_two_parquet_columns_of_one_name_are_refused():
+    with pytest.raises(GptError, match="the same name"):
+        read(saved_parquet("a.parquet", pyarrow.table([TEXTS, TIMES], ["text", "text"])))
+
+
+def test_a_folder_that_spark_wrote_is_one_table():
+    for number, part in enumerate([TEXTS[:0], TEXTS[:2], TEXTS[2:]]):
+        saved_parquet(f"songs.parquet/part-{number}.snappy.parquet", {"text": part})
+    saved("songs.parquet/_committed_1", '{"added": ["part-0.snappy.parquet"]}')
+    assert items("songs.parquet") == sorted(SONGS)
 
 
 def test_a_model_of_one_column_scores_that_column_in_any_format(train):

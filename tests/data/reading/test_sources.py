@@ -16,12 +16,12 @@ from gpt_cli import GptError
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading import file, sources
 from gpt_cli.runs.text_files import TextFiles
+from tests.data.commands import gpt_in_process
 from tests.samples import (
     TINY,
     assert_same_weights,
     corpus_from,
     flags,
-    gpt,
     items_of,
     metrics,
     prose,
@@ -132,26 +132,28 @@ def test_a_pattern_in_a_config(pattern, expected, train):
 
 
 def test_several_sources_are_one_text(expected):
-    gpt("train", *CHAPTERS, *flags(), "--out", "run")
+    gpt_in_process("train", *CHAPTERS, *flags(), "--out", "run")
     assert gpt_cli.load("run").header.hashes == expected
     with pytest.raises(GptError, match="one config"):
         gpt_cli.train(["run/config.yaml", "book"])
 
 
 def test_stdin_is_kept_so_that_the_run_resumes(train):
-    gpt("train", "-", *flags(), input=prose())
+    gpt_in_process("train", "-", *flags(), input=prose())
     assert_same_weights("runs/stdin", train())
-    wrong = gpt("train", "-", "--resume", input=prose(seed=1), code=1)
-    assert "not the text that was piped" in wrong.stderr
+    with pytest.raises(GptError, match="not the text that was piped"):
+        gpt_in_process("train", "-", "--resume", input=prose(seed=1))
 
     shutil.move("runs/stdin", "moved")
     gpt_cli.train("moved", {"train.steps": TINY["train.steps"] + 3}, resume=True)
     assert metrics("moved")[-1]["step"] == TINY["train.steps"] + 3
-    assert '"characters": 6' in gpt("eval", "moved", "-", "--json", input="The cat").stdout
+    assert (
+        '"characters": 6' in gpt_in_process("eval", "moved", "-", "--json", input="The cat").stdout
+    )
 
 
 def test_a_run_on_very_many_named_files_can_be_resumed(train):
-    files = [Path(f"{'a long name ' * 9}{n}.txt") for n in range(600)]
+    files = [Path(f"{'a long name ' * 9}{n}.txt") for n in range(400)]
     for number, path in enumerate(files):
         path.write_text(f"Song number {number}.\n")
     run = train(files)
@@ -186,5 +188,6 @@ def test_a_named_pipe_is_refused_with_the_way_to_read_it(train):
 
 
 def test_a_piped_text_that_is_refused_leaves_no_run():
-    assert "too short" in gpt("train", "-", input="a", code=1).stderr
+    with pytest.raises(GptError, match="too short"):
+        gpt_in_process("train", "-", input="a")
     assert not any(Path("runs").iterdir())

@@ -11,8 +11,9 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.planning.request import read_request
 from gpt_cli.sweeping.grid import rows_of
+from tests.data.commands import gpt_in_process
 from tests.data.reading.test_tabular_files import csv_text, json_lines, saved
-from tests.samples import FIXTURES, flags, gpt, invented_names, items_of, read
+from tests.samples import FIXTURES, flags, invented_names, items_of, read
 
 INPUTS = FIXTURES / "tables"
 MESSAGES = [
@@ -220,12 +221,14 @@ def test_a_list_of_columns_as_a_setting():
 
 def test_a_repeated_column_flag_trains_and_scores_both_fields():
     both = "--column", "question", "--column", "answer"
-    gpt("train", INPUTS / "pairs.csv", *both, *flags(), "--out", "run")
+    gpt_in_process("train", INPUTS / "pairs.csv", *both, *flags(), "--out", "run")
     model = gpt_cli.load("run")
     assert model.config.data.column == ["question", "answer"]
     assert "Did the parcel come?\nNot yet, sorry." in items_of(model.corpus)
     assert model.evaluate_file(INPUTS / "pairs.csv").characters == sum(map(len, MESSAGES)) + 8
-    scores = gpt("eval", "run", INPUTS / "pairs.csv", *both[2:], *both[:2], "--per-line").stdout
+    scores = gpt_in_process(
+        "eval", "run", INPUTS / "pairs.csv", *both[2:], *both[:2], "--per-line"
+    ).stdout
     assert scores.splitlines()[-1].endswith("\tNot yet, sorry.\\nDid the parcel come?")
 
 

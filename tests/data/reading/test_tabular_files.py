@@ -11,7 +11,8 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.reading import file
-from tests.samples import flags, gpt, invented_names, items_of, read
+from tests.data.commands import gpt_in_process
+from tests.samples import flags, invented_names, items_of, read
 
 SONGS = [
     ("Low Tide", "ballad", 'The tide is out, the lamps are low;\n\n  she said, "They\'ll come."'),
@@ -228,7 +229,7 @@ def test_fields_as_lines_as_running_text_or_raw():
 
 def test_a_csv_file_trains_the_model_of_its_list_and_is_scored_alike(names_run, names_file):
     saved("n.csv", csv_text([("id", "Name"), *enumerate(invented_names())]))
-    done = gpt("train", "n.csv", *flags(), "--steps", 20, "--seed", 3)
+    done = gpt_in_process("train", "n.csv", *flags(), "--steps", 20, "--seed", 3)
     assert "Reading the field 'Name'" in done.stderr
     assert f"gpt sample runs{os.sep}n -n 20" in done.stdout
     model = gpt_cli.load("runs/n")
@@ -243,7 +244,7 @@ def test_a_csv_file_trains_the_model_of_its_list_and_is_scored_alike(names_run, 
     assert {"zed", "yan"} < set(items_of(gpt_cli.load(tuned).corpus))
     of_list = gpt_cli.load(names_run)
     assert of_list.evaluate_file("n.csv").loss == of_list.evaluate_file(names_file).loss
-    rows = gpt("eval", "runs/n", "n.csv", "--per-line").stdout.splitlines()
+    rows = gpt_in_process("eval", "runs/n", "n.csv", "--per-line").stdout.splitlines()
     assert [row.split("\t")[1] for row in rows] == invented_names()
 
 

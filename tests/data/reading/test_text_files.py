@@ -16,12 +16,12 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.reading import download, file
+from tests.data.commands import gpt_in_process
 from tests.samples import (
     FIXTURES,
     assert_same_weights,
     corpus_from,
     flags,
-    gpt,
     prose,
 )
 
@@ -123,7 +123,9 @@ def test_links_and_strangers_metrics_are_text_and_only_our_runs_are_not(run):
 
 def test_every_repeated_data_flag_counts(text_file):
     write_files({"b.txt": "b" * 150 + "\n", "a.txt": "a" * 150})
-    gpt("train", text_file, "--data", "b.txt", "--data", "a.txt", "--out", "run", *flags())
+    gpt_in_process(
+        "train", text_file, "--data", "b.txt", "--data", "a.txt", "--out", "run", *flags()
+    )
     assert [Path(path).name for path in gpt_cli.load("run").corpus.files] == ["b.txt", "a.txt"]
 
 

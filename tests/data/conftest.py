@@ -1,0 +1,9 @@
+import pytest
+
+from gpt_cli.reporting.reporter import Reporter
+
+
+@pytest.fixture(autouse=True)
+def _draw_no_pictures(monkeypatch):
+    """TensorBoard's pictures are a third of a tiny run's time, and tests/reporting checks them."""
+    monkeypatch.setattr(Reporter, "show_model", lambda *_: None)

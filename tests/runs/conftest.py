@@ -1,0 +1,1 @@
+from tests.data.conftest import _draw_no_pictures  # noqa: F401
