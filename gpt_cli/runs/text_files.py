@@ -48,15 +48,16 @@ class TextFiles:
         if data.column:
             # A README beside the tabular files is an example of such a stray file.
             stray = [file for file in files if not (file.is_tabular or file.named)]
-            self.passed_over["they are not tabular data"] = stray
+            reason = "they are not tabular data"
         else:
             stray = [file for file in files if file.is_binary]
-            self.passed_over["they can be read only with --column"] = stray
+            reason = "they can be read only with --column"
+        self.passed_over[reason] = stray
         train, val, dropped = files[: len(self.train)], files[len(self.train) :], set(stray)
         self.train = [file for file in train if file not in dropped]
         self.val = [file for file in val if file not in dropped]
-        if not data.column and (not self.train or (val and not self.val)):
-            raise GptError(f"To read {name_files(stray, 3)}, name a field with --column NAME.")
+        if not self.train or (val and not self.val):
+            raise GptError(f"Cannot use the files {name_files(stray, 3)}, as {reason}.")
         self._reader = Reader(data, self.options, category)
         return self._reader
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpt_cli.data.reading.rows import Source
-from gpt_cli.data.reading.text import batched_by_size, lines_of, normalise
+from gpt_cli.data.reading.text import BATCH_CHARACTERS, lines_of, normalise
 
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_DOCUMENT_CHARACTERS = 2**29  # Unlike JSON Lines, a document must fit in memory at once.
@@ -41,17 +41,18 @@ def parse_json(source: Source) -> Any:
 
 def parse_lines(source: Source, lines: Iterable[str]) -> Iterator[list[Row]]:
     """Yields the rows of JSON Lines, a batch at a time."""
-    number = 0
-    for batch in batched_by_size(lines):
-        rows = []
-        for line in batch:
-            number += 1
-            try:
-                rows.append(as_row(_decode(line)))
-            except (ValueError, RecursionError) as error:
-                if not line.isspace():
-                    source.broken(number, _explain(error))
-        yield from in_batches(rows)
+    rows, size = [], 0
+    for number, line in enumerate(lines, 1):
+        try:
+            rows.append(as_row(_decode(line)))
+        except (ValueError, RecursionError) as error:
+            if not line.isspace():
+                source.broken(number, _explain(error))
+        size += len(line)
+        if size > BATCH_CHARACTERS:
+            yield from in_batches(rows)
+            rows, size = [], 0
+    yield from in_batches(rows)
 
 
 def parse_document(source: Source, lines: Iterable[str]) -> Any:

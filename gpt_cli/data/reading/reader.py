@@ -14,7 +14,7 @@ from gpt_cli.data.reading.file import MAX_BYTES, File, too_large
 from gpt_cli.data.reading.formats import FORMATS, Format, format_of, read_as_text
 from gpt_cli.data.reading.rows import FieldError, Rows, Source
 from gpt_cli.data.reading.separators import split_anywhere, split_at_lines
-from gpt_cli.data.reading.text import batched_by_size, normalise
+from gpt_cli.data.reading.text import BATCH_CHARACTERS, normalise
 from gpt_cli.errors import GptError
 
 if TYPE_CHECKING:
@@ -191,7 +191,7 @@ class Reader:
             texts = split_anywhere(self.read(file), separator, file)
         else:
             texts = split_at_lines(self.read(file), separator)
-        for batch in batched_by_size(texts):
+        for batch in _batched_by_size(texts):
             count += len(batch)
             if self.data.separator_position != "anywhere":
                 self._inner_separators += sum(text.count(separator) for text in batch)
@@ -231,6 +231,18 @@ class Reader:
         path = file.unpacked_path
         name = path.stem if self.data.by == "file" else path.absolute().parent.name
         return normalise(os.fsencode(name).decode(errors="replace")) or NO_CATEGORY
+
+
+def _batched_by_size(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Yields the texts in lists of about `BATCH_CHARACTERS` characters."""
+    batch, size = [], 0
+    for text in texts:
+        batch.append(text)
+        size += len(text) or 1
+        if size > BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 def _for_each(category: str | None, texts: list[str]) -> list[str]:

@@ -61,18 +61,6 @@ def peek(pieces: Iterator[str]) -> tuple[str, Iterator[str]]:
     return opening, itertools.chain([opening], pieces)
 
 
-def batched_by_size(texts: Iterable[str]) -> Iterator[list[str]]:
-    """Yields the texts in lists of about `BATCH_CHARACTERS` characters."""
-    batch, size = [], 0
-    for text in texts:
-        batch.append(text)
-        size += len(text) or 1
-        if size > BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    yield batch
-
-
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:
     """Returns an iterator over the lines of a text in pieces. Each line keeps its line break."""
 

@@ -217,6 +217,13 @@ def test_a_column_in_a_folder_leaves_out_what_is_not_tabular():
         read("d", column="words")
 
 
+def test_a_folder_with_nothing_tabular_is_refused_beside_a_tabular_validation_file():
+    Path("d").mkdir()
+    saved("d/README.md", "About these songs.")
+    with pytest.raises(GptError, match=r"README\.md, as they are not tabular data"):
+        read("d", column="lyrics", val_path=saved("a.csv", csv_text()))
+
+
 def test_fields_as_lines_as_running_text_or_raw():
     saved("a.csv", csv_text())
     lines = sorted(line.strip() for text in LYRICS for line in text.split("\n") if line)

@@ -18,6 +18,7 @@ BATCH_ROWS = 256
 def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
     """Yields the rows as JSON Lines."""
     require_extra("tables", f"Reading {file}", "pyarrow")
+    import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
     encode = json.JSONEncoder(ensure_ascii=False, default=_as_string).encode
@@ -25,8 +26,10 @@ def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
         for batch in ParquetFile(stream).iter_batches(BATCH_ROWS, use_threads=False):
             if len(set(batch.schema.names)) < batch.num_columns:
                 raise ValueError("two of its columns have the same name")
-            table = batch.to_struct_array()
-            rows = table.cast(_with_times_as_text(table.type)).to_pylist(maps_as_pydicts="strict")
+            fields = _with_times_as_text(pa.struct(batch.schema))
+            # A map would otherwise be a list of pairs. Asking for dictionaries is slower.
+            maps = "strict" if "map<" in str(fields) else None
+            rows = batch.cast(pa.schema(fields)).to_pylist(maps_as_pydicts=maps)
             yield "".join(encode(row) + "\n" for row in rows)
 
 
