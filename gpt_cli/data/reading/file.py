@@ -55,12 +55,12 @@ class File:
     def __str__(self) -> str:
         return "stdin" if str(self.path) == STDIN else shown(self.path)
 
-    @cached_property
+    @property
     def unpacked_path(self) -> Path:
         """Returns the path without any suffix for compression: `a.csv` for `a.csv.gz`."""
         return self.path.with_suffix("") if self.is_compressed else self.path
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         return self.unpacked_path.suffix.lower()
 
