@@ -144,7 +144,7 @@ def test_fine_tuning_keeps_the_field_and_adds_categories(model, train):
 
 def test_a_category_that_is_wholly_held_out_is_listed_and_named(train, capsys):
     Path("a.csv").write_text("t,k\nal,a\nbo,b\ncy,c\ndi,d\n")
-    model = gpt_cli.load(train("a.csv", data__by="k"))
+    model = gpt_cli.load(train("a.csv", data__by="k", train__steps=1))
     assert model.categories == dict.fromkeys("abcd", 1)
     (held_out,) = model.evaluate().categories
     assert f"not learnt: {held_out}." in capsys.readouterr().err
@@ -152,7 +152,7 @@ def test_a_category_that_is_wholly_held_out_is_listed_and_named(train, capsys):
 
 def test_changed_categories_are_another_text(train):
     Path("a.csv").write_text("t,k\nal,x\nbo,y\ncy,x\ndi,y\n")
-    run = train("a.csv", data__by="k")
+    run = train("a.csv", data__by="k", train__steps=1)
     assert len(items_of(gpt_cli.load(run).corpus)) == 4
     Path("a.csv").write_text("t,k\nal,x\nbo,x\ncy,y\ndi,y\n")
     with pytest.raises(GptError, match="other data"):

@@ -84,7 +84,7 @@ def test_a_strangers_config_beside_a_checkpoint_is_not_taken_for_its_own(names_r
 
 def test_a_moved_text_serves_the_copy_check_without_its_validation_file(train, text_file):
     Path("val.txt").write_text(prose(20, seed=2), encoding="utf-8")
-    run = train(data__val_path="val.txt")
+    run = train(data__val_path="val.txt", model__preset="classic", model__n_layer=0)
     Path("val.txt").unlink()
     assert gpt_cli.load(run, data=text_file).novelty().validation is None
 
@@ -97,7 +97,8 @@ def test_a_damaged_best_does_not_keep_a_run_from_resuming(train):
 
 
 def test_a_checkpoint_loads_while_training_replaces_it(train):
-    versions = [(train(model__n_embd=n) / "last.safetensors").read_bytes() for n in (16, 32)]
+    runs = [train(model__n_embd=n, train__steps=1) for n in (16, 32)]
+    versions = [(run / "last.safetensors").read_bytes() for run in runs]
     path, done = Path("last.safetensors").resolve(), threading.Event()
     path.write_bytes(versions[0])
 

@@ -246,7 +246,7 @@ def test_a_folder_that_spark_wrote_is_one_table():
 
 def test_a_model_of_one_column_scores_that_column_in_any_format(train):
     saved("a.txt", "".join(f"{name},F,{i}\n" for i, name in enumerate(NAMES)))
-    model = gpt_cli.load(train("a.txt", data__column="1"))
+    model = gpt_cli.load(train("a.txt", data__column="1", train__steps=1))
     expected = model.evaluate_file(saved("plain.txt", "\n".join(NAMES))).loss
     table = saved_table("a.xlsx", [(name, i) for i, name in enumerate(NAMES)])
     for name in ("a.txt", table):

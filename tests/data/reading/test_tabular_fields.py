@@ -192,7 +192,7 @@ def test_a_first_row_that_format_2_took_for_a_name_is_not_passed_on():
 
 
 def test_a_checkpoint_does_not_hold_the_first_row(train):
-    run = train(INPUTS / "no-header.csv", data__column=1)
+    run = train(INPUTS / "no-header.csv", data__column=1, train__steps=1)
     assert MESSAGES[0] in items_of(gpt_cli.load(run).corpus)
     assert b"coming tonight" not in Path(run, "best.safetensors").read_bytes()
 
@@ -236,7 +236,7 @@ def test_a_repeated_column_flag_trains_and_scores_both_fields():
 def test_stdin_is_tabular_only_if_it_has_the_field_of_the_run(column, train, monkeypatch):
     header = [("id", "name")] if column == "name" else []
     saved("a.csv", csv_text([*header, *enumerate(invented_names())]))
-    model = gpt_cli.load(train("a.csv", data__column=column))
+    model = gpt_cli.load(train("a.csv", data__column=column, train__steps=1))
 
     def lines_of(content):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content.encode())))

@@ -264,14 +264,14 @@ def test_a_csv_file_is_scored_raw_on_request(run):
 
 def test_a_model_of_raw_csv_files_scores_them_raw(train):
     saved("a.csv", csv_text([HEADER, *SONGS * 5], lineterminator="\n"))
-    model = gpt_cli.load(train("a.csv", data__format="text"))
+    model = gpt_cli.load(train("a.csv", data__format="text", train__steps=1))
     assert model.evaluate_file("a.csv").characters == len(Path("a.csv").read_text("utf-8")) - 1
 
 
 @pytest.mark.posix
 def test_a_link_to_a_moved_csv_file_keeps_its_kind(train):
     Path("words.csv").write_text("word\n" + "".join(f"w{n}\n" for n in range(300)))
-    run = train("words.csv", data__column="word")
+    run = train("words.csv", data__column="word", train__steps=1)
     Path("words.csv").rename("blob")
     Path("link.csv").symlink_to("blob")
     assert gpt_cli.load(run, data="link.csv").evaluate().characters

@@ -60,7 +60,7 @@ def test_a_messy_file_gives_the_same_model(train):
     Path("clean.txt").write_bytes(TEXT.encode())
     messy = Path("мой текст 1.txt")
     messy.write_bytes(unicodedata.normalize("NFD", TEXT).replace("\n", "\r\n").encode("utf-16"))
-    assert_same_weights(train("clean.txt"), train(messy))
+    assert_same_weights(train("clean.txt", train__steps=1), train(messy, train__steps=1))
 
 
 @pytest.mark.parametrize(
@@ -145,10 +145,10 @@ def test_a_stray_byte_is_shown_in_its_line_and_can_be_dropped(chunk, line_end, m
 def test_a_short_text_is_told_a_minimum_that_works(content, train):
     Path("t.txt").write_text(content)
     with pytest.raises(GptError, match=r"minimum is \d+") as refusal:
-        train("t.txt")
+        train("t.txt", train__steps=1)
     minimum = int(str(refusal.value).split("minimum is ")[1].split(".")[0])
     Path("t.txt").write_text(prose()[:minimum])
-    assert gpt_cli.load(train("t.txt")).evaluate().characters >= 1
+    assert gpt_cli.load(train("t.txt", train__steps=1)).evaluate().characters >= 1
 
 
 def test_a_text_past_the_limit_is_refused_unread():
@@ -216,20 +216,20 @@ def test_a_download_is_saved_only_if_whole_and_within_the_limit(declared, sent, 
 
 def test_a_missing_corpus_is_downloaded_once_and_checked(url, text_file, train):
     with pytest.raises(GptError, match="SHA-256"):
-        train("data/t.txt", data__url=url, data__sha256="0" * 64)
+        train("data/t.txt", data__url=url, data__sha256="0" * 64, train__steps=1)
     with pytest.raises(GptError, match=r"(?s)Could not download.*put it at .*data.t\.txt"):
-        train("data/t.txt", data__url=url + ".gone")
+        train("data/t.txt", data__url=url + ".gone", train__steps=1)
     assert not Path("data/t.txt").exists()
     sha256 = hashlib.sha256(text_file.read_bytes()).hexdigest()
-    train("data/t.txt", data__url=url, data__sha256=sha256)
+    train("data/t.txt", data__url=url, data__sha256=sha256, train__steps=1)
     assert Path("data/t.txt").read_bytes() == text_file.read_bytes()
-    train("data/t.txt", data__url=url + ".gone")
+    train("data/t.txt", data__url=url + ".gone", train__steps=1)
 
 
 def test_a_web_page_is_not_taken_for_the_file(url, train):
     listing = url.rpartition("/")[0] + "/"
     with pytest.raises(GptError, match="is a web page"):
-        train("data/t.txt", data__url=listing)
+        train("data/t.txt", data__url=listing, train__steps=1)
     assert not Path("data/t.txt").exists()
 
 
