@@ -1,16 +1,15 @@
 """Hints for a text that may not be read as the user meant. They never change what is read."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 
 from gpt_cli.config.schema import PLACES, DataConfig
-from gpt_cli.data.items import looks_like_list
-from gpt_cli.data.reading.csv_rows import CsvRows
-from gpt_cli.data.reading.fields import NOT_WORDS
+from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats.base import Parsers
+from gpt_cli.data.reading.formats import format_of
 from gpt_cli.data.reading.formats.javascript import ASSIGNMENT
-from gpt_cli.data.reading.tabular import FORMATS, TabularFile
+from gpt_cli.data.reading.rows import NOT_WORDS, Source
 from gpt_cli.terminal import quoted
 
 WEB_PAGE = re.compile(r"(?is)(\s*(<\?xml[^>]*>|<!--.*?-->))*+\s*<(!doctype\s+html|html|head)\b")
@@ -18,6 +17,7 @@ ISO_2022_JP = re.compile("\x1b\\$[@B][!-~]+\x1b\\([BJ]")
 SPECIAL_TOKEN = re.compile(r"<\|(endoftext|end_of_text)\|>")
 ONE_LINE_LIST = re.compile(r"\s*([^,\n]{1,40},){9,}[^,\n]{0,40}\s*")
 JSON_ROWS = re.compile(r'\[\s*\{\s*"')
+SENTENCE_MARKS = re.compile("[。、，．！？「」]")
 MANY_CATEGORIES = 100
 
 
@@ -74,15 +74,16 @@ def _layout_hint(file: File, opening: str, data: DataConfig) -> str | None:
 def _likely_column(file: File, opening: str) -> str | None:
     """Returns the field with the text, if what is being read as plain text is really tabular."""
     whole_lines = opening[: opening.rfind("\n") + 1]
-    tabular = TabularFile(file, iter([whole_lines]), [], "ignore", Parsers(), FORMATS)
-    rows = tabular.rows
-    if not isinstance(rows, CsvRows):
-        return tabular.format.default_column
+    source = Source(file, iter([whole_lines]), [], "ignore")
+    file_format = format_of(source)
+    rows = file_format.read_rows(source)
+    if not isinstance(rows, CellRows):
+        return file_format.default_column
     lines = [line for line in whole_lines.split("\n") if line.strip()]
     fields = rows.fields()
-    filled = [field for field in fields if len(field.examples) >= max(3, 0.8 * rows.sample_size)]
+    filled = [field for field in fields if len(field.examples) >= max(3, 0.8 * len(rows.sample))]
     with_words = [field for field in filled if field.has_words]
-    if len(filled) < 2 or not with_words or rows.sample_size < min(len(lines) / 2, 100):
+    if len(filled) < 2 or not with_words or len(rows.sample) < min(len(lines) / 2, 100):
         return None
     has_numbers = any(all(map(NOT_WORDS.fullmatch, field.examples)) for field in filled)
     if not has_numbers and rows.looks_like_prose:
@@ -90,3 +91,17 @@ def _likely_column(file: File, opening: str) -> str | None:
     if rows.may_lack_header(by=None):
         return str(fields.index(with_words[0]) + 1)
     return with_words[0].name
+
+
+def looks_like_list(opening: str) -> bool:
+    """Returns whether a text starts with many short lines of a few words, and hardly any blanks."""
+    lines = opening.split("\n")[:-1]
+    return len(lines) >= 20 and sum(map(_is_entry, lines)) >= 0.95 * len(lines)
+
+
+def _is_entry(line: str) -> bool:
+    """Returns whether a line looks like an entry in a list, rather than like a sentence."""
+    if not 0 < len(line) <= 120 or len(line.split()) > 3 or SENTENCE_MARKS.search(line):
+        return False
+    # Scripts without capitals are also those that may have no spaces between words.
+    return line.isascii() or sum(unicodedata.category(c) == "Lo" for c in line) <= 16

@@ -6,12 +6,11 @@ from dataclasses import replace
 from gpt_cli.config.schema import PLACES, DataConfig, Settings
 from gpt_cli.config.values import listed
 from gpt_cli.data.items import has_one_line_items
-from gpt_cli.data.reading.csv_rows import CsvRows
+from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats.base import Parsers
-from gpt_cli.data.reading.json_rows import JsonRows
+from gpt_cli.data.reading.formats import TABULAR_SUFFIXES, format_of, read_as_text
 from gpt_cli.data.reading.reader import EACH_LINE
-from gpt_cli.data.reading.tabular import FORMATS, TABULAR_SUFFIXES, TabularFile, read_as_text
+from gpt_cli.data.reading.rows import Rows, Source
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError
 
@@ -27,8 +26,11 @@ def infer_settings(
     column, separator, by = data.column, data.separator, data.by
     tabular = [file for file in files if file.format]
     wants_fields = not (raw or separator)
-    if all(file.is_binary for file in files):  # Only their fields can be read, even in a folder.
-        files = tabular = [replace(file, named=True) for file in files]
+    # Spark puts markers such as `_SUCCESS` beside the Parquet files that it writes.
+    unmarked = [file for file in files if file.named or not file.path.name.startswith("_")]
+    if unmarked and all(file.is_binary for file in unmarked):
+        # Only the fields of binary files can be read, even in a folder.
+        files = tabular = [replace(file, named=True) for file in unmarked]
         wants_fields = True
     if tabular and (column or wants_fields):
         column, by = _infer_fields(data, files, tabular, earlier)
@@ -56,7 +58,7 @@ def infer_settings(
 def is_tabular_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
     """Returns whether a file with no suffix to go by is tabular and has the first of `columns`."""
     rows = _open_rows(file, data, columns, errors="ignore")
-    if isinstance(rows, CsvRows) and not rows.is_surely_tabular():
+    if isinstance(rows, CellRows) and rows.may_be_plain_text():
         return False
     return rows.has(columns[0])
 
@@ -106,7 +108,7 @@ def _is_inside_lines(data: DataConfig, files: Sequence[File]) -> bool:
         if not file.can_be_read_again:
             return False
         if not file.is_binary:
-            lines = lines_of(read_text(file, data.encoding, data.errors))
+            lines = lines_of(read_text(file, data))
             # A line of `---` shows that `--` is a mistake, and not meant to divide that line.
             if any(separator in line and set(line.strip()) <= set(separator) for line in lines):
                 return False
@@ -125,12 +127,13 @@ def _infer_fields(
     if not (column or old_column or named):  # By default, a folder's files are plain text.
         return column, by
 
-    file = (named or tabular)[0]
-    assert file.format
-    rows = _open_rows(file, data, listed(column or old_column), data.errors)
+    for file in named or tabular:
+        rows = _open_rows(file, data, listed(column or old_column), data.errors)
+        if rows.fields():  # The first parts of a data set may be empty.
+            break
     # An earlier release may have taken the first item of a CSV file for the name of its field.
     from_other_release = earlier is not None and earlier.rules != data.rules
-    if from_other_release and isinstance(rows, CsvRows) and rows.may_lack_header(old_by):
+    if from_other_release and rows.may_lack_header(old_by):
         old_column = None
     if not column and old_column and all(rows.has(name) for name in listed(old_column)):
         column = old_column
@@ -143,30 +146,26 @@ def _infer_fields(
             f"{file} is tabular data, but other files are not. Pass --column NAME to read one of "
             "its fields, or --format text to read all the files as they are."
         )
-    return file.format.default_column or _only_text_field(file, rows, besides=by), by
+    return format_of(rows.source).default_column or _only_text_field(rows, besides=by), by
 
 
-def _open_rows(
-    file: File, data: DataConfig, columns: Sequence[str], errors: str
-) -> CsvRows | JsonRows:
+def _open_rows(file: File, data: DataConfig, columns: Sequence[str], errors: str) -> Rows:
     pieces = read_as_text(file, data.model_copy(update={"column": list(columns)}), notes=[])
-    rows = TabularFile(file, pieces, columns, errors, Parsers(), FORMATS).rows
-    assert isinstance(rows, CsvRows | JsonRows)
-    return rows
+    source = Source(file, pieces, columns, errors)
+    return format_of(source).read_rows(source)
 
 
-def _only_text_field(file: File, rows: CsvRows | JsonRows, besides: str | None) -> str:
+def _only_text_field(rows: Rows, besides: str | None) -> str:
     """Returns the one field that could be the text, or raises an error that asks for it."""
-    names = [field.name for field in rows.fields()]
+    file, names = rows.source.file, [field.name for field in rows.fields()]
     if not names:
         raise GptError(f"{file} has no rows.")
     candidates = rows.candidates(besides)
     if len(candidates) != 1 or not candidates[0]:
         or_raw = "" if file.is_binary else ", or train on the raw file with --format text"
-        request = f"{file} is tabular data. Name the field to train on with --column NAME{or_raw}."
-        raise GptError("\n".join([request, *rows.listing()]))
+        raise rows.error(f"is tabular data. Name the field to train on with --column NAME{or_raw}.")
     name = candidates[0]
-    if isinstance(rows, CsvRows) and rows.may_lack_header(besides):
+    if rows.may_lack_header(besides):
         raise GptError(
             f"The first row of {file} has {name[:60]!r}, which could be a header or an item.\n"
             f"If it is an item, pass --column {names.index(name) + 1}. "

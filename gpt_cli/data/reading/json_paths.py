@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpt_cli.data.reading.fields import Field, FieldError, as_text
+from gpt_cli.data.reading.json_file import as_text
+from gpt_cli.data.reading.rows import Field, FieldError
 from gpt_cli.data.reading.text import normalise
 
 MAX_EXAMPLES = 1000
@@ -36,7 +37,7 @@ class Paths:
             else:
                 plain.append(value)
         if path and (plain or not values):
-            field = self.fields.setdefault(path, Field(".".join(path), []))
+            field = self.fields.setdefault(path, Field(name_of(path), []))
             field.count += len(plain) - plain.count(None) - plain.count("")
             texts = filter(str.strip, map(as_text, plain))
             field.examples += itertools.islice(texts, MAX_EXAMPLES - len(field.examples))
@@ -57,7 +58,7 @@ class Paths:
             if not f".{field.name}".casefold().endswith(folded):
                 continue
             for start in range(len(path)):
-                last_parts = ".".join(path[start:])
+                last_parts = name_of(path[start:])
                 spellings = [last_parts] if start else [last_parts, f".{last_parts}"]
                 if name in spellings:
                     exact[path] = path[:start]
@@ -115,6 +116,11 @@ class Paths:
             f"has several fields that end in {name!r}, such as .{names[0]} and .{names[1]}. "
             "Give more of the path."
         )
+
+
+def name_of(path: KeyPath) -> str:
+    """Returns a path as a user would type it."""
+    return ".".join(normalise(key).strip() for key in path)
 
 
 def prefixes(path: KeyPath) -> list[KeyPath]:

@@ -11,8 +11,9 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.planning.request import read_request
 from gpt_cli.sweeping.grid import rows_of
+from tests.data.commands import gpt_in_process
 from tests.data.reading.test_tabular_files import csv_text, json_lines, saved
-from tests.samples import FIXTURES, flags, gpt, invented_names, items_of, read
+from tests.samples import FIXTURES, flags, invented_names, items_of, read
 
 INPUTS = FIXTURES / "tables"
 MESSAGES = [
@@ -191,7 +192,7 @@ def test_a_first_row_that_format_2_took_for_a_name_is_not_passed_on():
 
 
 def test_a_checkpoint_does_not_hold_the_first_row(train):
-    run = train(INPUTS / "no-header.csv", data__column=1)
+    run = train(INPUTS / "no-header.csv", data__column=1, train__steps=1)
     assert MESSAGES[0] in items_of(gpt_cli.load(run).corpus)
     assert b"coming tonight" not in Path(run, "best.safetensors").read_bytes()
 
@@ -220,12 +221,14 @@ def test_a_list_of_columns_as_a_setting():
 
 def test_a_repeated_column_flag_trains_and_scores_both_fields():
     both = "--column", "question", "--column", "answer"
-    gpt("train", INPUTS / "pairs.csv", *both, *flags(), "--out", "run")
+    gpt_in_process("train", INPUTS / "pairs.csv", *both, *flags(), "--out", "run")
     model = gpt_cli.load("run")
     assert model.config.data.column == ["question", "answer"]
     assert "Did the parcel come?\nNot yet, sorry." in items_of(model.corpus)
     assert model.evaluate_file(INPUTS / "pairs.csv").characters == sum(map(len, MESSAGES)) + 8
-    scores = gpt("eval", "run", INPUTS / "pairs.csv", *both[2:], *both[:2], "--per-line").stdout
+    scores = gpt_in_process(
+        "eval", "run", INPUTS / "pairs.csv", *both[2:], *both[:2], "--per-line"
+    ).stdout
     assert scores.splitlines()[-1].endswith("\tNot yet, sorry.\\nDid the parcel come?")
 
 
@@ -233,7 +236,7 @@ def test_a_repeated_column_flag_trains_and_scores_both_fields():
 def test_stdin_is_tabular_only_if_it_has_the_field_of_the_run(column, train, monkeypatch):
     header = [("id", "name")] if column == "name" else []
     saved("a.csv", csv_text([*header, *enumerate(invented_names())]))
-    model = gpt_cli.load(train("a.csv", data__column=column))
+    model = gpt_cli.load(train("a.csv", data__column=column, train__steps=1))
 
     def lines_of(content):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content.encode())))

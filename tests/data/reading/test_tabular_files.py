@@ -10,8 +10,9 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data.reading import text as reading
-from tests.samples import flags, gpt, invented_names, items_of, read
+from gpt_cli.data.reading import file
+from tests.data.commands import gpt_in_process
+from tests.samples import flags, invented_names, items_of, read
 
 SONGS = [
     ("Low Tide", "ballad", 'The tide is out, the lamps are low;\n\n  she said, "They\'ll come."'),
@@ -91,7 +92,7 @@ def test_every_form_gives_the_same_items_and_categories(name):
 
 @pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl"])
 def test_a_tabular_file_of_many_pieces(name, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(file, "CHUNK_BYTES", 100)
     assert sorted(items_of(read(saved(name, SAVED[name]), column="lyrics")[0])) == LYRICS
 
 
@@ -216,6 +217,13 @@ def test_a_column_in_a_folder_leaves_out_what_is_not_tabular():
         read("d", column="words")
 
 
+def test_a_folder_with_nothing_tabular_is_refused_beside_a_tabular_validation_file():
+    Path("d").mkdir()
+    saved("d/README.md", "About these songs.")
+    with pytest.raises(GptError, match=r"README\.md, as they are not tabular data"):
+        read("d", column="lyrics", val_path=saved("a.csv", csv_text()))
+
+
 def test_fields_as_lines_as_running_text_or_raw():
     saved("a.csv", csv_text())
     lines = sorted(line.strip() for text in LYRICS for line in text.split("\n") if line)
@@ -228,7 +236,7 @@ def test_fields_as_lines_as_running_text_or_raw():
 
 def test_a_csv_file_trains_the_model_of_its_list_and_is_scored_alike(names_run, names_file):
     saved("n.csv", csv_text([("id", "Name"), *enumerate(invented_names())]))
-    done = gpt("train", "n.csv", *flags(), "--steps", 20, "--seed", 3)
+    done = gpt_in_process("train", "n.csv", *flags(), "--steps", 20, "--seed", 3)
     assert "Reading the field 'Name'" in done.stderr
     assert f"gpt sample runs{os.sep}n -n 20" in done.stdout
     model = gpt_cli.load("runs/n")
@@ -243,7 +251,7 @@ def test_a_csv_file_trains_the_model_of_its_list_and_is_scored_alike(names_run, 
     assert {"zed", "yan"} < set(items_of(gpt_cli.load(tuned).corpus))
     of_list = gpt_cli.load(names_run)
     assert of_list.evaluate_file("n.csv").loss == of_list.evaluate_file(names_file).loss
-    rows = gpt("eval", "runs/n", "n.csv", "--per-line").stdout.splitlines()
+    rows = gpt_in_process("eval", "runs/n", "n.csv", "--per-line").stdout.splitlines()
     assert [row.split("\t")[1] for row in rows] == invented_names()
 
 
@@ -256,14 +264,14 @@ def test_a_csv_file_is_scored_raw_on_request(run):
 
 def test_a_model_of_raw_csv_files_scores_them_raw(train):
     saved("a.csv", csv_text([HEADER, *SONGS * 5], lineterminator="\n"))
-    model = gpt_cli.load(train("a.csv", data__format="text"))
+    model = gpt_cli.load(train("a.csv", data__format="text", train__steps=1))
     assert model.evaluate_file("a.csv").characters == len(Path("a.csv").read_text("utf-8")) - 1
 
 
 @pytest.mark.posix
 def test_a_link_to_a_moved_csv_file_keeps_its_kind(train):
     Path("words.csv").write_text("word\n" + "".join(f"w{n}\n" for n in range(300)))
-    run = train("words.csv", data__column="word")
+    run = train("words.csv", data__column="word", train__steps=1)
     Path("words.csv").rename("blob")
     Path("link.csv").symlink_to("blob")
     assert gpt_cli.load(run, data="link.csv").evaluate().characters

@@ -15,15 +15,13 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data.reading import download
-from gpt_cli.data.reading import text as reading
-from gpt_cli.data.reading.file import MAX_BYTES
+from gpt_cli.data.reading import download, file
+from tests.data.commands import gpt_in_process
 from tests.samples import (
     FIXTURES,
     assert_same_weights,
     corpus_from,
     flags,
-    gpt,
     prose,
 )
 
@@ -51,7 +49,7 @@ def whole(corpus):
 @pytest.mark.parametrize("chunk", [7, 64, 2**20])
 @pytest.mark.parametrize("kind", SAVED)
 def test_files_as_people_save_them(kind, chunk, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
     corpus = corpus_of(SAVED[kind])
     assert whole(corpus) == TEXT
     assert corpus.vocabulary.characters == "".join(sorted(set(TEXT)))
@@ -62,7 +60,7 @@ def test_a_messy_file_gives_the_same_model(train):
     Path("clean.txt").write_bytes(TEXT.encode())
     messy = Path("мой текст 1.txt")
     messy.write_bytes(unicodedata.normalize("NFD", TEXT).replace("\n", "\r\n").encode("utf-16"))
-    assert_same_weights(train("clean.txt"), train(messy))
+    assert_same_weights(train("clean.txt", train__steps=1), train(messy, train__steps=1))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +68,7 @@ def test_a_messy_file_gives_the_same_model(train):
     [("plain “café”", "cp1252"), ("plain café", "latin-1"), ("plain 孙子兵法", "gbk")],
 )
 def test_other_encodings_are_named_not_guessed(text, encoding, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", 16)
+    monkeypatch.setattr(file, "CHUNK_BYTES", 16)
     raw = ("x" * 40 + text + " more").encode(encoding)
     offset = next(at for at, byte in enumerate(raw) if byte > 127)
     with pytest.raises(GptError, match=rf"(?s)t\.txt .* offset {offset} .*--encoding"):
@@ -125,14 +123,16 @@ def test_links_and_strangers_metrics_are_text_and_only_our_runs_are_not(run):
 
 def test_every_repeated_data_flag_counts(text_file):
     write_files({"b.txt": "b" * 150 + "\n", "a.txt": "a" * 150})
-    gpt("train", text_file, "--data", "b.txt", "--data", "a.txt", "--out", "run", *flags())
+    gpt_in_process(
+        "train", text_file, "--data", "b.txt", "--data", "a.txt", "--out", "run", *flags()
+    )
     assert [Path(path).name for path in gpt_cli.load("run").corpus.files] == ["b.txt", "a.txt"]
 
 
 @pytest.mark.parametrize("chunk", [16, 2**20])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_stray_byte_is_shown_in_its_line_and_can_be_dropped(chunk, line_end, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
     before, after = "un café\n" * 40 + "l'été", " arrive\nfin\n"
     raw = b"\x92".join(part.replace("\n", line_end).encode() for part in (before, after))
     message = r"(?s)line 41:\n  l'été\ufffd arrive\n.*--errors ignore.*whole file.*--encoding"
@@ -145,15 +145,15 @@ def test_a_stray_byte_is_shown_in_its_line_and_can_be_dropped(chunk, line_end, m
 def test_a_short_text_is_told_a_minimum_that_works(content, train):
     Path("t.txt").write_text(content)
     with pytest.raises(GptError, match=r"minimum is \d+") as refusal:
-        train("t.txt")
+        train("t.txt", train__steps=1)
     minimum = int(str(refusal.value).split("minimum is ")[1].split(".")[0])
     Path("t.txt").write_text(prose()[:minimum])
-    assert gpt_cli.load(train("t.txt")).evaluate().characters >= 1
+    assert gpt_cli.load(train("t.txt", train__steps=1)).evaluate().characters >= 1
 
 
 def test_a_text_past_the_limit_is_refused_unread():
-    with Path("huge.txt").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+    with Path("huge.txt").open("wb") as huge:
+        huge.truncate(file.MAX_BYTES + 1)
     with pytest.raises(GptError, match="limit is 4 GB"):
         corpus_from(path="huge.txt")
 
@@ -201,7 +201,8 @@ def test_a_download_is_saved_only_if_whole_and_within_the_limit(declared, sent, 
             self.wfile.write(b"a" * sent)
 
     monkeypatch.setattr(download, "MAX_BYTES", 1000)
-    monkeypatch.setattr(download, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(file, "MAX_BYTES", 1000)
+    monkeypatch.setattr(file, "CHUNK_BYTES", 64)
     path = Path("t.txt")
     with serve(Handler, monkeypatch) as address:
         if error:
@@ -215,20 +216,20 @@ def test_a_download_is_saved_only_if_whole_and_within_the_limit(declared, sent, 
 
 def test_a_missing_corpus_is_downloaded_once_and_checked(url, text_file, train):
     with pytest.raises(GptError, match="SHA-256"):
-        train("data/t.txt", data__url=url, data__sha256="0" * 64)
+        train("data/t.txt", data__url=url, data__sha256="0" * 64, train__steps=1)
     with pytest.raises(GptError, match=r"(?s)Could not download.*put it at .*data.t\.txt"):
-        train("data/t.txt", data__url=url + ".gone")
+        train("data/t.txt", data__url=url + ".gone", train__steps=1)
     assert not Path("data/t.txt").exists()
     sha256 = hashlib.sha256(text_file.read_bytes()).hexdigest()
-    train("data/t.txt", data__url=url, data__sha256=sha256)
+    train("data/t.txt", data__url=url, data__sha256=sha256, train__steps=1)
     assert Path("data/t.txt").read_bytes() == text_file.read_bytes()
-    train("data/t.txt", data__url=url + ".gone")
+    train("data/t.txt", data__url=url + ".gone", train__steps=1)
 
 
 def test_a_web_page_is_not_taken_for_the_file(url, train):
     listing = url.rpartition("/")[0] + "/"
     with pytest.raises(GptError, match="is a web page"):
-        train("data/t.txt", data__url=listing)
+        train("data/t.txt", data__url=listing, train__steps=1)
     assert not Path("data/t.txt").exists()
 
 
