@@ -12,8 +12,7 @@ from torch.nn import functional as F
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import PADDING, Batches
-from tests.data.commands import gpt_in_process
-from tests.samples import invented_names, items_of, prose, read
+from tests.samples import gpt_in_process, invented_names, items_of, prose, read
 
 LEARNT = {"train__steps": 80, "train__batch_size": 64, "model__n_embd": 32, "model__n_layer": 1}
 

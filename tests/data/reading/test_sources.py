@@ -16,12 +16,12 @@ from gpt_cli import GptError
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading import file, sources
 from gpt_cli.runs.text_files import TextFiles
-from tests.data.commands import gpt_in_process
 from tests.samples import (
     TINY,
     assert_same_weights,
     corpus_from,
     flags,
+    gpt_in_process,
     items_of,
     metrics,
     prose,

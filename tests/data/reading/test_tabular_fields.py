@@ -11,9 +11,8 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.planning.request import read_request
 from gpt_cli.sweeping.grid import rows_of
-from tests.data.commands import gpt_in_process
 from tests.data.reading.test_tabular_files import csv_text, json_lines, saved
-from tests.samples import FIXTURES, flags, invented_names, items_of, read
+from tests.samples import FIXTURES, flags, gpt_in_process, invented_names, items_of, read
 
 INPUTS = FIXTURES / "tables"
 MESSAGES = [

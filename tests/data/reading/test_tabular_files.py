@@ -11,8 +11,7 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.reading import file
-from tests.data.commands import gpt_in_process
-from tests.samples import flags, invented_names, items_of, read
+from tests.samples import flags, gpt_in_process, invented_names, items_of, read
 
 SONGS = [
     ("Low Tide", "ballad", 'The tide is out, the lamps are low;\n\n  she said, "They\'ll come."'),

@@ -16,12 +16,12 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.reading import download, file
-from tests.data.commands import gpt_in_process
 from tests.samples import (
     FIXTURES,
     assert_same_weights,
     corpus_from,
     flags,
+    gpt_in_process,
     prose,
 )
 
