@@ -7,9 +7,13 @@ data:
 model:
   preset: classic
   n_layer: 0
+  positions: none
+  norm_position: none
   block_size: 256
 optim:
   name: adamw
+  lr: 0.005
+  cooldown: 1
 train:
   steps: 600
   batch_size: 8

@@ -43,6 +43,7 @@ FOLLOWS = {
     "model.block_size": (*WINDOWS, *FOR_LENGTH),
     "model.n_embd": ("model.n_head",),
     "optim.name": ("optim.lr", "optim.weight_decay"),
+    "optim.schedule": ("optim.cooldown",),
     "train.init_from": ("model.base_ngram_entries", "train.steps", "train.batch_size", *FOR_LENGTH),
     "train.eval_interval": ("train.first_eval",),
     "train.steps": FOR_LENGTH,

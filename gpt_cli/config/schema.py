@@ -91,7 +91,7 @@ class ModelConfig(Section):
     preset: Literal["modern", "classic"] = "modern"
     """The preset gives the other keys' defaults."""
     n_layer: Annotated[Whole, Field(le=256)] = 2
-    """There are this many blocks. With 0, `classic` is a bigram model."""
+    """There are this many blocks. With 0, `classic` has no attention."""
     n_head: Count = 4
     """A block has this many attention heads. It must divide `n_embd`."""
     n_embd: Annotated[Count, Field(le=16384)] = 128
@@ -100,16 +100,18 @@ class ModelConfig(Section):
     """The model sees this many characters: by default up to 1,024 with `alibi`."""
     dropout: Share = 0.0
     """Dropout acts on attention weights and sublayer outputs."""
-    norm_position: Literal["pre", "post"] = "pre"
-    """Each sublayer's input is normalised, or the sum after it."""
-    positions: Literal["alibi", "learned", "rope"] = "alibi"
-    """Positions enter as a distance penalty, embeddings, or rotated queries and keys."""
+    norm_position: Literal["pre", "post", "none"] = "pre"
+    """Each sublayer's input is normalised, or the sum after it, or nothing."""
+    residual: bool = True
+    """Each sublayer's output is added to its input. Otherwise it replaces that input."""
+    positions: Literal["alibi", "learned", "rope", "none"] = "alibi"
+    """Positions enter as a distance penalty, embeddings, rotations, or not at all."""
     attention_scale: Literal["head", "width"] = "head"
     """Scores are divided by the square root of the head size or of `n_embd`."""
     bias: bool = False
     """Linear layers have biases, and norms a gain and a shift."""
-    ff_ratio: Annotated[Count, Field(le=16)] = 2
-    """The feed-forward width is this times `n_embd`."""
+    ff_ratio: Annotated[Whole, Field(le=16)] = 2
+    """The feed-forward width is this times `n_embd`. With 0, there is no such layer."""
     activation: Literal["relu", "relu2", "gelu", "swiglu"] = "relu2"
     """The feed-forward layer uses this. `relu2` is ReLU squared."""
     small_embeddings: bool = True
@@ -170,8 +172,10 @@ class OptimConfig(Section):
     """Weights a second loss, of the head's logits without the n-gram counts."""
     warmup_steps: Whole = 10
     """The learning rate rises for this many steps."""
+    schedule: Literal["linear", "cosine"] = "linear"
+    """The learning rate falls along a straight line, or along half a cosine."""
     cooldown: Annotated[Real, Field(le=1)] = 0.6
-    """The learning rate falls to zero over this last share of the run."""
+    """The learning rate falls to zero over this last share of the run, which is 1 for `cosine`."""
     rewarm_at: Whole = 0
     """Warm-up restarts at this step, as after `--more`."""
     grad_clip: Real = 1.0
@@ -179,8 +183,11 @@ class OptimConfig(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _follow_optimiser(cls, given: Settings) -> Settings:
-        return {"lr": default_lr(given.get("name", "muon"))} | given
+    def _follow_optimiser_and_schedule(cls, given: Settings) -> Settings:
+        defaults = {"lr": default_lr(given.get("name", "muon"))}
+        if given.get("schedule") == "cosine":  # As in most papers, it spans the whole run.
+            defaults["cooldown"] = 1.0
+        return defaults | given
 
     def is_cooling(self, step: int, steps: int) -> bool:
         """Returns whether the cool-down has begun within the first `step` of `steps` steps.

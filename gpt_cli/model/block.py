@@ -17,9 +17,9 @@ class Block(nn.Module):
         super().__init__()
         self.post_norm = config.norm_position == "post"
         is_last = index == config.n_layer - 1
-        self.norm1 = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
+        self.norm1: nn.Module = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
         self.attention = Attention(config, has_induction_head=config.recall and is_last)
-        self.norm2 = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
+        self.norm2: nn.Module = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
         self.feed_forward = FeedForward(config)
         # In the classic model, these two return their input unchanged.
         self.shift1 = TokenShift(config.n_embd) if config.token_shift else unshifted

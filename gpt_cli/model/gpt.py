@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 
 from gpt_cli.config.schema import ModelConfig
-from gpt_cli.model.block import Block
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.embedding import Embedding
 from gpt_cli.model.initialisation import initialise
 from gpt_cli.model.modern.lookups import Lookups
+from gpt_cli.model.partial_block import build_block
 
 
 class GPT(nn.Module):
@@ -16,8 +16,8 @@ class GPT(nn.Module):
         self.config, self.vocab_size = config, len(characters)
         self.embedding = Embedding(config, characters)
         self.lookups = Lookups(config, characters)  # In the classic model, this does nothing.
-        self.blocks = nn.ModuleList(Block(config, index) for index in range(config.n_layer))
-        self.norm: nn.Module = nn.Identity()  # Post-norm blocks already end in a norm.
+        self.blocks = nn.ModuleList(build_block(config, index) for index in range(config.n_layer))
+        self.norm: nn.Module = nn.Identity()  # Only pre-norm blocks need a final norm.
         if config.norm_position == "pre":
             self.norm = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)
         self.head = nn.Linear(config.n_embd, len(characters), bias=False)

@@ -144,8 +144,9 @@ def choose(
 
     if settings["optim.distillation"]:
         suggest({"optim.teacher_steps": min(max(round(steps / 8), 5), 100)})
-    if has_counts:
+    if has_counts and settings["optim.schedule"] == "linear":
         suggest({"optim.cooldown": 0.8})
+    if has_counts:
         suggest(_counted_characters(text, settings["train.time"], steps * step_size))
         suggest(_lookup_sizes(settings, text, base, steps * step_size))
     if settings["optim.name"] == "muon":

@@ -31,7 +31,7 @@ def meta_model(
 
     This lets callers check a large model's size and shapes before they allocate it.
     """
-    rows = 16 * config.ff_ratio * config.n_layer * config.n_embd + 2 * len(characters)
+    rows = 16 * max(config.ff_ratio, 1) * config.n_layer * config.n_embd + 2 * len(characters)
     table = config.ngram_entries + config.base_ngram_entries
     if learned:
         table += (learned.rows + config.n_embd) * (learned.width or config.n_embd)

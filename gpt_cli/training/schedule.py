@@ -1,13 +1,17 @@
 """The learning-rate schedule."""
 
+import math
+
 from gpt_cli.config.schema import OptimConfig
 
 
 def lr_factor(step: int, steps: int, optim: OptimConfig) -> float:
     """Returns the share of the peak learning rate to use at this step.
 
-    It rises linearly in the warm-up, stays at 1, and falls linearly to zero in the cool-down.
+    It rises linearly in the warm-up, stays at 1, and falls to zero in the cool-down.
     """
     rise = (step + 1 - optim.rewarm_at * (step >= optim.rewarm_at)) / max(optim.warmup_steps, 1)
     fall = (steps - step) / max(optim.cooldown * steps, 1)
+    if optim.schedule == "cosine":
+        fall = (1 - math.cos(math.pi * min(fall, 1))) / 2
     return min(rise, 1.0, fall)

@@ -87,6 +87,8 @@ def test_onnx_gives_our_logits_without_us(fine_tuned_run, capsys):
     checkpoint_size = (fine_tuned_run / "best.safetensors").stat().st_size
     for file in Path("out").glob("*.onnx"):  # The tables stay packed.
         assert file.stat().st_size < 1.5 * checkpoint_size
+        for private in (fine_tuned_run.parent, ROOT, "site-packages"):
+            assert str(private).encode() not in file.read_bytes()
 
     Path("out").rename("onnx-model")
     run_documented("onnxruntime")

@@ -13,7 +13,7 @@ from gpt_cli.inference.language_model import LanguageModel
 
 REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
 REQUIRED |= {"repeats": False, "recall": False, "tally": False, "category": False}
-REQUIRED |= {"line_column": False, "word_rows": 0}
+REQUIRED |= {"line_column": False, "word_rows": 0, "residual": True}
 EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it with --to onnx."
 POSITION_OFFSET = 2  # OPT leaves the first rows of its position embedding unused.
 RENAMED = {
@@ -33,6 +33,10 @@ def write(model: LanguageModel, folder: Path) -> None:
     wrong = [key for key, value in REQUIRED.items() if getattr(config, key) != value]
     if config.activation not in ("relu", "relu2", "gelu"):
         wrong.append("activation")
+    if config.norm_position == "none":
+        wrong.append("norm_position")
+    if config.ff_ratio == 0:
+        wrong.append("ff_ratio")
     if wrong:
         settings = ", ".join(f"model.{key}: {getattr(config, key)}" for key in wrong)
         raise GptError(
