@@ -2,12 +2,39 @@
 
 import importlib.util
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+# Unicode reserves this code point for a program's own use, so a text is not expected to hold it.
+OPTION_MARK = "\ufdd0"
+
+
+def option(name: str) -> str:
+    """Marks an option's name in an error message, so that each interface can show its own name."""
+    return OPTION_MARK + name + OPTION_MARK
+
+
+def as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 class GptError(Exception):
     """A mistake in the input. The message says what is wrong, where, and how to fix it."""
+
+    @property
+    def parts(self) -> list[str]:
+        """Returns the message in parts, of which every second one is the name of an option."""
+        return super().__str__().split(OPTION_MARK)
+
+    def message(self, name_of: Callable[[str], str]) -> str:
+        """Returns the message, with each option under the name that `name_of` gives it."""
+        parts = self.parts
+        parts[1::2] = map(name_of, parts[1::2])
+        return "".join(parts)
+
+    def __str__(self) -> str:
+        """Returns the message with the options named as the arguments of the Python API."""
+        return "".join(self.parts)
 
 
 class Diverged(GptError):

@@ -15,10 +15,10 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 
 
 @contextmanager
-def serving(*runs):
+def serving(*runs, port=0):
     """In this process, so that a test can watch its models."""
     ready = threading.Event()
-    with listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", port) as listener:
         server = Server([*map(Path, runs)], "cpu", "127.0.0.1", listener, ready.set)
         server.url = address_of(listener)
         thread = threading.Thread(target=server.run, args=[[listener]])

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from gpt_cli.cli import compare, evaluate, export, info, init, inspect, sample, serve, sweep, train
-from gpt_cli.errors import GptError, explain_file_errors, explain_out_of_memory
+from gpt_cli.errors import GptError, as_flag, explain_file_errors, explain_out_of_memory
 from gpt_cli.terminal import notify
 
 app = typer.Typer(
@@ -51,7 +51,7 @@ def run() -> None:
             app(prog_name="gpt", windows_expand_args=False)
     except GptError as error:
         if _is_first_to_report(str(error)):
-            notify(f"Error: {error}")
+            notify(f"Error: {error.message(as_flag)}")
         sys.exit(1)
     finally:
         gc.freeze()

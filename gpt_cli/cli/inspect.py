@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option, echo, style
 
 from gpt_cli.cli import options
+from gpt_cli.errors import GptError
 from gpt_cli.terminal import ignore_closed_pipe, print_json
 
 
@@ -22,9 +23,10 @@ def inspect(
     device: options.Device = "auto",
 ) -> None:
     """Show a model's surprise at a text, what it expects next, and what it attends to."""
-    inspection = options.load(options.one_checkpoint(checkpoint, ckpt), device, None).inspect(
-        prompt, category
-    )
+    model = options.load(options.one_checkpoint(checkpoint, ckpt), device, None)
+    if not prompt and not model.tokenizer.is_list:
+        raise GptError("There is nothing to inspect. Give some text with --prompt.")
+    inspection = model.inspect(prompt, category)
     with ignore_closed_pipe():
         if as_json:
             print_json(

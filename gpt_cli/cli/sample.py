@@ -9,7 +9,7 @@ from typer import Option
 
 from gpt_cli.cli import options
 from gpt_cli.config.sampling import TEMPERATURE, Sampling
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, as_flag
 from gpt_cli.terminal import ignore_closed_pipe, notify, print_json, write_result
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def sample(
             try:
                 _print_samples(model, prompt + typed, sampling, as_json)
             except GptError as error:
-                notify(f"Error: {error}")
+                notify(f"Error: {error.message(as_flag)}")
             except KeyboardInterrupt:
                 notify("")
 

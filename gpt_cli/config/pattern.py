@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING
 
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 if TYPE_CHECKING:
     import regex
@@ -29,14 +29,14 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
 
     if _expanded_size(pattern) > MAX_PATTERN_SIZE:
         raise GptError(
-            f"--match is too large: with its repeats written out, it would have over "
+            f"{option('match')} is too large: with its repeats written out, it would have over "
             f"{MAX_PATTERN_SIZE:,} parts. Lower its repeat counts, especially nested ones."
         )
     try:
         return regex.compile(unicodedata.normalize("NFC", pattern), regex.DOTALL)
     except Exception as error:  # The library raises many kinds besides its own `regex.error`.
         hint = " For any text, write .* and not *." if "nothing to repeat" in str(error) else ""
-        raise GptError(f"--match is not a regular expression: {error}.{hint}") from None
+        raise GptError(f"{option('match')} is not a regular expression: {error}.{hint}") from None
 
 
 def _expanded_size(pattern: str) -> int:

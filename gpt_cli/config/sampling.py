@@ -7,12 +7,25 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from gpt_cli.config.pattern import compile_pattern
 from gpt_cli.config.values import Count, Name, Real, Whole, listed
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 if TYPE_CHECKING:
     import regex
 
 TEMPERATURE = 0.8  # At a temperature of 1, the many unlikely characters add up to misspelt words.
+# These replace pydantic's words for some kinds of problem. Its others begin "Input should".
+PLAIN_WORDS = {
+    "extra_forbidden": "is not an option",
+    "greater_than_equal": "should be at least {ge:,}",
+    "less_than_equal": "should be at most {le:,}",
+    "string_too_long": "is too long. Shorten it to {max_length:,} characters",
+    "string_too_short": "should not be empty",
+    "string_pattern_mismatch": "should not be blank",
+    "too_long": "should have at most {max_length:,} entries",
+    "too_short": "should not be empty",
+    "missing": "is missing",
+    "json_invalid": "is not valid JSON: {error}",
+}
 
 
 class Sampling(BaseModel):
@@ -37,14 +50,22 @@ class Sampling(BaseModel):
 
     @classmethod
     def checked(cls, options: dict[str, Any]) -> Self:
-        """Returns the validated options, or raises a `GptError` that names each bad flag."""
+        """Returns the validated options, or raises a `GptError` that names each bad one."""
         try:
             checked = cls(**options)
         except ValidationError as error:
-            problems = (
-                f"--{str(found['loc'][0]).replace('_', '-')}: {found['msg']}."
-                for found in error.errors()
-            )
-            raise GptError("\n".join(problems)) from None
+            raise explain_invalid_options(error) from None
         checked.pattern  # noqa: B018  (compiles it)
         return checked
+
+
+def explain_invalid_options(error: ValidationError) -> GptError:
+    """Returns an error that says in plain words what is wrong with each of the first options."""
+    sentences = []
+    for problem in error.errors()[:5]:
+        name = option(f"{problem['loc'][0]!s:.60}") if problem["loc"] else "The request"
+        words = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if problem["type"] in PLAIN_WORDS:
+            words = PLAIN_WORDS[problem["type"]].format(**problem.get("ctx", {}))
+        sentences.append(f"{name} {words}.")
+    return GptError("\n".join(sentences))

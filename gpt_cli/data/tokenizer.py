@@ -21,7 +21,7 @@ import numpy as np
 from gpt_cli.data.items import END_TOKENS, has_one_line_items, is_item
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 # Category tokens are in Unicode's last plane, which is for private use.
 FIRST_CATEGORY_TOKEN = 0x100000
@@ -80,7 +80,9 @@ class Tokenizer:
         Letter case matters only where it tells two categories apart.
         """
         if name is None and self.categories:
-            raise GptError("This model scores a text as one of its categories. Pass --category.")
+            raise GptError(
+                f"This model scores a text as one of its categories. Pass {option('category')}."
+            )
         if name is None:
             return None
         if not self.categories:
@@ -95,7 +97,7 @@ class Tokenizer:
         nearest = ", ".join(repr(folded[known]) for known in list(dict.fromkeys(near))[:5])
         raise GptError(
             f"The model has no category {name!r:.80}. The nearest are {nearest}. `gpt info` lists "
-            "all of them, and --category chooses one."
+            f"all of them, and {option('category')} chooses one."
         )
 
     def random_categories(self, count: int, random: np.random.Generator) -> list[Category]:

@@ -1,6 +1,7 @@
 """Inspecting a model on a text: each character's loss, the next character, and attention."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,9 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from gpt_cli.data.batches import PADDING, Windows
 from gpt_cli.data.tokenizer import Category, Tokenizer
 from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import device_of
@@ -40,37 +39,52 @@ class Inspection:
 
 
 class Inspector:
-    """Runs the model on one text, which it sees just as it would in sampling."""
+    """Runs the model on one text.
+
+    A long text is read in windows that each start half a window after the last. So a character's
+    context depends only on its position, and its probability is the same whether it is scored as
+    part of the text or predicted as the next character.
+    """
 
     def __init__(self, model: GPT, tokenizer: Tokenizer, text: str, category: Category) -> None:
         if not text and not tokenizer.is_list:
-            raise GptError("There is nothing to inspect. Give some text with --prompt.")
+            raise GptError("There is nothing to inspect, because the text is empty.")
         self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
-        self._window_ids = tokenizer.encode_window(text, [category], model.config.block_size)
+        self._prefix_length = tokenizer.encode_text(text, category).prefix_length
+        self._size = model.config.block_size - self._prefix_length  # the characters in a window
+        self._stride = max(self._size // 2, 1)
+        self._window_ids = self._window_before(len(text))
         self.window = tokenizer.vocabulary.decode(self._window_ids[0])
 
-    @torch.inference_mode()
-    def characters(self, on_step: Callable[[], object] = lambda: None) -> list[Character]:
-        """Returns each character of the text with its loss in nats.
-
-        Beyond the first window, each character is scored with at least half a window of context.
-        """
-        model, block_size = fast_copy(self.model), self.model.config.block_size
-        windows = Windows.sliding(self.tokenizer.encode_text(self.text, self.category), block_size)
-        losses: list[float | None] = []
-        for index in range(len(windows)):
-            inputs, targets = windows[index : index + 1].tensors(device_of(model), block_size)
-            nats = F.cross_entropy(model(inputs)[0], targets[0], reduction="none")
-            losses += nats[targets[0] != PADDING].tolist()
+    def log_probabilities(
+        self, on_step: Callable[[], object] = lambda: None
+    ) -> Iterator[NDArray[np.float32] | None]:
+        """Yields the model's prediction [V] for each character, or None if nothing precedes it."""
+        model, last = fast_copy(self.model), len(self.text) - 1
+        position = 0
+        if not self.tokenizer.is_list:
+            yield None
+            position = 1
+        window_end = self._size - len(self.tokenizer.end_token)
+        while position <= last:
+            end = min(window_end, last)
+            yield from _predict(model, self._window_before(end))[position - end - 1 :]
+            position, window_end = end + 1, window_end + self._stride
             on_step()
-        unscored = [None] * (len(self.text) - len(losses))
-        return list(map(Character, self.text, [*unscored, *losses]))
 
-    @torch.inference_mode()
+    def characters(self, on_step: Callable[[], object] = lambda: None) -> list[Character]:
+        """Returns each character of the text with its loss in nats."""
+        ids = self.tokenizer.vocabulary.encode(self.text)
+        predictions = self.log_probabilities(on_step)
+        return [
+            Character(character, None if prediction is None else -float(prediction[id_]))
+            for character, id_, prediction in zip(self.text, ids, predictions, strict=True)
+        ]
+
     def next(self) -> list[Candidate]:
         """Returns the possible next characters with their probabilities, the likeliest first."""
-        ids = torch.from_numpy(self._window_ids).to(device_of(self.model))
-        probabilities = fast_copy(self.model)(ids)[0, -1].softmax(-1).tolist()
+        prediction = _predict(fast_copy(self.model), self._window_ids)[-1]
+        probabilities = np.exp(prediction, dtype=np.float64).tolist()
         candidates = map(Candidate, self.tokenizer.vocabulary.characters, probabilities)
         writable = set(self.tokenizer.characters)
         possible = [candidate for candidate in candidates if candidate.character in writable]
@@ -78,6 +92,21 @@ class Inspector:
 
     def attention(self) -> list[NDArray[np.float32]]:
         return [heads.numpy(force=True) for heads in attention_maps(self.model, self._window_ids)]
+
+    def _window_before(self, position: int) -> Ids:
+        """Returns the ids [1, T] from which the character at `position` is predicted."""
+        available = len(self.tokenizer.end_token) + position
+        strides = math.ceil(max(available - self._size, 0) / self._stride)
+        length = self._prefix_length + available - strides * self._stride
+        context = self.text[max(position - self._size, 0) : position]
+        return self.tokenizer.encode_window(context, [self.category], length)
+
+
+@torch.inference_mode()
+def _predict(model: GPT, window: Ids) -> NDArray[np.float32]:
+    """Returns the log probabilities [T, V] after each position of one window of ids [1, T]."""
+    logits = model(torch.as_tensor(window, device=device_of(model)))[0]
+    return logits.log_softmax(-1).numpy(force=True)
 
 
 @torch.inference_mode()

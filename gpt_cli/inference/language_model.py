@@ -19,13 +19,13 @@ from gpt_cli.data.reading.reader import EACH_LINE, Reader
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
 from gpt_cli.data.tokenizer import Category
-from gpt_cli.errors import GptError, explain_file_errors
+from gpt_cli.errors import GptError, explain_file_errors, option
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
 from gpt_cli.inference.evaluation import Score, line_scores, span_losses
 from gpt_cli.inference.inspection import Inspection, Inspector
 from gpt_cli.inference.novelty import Novelty, measure_novelty
 from gpt_cli.inference.sampling.decoding_model import DecodingModel
-from gpt_cli.inference.sampling.filtering import FilteredSamples, Sample
+from gpt_cli.inference.sampling.filtering import FilteredSamples
 from gpt_cli.inference.sampling.sampler import Sampler
 from gpt_cli.inference.sampling.word_constraint import WordConstraint
 from gpt_cli.inference.scored_text import FileOptions, ScoredFiles
@@ -79,7 +79,7 @@ class LanguageModel:
 
     def samples(
         self, prompt: str = "", *, on_step: Callable[[], object] = lambda: None, **options: Any
-    ) -> Iterable[Sample]:
+    ) -> FilteredSamples:
         """Returns the samples of `generate` lazily, each as an iterable of pieces of text.
 
         Each sample also has a `category`. `on_step` is called after each decoding step, and may
@@ -118,7 +118,9 @@ class LanguageModel:
             batches = reader.plain([normalise(checked(text, str, "text"))], category)
             return self._score_pieces(reader.with_end_tokens([batches]), sizes)
         if category is not None:
-            raise GptError("--category is for a FILE. The run's own text has its categories.")
+            raise GptError(
+                f"{option('category')} is for another text. The run's own has its categories."
+            )
         if not self.config.data.has_validation:
             raise GptError("This run trained on all of its text. Name another text to score.")
         if not len(self.corpus.val):
@@ -174,16 +176,19 @@ class LanguageModel:
 
     def inspect(self, text: str, category: str | None = None) -> Inspection:
         """Returns the per-character loss, next-character probabilities and attention for a text."""
-        category = next(iter(self.categories), None) if category is None else category
         seen = self.inspector(text, category)
         return Inspection(
-            seen.characters(), seen.next(), [*seen.window], seen.attention(), category
+            seen.characters(), seen.next(), [*seen.window], seen.attention(), seen.category
         )
 
     def inspector(self, text: str, category: str | None) -> Inspector:
         """Returns an `Inspector`, which computes the parts of `inspect` separately, on request."""
         text = normalise(checked(text, str, "text"))
-        return Inspector(self.module, self.tokenizer, text, self._find_category(category))
+        return Inspector(self.module, self.tokenizer, text, self.category_or_largest(category))
+
+    def category_or_largest(self, name: str | None) -> Category:
+        """Returns the named category, or without a name the largest, if the model has any."""
+        return self._find_category(next(iter(self.categories), None) if name is None else name)
 
     def novelty(self, seed: int = 0) -> Novelty:
         """Measures how much of the model's output is copied from its training texts."""
@@ -209,7 +214,9 @@ class LanguageModel:
         with explain_file_errors():
             own = recorded_texts(self.path, self.header)[0]
             if not (self._data or own.settings["data.path"]):
-                raise GptError(f"This needs the text that {self.path} was trained on. Pass --data.")
+                raise GptError(
+                    f"This needs the text that {self.path} was trained on. Pass {option('data')}."
+                )
             return read_again(own, self.header, self._data, self._encoding)
 
     @cached_property
@@ -234,9 +241,11 @@ class LanguageModel:
         context = most if context is None else checked(context, int, "context")
         stride = context if stride is None else checked(stride, int, "stride")
         if not 1 <= context <= most:
-            raise GptError(f"--context should be from 1 to this model's block_size, {most}.")
+            raise GptError(
+                f"{option('context')} should be from 1 to this model's block_size, {most}."
+            )
         if not 1 <= stride <= context:
-            raise GptError(f"--stride should be from 1 to the context, {context}.")
+            raise GptError(f"{option('stride')} should be from 1 to the context, {context}.")
         return context, stride
 
     def _find_category(self, name: object) -> Category:

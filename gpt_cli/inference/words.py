@@ -13,7 +13,7 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import PIECE, Vocabulary
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.model.modern.contexts import is_in_word
 
 LONGEST_WORD = 40  # A longer run of letters is not taken as a sign that the text has words.
@@ -36,8 +36,9 @@ def known_words(corpora: Sequence[Corpus]) -> list[str]:
     with_words = list(filter(has_words, corpora))
     if not with_words:
         raise GptError(
-            "--known-words needs a text with spaces or punctuation between its words. This model's "
-            "text has few such words, as is usual in Chinese or DNA. Sample without that option."
+            f"{option('known_words')} needs a text with spaces or punctuation between its words. "
+            "This model's text has few such words, as is usual in Chinese or DNA. Sample without "
+            "that option."
         )
     words = set[str]()
     for corpus in with_words:

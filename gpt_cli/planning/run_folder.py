@@ -41,7 +41,8 @@ def claim_folder(request: Request) -> Iterator[Path]:
             folder.mkdir(parents=True, exist_ok=True)
             _check_contents(folder, request)  # Check before locking too: the lock creates a file.
             # The system drops the lock when its process dies, however it dies.
-            stack.enter_context(filelock.FileLock(folder / LOCK).acquire(blocking=False))
+            # The short wait is for `gpt serve`, which tries the lock to see if a run is training.
+            stack.enter_context(filelock.FileLock(folder / LOCK).acquire(timeout=0.2))
             _check_contents(folder, request)
         except filelock.Timeout:
             raise GptError(f"Another process is training in {shown(folder)}.") from None

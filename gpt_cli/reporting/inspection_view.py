@@ -79,7 +79,7 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
     for layer, heads in enumerate(inspection.attention, 1):
         for head, weights in enumerate(heads[:, -1], 1):
             strongest = ", ".join(
-                f"{weights[key]:.0%} on [{symbols[key]}] {_distance(len(weights) - 1 - key)}"
+                f"{weights[key]:.0%} on [{symbols[key]}] {distance(len(weights) - 1 - key)}"
                 for key in np.argsort(-weights, kind="stable")[:TOP_WEIGHTS]
             )
             heights = np.ceil((len(BARS) - 1) * weights / weights.max() - 0.25).astype(int)
@@ -89,5 +89,6 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
             yield f"    {''.join(bars[-shown:])}".rstrip()
 
 
-def _distance(back: int) -> str:
+def distance(back: int) -> str:
+    """Says how far an attended character is from the one that attends to it."""
     return f"{back} back" if back else "itself"

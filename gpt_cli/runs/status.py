@@ -1,11 +1,14 @@
 """Finding runs, and telling how far each has come, even while it trains."""
 
+import os
 from pathlib import Path
+
+import filelock
 
 from gpt_cli.data.reading.sources import natural_order
 from gpt_cli.errors import GptError
-from gpt_cli.runs import checkpoint
-from gpt_cli.runs.record import is_run, read_metrics
+from gpt_cli.runs import checkpoint, sweep_folder
+from gpt_cli.runs.record import LOCK, is_run, read_metrics
 
 
 def runs_in(path: Path) -> list[Path]:
@@ -14,6 +17,21 @@ def runs_in(path: Path) -> list[Path]:
         return [path]
     runs = filter(is_run, filter(Path.is_dir, path.iterdir()))
     return sorted(runs, key=lambda run: natural_order(run.name)) or [path]
+
+
+def is_sweep(folder: Path) -> bool:
+    # Unlike `Path.is_file`, this gives False for a folder that may not be read.
+    return os.path.isfile(folder / sweep_folder.RECORD)  # noqa: PTH113
+
+
+def is_training(run: Path) -> bool:
+    """Returns whether a process holds the run's lock, as it does for as long as it trains."""
+    try:
+        if (run / LOCK).exists():
+            filelock.FileLock(run / LOCK).acquire(blocking=False).lock.release()
+    except OSError as error:  # In a folder that cannot be written, the lock cannot be tried.
+        return isinstance(error, filelock.Timeout)
+    return False
 
 
 def is_finished(run: Path) -> bool:

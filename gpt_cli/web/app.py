@@ -19,7 +19,8 @@ from starlette.routing import Route
 from gpt_cli.errors import GptError
 from gpt_cli.web import page_data
 from gpt_cli.web.address import is_loopback
-from gpt_cli.web.completions import CompletionRequest, complete
+from gpt_cli.web.completions import complete
+from gpt_cli.web.events import event_response
 from gpt_cli.web.guard import CrossSiteGuard
 from gpt_cli.web.http_errors import error_response, read_body
 from gpt_cli.web.model_store import ModelStore
@@ -35,12 +36,14 @@ MEDIA_TYPES = {
 }
 # Each of these functions answers at /page/NAME, and takes a request body of the given type.
 PAGE_ENDPOINTS: dict[Callable[..., Any], type[BaseModel]] = {
+    page_data.runs: page_data.EmptyRequest,
+    page_data.sweep: page_data.SweepRequest,
     page_data.run: page_data.RunRequest,
     page_data.load: page_data.RunRequest,
     page_data.surprise: page_data.TextRequest,
     page_data.next_character: page_data.NextCharacterRequest,
     page_data.seen: page_data.ItemsRequest,
-    page_data.command: CompletionRequest,
+    page_data.command: page_data.WriteRequest,
 }
 
 
@@ -74,8 +77,10 @@ class Server(uvicorn.Server):
         completions = partial(complete, self.store, self.scheduler)
         routes = [
             Route("/v1/models", self._models),
+            Route("/v1/models/{name:path}", self._model),
             Route("/v1/completions", completions, methods=["POST"]),
             Route("/v1/{rest:path}", _unknown_endpoint, methods=["GET", "POST"]),
+            Route("/page/write", self._write, methods=["POST"]),
             Route("/", partial(_send_file, STATIC / "index.html")),
         ]
         for endpoint in PAGE_ENDPOINTS:
@@ -89,16 +94,29 @@ class Server(uvicorn.Server):
         )
         return Starlette(routes=routes, exception_handlers=errors)
 
-    async def _models(self, request: Request) -> Response:
-        entry = {"object": "model", "created": 0, "owned_by": "gpt"}
-        models = [{"id": name} | entry for name in self.store.paths]
+    def _models(self, request: Request) -> Response:
+        models = list(map(_model_entry, self.store.runs.scan()))
         return JSONResponse({"object": "list", "data": models})
+
+    def _model(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        self.store.runs.path(name)  # This raises an error if there is no such run.
+        return JSONResponse(_model_entry(name))
+
+    async def _write(self, request: Request) -> Response:
+        body = await read_body(request, page_data.WriteRequest)
+        task = partial(page_data.write, self.store, body)
+        return await event_response(self.scheduler.stream(request, task))
 
     async def _answer(self, endpoint: Callable[..., Any], request: Request) -> Response:
         """Validates a request from the page, and returns the result of `endpoint` as JSON."""
         body = await read_body(request, PAGE_ENDPOINTS[endpoint])
         task = partial(endpoint, self.store, body)
         return JSONResponse(await self.scheduler.run(request, task))
+
+
+def _model_entry(name: str) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "gpt"}
 
 
 async def _send_file(file: Path, request: Request) -> Response:

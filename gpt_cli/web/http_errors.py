@@ -7,9 +7,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from gpt_cli.config.sampling import explain_invalid_options
 from gpt_cli.errors import GptError
 
 MAX_BODY = 2**18  # bytes
+# OpenAI's API has other names for these options.
+API_NAMES = {"length": "max_tokens", "num_samples": "n"}
 Body = TypeVar("Body", bound=BaseModel)
 
 
@@ -26,25 +29,28 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     try:
         return schema.model_validate_json(body)
     except ValidationError as error:
-        problems = []
-        for problem in error.errors()[:5]:
-            field = problem["loc"][0] if problem["loc"] else "The body"
-            problems.append(f"{field:.60}: {problem['msg'].removeprefix('Value error, ')}.")
-        raise HTTPException(400, " ".join(problems)) from None
+        raise explain_invalid_options(error) from None
 
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
     """Returns the HTTP status and the JSON body that report an error.
 
     An unexpected error gets a generic message, because its own message may reveal a file path.
+    A mistake also comes in `parts`, so that the page can put its own labels for the options.
     """
     status, message = 500, "The server failed. Its terminal has the details."
+    details: dict[str, Any] = {"param": None, "code": None}
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif isinstance(error, GptError):
-        status, message = 400, str(error)
+        status, message = 400, error.message(_api_name)
+        details |= {"param": next(map(_api_name, error.parts[1::2]), None), "parts": error.parts}
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return status, {"error": {"message": message, "type": kind, "param": None, "code": None}}
+    return status, {"error": {"message": message, "type": kind} | details}
+
+
+def _api_name(option: str) -> str:
+    return API_NAMES.get(option, option)
 
 
 def error_response(_: object, error: Exception) -> JSONResponse:

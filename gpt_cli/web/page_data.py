@@ -1,19 +1,31 @@
-"""The data that the web page requests besides completions. Each function answers one request."""
+"""The data that the web page requests. Each function answers one request."""
 
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from gpt_cli.config.sampling import Sampling
+from gpt_cli.config.values import Count, Whole
+from gpt_cli.errors import as_flag
 from gpt_cli.inference.novelty import CopyCheck
-from gpt_cli.reporting.inspection_view import surprise_level
+from gpt_cli.reporting.inspection_view import distance, surprise_level
 from gpt_cli.reporting.symbols import visible
 from gpt_cli.terminal import quoted
-from gpt_cli.web.completions import MAX_CHOICES, CompletionRequest, Prompt, ShortText
+from gpt_cli.web import run_descriptions
+from gpt_cli.web.completions import MAX_CHOICES, MAX_TOKENS, MAX_TOTAL_TOKENS, Prompt, ShortText
 from gpt_cli.web.model_store import ModelStore
 from gpt_cli.web.request_scheduler import OnStep
 
 ALTERNATIVES = 8  # how many of the likeliest next characters the page shows
+
+
+class EmptyRequest(BaseModel):
+    pass
+
+
+class SweepRequest(BaseModel):
+    models: list[str]
 
 
 class RunRequest(BaseModel):
@@ -33,9 +45,53 @@ class ItemsRequest(RunRequest):
     items: Annotated[list[str], Field(max_length=MAX_CHOICES)]
 
 
+class WriteRequest(Sampling):
+    """The options of `gpt sample`, within the server's limits."""
+
+    model: str
+    prompt: Prompt = ""
+    length: Annotated[Whole, Field(le=MAX_TOKENS)] | None = None
+    num_samples: Annotated[Count, Field(le=MAX_CHOICES)] = 1
+    stop: Annotated[list[ShortText], Field(max_length=4)] = []  # noqa: RUF012
+    match: ShortText | None = None
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if self.num_samples * (self.length or 0) > MAX_TOTAL_TOKENS:
+            raise ValueError(f"should ask for at most {MAX_TOTAL_TOKENS:,} characters in all")
+        return self
+
+
+def runs(store: ModelStore, body: EmptyRequest, on_step: OnStep) -> dict[str, Any]:
+    """Returns a summary of each run that there is now."""
+    return {"runs": [run_descriptions.summarise(*run) for run in store.runs.scan().items()]}
+
+
 def run(store: ModelStore, body: RunRequest, on_step: OnStep) -> dict[str, Any]:
     """Returns a run's state, settings and loss curves."""
-    return store.describe(body.model)
+    return run_descriptions.describe(body.model, store.runs.path(body.model))
+
+
+def sweep(store: ModelStore, body: SweepRequest, on_step: OnStep) -> dict[str, Any]:
+    """Returns the runs of a sweep in the groups of `gpt compare`, the best first."""
+    paths = {name: store.runs.path(name) for name in body.models}
+    return {"groups": run_descriptions.describe_groups(paths)}
+
+
+def write(store: ModelStore, body: WriteRequest, on_step: OnStep) -> Iterator[dict[str, Any]]:
+    """Yields an event for each batch of tries, each new sample, and each piece of its text."""
+    model = store.model(body.model, with_text=body.new_only or body.known_words)
+    options = body.model_dump(exclude={"model", "prompt"}) | {"no_prompt": True}
+    batches = model.samples(body.prompt, on_step=on_step, **options).batches()
+    yield {"tries": 0}
+    for samples, tries in batches:
+        yield {"tries": tries}
+        for sample in samples:
+            pieces = iter(sample)
+            start = body.prompt + next(pieces, "")  # An item comes whole, as one piece.
+            yield {"sample": {"text": start, "category": sample.category}}
+            for text in pieces:
+                yield {"text": text}
 
 
 def load(store: ModelStore, body: RunRequest, on_step: OnStep) -> dict[str, Any]:
@@ -64,7 +120,13 @@ def next_character(
         if rank < ALTERNATIVES or character == body.actual
     ]
     heads = [
-        {"layer": layer, "head": head, "weights": weights.astype(float).round(4).tolist()}
+        {
+            "layer": layer,
+            "head": head,
+            "weights": weights.astype(float).round(4).tolist(),
+            "strongest": int(weights.argmax()),
+            "distance": distance(len(weights) - 1 - int(weights.argmax())),
+        }
         for layer, maps in enumerate(inspector.attention(), 1)
         for head, weights in enumerate(maps[:, -1], 1)
     ]
@@ -77,16 +139,16 @@ def next_character(
 
 def seen(store: ModelStore, body: ItemsRequest, on_step: OnStep) -> dict[str, Any]:
     """Returns for each item whether `--new-only` would reject it as a copy."""
-    check = CopyCheck(store.texts(store.model(body.model)))
+    check = CopyCheck(store.model(body.model, with_text=True).corpora)
     return {"seen": check.are_copied(body.items)}
 
 
-def command(store: ModelStore, body: CompletionRequest, on_step: OnStep) -> dict[str, Any]:
+def command(store: ModelStore, body: WriteRequest, on_step: OnStep) -> dict[str, Any]:
     """Returns the `gpt sample` command that generates the same text as this request."""
-    path, from_here = store.path_for_command(body.model)
+    path, from_here = store.runs.path_for_command(body.model)
     words = ["gpt", "sample", f"./{path}" if path.startswith("-") else path]
-    for name, value in ({"prompt": body.prompt[0]} | body.options).items():
-        flag = f"--{name.replace('_', '-')}"
+    for name, value in ({"prompt": body.prompt} | body.model_dump(exclude={"model"})).items():
+        flag = as_flag(name)
         if value in ("", None) or value == getattr(Sampling(), name, None):
             continue
         for each in value if isinstance(value, list) else [value]:

@@ -61,7 +61,7 @@ def test_an_unknown_category_gets_the_nearest(model, run):
         model.generate(category="hrad")
     with pytest.raises(GptError, match="no categories"):
         gpt_cli.load(run).generate(category="hard")
-    with pytest.raises(GptError, match="--category"):
+    with pytest.raises(GptError, match="Pass category"):
         model.evaluate("bak")
 
 

@@ -59,7 +59,7 @@ def test_what_was_found_comes_before_giving_up(names_run, clock):
     assert found
 
 
-@pytest.mark.parametrize(("length", "message"), [(10**5, "Lower --length"), (30, "0 of 1 in")])
+@pytest.mark.parametrize(("length", "message"), [(10**5, "Lower length"), (30, "0 of 1 in")])
 def test_a_search_gives_up_on_time_in_the_middle_of_a_batch(run, clock, length, message):
     with pytest.raises(GptError, match=message):
         gpt_cli.load(run).generate(match="no", length=length, on_step=lambda: clock.advance(0.125))

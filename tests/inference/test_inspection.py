@@ -44,12 +44,21 @@ def test_the_figures_are_the_modules_own(which, request):
 def test_a_text_longer_than_the_window_is_scored_whole(classic_run):
     model, text = gpt_cli.load(classic_run), "That old bird follows the river. The cat greets"
     found = model.inspect(text)
-    assert "".join(c for c, _ in found.characters) == text and "".join(found.window) == text[-16:]
+    assert "".join(c for c, _ in found.characters) == text and text.endswith("".join(found.window))
     for at in range(1, len(text)):  # each with between half a window and a whole one before it
         contexts = {text[max(at - size, 0) : at] for size in range(8, 17)}
         (id_,) = model.encode(text[at])
         losses = [-log_probabilities(model, context)[-1, id_] for context in contexts]
         assert min(abs(loss - found.characters[at].nats) for loss in losses) < 1e-4
+
+
+@pytest.mark.parametrize("which", ["run", "names_run"])
+def test_a_character_has_one_probability_whether_scored_or_predicted(which, request):
+    model = gpt_cli.load(request.getfixturevalue(which))
+    text = "barelomidanerisotabirolamenodirasetobe"
+    for at, (character, nats) in enumerate(model.inspect(text).characters[1:], 1):
+        predicted = dict(model.inspector(text[:at], None).next())[character]
+        assert -np.log(predicted) == pytest.approx(nats, abs=1e-4)
 
 
 def test_an_item_is_read_after_its_mark_and_category(train):

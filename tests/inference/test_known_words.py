@@ -88,13 +88,13 @@ def test_items_end_after_whole_words_of_the_run_or_its_base(train, names_run):
     items = set(gpt_cli.load(tuned).generate(num_samples=300, seed=0, known_words=True))
     assert items <= {*own, *invented_names()}
     assert items - set(own) and items - set(invented_names())
-    with pytest.raises(GptError, match="leave out --known-words"):
+    with pytest.raises(GptError, match="leave out known_words"):
         gpt_cli.load(tuned).generate(known_words=True, new_only=True)
 
 
 def test_a_checkpoint_alone_needs_its_text(run, text_file):
     shutil.copy(run / "best.safetensors", "alone.safetensors")
-    with pytest.raises(GptError, match="Pass --data"):
+    with pytest.raises(GptError, match="Pass data"):
         gpt_cli.load("alone.safetensors").generate(known_words=True)
     model = gpt_cli.load("alone.safetensors", data=text_file)
     assert whole_words(*model.generate(length=60, temperature=3, known_words=True)) <= KNOWN

@@ -67,7 +67,7 @@ def test_a_checkpoint_alone_samples_and_gives_nothing_away(run, text_file, name)
         assert private.encode() not in content
     assert Path(run / name).stat().st_mode == (run / "metrics.jsonl").stat().st_mode
     assert len(gpt_cli.load(name).generate(length=5)[0]) == 5
-    with pytest.raises(GptError, match="Pass --data"):
+    with pytest.raises(GptError, match="Pass data"):
         gpt_cli.load(name).evaluate()
     assert gpt_cli.load(name, data=text_file).evaluate().loss < 1
     Path("changed.txt").write_text(prose() + "!", encoding="utf-8")

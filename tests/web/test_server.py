@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import openai
 import pytest
+import torch
 from openai.types import Completion, Model
 
 import gpt_cli
@@ -84,6 +85,60 @@ def test_stops_echo_and_several_prompts(client, run):
         client.completions.create(model=run.name, prompt="Ж", stream=True)
 
 
+def test_openais_client_gets_one_model_and_may_send_its_usual_values(client, run):
+    assert Model.model_validate(client.models.retrieve(run.name).to_dict()).id == run.name
+    with pytest.raises(openai.NotFoundError):
+        client.models.retrieve("other")
+
+    def texts(**asked):
+        found = client.completions.create(model=run.name, prompt="The ", max_tokens=20, **asked)
+        return [choice.text for choice in found.choices]
+
+    assert texts(top_p=0) == texts(temperature=0)
+    usual = {"n": 2, "best_of": 2, "suffix": "", "stream_options": {"include_usage": None}}
+    assert texts(seed=-1, **usual) == texts(seed=-1, n=2) != texts(seed=-2, n=2)
+
+
+@pytest.mark.parametrize("max_tokens", [0, 1])
+def test_a_text_is_scored_as_evaluation_tools_do_it(client, run, names_run, max_tokens):
+    asked = {"echo": True, "logprobs": 2, "max_tokens": max_tokens, "temperature": 0}
+    for folder, start_token, text in ((run, "", "The cat paints"), (names_run, "\n", "bak")):
+        model = gpt_cli.load(folder)
+        (choice,) = client.completions.create(model=folder.name, prompt=text, **asked).choices
+        assert choice.text.startswith(text) and len(choice.text) == len(text) + max_tokens
+        scores, ids = choice.logprobs, model.encode(start_token + choice.text)
+        assert scores.tokens == list(choice.text)
+        assert scores.text_offset == list(range(len(choice.text)))
+        rows = model.module(torch.tensor([ids]))[0].log_softmax(-1).detach()
+        expected = [rows[at, id_].item() for at, id_ in enumerate(ids[1:])]
+        unscored = [] if start_token else [None]
+        assert scores.token_logprobs == pytest.approx(unscored + expected, abs=1e-4)
+        likeliest = model.decode(rows[-2].topk(2).indices)
+        assert set(scores.top_logprobs[-1]) == {*likeliest, choice.text[-1]}
+
+
+@pytest.mark.parametrize("prompt", ["", "The "])
+def test_a_completion_has_the_same_logprobs_when_streamed(client, run, prompt):
+    asked = {"model": run.name, "prompt": prompt, "max_tokens": 30, "seed": 2}
+    whole = client.completions.create(**asked, logprobs=0)
+    (choice,) = Completion.model_validate(whole.to_dict()).choices
+    assert choice.text == client.completions.create(**asked).choices[0].text
+    assert choice.logprobs.text_offset == list(range(len(prompt), len(prompt) + 30))
+    assert [list(top) for top in choice.logprobs.top_logprobs] == [[c] for c in choice.text]
+    (chunk,) = client.completions.create(**asked, logprobs=0, stream=True)
+    assert chunk.choices[0].logprobs == choice.logprobs
+
+
+def test_each_interface_names_an_option_in_its_own_way(client, run):
+    with pytest.raises(gpt_cli.GptError, match=r"^num_samples should be at least 1\.$"):
+        gpt_cli.load(run).generate(num_samples=0)
+    error = gpt("sample", run, "-n", 0, code=1).stderr
+    assert error == "Error: --num-samples should be at least 1.\n"
+    with pytest.raises(openai.BadRequestError, match="n should be at least 1") as refusal:
+        client.completions.create(model=run.name, prompt="", n=0)
+    assert refusal.value.param == "n"
+
+
 def test_ten_clients_at_once_each_get_their_own_text(server, run):
     def ask(seed):
         return fetch(server, "/v1/completions", {"seed": seed, "max_tokens": 200})["choices"][0][
@@ -124,10 +179,13 @@ def test_too_many_requests_are_refused(server, monkeypatch):
         ({"max_tokens": 10_001}, 400, "max_tokens"),
         ({"n": 129}, 400, "128 at most"),
         ({"n": 100, "max_tokens": 10_000}, 400, "200,000"),
-        ({"prompt": "a" * 20_001}, 400, "20000"),
+        ({"prompt": "a" * 20_001}, 400, "20,000"),
         ({"prompt": [1, 2]}, 400, "string"),
         ({"temperature": -1}, 400, "temperature"),
-        ({"logprobs": 3}, 400, "logprobs"),
+        ({"logprobs": 21}, 400, "logprobs should be at most 20."),
+        ({"best_of": 3, "n": 2}, 400, "best_of"),
+        ({"suffix": "end"}, 400, "suffix"),
+        ({"match": "zzz", "temperature": 0}, 400, "max_tokens"),
         ({"presence_penalty": 1}, 400, "presence_penalty"),
         ({"match": "((a{999}){999}){999}"}, 400, "100,000"),
         ({"match": "(?a)(?u)a"}, 400, "not a regular expression"),
@@ -180,9 +238,8 @@ def test_no_answer_shows_a_path(train, tmp_path):
         answers.append(fetch(server, "/v1/completions", {"new_only": True}, status=400))
         answers.append(fetch(server, "/v1/completions", {"known_words": True}, status=400))
         (run / "best.safetensors").write_text("damaged")
-        answers += [
-            fetch(server, path, named, status=503) for path in ("/page/run", "/v1/completions")
-        ]
+        answers += [fetch(server, f"/page/{name}", named) for name in ("run", "runs")]
+        answers.append(fetch(server, "/v1/completions", named, status=503))
     assert tmp_path.parent.name not in json.dumps(answers)
 
 
@@ -198,7 +255,7 @@ def test_the_command_gives_the_same_text(run):
     }
     with serving("runs") as server:
         text = fetch(server, "/v1/completions", asked | {"echo": True})["choices"][0]["text"]
-        command = fetch(server, "/page/command", asked)["command"]
+        command = fetch(server, "/page/command", asked | {"model": "my run"})["command"]
     assert gpt(*shlex.split(command)[1:]).stdout == text + "\n"
 
 
@@ -217,7 +274,27 @@ def test_runs_of_one_name_stay_apart(run, classic_run):
         shutil.copytree(source, f"{folder}/my")
     shutil.copytree(run, "b/my-2")
     with serving("a/my", "b", "a/my/last.safetensors", "a/my") as server:
-        assert list(server.store.paths) == ["my", "my-3", "my-2", "my/last"]
+        assert list(server.store.runs.paths) == ["my", "my-3", "my-2", "my/last"]
+
+
+def test_runs_may_come_go_and_be_damaged(run, classic_run):
+    shutil.copytree(run, "runs/b")
+    shutil.copytree(run, "runs/a")
+    Path("runs/a/best.safetensors").write_text("damaged")
+    with serving("runs") as server:
+        shutil.copytree(classic_run, "runs/sweep/c")
+        Path("runs/sweep/.sweep.json").write_text("{}")
+        assert fetch(server, "/v1/models/sweep%2Fc")["id"] == "sweep/c"
+        listed = fetch(server, "/page/runs", {})["runs"]
+        assert [(each["name"], each["state"]) for each in listed] == [
+            ("a", "unreadable"), ("b", "finished"), ("sweep/c", "finished"),
+        ]  # fmt: skip
+        for name in "ab":
+            shutil.rmtree(f"runs/{name}")
+        assert fetch(server, "/v1/completions", {"max_tokens": 1})["model"] == "sweep/c"
+        shutil.rmtree("runs")
+        assert fetch(server, "/v1/models")["data"] == []
+        fetch(server, "/v1/completions", {}, status=404)
 
 
 def test_the_command_prints_its_address_and_ends_on_a_signal(run):

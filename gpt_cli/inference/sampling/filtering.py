@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.inference.novelty import CopyCheck
 from gpt_cli.inference.sampling.sampler import Generated, Sampler
 
@@ -46,13 +46,20 @@ class FilteredSamples:
         self._deadline = math.inf
 
     def __iter__(self) -> Iterator[Sample]:
-        """Yields the samples, generating batches until enough of them have passed the filters."""
+        for samples, _ in self.batches():
+            yield from samples
+
+    def batches(self) -> Iterator[tuple[list[Sample], int]]:
+        """Generates batches until enough samples have passed the filters.
+
+        After each batch, it yields the samples that passed, and the number of attempts so far.
+        """
         sampler, wanted = self.sampler, self.options.num_samples
         prompt = "" if self.options.no_prompt else sampler.prompt
         if wanted == 1 and not (self.is_list or self.pattern or self._copy_check):
             (category,) = sampler.choose_categories(1)  # Nothing is rejected, so it can stream.
             pieces = itertools.chain([prompt] if prompt else [], sampler.stream(category))
-            yield Sample(pieces, category)
+            yield [Sample(pieces, category)], 1
             return
 
         found = attempts = 0
@@ -69,9 +76,8 @@ class FilteredSamples:
             batch_size = min(batch_size, self._largest_batch(characters))
             batch = sampler.generate(batch_size, self._is_late)
             kept = self._filter(batch)[: wanted - found]
-            for each in kept:
-                yield Sample([prompt + each.text], each.category)
             found, attempts = found + len(kept), attempts + len(batch)
+            yield [Sample([prompt + each.text], each.category) for each in kept], attempts
             if kept:
                 self._deadline = time.monotonic() + PATIENCE
             else:
@@ -102,7 +108,7 @@ class FilteredSamples:
                 match = self.pattern.fullmatch(text, timeout=MATCH_SECONDS)
             except (TimeoutError, MemoryError):
                 raise GptError(
-                    "--match takes too long, or too much memory, on one sample. "
+                    f"{option('match')} takes too long, or too much memory, on one sample. "
                     "Avoid a repeat inside a repeat, as in (a+)*."
                 ) from None
             if match:
@@ -144,19 +150,22 @@ class FilteredSamples:
     def _describe_shortfall(self, found: int, attempts: int) -> str:
         if not attempts:
             return (
-                f"--match gives up after {PATIENCE} seconds without a match, and the first samples "
-                "took longer than that to generate. Lower --length."
+                f"{option('match')} gives up after {PATIENCE} seconds without a match, and the "
+                f"first samples took longer than that to generate. Lower {option('length')}."
             )
         kind = "whole items" if self.is_list else "samples"
-        advice = "Raise --temperature, or change --length or --prompt."
+        advice = f"Raise {option('temperature')}, or change {option('prompt')}."
+        if self.options.length is not None or not self.is_list:
+            advice = f"{advice} Another value of {option('length')} may help."
         if self.options.new_only:
             kind = f"new {kind}"
         if self.options.known_words:
-            advice = f"{advice} It may also help to leave out --known-words."
+            advice = f"{advice} It may also help to leave out {option('known_words')}."
         if self.pattern:
             kind = f"{kind} that match"
             advice = (
-                f"The pattern must fit all of a sample, so put .* where anything may come. {advice}"
+                f"The pattern in {option('match')} must fit all of a sample, so put .* where "
+                f"anything may come. {advice}"
             )
         count = f"{found:,} of {self.options.num_samples:,} in {attempts:,} tries"
         return f"Could not find enough {kind}: {count}. {advice}"

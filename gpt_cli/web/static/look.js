@@ -1,170 +1,211 @@
-// The Look view shades a text by surprise, and shows one character's alternatives and attention.
+// The Look view shades a text by surprise, and lets the user choose a character of it.
 
-import { $, action, empty, make, muted } from "./dom.js";
-import { fetchJson, latestOnly } from "./server.js";
-import { on, state } from "./state.js";
-import { write } from "./write.js";
+import { $, count, directionOf, empty, make, muted, percent, redraw, setText } from "./dom.js";
+import { explain } from "./form.js";
+import { alternatives, heads, shade } from "./prediction.js";
+import { answerTo } from "./server.js";
+import { changeDraft, currentDraft, currentRun, isWriting, replaceDraft, state, undo, update } from "./state.js";
+import { continueText, stopWriting } from "./writing.js";
 
-const STRIP_LENGTH = 48;  // the number of characters that are shown for each head
-const newText = latestOnly();
-const newChoice = latestOnly();
-let characters = [];
-let cells = [];  // one for each character, and one for what would come next
-let shown = null;
-let chosen = 0;
+const LONGEST_TEXT = 20_000;  // The server scores at most this many characters.
 
-const percent = (share) => (share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`);
-const shade = (weight, most) => `${Math.round(65 * Math.sqrt(weight / most))}%`;
-const textBefore = (position) => characters.slice(0, position).map(({ character }) => character).join("");
-const textRequest = (text) => ({ model: state.run.name, text, category: category() });
-const category = () => state.passage.category ?? ($("category").value || state.run.categories[0] || null);
+/** Returns all that the view shows. It follows from the state, and the server's answers to that. */
+function scene() {
+  const run = currentRun();
+  const draft = currentDraft();
+  const passage = draft.passage ?? draft.samples[0];
+  const category = run.categories.includes(passage?.category) ? passage.category : run.categories[0] ?? null;
+  if (!passage || isWriting()) return { passage, category };
 
-export async function showLook(position) {
-  const passage = state.passage;
-  if (passage === shown) return;
-  const signal = newText();
-  if (!passage.text) {
-    newChoice();
-    cells = [];
-    $("shaded").replaceChildren(empty("Write something first, or give a text of your own below."));
-    $("detail").replaceChildren();
-    $("own").open = true;
-    shown = passage;
+  const skipped = [...passage.text];
+  const ask = (endpoint, body) => answerTo(endpoint, { model: run.name, category, ...body }, run.weights);
+  const { value, error } = ask("surprise", { text: skipped.splice(-LONGEST_TEXT).join("") });
+  if (!value) return { passage, category, error };
+
+  const { characters } = value;
+  const chosen = Math.min(draft.chosen ?? firstSurprise(characters), characters.length);
+  const before = characters.slice(0, chosen).map(({ character }) => character).join("");
+  const actual = characters[chosen]?.character ?? "";
+  const next = chosen > 0 || run.is_list ? ask("next_character", { text: before, actual }) : null;
+  return { passage, category, skipped, characters, chosen, before, actual, next, head: next?.value?.heads[state.head] };
+}
+
+/** Returns the position of the first surprising character that has some context before it. */
+function firstSurprise(characters) {
+  const position = characters.findIndex(({ level }, at) => at >= 12 && level >= 2);
+  return position < 0 ? characters.length : position;
+}
+
+export function drawLook(run) {
+  const shown = scene();
+  const { passage, category, characters } = shown;
+  $("look-category-field").hidden = !run.categories.length;
+  redraw($("look-category"), run.categories, () => run.categories.map((name) => new Option(name, name)));
+  if ($("look-category").value !== category) $("look-category").value = category;
+  $("look-category").disabled = !passage || isWriting();
+  $("surprising").disabled = !characters?.some(({ nats }) => nats !== null);
+  $("look-stop").hidden = !isWriting();
+  $("look-undo").disabled = isWriting() || !state.history.length;
+  if (!passage) $("own").open = true;
+  $("key").hidden = Boolean(shown.head);
+  setText($("symbols"), symbolsOf(run));
+  setText($("readout"), readout(shown));
+  drawText(shown);
+  drawDetail(run, shown);
+}
+
+function symbolsOf({ end_symbol, categories }) {
+  const sentences = ["␣ is a space, and ↵ a line break."];
+  if (end_symbol) sentences.push(`${end_symbol} marks the start or end of an item.`);
+  if (categories.length) sentences.push("§ stands for the category, which the model reads first.");
+  return sentences.join(" ");
+}
+
+const surpriseOf = ({ symbol, nats }) => `${symbol}: ${nats.toFixed(2)} nats of surprise, a chance of ${percent(Math.exp(-nats))}`;
+
+function readout({ characters, chosen, skipped }) {
+  if (isWriting()) return "Writing…";
+  if (!characters) return "";
+  const { rank } = currentDraft();
+  const sentences = [];
+  if (characters[chosen]?.nats != null) sentences.push(`${surpriseOf(characters[chosen])}.`);
+  if (rank !== null) sentences.push(`It is number ${count(rank + 1)} in order of surprise.`);
+  if (skipped.length) sentences.push(`Only the last ${count(LONGEST_TEXT)} characters are shown.`);
+  return sentences.join(" ");
+}
+
+const cells = () => [...$("shaded").querySelectorAll("[role=option]")];
+
+function drawText({ passage, error, characters, chosen, head }) {
+  const box = $("shaded");
+  box.dir = directionOf(error ? "" : passage?.text ?? "");
+  const isNew = redraw(box, [characters ?? error ?? passage?.text], () => {
+    if (!passage) return [empty("Write something first, or give a text of your own below.")];
+    if (error) return [make("p", { class: "empty failed", role: "alert" }, explain(error))];
+    if (!characters) return [passage.text];
+    // The last cell stands for what would come next.
+    return [...characters, { symbol: "…", character: "" }].flatMap(cell);
+  });
+  if (isWriting()) box.scrollTop = box.scrollHeight;
+  if (!characters) {
+    box.removeAttribute("aria-activedescendant");
     return;
   }
-  ({ characters } = await fetchJson("page/surprise", textRequest(passage.text), signal));
-  shown = passage;
-  cells = [...characters, { symbol: "…", character: "" }].map(cell);
-  const lines = cells.flatMap((each, at) => (characters[at]?.character === "\n" ? [each, "\n"] : [each]));
-  $("shaded").replaceChildren(...lines);
-  // The view opens on the first surprising character that has some context before it.
-  const surprising = characters.findIndex(({ level }, at) => at >= 12 && level >= 2);
-  await choose(Math.min(position ?? (surprising < 0 ? characters.length : surprising), characters.length));
+  if (isNew || box.getAttribute("aria-activedescendant") !== `c${chosen}`) {
+    box.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
+    box.setAttribute("aria-activedescendant", `c${chosen}`);
+    $(`c${chosen}`).setAttribute("aria-selected", true);
+    scrollWithinBox($(`c${chosen}`));
+  }
+  box.classList.toggle("attention", Boolean(head));
+  for (const old of box.querySelectorAll("[style]")) old.removeAttribute("style");
+  // A head's weights end just before the chosen character. They may begin with tokens before the text.
+  head?.weights.forEach((weight, at) => {
+    $(`c${chosen - head.weights.length + at}`)?.style.setProperty("--weight", shade(weight, head));
+  });
 }
 
 function cell({ character, symbol, nats, level }, position) {
   // A space keeps the words apart, and an accent joins its letter, as they would in any text.
   const plain = /\p{Zs}/u.test(character) || symbol.endsWith(character || "\0");
-  const title = nats == null ? symbol : `${symbol}: ${percent(Math.exp(-nats))}`;
+  const title = nats == null ? symbol : surpriseOf({ symbol, nats });
   const attributes = { id: `c${position}`, role: "option", class: `g${level ?? 0}${plain ? "" : " stand-in"}`, title };
-  return make("span", attributes, plain ? character : symbol);
+  const node = make("span", attributes, plain ? character : symbol);
+  return character === "\n" ? [node, "\n"] : [node];
 }
 
-async function choose(position) {
-  const signal = newChoice();
-  cells[chosen]?.removeAttribute("aria-selected");
-  chosen = position;
-  cells[position].setAttribute("aria-selected", true);
-  cells[position].scrollIntoView({ block: "nearest" });
-  $("shaded").setAttribute("aria-activedescendant", cells[position].id);
-  paint(null);
-  if (position === 0 && !state.run.is_list) {
-    $("detail").replaceChildren(muted("Nothing comes before the first character, so the model had nothing to go on."));
-    return;
-  }
-  const actual = characters[position]?.character ?? "";
-  const found = await fetchJson("page/next_character", { ...textRequest(textBefore(position)), actual }, signal);
-  $("detail").replaceChildren(alternatives(found.alternatives, position, actual), heads(found));
+/** Scrolls the text, and not the page, which the user may be reading elsewhere. */
+function scrollWithinBox({ offsetTop: top, offsetHeight: height }) {
+  const box = $("shaded");
+  const isVisible = top >= box.scrollTop && top + height <= box.scrollTop + box.clientHeight;
+  if (!isVisible) box.scrollTop = top - box.clientHeight / 2;
 }
 
-function alternatives(found, position, actual) {
-  const rows = found.map(({ character, symbol, probability }) => {
-    const ends = character === state.run.end_token;
-    const click = action(() => continueFrom(textBefore(position), ends ? "" : character, position));
-    return make(
-      "button", { class: "alternative", "aria-current": character === actual, click },
-      make("span", { class: "symbol" }, ends ? "end" : symbol),
-      make("span", { class: "bar", "--weight": `${100 * probability}%` }),
-      make("span", {}, percent(probability)),
-    );
+function drawDetail(run, { passage, next, actual, head }) {
+  redraw($("detail"), [next, run.end_token], () => {
+    if (next === null) return [muted("Nothing comes before the first character, so the model had nothing to go on.")];
+    if (next?.error) return [make("p", { class: "failed", role: "alert" }, explain(next.error))];
+    if (!next?.value) return [];
+    return [alternatives(next.value, actual, run.end_token, branch), heads(next.value, directionOf(passage.text), chooseHead)];
   });
-  const as = category() === null ? "" : ` The category is ${category()}.`;
-  return make(
-    "div", {}, make("h2", {}, actual ? "What could have come here" : "What could come next"),
-    muted(`Choose one to continue from there.${as}`), make("div", { class: "choices" }, ...rows),
-  );
+  $("detail").querySelectorAll("[aria-pressed]").forEach((row, number) => {
+    row.setAttribute("aria-pressed", Boolean(head) && number === state.head);
+  });
 }
 
-async function continueFrom(start, character, position) {
+/** Puts another character in the place of the chosen one, and has the model write on from there. */
+function branch(character) {
+  const { skipped, before, category, chosen } = scene();
+  const text = skipped.join("") + before;
   $("shaded").focus();
-  const stop = make("button", { click: () => $("stop").click() }, "Stop");
-  const earlier = [...$("detail").children];
-  $("detail").replaceChildren(make("div", { class: "row" }, muted("Writing…"), stop));
-  try {
-    await rewrite(start, character);
-  } finally {
-    $("detail").replaceChildren(...earlier);
-  }
-  await showLook(position);
+  if (character === currentRun().end_token) replaceDraft({ samples: [{ text, category }], chosen });
+  else continueText({ text: text + character, category }, { match: null, new_only: false }, { chosen });
 }
 
-async function rewrite(start, character) {
-  if (character) await write(start + character, category(), { n: 1, match: null, new_only: false });
-  else state.passage = { text: start, category: category() };
+function chooseHead(number) {
+  update({ head: number === state.head ? null : number });
+  const { head, chosen } = scene();
+  if (!head) return;
+  const attended = $(`c${Math.max(chosen - head.weights.length + head.strongest, 0)}`);
+  attended.scrollIntoView({ block: "nearest" });
 }
 
-function heads({ window: symbols, heads: found }) {
-  const title = make("h2", {}, "What each head looked at");
-  if (!found.length) return make("div", {}, title, muted("This model has no attention."));
-  const rows = found.map(({ layer, head, weights }) => {
-    const most = Math.max(...weights);
-    const key = weights.lastIndexOf(most);
-    const near = weights.slice(-STRIP_LENGTH).map((weight, at, { length }) =>
-      make("span", { "--weight": shade(weight, most) }, symbols.at(at - length)));
-    const row = make(
-      "button", { "aria-pressed": false },
-      make("div", { class: "muted" }, `Layer ${layer}, head ${head}: ${percent(most)} on “`,
-        make("bdi", { class: "symbol" }, symbols[key]), `”, ${weights.length - key} back`),
-      make("div", { class: "strip", dir: "ltr", "aria-hidden": true }, ...near),
-    );
-    row.addEventListener("click", () => {
-      const pressed = row.getAttribute("aria-pressed") !== "true";
-      rows.forEach((each) => each.setAttribute("aria-pressed", pressed && each === row));
-      paint(pressed ? weights : null);
-    });
-    return row;
-  });
-  return make("div", {}, title, muted("Choose one to see it in the whole text."), make("div", { class: "choices" }, ...rows));
+function choose(chosen, rank = null) {
+  update({ head: null });
+  changeDraft({ chosen, rank });
 }
 
-/** Shades the text by a head's weights, which end just before the chosen character, or by surprise. */
-function paint(weights) {
-  const most = weights && Math.max(...weights);
-  if (!weights && !$("key").hidden) return;
-  $("key").hidden = Boolean(weights);
-  cells.forEach((each, position) => {
-    each.classList.toggle("attended", Boolean(weights));
-    if (weights) each.style.setProperty("--weight", shade(weights[weights.length - chosen + position] ?? 0, most));
-  });
+/** Chooses the most surprising character, and after that the next one in that order, or the last. */
+function stepThroughSurprises(step) {
+  const { characters } = scene();
+  const positions = [...characters.keys()].filter((at) => characters[at].nats !== null);
+  if (!positions.length) return;
+  positions.sort((one, other) => characters[other].nats - characters[one].nats);
+  const { rank } = currentDraft();
+  const newRank = rank === null ? 0 : (rank + step + positions.length) % positions.length;
+  choose(positions[newRank], newRank);
 }
 
 /** Returns the position in the line above or below that is nearest to the chosen one. */
-function neighbour(direction) {
-  const { offsetTop: top, offsetLeft: left, offsetHeight: height } = cells[chosen];
+function neighbour(chosen, direction) {
+  const all = cells();
+  const { offsetTop: top, offsetLeft: left, offsetHeight: height } = all[chosen];
   const distance = (each) => Math.abs(each.offsetLeft - left) + 1000 * Math.abs(each.offsetTop - top);
-  const start = Math.max(chosen - 400, 0);
-  const beyond = cells.slice(start, chosen + 400).filter((each) => (each.offsetTop - top) * direction > height / 2);
-  return beyond.length ? cells.indexOf(beyond.reduce((a, b) => (distance(b) < distance(a) ? b : a))) : chosen;
+  const beyond = all.slice(Math.max(chosen - 400, 0), chosen + 400).filter((each) => (each.offsetTop - top) * direction > height / 2);
+  return beyond.length ? all.indexOf(beyond.reduce((a, b) => (distance(b) < distance(a) ? b : a))) : chosen;
 }
 
-$("shaded").addEventListener("click", (event) => {
-  if (cells.includes(event.target)) action(choose)(cells.indexOf(event.target));
+function showPassage(passage) {
+  stopWriting();
+  replaceDraft({ ...currentDraft(), passage, chosen: null, rank: null });
+}
+
+$("shaded").addEventListener("click", ({ target }) => {
+  if (target.matches("[role=option]")) choose(cells().indexOf(target));
 });
 $("shaded").addEventListener("keydown", (event) => {
+  const { characters, chosen } = scene();
+  const right = $("shaded").dir === "rtl" ? -1 : 1;
   const move = {
-    ArrowLeft: () => chosen - 1, ArrowRight: () => chosen + 1, Home: () => 0, End: () => Infinity,
-    ArrowUp: () => neighbour(-1), ArrowDown: () => neighbour(1),
+    ArrowLeft: () => chosen - right, ArrowRight: () => chosen + right, Home: () => 0, End: () => Infinity,
+    ArrowUp: () => neighbour(chosen, -1), ArrowDown: () => neighbour(chosen, 1),
   }[event.key];
-  if (!move || !cells.length) return;
+  if (!move || !characters) return;
   event.preventDefault();
-  action(choose)(Math.min(Math.max(move(), 0), cells.length - 1));
+  choose(Math.min(Math.max(move(), 0), characters.length));
+});
+addEventListener("keydown", (event) => {
+  const isTyping = event.target.matches("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey;
+  if (event.key?.toLowerCase() !== "n" || isTyping || $("look").hidden || $("surprising").disabled) return;
+  stepThroughSurprises(event.shiftKey ? -1 : 1);
+});
+$("surprising").addEventListener("click", () => stepThroughSurprises(1));
+$("look-stop").addEventListener("click", stopWriting);
+$("look-undo").addEventListener("click", undo);
+$("look-category").addEventListener("change", () => {
+  changeDraft({ passage: { text: scene().passage.text, category: $("look-category").value }, rank: null });
 });
 $("own-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  state.passage = { text: $("own-text").value, category: null };
-  action(showLook)();
-});
-on("weights", () => {
-  shown = null;
-  if (!$("look").hidden && cells.length) action(showLook)(chosen);
+  showPassage({ text: $("own-text").value.normalize(), category: scene().category });
 });

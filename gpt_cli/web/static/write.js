@@ -1,157 +1,122 @@
-// The Write view generates text or list items, and shows the command that gives the same.
+// The Write view shows the text or list items, and the command that gives the same.
 
-import { $, action, copy, count, empty, make } from "./dom.js";
-import { fetchJson, complete, latestOnly } from "./server.js";
-import { emit, on, state } from "./state.js";
+import { $, copy, count, counted, directionOf, empty, make, redraw, setText } from "./dom.js";
+import { drawForm, explain } from "./form.js";
+import { answerTo } from "./server.js";
+import { changeDraft, currentDraft, currentRun, isWriting, state, undo, update } from "./state.js";
+import { continueText, stopWriting, writeFromForm } from "./writing.js";
 
 const SHORT_ITEM = 24;  // characters
-const newRequest = latestOnly();
-let stopper = null;  // the controller that the Stop button aborts
-let written = [];  // the samples on show, each with its text and category
 
-const number = (id) => ($(id).value === "" ? null : Number($(id).value));
+const givenText = ({ request, earlier, samples }) => (request ? earlier + request.prompt : samples[0].text);
+const writtenLength = (draft) => [...draft.samples[0].text].length - [...givenText(draft)].length;
 
-function request(prompt, category) {
-  return {
-    model: state.run.name,
-    prompt,
-    category,
-    max_tokens: state.run.is_list ? null : number("length"),
-    n: state.run.is_list ? number("count") : 1,
-    temperature: number("temperature"),
-    seed: number("seed") ?? Math.floor(Math.random() * 1e6),
-    top_k: number("top-k"),
-    top_p: number("top-p"),
-    stop: $("stop-at").value || null,
-    match: $("match").value || null,
-    new_only: $("new-only").checked,
-    known_words: $("known-words").checked,
-  };
+export function drawWrite(run) {
+  const draft = currentDraft();
+  const isSettled = draft.samples.length > 0 && !isWriting();
+  const items = draft.samples.map(({ text }) => text);
+  const seen = run.is_list && isSettled ? answerTo("seen", { model: run.name, items }, run.weights) : {};
+  const marks = seen.value ? marksOf(items, seen.value.seen) : [];
+  drawForm(run);
+  drawButtons(run, isSettled);
+  drawOutput(run, draft, marks);
+  drawCommand(run, draft, isSettled);
+  const failure = seen.error ? `. New items cannot be told from seen ones. ${explain(seen.error)}` : "";
+  setText($("status"), statusOf(run, draft, marks) + failure);
 }
 
-/** Continues the prompt, and leaves the result for Look. */
-export async function write(prompt, category, changes = {}) {
-  const signal = newRequest();
-  const body = { ...request(prompt, category), ...changes };
-  const show = state.run.is_list ? showItem : showText;
-  const controller = new AbortController();
-  stopper = controller;
-  const samples = [];
-  setWriting(true);
-  try {
-    for await (const chunk of complete(body, AbortSignal.any([signal, controller.signal]))) {
-      if (!samples.length) {  // The last text stays until now, in case the server refuses.
-        written = samples;
-        $("output").replaceChildren();
-        $("same").hidden = true;
-      }
-      const sample = (samples[chunk.index] ??= { text: prompt, category: chunk.category ?? null });
-      sample.text += chunk.text;
-      show(sample, chunk, prompt);
-    }
-  } finally {
-    if (!signal.aborted) {
-      setWriting(false);
-      if (samples.length) await finish(body, samples, controller.signal.aborted, signal);
-    }
-  }
+function marksOf(items, seen) {
+  return items.map((item, place) => {
+    if (seen[place]) return "seen";
+    return items.indexOf(item) < place ? "repeat" : "new";
+  });
 }
 
-function showText(sample, chunk, prompt) {
-  const box = $("output");
-  const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
-  if (!box.firstChild) box.append(make("span", { class: "given" }, prompt), "");
-  box.lastChild.appendData(chunk.text);
-  if (atEnd) box.scrollTop = box.scrollHeight;
+function statusOf(run, draft, marks) {
+  const { running, filtered, tries, found } = state.attempt ?? {};
+  if (running) return filtered ? `Searching: ${found} found in ${counted(tries, "try", "tries")}…` : "Writing…";
+  if (found === 0) return filtered ? `Stopped after ${counted(tries, "try", "tries")}, before the first find` : "Stopped";
+  if (!draft.samples.length) return "";
+  const { samples, request } = draft;
+  const facts = [run.is_list ? counted(samples.length, "item") : counted(writtenLength(draft), "character")];
+  if (!run.is_list && samples[0].category !== null) facts.push(`as ${samples[0].category}`);
+  if (marks.length) facts.push(`${marks.filter((mark) => mark === "new").length} new`);
+  if (request?.match || request?.new_only) facts.push(`found in ${counted(draft.tries, "try", "tries")}`);
+  return facts.join(", ");
 }
 
-function showItem(sample, chunk) {
-  if (!$("output").firstChild) $("output").append(make("div", { class: "items" }));
-  if (!chunk.finish_reason) return;
-  const look = () => {
-    state.passage = sample;
-    emit("open", "look");
-    $("shaded").focus();
-  };
-  const tag = sample.category === null ? [] : [make("span", { class: "tag" }, sample.category)];
-  const list = $("output").firstChild;
-  list.append(make("button", { type: "button", title: "Look at this one", click: look }, make("bdi", {}, sample.text), ...tag));
-  const longest = Math.max(...written.map(({ text }) => text.length));
-  list.classList.toggle("short", state.run.one_line && longest <= SHORT_ITEM);
-  list.style.setProperty("--item", `${longest + 9 + (sample.category?.length ?? 0)}ch`);
-}
-
-async function finish(body, samples, stopped, signal) {
-  const size = [...samples[0].text].length - [...body.prompt].length;
-  const isList = state.run.is_list;
-  state.passage = samples[0];
-  $("status").textContent = isList ? `${samples.length} items` : `${count(size)} characters`;
-  if (!isList && samples[0].category !== null) $("status").append(`, as ${samples[0].category}`);
-  // Text that was stopped is the start of what the same seed gives. Items are sampled together.
-  const same = stopped && !isList ? { ...body, max_tokens: size, stop: null } : body;
-  const { command, from_here } = await fetchJson("page/command", same, signal);
-  $("command").textContent = command;
-  $("same-label").textContent = from_here
-    ? "The same text in a terminal:"
-    : "The same text in a terminal, from the folder that holds the run:";
-  $("same").hidden = false;
-  if (isList) await tagNewItems(body.model, samples, signal);
-}
-
-async function tagNewItems(model, samples, signal) {
-  try {
-    const { seen } = await fetchJson("page/seen", { model, items: samples.map(({ text }) => text) }, signal);
-    [...$("output").firstChild.children].forEach((item, place) => {
-      const word = seen[place] ? "seen" : "new";
-      item.append(make("span", { class: `tag ${word}` }, word));
-    });
-    $("status").append(`, ${seen.filter((isSeen) => !isSeen).length} new`);
-  } catch {
-    if (!signal.aborted) $("status").append(". Without the run's text, new items cannot be told from seen ones.");
-  }
-}
-
-function setWriting(writing) {
+function drawButtons(run, isSettled) {
   const focused = document.activeElement;
-  $("stop").disabled = !writing;
-  $("continue").disabled = $("copy").disabled = writing || !written.length;
-  $("output").setAttribute("aria-busy", writing);
-  $("status").textContent = writing ? "Writing…" : "";
-  if (focused.disabled) $(writing ? "stop" : written.length && !state.run.is_list ? "continue" : "go").focus();
+  $("stop").disabled = !isWriting();
+  $("continue").hidden = run.is_list;
+  $("continue").disabled = $("copy").disabled = !isSettled;
+  $("undo").disabled = isWriting() || !state.history.length;
+  // A button that has just been disabled would lose the keyboard's place.
+  if (focused.disabled) $(isWriting() ? "stop" : isSettled && !run.is_list ? "continue" : "go").focus();
 }
 
-on("run", () => {
-  const { is_list, one_line, categories } = state.run;
-  newRequest();
-  written = [];
-  setWriting(false);
-  $("output").replaceChildren(empty(is_list ? "Press Write for some items." : "Press Write, and the model goes on from your text."));
-  $("same").hidden = true;
-  $("prompt-label").textContent = is_list ? "Start each item with" : "Start with";
-  $("length-field").hidden = $("continue").hidden = $("length").disabled = is_list;
-  $("count-field").hidden = $("count").disabled = !is_list;
-  $("count").value = one_line ? 24 : 3;
-  $("category-field").hidden = !categories.length;
-  $("category").replaceChildren(new Option("Any", ""), ...categories.map((name) => new Option(name, name)));
-});
+function drawOutput(run, draft, marks) {
+  const box = $("output");
+  const wasAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
+  box.setAttribute("aria-busy", isWriting());
+  redraw(box, [draft.samples, run.is_list, marks.join()], () => {
+    if (!draft.samples.length) {
+      return [empty(run.is_list ? "Press Write for some items." : "Press Write, and the model goes on from your text.")];
+    }
+    if (run.is_list) return [itemList(run, draft.samples, marks)];
+    const given = givenText(draft);
+    return [make("span", { class: "given" }, given), draft.samples[0].text.slice(given.length)];
+  });
+  box.dir = directionOf(draft.samples[0]?.text ?? "");
+  if (wasAtEnd && isWriting() && !run.is_list) box.scrollTop = box.scrollHeight;
+}
 
-const showTemperature = () => ($("temperature-shown").value = number("temperature").toFixed(2));
-$("temperature").addEventListener("input", showTemperature);
-showTemperature();
+function itemList(run, samples, marks) {
+  const buttons = samples.map((sample, place) => make(
+    "button", { type: "button", title: "Look at this one", click: () => lookAt(sample) },
+    make("bdi", {}, sample.text),
+    sample.category === null ? "" : make("span", { class: "tag" }, sample.category),
+    marks[place] ? make("span", { class: `tag ${marks[place]}` }, marks[place]) : "",
+  ));
+  const isShort = run.one_line && samples.every(({ text }) => text.length <= SHORT_ITEM);
+  const width = Math.max(...samples.map(({ text, category }) => text.length + (category?.length ?? 0)));
+  return make("div", { class: isShort ? "items short" : "items", "--item": `${width + 10}ch` }, ...buttons);
+}
+
+function lookAt(passage) {
+  changeDraft({ passage, chosen: null, rank: null });
+  update({ view: "look", head: null, error: null });
+  $("shaded").focus();
+}
+
+function drawCommand(run, draft, isSettled) {
+  let answer = {};
+  if (isSettled && draft.request && draft.weights === run.weights) {
+    // What was stopped is the start of what the same seed gives. Items are sampled together.
+    const wasCut = !draft.finished && !run.is_list;
+    answer = answerTo("command", wasCut ? { ...draft.request, length: writtenLength(draft), stop: [] } : draft.request);
+  }
+  $("same").hidden = !answer.value;
+  if (!answer.value) return;
+  const what = draft.earlier ? "The end of this text" : "The same text";
+  const where = answer.value.from_here ? "" : ", from the folder that holds the run";
+  setText($("same-label"), `${what} in a terminal${where}:`);
+  setText($("command"), answer.value.command);
+}
 
 $("request").addEventListener("submit", (event) => {
   event.preventDefault();
-  if (state.run) action(write)($("prompt").value.normalize(), $("category").value || null);
+  writeFromForm();
 });
-$("request").addEventListener("invalid", (event) => event.target.closest("details")?.setAttribute("open", ""), true);
 $("request").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("request").requestSubmit();
 });
-addEventListener("keydown", (event) => event.key === "Escape" && stopper?.abort());
-$("stop").addEventListener("click", () => stopper.abort());
-$("continue").addEventListener("click", action(() => write(written[0].text, written[0].category)));
+addEventListener("keydown", (event) => event.key === "Escape" && stopWriting());
+$("stop").addEventListener("click", stopWriting);
+$("undo").addEventListener("click", undo);
+$("continue").addEventListener("click", () => $("request").reportValidity() && continueText(currentDraft().samples[0]));
 $("copy").addEventListener("click", () => {
-  const texts = written.map(({ text }) => text);
-  copy($("copy"), $("output"), texts.join(state.run.one_line ? "\n" : "\n\n"));
+  const texts = currentDraft().samples.map(({ text }) => text);
+  copy($("copy"), $("output"), texts.join(currentRun().one_line ? "\n" : "\n\n"));
 });
 $("copy-command").addEventListener("click", () => copy($("copy-command"), $("command"), $("command").textContent));
