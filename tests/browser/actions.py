@@ -24,6 +24,8 @@ def fill(page, **fields):
         field = page.locator(f"#{name.replace('_', '-')}")
         if not field.is_visible():
             page.click("#more summary")
+        if field.get_attribute("type") == "number":
+            field.clear()  # In Firefox, Playwright would add to the number that is there.
         field.fill(str(value))
 
 

@@ -48,6 +48,8 @@ def test_the_keyboard_is_enough(server, visit):
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_every_view_fits_a_phone(server, visit, scheme):
     page = visit(server, viewport={"width": 340, "height": 700}, color_scheme=scheme)
+    if not page.evaluate(f"matchMedia('(prefers-color-scheme: {scheme})').matches"):
+        pytest.skip("Playwright cannot set this browser's colour scheme")
     write(page, prompt=prose(3))
     for tab, part in (("write", "#command"), ("look", ".strip"), ("runs", "#run-detail svg")):
         page.click(f"#tab-{tab}")

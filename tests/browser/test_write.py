@@ -36,7 +36,7 @@ def test_known_words_reach_the_text_and_the_command(server, visit, run):
 def test_text_streams_in_and_stops(server, visit, run):
     page = visit(server)
     with slowed(server.store.model(None)) as passes:
-        page.fill("#length", "10000")
+        fill(page, length=10_000)
         page.click("#go")
         expect(page.locator("#status")).to_have_text("Writing…")
         expect(page.locator("#output")).not_to_contain_text("Press Write")
@@ -96,14 +96,16 @@ def test_continue_goes_past_a_stop_text_that_comes_first(server, visit, run):
     assert re.fullmatch(r"The cat \S+", longer) and longer == by_command(page, run)
 
 
-def test_a_text_longer_than_any_request_goes_on_and_can_be_looked_at(server, visit):
-    page = visit(server)
-    text = write(page, prompt=prose(800)[:20_000], length=20)
-    longer = write(page, "#continue")
-    assert len(longer) == 20_040 and longer.startswith(text)
-    page.click("#tab-look")
-    expect(page.locator("#readout")).to_contain_text("Only the last 20,000")
-    assert page.text_content("#shaded").replace("↵", "") == longer[40:] + "…"
+def test_a_text_longer_than_any_request_goes_on_and_can_be_looked_at(visit, train):
+    # Without layers and with a long window, a model scores so much text quickly.
+    with serving(train(model__preset="classic", model__n_layer=0, model__block_size=512)) as server:
+        page = visit(server)
+        text = write(page, prompt=prose(800)[:20_000], length=20)
+        longer = write(page, "#continue")
+        assert len(longer) == 20_040 and longer.startswith(text)
+        page.click("#tab-look")
+        expect(page.locator("#readout")).to_contain_text("Only the last 20,000")
+        assert page.text_content("#shaded").replace("↵", "") == longer[40:] + "…"
 
 
 def test_the_text_run_and_options_outlast_a_click_a_reload_and_back(server, visit, names_run):

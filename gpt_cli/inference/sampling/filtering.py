@@ -167,5 +167,6 @@ class FilteredSamples:
                 f"The pattern in {option('match')} must fit all of a sample, so put .* where "
                 f"anything may come. {advice}"
             )
-        count = f"{found:,} of {self.options.num_samples:,} in {attempts:,} tries"
+        tries = "1 try" if attempts == 1 else f"{attempts:,} tries"
+        count = f"{found:,} of {self.options.num_samples:,} in {tries}"
         return f"Could not find enough {kind}: {count}. {advice}"

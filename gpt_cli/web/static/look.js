@@ -155,7 +155,7 @@ function choose(chosen, rank = null) {
   changeDraft({ chosen, rank });
 }
 
-/** Chooses the most surprising character, and after that the next one in that order, or the last. */
+/** Chooses the most surprising character, and after that the next one in that order, or the one before. */
 function stepThroughSurprises(step) {
   const { characters } = scene();
   const positions = [...characters.keys()].filter((at) => characters[at].nats !== null);

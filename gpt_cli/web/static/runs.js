@@ -77,7 +77,6 @@ function listSection({ sweep, runs, groups }) {
 
 function sweepCard(sweep, groups, width) {
   const colour = (number) => `series-${number % COLOURS}`;
-  // With only a few evaluations, the training loss is the one that shows a curve.
   const series = groups.flatMap(({ runs }, number) => runs.flatMap((run) => [
     { points: run.train_losses, style: `${colour(number)} faint` },
     { points: run.val_losses, style: colour(number), dots: true },

@@ -8,6 +8,7 @@ import { continueText, stopWriting, writeFromForm } from "./writing.js";
 
 const SHORT_ITEM = 24;  // characters
 
+const countedTries = (tries) => counted(tries, "try", "tries");
 const givenText = ({ request, earlier, samples }) => (request ? earlier + request.prompt : samples[0].text);
 const writtenLength = (draft) => [...draft.samples[0].text].length - [...givenText(draft)].length;
 
@@ -34,14 +35,15 @@ function marksOf(items, seen) {
 
 function statusOf(run, draft, marks) {
   const { running, filtered, tries, found } = state.attempt ?? {};
-  if (running) return filtered ? `Searching: ${found} found in ${counted(tries, "try", "tries")}…` : "Writing…";
-  if (found === 0) return filtered ? `Stopped after ${counted(tries, "try", "tries")}, before the first find` : "Stopped";
+  const hasTried = filtered && tries > 0;
+  if (running) return hasTried ? `Searching: ${found} found in ${countedTries(tries)}…` : "Writing…";
+  if (found === 0) return hasTried ? `Stopped, with none found in ${countedTries(tries)}` : "Stopped before anything was finished";
   if (!draft.samples.length) return "";
   const { samples, request } = draft;
   const facts = [run.is_list ? counted(samples.length, "item") : counted(writtenLength(draft), "character")];
   if (!run.is_list && samples[0].category !== null) facts.push(`as ${samples[0].category}`);
   if (marks.length) facts.push(`${marks.filter((mark) => mark === "new").length} new`);
-  if (request?.match || request?.new_only) facts.push(`found in ${counted(draft.tries, "try", "tries")}`);
+  if (request?.match || request?.new_only) facts.push(`found in ${countedTries(draft.tries)}`);
   return facts.join(", ");
 }
 
