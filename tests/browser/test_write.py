@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.browser.actions import by_command, fill, picture, write
 from tests.samples import invented_names, prose
-from tests.serving import slowed, until
+from tests.serving import serving, slowed, until
 
 
 def test_write_continue_and_copy(server, visit, run):
@@ -121,8 +121,9 @@ def test_the_text_run_and_options_outlast_a_click_a_reload_and_back(server, visi
     page.get_by_role("slider", name="Temperature", exact=True).fill("1.2")
     page.goto(f"{server.url}/icon.svg")
     page.evaluate("history.back()")
-    expect(page.locator("#temperature-shown")).to_have_text("1.20")
-    expect(page.locator("#temperature")).to_have_value("1.2")
+    # In Firefox, a locator would wait in vain for this navigation to finish.
+    page.wait_for_function("() => document.querySelector('#temperature-shown')?.value === '1.20'")
+    assert page.evaluate("document.querySelector('#temperature').value") == "1.2"
 
 
 def test_a_search_shows_its_finds_and_tries_as_it_goes(server, visit, names_run):

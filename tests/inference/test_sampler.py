@@ -127,7 +127,7 @@ def test_stop_is_per_sample(model):
     "options", [{"temperature": -1}, {"top_p": 2}, {"num_samples": 0}, {"lenght": 1}]
 )
 def test_bad_options_are_named(model, options):
-    with pytest.raises(GptError, match=next(iter(options)).replace("_", "-")):
+    with pytest.raises(GptError, match=next(iter(options))):
         model.generate(**options)
 
 
