@@ -86,18 +86,33 @@ def sample(
 def _print_samples(
     model: "LanguageModel", prompt: str, sampling: dict[str, Any], as_json: bool
 ) -> None:
+    if as_json:
+        _print_as_json(model, prompt, sampling)
+        return
     separator = "" if model.tokenizer.has_one_line_items else DIVIDER
     if model.config.data.format == "paragraphs":
         separator = "\n"
     for index, pieces in enumerate(model.samples(prompt, **sampling)):
-        if as_json:
-            named = {"category": pieces.category} if model.categories else {}
-            print_json({"text": "".join(pieces)} | named)
-            continue
         write_result(separator if index else "")
         for piece in pieces:
             write_result(piece)
         write_result("\n")
+
+
+def _print_as_json(model: "LanguageModel", prompt: str, sampling: dict[str, Any]) -> None:
+    from gpt_cli.inference.evaluation import sample_losses
+    from gpt_cli.kernels.inference_copy import fast_copy
+
+    without_prompt: dict[str, Any] = sampling | {"no_prompt": True}
+    samples = model.samples(prompt, **without_prompt)
+    prompt, module = samples.sampler.prompt, fast_copy(model.module)
+    shown_prompt = "" if sampling["no_prompt"] else prompt
+    for batch, _ in samples.batches():
+        written = [("".join(each), each.category) for each in batch]
+        losses = sample_losses(module, model.tokenizer, prompt, written) if written else []
+        for (text, category), loss in zip(written, losses, strict=True):
+            named = {"category": category} if model.categories else {}
+            print_json({"text": shown_prompt + text, **named, "loss": loss})
 
 
 def _typed_lines() -> Iterator[str]:

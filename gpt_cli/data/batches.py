@@ -52,16 +52,6 @@ class Windows:
         context = np.minimum(available, max(block_size - stride, 0))
         return cls(split, scored.starts - context, scored.lengths + context, context)
 
-    @classmethod
-    def sliding(cls, split: Split, block_size: int) -> "Windows":
-        """Returns full windows over one text, each half a window further on than the last."""
-        size, total = block_size - split.prefix_length, len(split)
-        half = max(size // 2, 1)
-        ends = np.minimum(np.arange(min(size, total), total + half, half), total)
-        ends = ends[ends > 0]
-        lengths = np.minimum(ends, size)
-        return cls(split, ends - lengths, lengths, lengths - np.diff(ends, prepend=0))
-
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -139,10 +139,9 @@ class Tokenizer:
         prefix = window[:, :1] if self.categories else window[:, :0]
         return np.hstack([prefix, window[:, window.shape[1] - count :]])
 
-    def encode_text(self, text: str, category: Category) -> Split:
-        """Returns one text, or the start of one item, in the form in which it is scored."""
-        ids = self.vocabulary.encode(self.end_token + text)
-        return Split(ids, category_ids=self._ids_of([category]))
+    def encode_texts(self, texts: Sequence[str], categories: Sequence[Category]) -> Split:
+        """Returns texts, or the starts of items, as segments that are each scored on their own."""
+        return self._segments([self.end_token + text for text in texts], categories)
 
     def encode_lines(self, lines: Sequence[str | None], categories: Sequence[Category]) -> Split:
         """Returns a split with one segment for each line, so that each is scored on its own.
@@ -154,9 +153,7 @@ class Tokenizer:
         if end not in self.vocabulary.characters:
             start, end = self.vocabulary.line_break, ""
         texts = [start if line is None else start + line + end for line in lines]
-        cuts = tuple(itertools.accumulate(map(len, texts[:-1])))
-        ids = self.vocabulary.encode("".join(texts))
-        return Split(ids, cuts=cuts, category_ids=self._ids_of(categories))
+        return self._segments(texts, categories)
 
     def encode_pieces(
         self, pieces: Iterable[tuple[str, list[str]]]
@@ -206,6 +203,11 @@ class Tokenizer:
             "opening": self.end_token + self.start_of_sample(""),
             "categories": categories,
         }
+
+    def _segments(self, texts: Sequence[str], categories: Sequence[Category]) -> Split:
+        cuts = tuple(itertools.accumulate(map(len, texts[:-1])))
+        ids = self.vocabulary.encode("".join(texts))
+        return Split(ids, cuts=cuts, category_ids=self._ids_of(categories))
 
     def _ids_of(self, categories: Sequence[Category]) -> Ids | None:
         if not self.categories:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -81,6 +81,30 @@ def span_losses(
     losses = window_losses(model, windows, advance)
     totals = np.bincount(split.span_at(windows.starts), losses, len(split.spans[0]))
     return totals.astype(np.float64)
+
+
+def sample_losses(
+    model: GPT, tokenizer: Tokenizer, prompt: str, samples: Sequence[tuple[str, Category]]
+) -> list[float | None]:
+    """Returns the mean loss of what each sample has added to the prompt, with an item's end.
+
+    The samples come without the prompt, and with their categories. An empty one gets None.
+    """
+    start, block_size = tokenizer.start_of_sample(prompt), model.config.block_size
+
+    def total_losses(texts: list[str], categories: Sequence[Category]) -> list[float]:
+        split = tokenizer.encode_texts(texts, categories)
+        return span_losses(model, split, block_size, block_size, lambda characters: None).tolist()
+
+    added = [text + tokenizer.end_token for text, _ in samples]
+    categories = [category for _, category in samples]
+    distinct = list(dict.fromkeys(categories))
+    of_start = dict(zip(distinct, total_losses([start] * len(distinct), distinct), strict=True))
+    totals = total_losses([start + text for text in added], categories)
+    return [
+        (total - of_start[category]) / len(text) if text else None
+        for total, text, category in zip(totals, added, categories, strict=True)
+    ]
 
 
 def line_scores(

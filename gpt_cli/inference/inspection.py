@@ -50,7 +50,7 @@ class Inspector:
         if not text and not tokenizer.is_list:
             raise GptError("There is nothing to inspect, because the text is empty.")
         self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
-        self._prefix_length = tokenizer.encode_text(text, category).prefix_length
+        self._prefix_length = tokenizer.encode_texts([text], [category]).prefix_length
         self._size = model.config.block_size - self._prefix_length  # the characters in a window
         self._stride = max(self._size // 2, 1)
         self._window_ids = self._window_before(len(text))

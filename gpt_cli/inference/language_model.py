@@ -25,13 +25,14 @@ from gpt_cli.inference.evaluation import Score, line_scores, span_losses
 from gpt_cli.inference.inspection import Inspection, Inspector
 from gpt_cli.inference.novelty import Novelty, measure_novelty
 from gpt_cli.inference.sampling.decoding_model import DecodingModel
-from gpt_cli.inference.sampling.filtering import FilteredSamples
+from gpt_cli.inference.sampling.filtering import Accept, FilteredSamples
 from gpt_cli.inference.sampling.sampler import Sampler
 from gpt_cli.inference.sampling.word_constraint import WordConstraint
 from gpt_cli.inference.scored_text import FileOptions, ScoredFiles
 from gpt_cli.inference.words import known_words
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
+from gpt_cli.runs.changed_model import save_changed_model
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
 from gpt_cli.runs.text import read_again, read_base_texts, recorded_texts
 from gpt_cli.terminal import notify
@@ -67,7 +68,8 @@ class LanguageModel:
     def generate(self, prompt: str = "", **options: Any) -> list[str]:
         """Returns a list of samples, each starting with the prompt.
 
-        The options are those of `gpt sample`.
+        The options are those of `gpt sample`. `accept` may be a function of a sample's text, and
+        then only the samples for which it returns a true value are kept.
         """
         return ["".join(pieces) for pieces in self.samples(prompt, **options)]
 
@@ -78,7 +80,12 @@ class LanguageModel:
         return itertools.chain.from_iterable(self.samples(prompt, **options))
 
     def samples(
-        self, prompt: str = "", *, on_step: Callable[[], object] = lambda: None, **options: Any
+        self,
+        prompt: str = "",
+        *,
+        accept: Accept | None = None,
+        on_step: Callable[[], object] = lambda: None,
+        **options: Any,
     ) -> FilteredSamples:
         """Returns the samples of `generate` lazily, each as an iterable of pieces of text.
 
@@ -86,6 +93,8 @@ class LanguageModel:
         raise an exception to stop the work.
         """
         sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
+        if accept is not None and not callable(accept):
+            raise GptError(f"accept should be a function of a sample's text, not {accept!r:.60}.")
         # Rounding could break a near tie, and greedy text should be the same on every machine.
         exact = sampling.temperature == 0
         model = DecodingModel.of(self.module, sampling.num_samples, exact)
@@ -93,7 +102,7 @@ class LanguageModel:
         if sampling.known_words:
             constraint = WordConstraint(self._known_words, self.vocabulary, prompt)
         sampler = Sampler(model, self.tokenizer, prompt, sampling, on_step, constraint)
-        return FilteredSamples(sampler, self.corpora if sampling.new_only else [])
+        return FilteredSamples(sampler, self.corpora if sampling.new_only else [], accept)
 
     def evaluate(
         self,
@@ -197,6 +206,13 @@ class LanguageModel:
         if self.tokenizer.has_one_line_items:
             count = NOVELTY_LINES
         return measure_novelty(self.generate(num_samples=count, seed=seed), corpora)
+
+    @explain_file_errors()
+    def save(self, folder: PathName) -> Path:
+        """Saves the weights as they are now in a new folder, which every command can open."""
+        target = as_path(folder, "folder")
+        save_changed_model(self.module, self.header, self.path, target)
+        return target
 
     @explain_file_errors()
     def files_in(self, path: PathName, **reading: Any) -> ScoredFiles:

@@ -81,8 +81,8 @@ def sweep(store: ModelStore, body: SweepRequest, on_step: OnStep) -> dict[str, A
 def write(store: ModelStore, body: WriteRequest, on_step: OnStep) -> Iterator[dict[str, Any]]:
     """Yields an event for each batch of tries, each new sample, and each piece of its text."""
     model = store.model(body.model, with_text=body.new_only or body.known_words)
-    options = body.model_dump(exclude={"model", "prompt"}) | {"no_prompt": True}
-    batches = model.samples(body.prompt, on_step=on_step, **options).batches()
+    options = body.model_dump(exclude={"model", "prompt", "no_prompt"})
+    batches = model.samples(body.prompt, on_step=on_step, no_prompt=True, **options).batches()
     yield {"tries": 0}
     for samples, tries in batches:
         yield {"tries": tries}

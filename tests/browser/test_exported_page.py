@@ -13,26 +13,17 @@ import time
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.inference.export import to_web, web_runtime
+from tests.browser.actions import picture
 from tests.samples import FIXTURES, ROOT, gpt, invented_names, prose
 from tests.static_site import static_site
 
 RUNTIME = Path(os.environ.get("GPT_RUNTIME", ROOT / ".venv/node_modules/onnxruntime-web")).resolve()
-SCREENSHOTS = os.environ.get("GPT_SCREENSHOTS") and Path(os.environ["GPT_SCREENSHOTS"]).resolve()
 MARKUP = "<!--<script></script><img src=x onerror=alert(1)>$title"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = os.environ.get("GPT_CHROMIUM") or shutil.which("chromium")
-    assert path, "Install Chromium, or name its program in GPT_CHROMIUM."
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=path) as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -127,13 +118,8 @@ def write(page, category=None, **fields):
     for name, value in fields.items():
         page.fill(f"#{name}", str(value))
     page.click("#go")
-    expect(page.locator("#copy")).to_be_enabled()
+    expect(page.locator("#copy")).to_be_enabled(timeout=60_000)
     return page.locator("#output > div").all_text_contents()
-
-
-def picture(page, name):
-    if SCREENSHOTS:
-        page.screenshot(path=SCREENSHOTS / f"exported-{name}.png")
 
 
 @pytest.mark.parametrize(
@@ -158,7 +144,7 @@ def test_a_list_follows_its_category_and_markup_stays_text(list_run, visit):
     assert page.locator("#category option").all_text_contents() == ["Any", "plain", MARKUP]
     assert len(write(page)) == 24
     assert set(page.locator(".tag").all_text_contents()) == {"plain", MARKUP}
-    picture(page, "list")
+    picture(page, "exported-list")
 
     for category, prompt in [("plain", ""), ("plain", "ko"), (MARKUP, "")]:
         expected = model.generate(prompt, temperature=0, category=category, num_samples=2)
@@ -201,7 +187,7 @@ def test_it_works_by_keyboard_and_can_be_stopped(run, visit):
     time.sleep(0.3)
     assert page.text_content("#output") == stopped_at and len(stopped_at) < 100_000
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    picture(page, "phone")
+    picture(page, "exported-phone")
 
     page.click("#go")  # A second Write replaces the first, even while that is under way.
     assert len(write(page, prompt="", length=30)[0]) == 30
@@ -219,7 +205,7 @@ def test_the_default_page_takes_only_its_runtime_from_the_cdn(run, cdn, visit, i
         expected = gpt_cli.load(run).generate("The ", length=40, temperature=0)
         assert write(page, prompt="The ", length=40, temperature=0) == expected
     assert set(page.sent) - {host.url} == {cdn.url + name for name in web_runtime.SHA256}
-    picture(page, "text")
+    picture(page, "exported-text")
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, functools.partial(Path.write_text, data="0")])
@@ -233,7 +219,7 @@ def test_a_missing_or_altered_runtime_is_named_and_never_used(run, cdn, visit, d
 
     page = visit(export(run, offline=False))
     expect(page.locator("#error")).to_contain_text("needs ONNX Runtime Web from 127.0.0.1")
-    picture(page, "no-runtime")
+    picture(page, "exported-no-runtime")
 
 
 def test_offline_downloads_the_runtime_once_and_the_page_then_needs_no_network(run, cdn, visit):

@@ -98,3 +98,22 @@ def test_bad_patterns(run, monkeypatch):
         gpt_cli.load(run).generate(match="*ia")
     with pytest.raises(GptError, match="too long"):
         gpt_cli.load(run).generate(match=r"(.|..|...)*\1\1\1\1\1\1\1\1")
+
+
+def test_accept_is_sifted_like_a_pattern(names_run):
+    model, options = gpt_cli.load(names_run), {"num_samples": 12, "seed": 0, "new_only": True}
+    accepted = model.generate("k", accept=lambda name: name[0] + name[-1] == "ka", **options)
+    assert accepted == model.generate("k", match="k.*a", **options)
+    both = model.generate(accept=lambda name: len(name) == 4, match=".*o", num_samples=3)
+    assert [(len(name), name[-1]) for name in both] == [(4, "o")] * 3
+
+
+def test_accept_gives_up_and_lets_its_own_errors_through(run, monkeypatch):
+    monkeypatch.setattr("gpt_cli.inference.sampling.filtering.PATIENCE", 0.2)
+    model = gpt_cli.load(run)
+    with pytest.raises(GptError, match=r"enough accepted samples: 0 of 1|accept gives up"):
+        model.generate(length=3, accept=lambda text: False)
+    with pytest.raises(ZeroDivisionError):
+        model.generate(length=3, accept=lambda text: 1 / 0)
+    with pytest.raises(GptError, match="accept should be a function"):
+        model.generate(accept="[a-z]+")

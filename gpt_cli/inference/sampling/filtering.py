@@ -6,7 +6,7 @@ Filtering whole samples preserves the model's relative probabilities among those
 import itertools
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpt_cli.data.corpus import Corpus
@@ -16,12 +16,14 @@ from gpt_cli.inference.sampling.sampler import Generated, Sampler
 
 LARGEST_BATCH, BATCH_BYTES = 1024, 2**28
 ATTEMPTS_PER_SAMPLE, SPARE_ATTEMPTS = 20, 100
-PATIENCE = 10  # `--match` gives up after this many seconds without a match.
-# A search for matches uses small batches, so that many of them fit in that time.
+PATIENCE = 10  # A search, by `match` or `accept`, gives up after so many seconds without a find.
+# A search uses small batches, so that many of them fit in that time.
 SEARCH_CHARACTERS = 2**16
 # This limit keeps a large model's batches smaller still, until one of them has no match.
 SEARCH_MULTIPLICATIONS = 2 * 10**10
 MATCH_SECONDS = 2  # This is the time limit for one text. A pattern can take exponential time.
+
+Accept = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,17 @@ class Sample:
 
 
 class FilteredSamples:
-    """An iterable over the samples of one request. None of them copies an `avoided` corpus."""
+    """An iterable over the samples of one request.
 
-    def __init__(self, sampler: Sampler, avoided: Sequence[Corpus]) -> None:
+    None of them copies an `avoided` corpus, and `accept` returns a true value for each of them.
+    """
+
+    def __init__(
+        self, sampler: Sampler, avoided: Sequence[Corpus], accept: Accept | None = None
+    ) -> None:
         self.sampler, self.options, self.pattern = sampler, sampler.options, sampler.options.pattern
-        self.is_list = sampler.tokenizer.is_list
+        self.is_list, self.accept = sampler.tokenizer.is_list, accept
+        self.is_search = self.pattern is not None or accept is not None
         self._copy_check = CopyCheck(avoided) if avoided else None
         self._seen = set[str]()
         self._deadline = math.inf
@@ -56,7 +64,7 @@ class FilteredSamples:
         """
         sampler, wanted = self.sampler, self.options.num_samples
         prompt = "" if self.options.no_prompt else sampler.prompt
-        if wanted == 1 and not (self.is_list or self.pattern or self._copy_check):
+        if wanted == 1 and not (self.is_list or self.is_search or self._copy_check):
             (category,) = sampler.choose_categories(1)  # Nothing is rejected, so it can stream.
             pieces = itertools.chain([prompt] if prompt else [], sampler.stream(category))
             yield [Sample(pieces, category)], 1
@@ -84,12 +92,12 @@ class FilteredSamples:
                 characters *= 2
 
     def _filter(self, batch: list[Generated]) -> list[Generated]:
-        """Returns the texts that are whole items, match the pattern and are new, as required."""
+        """Returns the texts that are whole items, satisfy the search and are new, as required."""
         prompt, tokenizer = self.sampler.prompt, self.sampler.tokenizer
         if self.is_list:
             batch = [one for one in batch if one.stopped and tokenizer.is_item(prompt + one.text)]
-        if self.pattern:
-            batch = list(self._matching(batch))
+        if self.is_search:
+            batch = list(self._searched(batch))
         if self._copy_check:
             unseen = {one.text: one for one in batch if one.text not in self._seen}
             self._seen.update(unseen)
@@ -97,60 +105,62 @@ class FilteredSamples:
             batch = [one for one, copy in zip(unseen.values(), copied, strict=True) if not copy]
         return batch
 
-    def _matching(self, batch: list[Generated]) -> Iterator[Generated]:
-        """Yields the texts that match, until the deadline: a slow pattern uses up time too."""
-        assert self.pattern
+    def _searched(self, batch: list[Generated]) -> Iterator[Generated]:
+        """Yields the texts that are wanted, until the deadline: a slow check uses up time too."""
         # Even after the deadline, allow a moment to check the samples that the batch finished.
         deadline = max(self._deadline, time.monotonic() + MATCH_SECONDS)
         for one in batch:
             text = self.sampler.prompt + one.text
-            try:
-                match = self.pattern.fullmatch(text, timeout=MATCH_SECONDS)
-            except (TimeoutError, MemoryError):
-                raise GptError(
-                    f"{option('match')} takes too long, or too much memory, on one sample. "
-                    "Avoid a repeat inside a repeat, as in (a+)*."
-                ) from None
-            if match:
+            if self._matches(text) and (self.accept is None or self.accept(text)):
                 yield one
             self.sampler.on_step()
             if time.monotonic() > deadline:
                 return
 
+    def _matches(self, text: str) -> bool:
+        try:
+            return not self.pattern or bool(self.pattern.fullmatch(text, timeout=MATCH_SECONDS))
+        except (TimeoutError, MemoryError):
+            raise GptError(
+                f"{option('match')} takes too long, or too much memory, on one sample. "
+                "Avoid a repeat inside a repeat, as in (a+)*."
+            ) from None
+
     def _largest_batch(self, search_characters: int) -> int:
-        """Returns the largest batch that fits in memory, or that a search for matches allows."""
+        """Returns the largest batch that fits in memory, or that a search allows."""
         model, length = self.sampler.model, self.sampler.length
         prompt_length = len(self.sampler.tokenizer.end_token + self.sampler.start)
         # A list gets more memory, because its items seldom fill the window, and each extra batch
         # has to wait for its longest item.
         memory = 4 * BATCH_BYTES if self.is_list else BATCH_BYTES
         largest = min(LARGEST_BATCH, memory // model.bytes_per_sample(prompt_length, length))
-        if self.pattern:
+        if self.is_search:
             if self.is_list:  # An item is seldom longer than the window.
                 length = min(model.block_size, prompt_length + length)
             largest = min(largest, search_characters // max(length, 1))
         return max(largest, 1)
 
     def _is_late(self) -> bool:
-        """Returns whether a search for matches has passed its deadline.
+        """Returns whether a search has passed its deadline.
 
         It is checked after each character, because one batch of long samples can take minutes.
         """
-        return self.pattern is not None and time.monotonic() > self._deadline
+        return self.is_search and time.monotonic() > self._deadline
 
     def _is_hopeless(self, found: int, attempts: int) -> bool:
         is_greedy = self.options.temperature == 0 or self.options.top_k == 1
         category_varies = self.sampler.tokenizer.categories and not self.sampler.category
         if is_greedy and not category_varies and attempts and not found:
             return True  # Greedy decoding would only repeat the same rejected text.
-        if self.pattern:
+        if self.is_search:
             return self._is_late()
         return attempts > ATTEMPTS_PER_SAMPLE * self.options.num_samples + SPARE_ATTEMPTS
 
     def _describe_shortfall(self, found: int, attempts: int) -> str:
         if not attempts:
+            name = option("match" if self.pattern else "accept")
             return (
-                f"{option('match')} gives up after {PATIENCE} seconds without a match, and the "
+                f"{name} gives up after {PATIENCE} seconds without a match, and the "
                 f"first samples took longer than that to generate. Lower {option('length')}."
             )
         kind = "whole items" if self.is_list else "samples"
@@ -161,6 +171,8 @@ class FilteredSamples:
             kind = f"new {kind}"
         if self.options.known_words:
             advice = f"{advice} It may also help to leave out {option('known_words')}."
+        if self.accept is not None:
+            kind = f"accepted {kind}"
         if self.pattern:
             kind = f"{kind} that match"
             advice = (

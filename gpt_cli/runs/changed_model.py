@@ -1,0 +1,45 @@
+"""Saving a loaded model whose weights the caller has changed."""
+
+import math
+import shutil
+from pathlib import Path
+
+from gpt_cli.errors import GptError
+from gpt_cli.model.gpt import GPT
+from gpt_cli.runs import checkpoint, weights
+from gpt_cli.runs.checkpoint import BEST, Checkpoint, Header
+from gpt_cli.runs.record import RECORD
+from gpt_cli.terminal import shown
+
+
+def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -> None:
+    """Saves a model in a new folder. `header` is that of the checkpoint `source` it came from."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise GptError(f"{shown(folder)} already holds files. Name a new or empty folder.")
+    # Loading the weights into a newly built model shows that the file can be opened again.
+    unchecked = header.model_copy(update={"witness": None})
+    try:
+        rebuilt = weights.restore(Checkpoint(unchecked, model.state_dict()))
+    except GptError as error:
+        differences = str(error).partition("\n")[2]
+        raise GptError(f"Only weights can be saved, and not other layers.\n{differences}") from None
+    probe_loss = weights.probe_loss(rebuilt)
+    if not math.isclose(probe_loss, weights.probe_loss(model), abs_tol=weights.PROBE_TOLERANCE):
+        raise GptError(
+            "The saved model would not compute what this one does. Remove any hook or replaced "
+            "layer, and check that all weights are finite."
+        )
+
+    changes = [*header.provenance.changes, "the weights, in Python"]
+    provenance = {"code": weights.model_code(), "changes": changes}
+    fields = {
+        "progress": header.progress.changed(val_loss=None),
+        "provenance": header.provenance.model_copy(update=provenance),
+        "witness": probe_loss,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    checkpoint.save(
+        Checkpoint(header.model_copy(update=fields), rebuilt.state_dict()), folder / BEST
+    )
+    if source.name in checkpoint.NAMES and (source.parent / RECORD).is_file():
+        shutil.copy(source.parent / RECORD, folder)  # It says where the model's text is.
