@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gpt_cli.arguments import PathName, as_path, as_paths, as_settings, checked
 from gpt_cli.clock import Clock
 from gpt_cli.errors import GptError, explain_file_errors, require_extra
+from gpt_cli.reporting.x_axis import X_LABELS, XAxis
 from gpt_cli.terminal import notify
 
 if TYPE_CHECKING:
@@ -101,6 +102,7 @@ def sweep(
     seeds: int = 1,
     jobs: int = 1,
     plot: PathName | None = None,
+    x: XAxis = "seconds",
 ) -> list["Group"]:
     """Trains each combination of the grid's values with each seed, in the folder `out`.
 
@@ -116,22 +118,29 @@ def sweep(
     settings = as_settings(overrides, "overrides"), as_settings(grid, "grid")
     rows, folder = rows_of(_sources(source), *settings, stages, seeds), as_path(out, "out")
     _plot_file(plot)
+    _check_x(x)
 
     from gpt_cli.sweeping import sweep
 
-    return compare(sweep.sweep(rows, folder.resolve(), jobs), plot=plot)
+    return compare(sweep.sweep(rows, folder.resolve(), jobs), plot=plot, x=x)
 
 
 @explain_file_errors()
-def compare(runs: PathName | Iterable[PathName], *, plot: PathName | None = None) -> list["Group"]:
-    """Returns one `Group` for each set of runs that differ only in their seed, best first."""
+def compare(
+    runs: PathName | Iterable[PathName], *, plot: PathName | None = None, x: XAxis = "seconds"
+) -> list["Group"]:
+    """Returns one `Group` for each set of runs that differ only in their seed, best first.
+
+    With `plot`, it also draws their validation loss against `x` in that file.
+    """
     paths, file = as_paths(runs, "Each run"), _plot_file(plot)
+    _check_x(x)
 
     from gpt_cli.reporting import compare, comparison_plot
 
     groups = compare.compare(paths)
     if file:
-        comparison_plot.write_plot(groups, file)
+        comparison_plot.write_plot(groups, file, x)
     return groups
 
 
@@ -173,6 +182,11 @@ def _sources(source: object) -> list[Path]:
     if not (sources := as_paths(source, "source")):
         raise GptError("source should name a config, a text or a run.")
     return sources
+
+
+def _check_x(x: object) -> None:
+    if checked(x, str, "x") not in X_LABELS:
+        raise GptError(f"x should be one of {', '.join(X_LABELS)}, not {x!r:.60}.")
 
 
 def _plot_file(plot: object) -> Path | None:

@@ -6,12 +6,13 @@ import os
 import sys
 import zlib
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from gpt_cli.cli import compare, evaluate, export, info, init, inspect, sample, serve, sweep, train
 from gpt_cli.errors import GptError, explain_file_errors, explain_out_of_memory
-from gpt_cli.terminal import notify
+from gpt_cli.terminal import notify, print_lines
 
 app = typer.Typer(
     help="Train a character-level GPT on any text, and sample from it. Try: gpt train my.txt",
@@ -30,6 +31,25 @@ app.command("info")(info.info)
 app.command("sweep")(sweep.sweep)
 app.command("compare")(compare.compare)
 app.command("export")(export.export)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print_lines(f"gpt {version('gpt-cli')}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool,
+    typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version."),
+]
+
+
+@app.callback()
+def _options(version: Version = False) -> None:
+    """Declares the options that come before any command."""
 
 
 def run() -> None:

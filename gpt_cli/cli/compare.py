@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from gpt_cli import api
 from gpt_cli.cli import options
+from gpt_cli.reporting.x_axis import XAxis
 from gpt_cli.terminal import notify, print_json, print_lines, write_result
 
 if TYPE_CHECKING:
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
 Csv = Annotated[bool, Option("--csv", help="Print the table as CSV.")]
 Plot = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Plot validation loss against time as .png, .pdf or .svg."),
+    Option(metavar="FILE", help="Plot validation loss against --x as .png, .pdf or .svg."),
 ]
+X = Annotated[XAxis, Option("--x", help="Plot the loss against this, and show it in the table.")]
 
 
 def compare(
@@ -25,10 +27,12 @@ def compare(
     as_json: options.Json = False,
     as_csv: Csv = False,
     plot: Plot = None,
+    x: X = "seconds",
 ) -> None:
     """Compare runs in a table, with the mean and standard deviation over seeds."""
     check_output_format(as_json, as_csv)
-    print_comparison(api.compare(options.expand_globs(runs), plot=plot), as_json, as_csv)
+    groups = api.compare(options.expand_globs(runs), plot=plot, x=x)
+    print_comparison(groups, as_json, as_csv, x)
 
 
 def check_output_format(as_json: bool, as_csv: bool) -> None:
@@ -37,7 +41,7 @@ def check_output_format(as_json: bool, as_csv: bool) -> None:
         raise BadParameter("--csv cannot be combined with --json.")
 
 
-def print_comparison(groups: list["Group"], as_json: bool, as_csv: bool) -> None:
+def print_comparison(groups: list["Group"], as_json: bool, as_csv: bool, x: XAxis) -> None:
     from gpt_cli.reporting import comparison_table
 
     if as_json:
@@ -48,4 +52,4 @@ def print_comparison(groups: list["Group"], as_json: bool, as_csv: bool) -> None
         for caveat in comparison_table.caveats(groups):
             notify(caveat)
     else:
-        print_lines(*comparison_table.as_text(groups))
+        print_lines(*comparison_table.as_text(groups, x))

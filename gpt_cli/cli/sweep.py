@@ -8,7 +8,7 @@ from typer import Option
 
 from gpt_cli import api
 from gpt_cli.cli import options
-from gpt_cli.cli.compare import Csv, Plot, check_output_format, print_comparison
+from gpt_cli.cli.compare import Csv, Plot, X, check_output_format, print_comparison
 from gpt_cli.config.yaml_file import read_value
 from gpt_cli.errors import GptError
 
@@ -34,6 +34,7 @@ def sweep(
     as_json: options.Json = False,
     as_csv: Csv = False,
     plot: Plot = None,
+    x: X = "seconds",
     data: options.Texts = None,
     assignments: options.Assignments = None,
     device: options.TrainingDevice = None,
@@ -64,8 +65,9 @@ def sweep(
             seeds=seeds,
             jobs=jobs,
             plot=plot,
+            x=x,
         )
-    print_comparison(groups, as_json, as_csv)
+    print_comparison(groups, as_json, as_csv, x)
 
 
 def parse_grid(grid: list[str]) -> dict[str, list[Any]]:

@@ -18,7 +18,7 @@ KEPT_STDIN = "stdin.txt"
 
 @dataclass(frozen=True)
 class InSweep:
-    """Marks a run as part of a sweep, so that it evaluates often enough for a plot.
+    """Marks a run as part of a sweep, so that it evaluates often and writes no projector files.
 
     A sweep measures speeds once for all of its runs, so that noise gives none a larger model.
     """

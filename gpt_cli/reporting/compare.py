@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt_cli.config.schema import INCIDENTAL, Settings
+from gpt_cli.config.schema import INCIDENTAL, KEYS, Settings
 from gpt_cli.errors import GptError
+from gpt_cli.reporting.effective_settings import effective_settings
+from gpt_cli.reporting.training_cost import Cost, newest_header, read_costs
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Size
-from gpt_cli.runs.record import read_metrics
 from gpt_cli.runs.status import runs_in
 from gpt_cli.terminal import notify, shown
 
@@ -25,11 +26,15 @@ class Group:
     """The results of runs that differ only in their seed."""
 
     runs: list[str]
-    settings: Settings  # only those on which the groups differ
+    settings: Settings  # those on which the groups differ, with None where one had no effect
     parameters: int
     table_parameters: int  # how many of the parameters are in the n-gram table
-    seconds: float  # mean training time
-    best_loss: float  # mean over the runs
+    # The next five are means over the runs.
+    seconds: float  # of training
+    steps: int
+    characters: int  # that were trained on
+    flops: float  # an estimate
+    best_loss: float
     spread: float | None  # the standard deviation of the best loss over the runs
     comparable: bool  # whether it was validated on the same text as most of the runs
     label: str  # a short name that no other group has
@@ -40,10 +45,11 @@ class Group:
 @dataclass(frozen=True)
 class _Run:
     name: str
-    settings: Settings
+    settings: Settings  # only those that had an effect
+    seed: int
     val_hash: str
     size: Size
-    seconds: float
+    cost: Cost
     best_loss: float
 
 
@@ -63,21 +69,26 @@ def compare(paths: Iterable[Path]) -> list[Group]:
     if not runs:
         raise GptError("There are no runs to compare.")
 
-    differing = [key for key in runs[0].settings if len({run.settings[key] for run in runs}) > 1]
+    differing = _differing_keys(runs)
     common_val_hash = statistics.mode(run.val_hash for run in runs)
     runs_by_settings = defaultdict(list)
     for run in runs:
-        runs_by_settings[run.val_hash, *run.settings.values()].append(run)
+        runs_by_settings[run.val_hash, *run.settings.items()].append(run)
     groups: list[Group] = []
     for members in runs_by_settings.values():
-        first, losses = members[0], [run.best_loss for run in members]
+        first, costs = members[0], [run.cost for run in members]
+        # Runs that differ only in a setting without effect repeat each other, and count once.
+        losses = [loss for _, loss in {(run.seed, run.best_loss) for run in members}]
         groups.append(
             Group(
                 runs=[run.name for run in members],
-                settings={key: first.settings[key] for key in differing},
+                settings={key: first.settings.get(key) for key in differing},
                 parameters=first.size.parameters,
                 table_parameters=first.size.table_parameters,
-                seconds=statistics.mean(run.seconds for run in members),
+                seconds=statistics.mean(cost.seconds for cost in costs),
+                steps=round(statistics.mean(cost.steps for cost in costs)),
+                characters=round(statistics.mean(cost.characters for cost in costs)),
+                flops=statistics.mean(cost.flops for cost in costs),
                 best_loss=statistics.mean(losses),
                 spread=statistics.stdev(losses) if len(losses) > 1 else None,
                 comparable=first.val_hash == common_val_hash,
@@ -94,6 +105,15 @@ def compare(paths: Iterable[Path]) -> list[Group]:
     return groups
 
 
+def _differing_keys(runs: list[_Run]) -> list[str]:
+    """Returns the keys whose values differ among the runs on which they had an effect."""
+    values: dict[str, set[object]] = {key: set() for key in KEYS}  # This gives the keys' order.
+    for run in runs:
+        for key, value in run.settings.items():
+            values.setdefault(key, set()).add(value)
+    return [key for key in values if len(values[key]) > 1]
+
+
 def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
     """Returns a label for a group that is not among those already `taken`.
 
@@ -102,11 +122,14 @@ def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
     """
     first = members[0]
     name = Path(first.name).name
-    row_name, seed_suffix, _ = f"_{name}".rpartition("_seed=")
-    if seed_suffix:  # This turns `n_layer=2_lr=0.01` into `n_layer=2, lr=0.01`.
-        label = re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1, ", row_name[1:]) or "all seeds"
-    elif 0 < len(differing) <= MAX_SETTINGS_IN_LABEL:
-        label = ", ".join(f"{key.rpartition('.')[2]}={first.settings[key]}" for key in differing)
+    keys = [key for key in differing if key in first.settings]
+    if "_seed=" in f"_{name}":
+        rows = [_parts_of_row_name(run.name) for run in members]
+        # A group may hold several rows of a sweep, which differ in a setting without effect.
+        shared = [part for part in rows[0] if all(part in row for row in rows if row)]
+        label = ", ".join(shared or rows[0]) or "all seeds"
+    elif 0 < len(keys) <= MAX_SETTINGS_IN_LABEL:
+        label = ", ".join(f"{key.rpartition('.')[2]}={first.settings[key]}" for key in keys)
     else:
         label = name
     steps = first.settings["train.steps"]
@@ -119,18 +142,23 @@ def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
     return unique
 
 
+def _parts_of_row_name(run: str) -> list[str]:
+    """Turns the name of a sweep's run, `n_layer=2_lr=0.01_seed=1`, into [n_layer=2, lr=0.01]."""
+    row_name = f"_{Path(run).name}".rpartition("_seed=")[0][1:]
+    return re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1\n", row_name).splitlines()
+
+
 def _read(path: Path) -> _Run:
-    file = checkpoint.locate(path)
-    best = checkpoint.load(file).header
+    best = checkpoint.load(checkpoint.locate(path)).header
     if not best.config.data.has_validation:
         raise GptError(f"{path} trained on all of its text, so it has no loss to compare.")
     if best.progress.val_loss is None:
         raise GptError(f"{path} has not been evaluated yet.")
     # A time budget or an extension can change a run after its best step.
-    last = file.with_name(checkpoint.LAST)
-    newest = checkpoint.read_header(last) if path.is_dir() and last.exists() else best
+    newest = newest_header(path)
     config, provenance = newest.config, newest.provenance
-    settings = {k: v for k, v in config.settings().items() if k not in (*INCIDENTAL, "train.seed")}
+    ignored = (*INCIDENTAL, "train.seed")
+    settings = {k: v for k, v in effective_settings(config).items() if k not in ignored}
     settings |= {
         "data.text": best.hashes["train"][:8],
         "train.init_from": provenance.base,
@@ -138,9 +166,7 @@ def _read(path: Path) -> _Run:
         "train.code": provenance.training_code,
         "changed": "; ".join(provenance.changes) or None,
     }
-    rows = read_metrics(path) if path.is_dir() else []
-    if rows and rows[-1]["step"] < config.train.steps:
-        settings["train.steps"] = f"{rows[-1]['step']} of {config.train.steps}"
-    seconds = rows[-1]["seconds"] if rows else best.progress.seconds
-    loss = best.progress.val_loss
-    return _Run(shown(path), settings, best.hashes["val"], best.size, seconds, loss)
+    cost, loss = read_costs(path)[-1], best.progress.val_loss
+    if path.is_dir() and cost.steps < config.train.steps:
+        settings["train.steps"] = f"{cost.steps} of {config.train.steps}"
+    return _Run(shown(path), settings, config.train.seed, best.hashes["val"], best.size, cost, loss)

@@ -1,4 +1,4 @@
-"""Plots the validation loss of compared runs against their training time."""
+"""Plots the validation loss of compared runs against the cost of their training, or their size."""
 
 import io
 import itertools
@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.reporting.compare import Group
-from gpt_cli.runs.record import read_metrics
+from gpt_cli.reporting.training_cost import read_costs
+from gpt_cli.reporting.x_axis import X_LABELS, XAxis
+from gpt_cli.runs import checkpoint
 from gpt_cli.terminal import harmless, notify
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # Okabe and Ito's colours can be told apart by colour-blind readers. The markers tell the lines
@@ -27,12 +29,12 @@ MARKERS = "osD^vPX<>*"
 STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}
 
 
-def write_plot(groups: list[Group], path: Path) -> None:
+def write_plot(groups: list[Group], path: Path, x: XAxis) -> None:
     from matplotlib import rc_context
 
     content = io.BytesIO()
     with rc_context(STYLE), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
-        figure(groups).savefig(
+        figure(groups, x).savefig(
             content, format=path.suffix[1:].lower(), dpi=200, bbox_inches="tight"
         )
     if any("Glyph" in str(warning.message) for warning in caught):
@@ -41,49 +43,67 @@ def write_plot(groups: list[Group], path: Path) -> None:
     write_atomically(path, content.getvalue())
 
 
-def figure(groups: list[Group]) -> "Figure":
+def figure(groups: list[Group], x: XAxis = "seconds") -> "Figure":
     from matplotlib.figure import Figure
 
     plot = Figure(figsize=(5.5, 3.6))
     axes, lines, labels = plot.subplots(), [], []
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
     for group, (colour, marker) in zip(groups[::-1], styles, strict=False):
-        curves = _loss_curves(group)
-        if curves is None:
-            continue
-        seconds, losses = curves
-        axes.fill_between(seconds, losses.min(0), losses.max(0), color=colour, alpha=0.2, lw=0)
-        axes.vlines(seconds[-1], losses[:, -1].min(), losses[:, -1].max(), colour, linewidth=1)
-        end_marker = {"marker": marker, "markersize": 4, "markevery": [len(seconds) - 1]}
-        lines += axes.plot(seconds, losses.mean(0), color=colour, linewidth=1.3, **end_marker)  # type: ignore[arg-type]
+        xs, losses = _best_losses(group) if x == "parameters" else _loss_curves(group, x)
+        axes.fill_between(xs, losses.min(0), losses.max(0), color=colour, alpha=0.2, lw=0)
+        axes.vlines(xs[-1], losses[:, -1].min(), losses[:, -1].max(), colour, linewidth=1)
+        end_marker = {"marker": marker, "markersize": 4, "markevery": [len(xs) - 1]}
+        lines += axes.plot(xs, losses.mean(0), color=colour, linewidth=1.3, **end_marker)  # type: ignore[arg-type]
         label = harmless(group.label) + ("" if group.comparable else " (another text)")
         label = textwrap.fill(label, 40)
         labels.append(f"{label} (n={len(losses)})" if len(losses) > 1 else label)
-    if not lines:
-        raise GptError("There are no losses to plot. Name run folders, not their checkpoints.")
-    axes.set(xlabel="Training time (s)", ylabel="Validation loss (nats per character)")
-    axes.set_xlim(left=0)
+    axes.set(xlabel=X_LABELS[x], ylabel="Validation loss (nats per character)")
+    _set_scales(axes, x)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25, linewidth=0.5)
     axes.legend(lines, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return plot
 
 
-def _loss_curves(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
-    """Returns the mean seconds [evaluations] and each run's losses [runs, evaluations].
+def _set_scales(axes: "Axes", x: XAxis) -> None:
+    from matplotlib.ticker import AutoLocator, EngFormatter, NullLocator, ScalarFormatter
 
-    Returns None if no run of the group has logged a validation loss.
-    """
-    runs = []  # Each run has an array [3, evaluations] of steps, seconds and losses.
-    for folder in filter(Path.is_dir, map(Path, group.runs)):
-        rows = [row for row in read_metrics(folder) if "val_loss" in row]
-        if rows:
-            runs.append(np.array([[r["step"], r["seconds"], r["val_loss"]] for r in rows]).T)
-    if not runs:
-        return None
+    if x == "parameters":  # On log axes, a power law is a straight line.
+        axes.set(xscale="log", yscale="log")
+        # Losses span too little for ticks at powers of ten.
+        axes.yaxis.set_major_locator(AutoLocator())
+        axes.yaxis.set_major_formatter(ScalarFormatter())
+        axes.yaxis.set_minor_locator(NullLocator())
+    elif x == "flops":
+        axes.set(xscale="log")
+    else:
+        axes.set_xlim(left=0)
+    if x == "characters":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _best_losses(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Returns the group's number of parameters [1], and each run's best loss [runs, 1]."""
+    headers = [checkpoint.read_header(checkpoint.locate(Path(run))) for run in group.runs]
+    losses = [[header.progress.val_loss] for header in headers]
+    return np.array([headers[0].size.outside_table]), np.array(losses)
+
+
+def _loss_curves(group: Group, x: XAxis) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Returns the mean of `x` [evaluations], and each run's losses [runs, evaluations]."""
+    paths = [Path(run) for run in group.runs]
+    # A checkpoint has only one evaluation, so it would shrink the curves of run folders to a point.
+    folders = [path for path in paths if path.is_dir()]
+    runs = []  # Each run has an array [3, evaluations] of steps, values of `x` and losses.
+    for path in folders or paths:
+        # If a run's metrics have no validation loss, its best checkpoint still has one.
+        costs = [cost for cost in read_costs(path) if cost.val_loss is not None]
+        costs = costs or read_costs(checkpoint.locate(path))
+        runs.append(np.array([[cost.steps, getattr(cost, x), cost.val_loss] for cost in costs]).T)
     # Use the steps of the run with the fewest evaluations, so that no run seems to have been
     # measured more often than it was.
     steps = min(runs, key=lambda run: run.shape[1])[0]
-    seconds = np.array([np.interp(steps, run[0], run[1]) for run in runs])
+    xs = np.array([np.interp(steps, run[0], run[1]) for run in runs])
     losses = np.array([np.interp(steps, run[0], run[2]) for run in runs])
-    return seconds.mean(0), losses
+    return xs.mean(0), losses

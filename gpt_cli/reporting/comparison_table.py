@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpt_cli.reporting.compare import Group
 from gpt_cli.reporting.symbols import padded, width
+from gpt_cli.reporting.x_axis import XAxis
 
 # Up to this many settings are shown as columns. More go into a separate table, one on each line.
 MAX_SETTING_COLUMNS = 5
@@ -15,18 +16,21 @@ MAX_SETTING_COLUMNS = 5
 NOT_TEXT = re.compile(r"\s*[=+\-@].*|[\t\r].*|\d[\d\s.,:/eE+%-]*", re.DOTALL)
 
 
-def as_text(groups: list[Group]) -> list[str]:
+def as_text(groups: list[Group], x: XAxis = "seconds") -> list[str]:
+    """Returns the lines of the table, which gains a column for `x` if it has none."""
+    added = [] if x in ("parameters", "seconds") else [x]
     keys = list(groups[0].settings)
     separate = len(keys) > MAX_SETTING_COLUMNS
     numbers = [f"#{number}" for number in range(1, len(groups) + 1)]
     values = [["-" if v is None else str(v) for v in group.settings.values()] for group in groups]
-    headings = ["parameters", "n-gram table", "seconds", "best loss", "runs"]
+    headings = ["parameters", "n-gram table", "seconds", *added, "best loss", "runs"]
     rows = [["", *headings] if separate else keys + headings]
     for group, number, settings in zip(groups, numbers, values, strict=True):
         loss = f"{group.best_loss:.4f}" + ("" if group.spread is None else f" ± {group.spread:.4f}")
         loss += "" if group.comparable else " (not comparable)"
         sizes = f"{group.parameters - group.table_parameters:,}", f"{group.table_parameters:,}"
-        results = [*sizes, f"{group.seconds:.1f}", loss, _names(group)]
+        costs = [format(getattr(group, name), ".2e" if name == "flops" else ",") for name in added]
+        results = [*sizes, f"{group.seconds:.1f}", *costs, loss, _names(group)]
         rows.append([number, *results] if separate else settings + results)
     lines = _aligned(rows)
     if separate:
@@ -51,7 +55,8 @@ def caveats(groups: list[Group]) -> Iterator[str]:
 
 
 def as_csv(groups: list[Group]) -> str:
-    fields = "parameters", "table_parameters", "seconds", "best_loss", "spread", "comparable"
+    fields = ["parameters", "table_parameters", "seconds", "steps", "characters", "flops"]
+    fields += ["best_loss", "spread", "comparable"]
     rows: list[list[object]] = [
         ["label", *groups[0].settings, *fields, "tied_with", "seeds", "runs"]
     ]

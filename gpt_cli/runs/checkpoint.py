@@ -29,6 +29,7 @@ class Progress(BaseModel, frozen=True):
 
     step: int = 0
     seconds: float = 0.0  # spent in training steps
+    characters: int = 0  # that the steps have trained on, without padding
     epochs: float = 0.0  # over the training split
     most_epochs: float = 8.0  # the most that the recipe would ever choose for this text
     evaluated: bool = False  # whether these weights have had their chance to be saved as the best
@@ -63,6 +64,7 @@ class Provenance(BaseModel, frozen=True):
 class Size(BaseModel, frozen=True):
     parameters: int
     table_parameters: int  # how many of the parameters are entries of the n-gram table
+    matrix_parameters: int = 0  # how many are weights of linear layers
 
     @property
     def outside_table(self) -> int:

@@ -51,7 +51,8 @@ def _build(config: ModelConfig, characters: str, learned: LearnedTable | None) -
 def size_of(model: nn.Module) -> Size:
     entries = sum(table.entries.numel() for table in tables_of(model))
     weights = sum(weight.numel() for weight in model.parameters())
-    return Size(parameters=weights + entries, table_parameters=entries)
+    matrices = sum(each.weight.numel() for each in model.modules() if isinstance(each, nn.Linear))
+    return Size(parameters=weights + entries, table_parameters=entries, matrix_parameters=matrices)
 
 
 def restore(saved: Checkpoint) -> GPT:

@@ -36,6 +36,7 @@ class RunWriter:
         row = {
             "step": progress.step,
             "seconds": round(progress.seconds, 3),
+            "characters": progress.characters,
             "epochs": round(progress.epochs, 3),
             "train_loss": train_loss,
         }

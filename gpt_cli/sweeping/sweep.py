@@ -47,7 +47,8 @@ class Job:
         if self.depends_on:
             # The text may have moved since the first run, so its paths are given again.
             texts = present({key: asked.asked(key) for key in ("data.path", "data.val_path")})
-            return read_request(self.depends_on / CONFIG, flags | texts, resume=True)
+            repeat = read_request(self.depends_on / CONFIG, flags | texts, resume=True)
+            return replace(repeat, sweep=InSweep())
         # A default time budget is set explicitly too, or it would not apply when the run resumes.
         flags |= present({"train.time": self.time_budget})
         return replace(asked.with_flags(flags), resume=True, sweep=speeds)

@@ -46,7 +46,8 @@ class Loop:
         self.config, self.ranks, self.folder = plan.config, trainer.ranks, plan.start.folder
         model, corpus = trainer.model, plan.text.corpus
         self.writer = RunWriter(self.folder, model, corpus, plan.record, plan.provenance)
-        self.reporter = Reporter(self.folder, model, corpus.tokenizer, clock)
+        with_projector = plan.start.request.sweep is None
+        self.reporter = Reporter(self.folder, model, corpus.tokenizer, clock, with_projector)
         self.stop = StopRequest()
         self.pacer = Pacer(plan.budget, plan.config) if plan.budget else None
         self.signal_number = 0  # of a signal, such as Ctrl-C, that has asked the run to stop
@@ -87,9 +88,12 @@ class Loop:
         self.unlogged.append(self.trainer.step(batch, step, factor))
         self.unlogged_characters += batch.characters
         self.metrics["optim/learning_rate"] = factor * self.config.optim.lr
-        epochs = self.progress.epochs + batch.characters / len(batch.split)
         self.progress = self.progress.changed(
-            step=step + 1, epochs=epochs, evaluated=False, val_loss=None
+            step=step + 1,
+            characters=self.progress.characters + batch.characters,
+            epochs=self.progress.epochs + batch.characters / len(batch.split),
+            evaluated=False,
+            val_loss=None,
         )
         if self.pacer:
             self.keep_to_budget(self.pacer)

@@ -97,10 +97,12 @@ def test_the_same_command_trains_nothing_twice(swept, text_file, capsys):
 @pytest.mark.posix
 def test_a_stopped_sweep_goes_on(train, during_first_run):
     words = ["sweep", "-", *flags(LONG), "--seeds=2", "--out=out", "--json"]
+    words += ["--x=steps", "--plot=loss.svg"]
     during_first_run(lambda _: signal.raise_signal(signal.SIGINT))
     assert "same command" in gpt_in_process(*words, input=prose(), code=130).stderr
     assert metrics("out/seed=1")[-1]["step"] < LONG["train.steps"]
     assert len(json.loads(gpt_in_process(*words).stdout)["runs"]) == 2
+    assert "Training steps" in Path("loss.svg").read_text("utf-8")
     assert "Resuming from step" in Path("out/seed=1/train.log").read_text()
     assert_same_weights("out/seed=1", train(**LONG), tolerance=1e-3)
 
@@ -112,6 +114,8 @@ def test_under_a_budget_the_seeds_of_a_row_train_one_model(text_file):
     one, *others = (gpt_cli.load(run).config.settings() for run in group.runs)
     for seed, other in enumerate(others, 2):
         assert other == one | {"train.seed": seed, "train.time": None}
+    for name in ("projector_config.pbtxt", "embeddings.bytes", "characters.tsv"):
+        assert not list(Path("out").glob(f"*/{name}"))
 
     shutil.rmtree("out/seed=1")
     moved = shutil.copy(text_file, "moved.txt")

@@ -1,5 +1,6 @@
 """Converting the files of format 2 to the current format."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
 CONFIG_HEADING = b"# The settings of this run. Continue it:"
 CODES, SCALES = "/codes", "/scales"
+LINEAR_LAYERS = ("qkv", "up", "gate", "out", "widen", "head")
+EPOCH_ROUNDING = 0.0005  # The metrics give epochs to three decimals.
 
 
 def migrate_settings(settings: Settings) -> Settings:
@@ -23,13 +26,44 @@ def migrate_settings(settings: Settings) -> Settings:
     return settings
 
 
-def migrate_header(header: dict[str, Any]) -> dict[str, Any]:
+def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
     settings, table = header["settings"], None
     if settings["model.ngram_order"] > 1 or settings["model.repeats"]:
         table = {"rows": settings["model.ngram_rows"], "width": settings["model.ngram_width"]}
     progress = header["progress"] | {"evaluated": header["progress"].get("val_loss") is not None}
-    settings = migrate_settings(settings)
-    return header | {"settings": settings, "progress": progress, "learned_table": table}
+    progress["characters"] = _trained_characters(header)
+    endings = tuple(f"{layer}.weight" for layer in LINEAR_LAYERS)
+    matrices = sum(math.prod(shape) for name, shape in shapes.items() if name.endswith(endings))
+    return header | {
+        "settings": migrate_settings(settings),
+        "size": header["size"] | {"matrix_parameters": matrices},
+        "progress": progress,
+        "learned_table": table,
+    }
+
+
+def _trained_characters(header: dict[str, Any]) -> int:
+    """Works out how many characters a checkpoint was trained on, which its format did not store."""
+    settings, progress = header["settings"], header["progress"]
+    if settings["data.format"] != "text" or header["provenance"].get("changes"):
+        # The steps may have differed in size.
+        return round(progress["epochs"] * progress["train_characters"])
+    window = min(settings["train.window"] or math.inf, settings["model.block_size"])
+    if settings.get("data.by"):  # A category token takes one position.
+        window -= 1
+    return progress["step"] * settings["train.batch_size"] * window
+
+
+def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]:
+    """Adds the number of characters to a row of metrics, from the progress of a checkpoint.
+
+    It takes all steps to be of one size, as far as the row's rounded epochs allow that.
+    """
+    if not progress["step"]:
+        return row | {"characters": 0}
+    epochs = row["step"] * progress["epochs"] / progress["step"]
+    epochs = min(max(epochs, row["epochs"] - EPOCH_ROUNDING), row["epochs"] + EPOCH_ROUNDING)
+    return row | {"characters": round(progress["characters"] * epochs / progress["epochs"])}
 
 
 def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -16,7 +16,12 @@ def migrate_header(
 ) -> dict[str, Any]:
     if version == 1:
         header = format_1.migrate_header(header, weight_shapes)
-    return format_2.migrate_header(header)
+    return format_2.migrate_header(header, weight_shapes)
+
+
+def migrate_metrics(rows: list[dict[str, Any]], progress: dict[str, Any]) -> list[dict[str, Any]]:
+    """Converts the rows of a metrics.jsonl, given the progress of its run's last checkpoint."""
+    return [row if "characters" in row else format_2.migrate_row(row, progress) for row in rows]
 
 
 def migrate_tensors(

@@ -1,0 +1,56 @@
+"""What a run's training has cost, in seconds, steps, characters and FLOPs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.checkpoint import Header
+from gpt_cli.runs.legacy.migrations import migrate_metrics
+from gpt_cli.runs.record import read_metrics
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The cost of a run up to one step, and its validation loss if it was evaluated there."""
+
+    seconds: float
+    steps: int
+    characters: int
+    flops: float
+    val_loss: float | None
+
+
+def read_costs(path: Path) -> list[Cost]:
+    """Returns the cost at each logged step of a run. A checkpoint alone gives only its own step."""
+    header = newest_header(path)
+    rows = read_metrics(path) if path.is_dir() else []
+    rows = migrate_metrics(rows, header.progress.model_dump()) or [header.progress.model_dump()]
+    costs = []
+    for row in rows:
+        steps, characters = row["step"], row["characters"]
+        flops = estimate_flops(header, steps, characters)
+        costs.append(Cost(row["seconds"], steps, characters, flops, row.get("val_loss")))
+    return costs
+
+
+def newest_header(path: Path) -> Header:
+    """Returns the header of a run's newest checkpoint, or of the checkpoint that `path` names."""
+    # The best checkpoint is the newer one if the run was killed before it could save again.
+    files = [file for file in (path / checkpoint.LAST, checkpoint.locate(path)) if file.exists()]
+    return max(map(checkpoint.read_header, files), key=lambda header: header.progress.step)
+
+
+def estimate_flops(header: Header, steps: int, characters: int) -> float:
+    """Estimates the floating-point operations of the matrix products in that much training."""
+    if not steps:
+        return 0.0
+    config = header.config
+    # A list's windows are only as long as its items.
+    mean_window = min(characters / (steps * config.train.batch_size), config.window)
+    # Each block multiplies a query by every key in the window, and its weights by every value.
+    attention = 2 * config.model.n_layer * config.model.n_embd * mean_window
+    # For one character, each of those numbers and each matrix weight is multiplied and then added.
+    forward = 2 * (header.size.matrix_parameters + attention)
+    backward = 2 * forward
+    teacher = forward if config.optim.distillation else 0
+    return (forward + backward + teacher) * characters
