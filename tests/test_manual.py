@@ -58,6 +58,9 @@ def test_the_documented_commands_run_at_small_size(page):
         elif words[0] == "sweep":
             small = ["model.ngram_entries=4096", "train.sample_length=0", "train.batch_size=2"]
             small += ["model.n_embd=16", "model.n_head=2"]
+            small = [
+                each for each in small if f"--grid {each.split('=')[0]}=" not in " ".join(words)
+            ]
             with forked.sweep_workers():
                 brief = ["--steps=2", "--seeds=1", "--jobs=1"]
                 gpt_in_process(*words, *brief, *(f"--set={setting}" for setting in small))

@@ -67,20 +67,21 @@ def figure(groups: list[Group], x: XAxis = "seconds") -> "Figure":
 
 
 def _set_scales(axes: "Axes", x: XAxis) -> None:
-    from matplotlib.ticker import AutoLocator, EngFormatter, NullLocator, ScalarFormatter
+    from matplotlib import ticker
 
-    if x == "parameters":  # On log axes, a power law is a straight line.
-        axes.set(xscale="log", yscale="log")
-        # Losses span too little for ticks at powers of ten.
-        axes.yaxis.set_major_locator(AutoLocator())
-        axes.yaxis.set_major_formatter(ScalarFormatter())
-        axes.yaxis.set_minor_locator(NullLocator())
-    elif x == "flops":
-        axes.set(xscale="log")
+    if x in ("flops", "parameters"):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3), numticks=20))
     else:
         axes.set_xlim(left=0)
-    if x == "characters":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if x == "parameters":  # On log axes, a power law is a straight line.
+        axes.set_yscale("log")
+        # Losses span too little for ticks at powers of ten.
+        axes.yaxis.set_major_locator(ticker.AutoLocator())
+        axes.yaxis.set_major_formatter(ticker.ScalarFormatter())
+    if x != "seconds":  # This writes 30,000 as 30k.
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    axes.minorticks_off()
 
 
 def _best_losses(group: Group) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

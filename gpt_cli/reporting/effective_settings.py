@@ -14,6 +14,7 @@ def effective_settings(config: Config) -> Settings:
         "data.split": data.val_path is None and data.format == "text",
         "model.n_head": has_blocks,
         "model.dropout": has_blocks,
+        "model.residual": has_blocks,
         "model.attention_scale": has_blocks,
         "model.token_shift": has_blocks,
         "model.recall": has_blocks,
@@ -25,15 +26,18 @@ def effective_settings(config: Config) -> Settings:
         "model.ngram_outline": has_contexts,
         "model.ngram_entries": has_table,
         "model.base_ngram_entries": has_table,
+        "optim.schedule": config.optim.cooldown > 0,
         "optim.head_loss": has_table,
         "optim.teacher_steps": config.optim.distillation > 0,
         "train.counted_characters": has_table,
     }
     settings = {key: value for key, value in config.settings().items() if has_effect.get(key, True)}
 
-    # These two have an effect with some values only. Their other values amount to being off.
+    # These have an effect with some values only. Their other values amount to being off.
     if config.window == model.block_size:
         settings["train.window"] = None
     if not has_blocks and model.positions != "learned":
         settings["model.positions"] = "none"
+    if not has_blocks and model.norm_position == "post":
+        settings["model.norm_position"] = "none"
     return settings

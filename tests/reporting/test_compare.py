@@ -42,7 +42,7 @@ def test_characters_are_the_targets_that_were_trained_on(train, names_file, monk
     ("settings", "tolerance"),
     [
         ({"model__preset": "classic", "model__activation": "swiglu"}, 0),
-        ({"model__preset": "classic", "model__n_layer": 0}, 0),
+        ({"model__preset": "classic", "model__ff_ratio": 0}, 0),
         ({"model__preset": "classic", "optim__distillation": 0.5, "train__window": 16}, 0),
         # The input of the n-gram table's hint needs no gradient, which saves one product.
         ({"model__n_embd": 64, "model__block_size": 64, "train__window": 32}, 0.05),
@@ -113,6 +113,7 @@ def test_each_axis_is_plotted_and_printed(run):
     point = [group.parameters - 4096, group.best_loss]
     assert axes.lines[0].get_xydata().tolist() == [point]
     assert axes.get_xscale() == axes.get_yscale() == "log"
+    assert not any("$" in label.get_text() for label in axes.get_xticklabels(which="both"))
     with pytest.raises(GptError, match="x should be one of seconds, steps"):
         gpt_cli.compare(run, x="epochs")
 
