@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpt_cli.arguments import PathName, as_path, as_paths, as_settings, checked
 from gpt_cli.clock import Clock
-from gpt_cli.errors import GptError, explain_file_errors, require_extra
+from gpt_cli.errors import GptError, explain_file_errors, option, require_extra
 from gpt_cli.reporting.x_axis import X_LABELS, XAxis
 from gpt_cli.terminal import notify
 
@@ -111,7 +111,7 @@ def sweep(
     from gpt_cli.sweeping.grid import rows_of
 
     if checked(jobs, int, "jobs") < 1:
-        raise GptError("--jobs should be 1 or more.")
+        raise GptError(f"{option('jobs')} should be 1 or more.")
     if isinstance(then, str) or not isinstance(then, Iterable):
         raise GptError(f"then should be a list of dictionaries of settings, not {then!r:.60}.")
     stages = [as_settings(stage, "Each of then") for stage in then]
@@ -193,6 +193,8 @@ def _plot_file(plot: object) -> Path | None:
     if plot is None:
         return None
     if (path := as_path(plot, "plot")).suffix.lower() not in PLOT_FORMATS:
-        raise GptError(f"--plot should end in .png, .pdf or .svg, and {path.name} does not.")
-    require_extra("plot", "--plot", "matplotlib")
+        raise GptError(
+            f"{option('plot')} should end in .png, .pdf or .svg, and {path.name} does not."
+        )
+    require_extra("plot", option("plot"), "matplotlib")
     return path

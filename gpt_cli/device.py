@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from gpt_cli.errors import GptError, explain_out_of_memory
+from gpt_cli.errors import GptError, explain_out_of_memory, option
 from gpt_cli.terminal import notify
 from gpt_cli.torch_internals import onednn_uses_bf16
 
@@ -46,7 +46,9 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     present = present_devices()
     gpus = [device for device in present if device.startswith("cuda")]
     if local_rank is not None and name not in ("auto", "cuda"):
-        raise GptError(f"Several processes cannot share {name}. Use --device cuda, or cpu.")
+        raise GptError(
+            f"Several processes cannot share {name}. Use {option('device')} cuda, or cpu."
+        )
     if name in ("auto", "cuda") and gpus and local_rank is not None:
         name = f"cuda:{local_rank}"
     elif name in ("auto", "cuda") and gpus:
@@ -84,7 +86,9 @@ def cpu_as_fallback(name: str, quiet: bool = False) -> Iterator[None]:
         yield
     except UnfitDevice as problem:
         if name != "auto":
-            raise GptError(f"{problem} To use the CPU instead, pass --device cpu.") from problem
+            raise GptError(
+                f"{problem} To use the CPU instead, pass {option('device')} cpu."
+            ) from problem
         if not quiet:
             notify(f"{problem} Using the CPU.")
 

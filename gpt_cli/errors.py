@@ -15,16 +15,23 @@ def option(name: str) -> str:
 
 
 def as_flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    """Returns the command line's name for an argument, or for a setting such as `data.column`."""
+    last_part = "out" if name == "train.out_dir" else name.rpartition(".")[2]
+    return "--" + last_part.replace("_", "-")
 
 
 class GptError(Exception):
     """A mistake in the input. The message says what is wrong, where, and how to fix it."""
 
     @property
+    def marked(self) -> str:
+        """Returns the message with its marks, for another error's message to quote."""
+        return super().__str__()
+
+    @property
     def parts(self) -> list[str]:
         """Returns the message in parts, of which every second one is the name of an option."""
-        return super().__str__().split(OPTION_MARK)
+        return self.marked.split(OPTION_MARK)
 
     def message(self, name_of: Callable[[str], str]) -> str:
         """Returns the message, with each option under the name that `name_of` gives it."""

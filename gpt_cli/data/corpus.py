@@ -17,7 +17,7 @@ from gpt_cli.data.split import Split, divide_list, divide_text, sorted_by_catego
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.tokenizer import LONGEST_NAME, MOST_CATEGORIES, Tokenizer, category_tokens
 from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary, encode_new_text
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 BREAKS = ("\n\n", "\n", ". ", "。", " ")
 SMALL_TEXT = 100_000  # characters. A model easily learns a smaller training text by heart.
@@ -131,8 +131,9 @@ class _Pieces:
             self.categories.setdefault(name, len(self.categories))
             if len(self.categories) > MOST_CATEGORIES or len(name) > LONGEST_NAME:
                 raise GptError(
-                    f"--by can give {MOST_CATEGORIES:,} categories, with names of {LONGEST_NAME} "
-                    f"characters. {name!r:.60} is past that. Choose something that items share."
+                    f"{option('data.by')} can give {MOST_CATEGORIES:,} categories, with names of "
+                    f"{LONGEST_NAME} characters. {name!r:.60} is past that. Choose something that "
+                    "items share."
                 )
         indices = map(self.categories.__getitem__, names)
         self.category_indices.append(np.fromiter(indices, np.int16, len(names)))

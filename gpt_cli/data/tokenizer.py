@@ -86,7 +86,7 @@ class Tokenizer:
         if name is None:
             return None
         if not self.categories:
-            raise GptError("This model has no categories. Train one with --by.")
+            raise GptError(f"This model has no categories. Train one with {option('data.by')}.")
         if name in self.category_sizes:
             return name
         folded = {known.casefold(): known for known in self.categories}

@@ -13,7 +13,7 @@ from gpt_cli.config.values import listed
 from gpt_cli.data.reading.inferred_settings import infer_settings, is_tabular_with
 from gpt_cli.data.reading.reader import EACH_LINE, Batch
 from gpt_cli.data.reading.text import lines_of
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.legacy.reading import options_for_scoring
 from gpt_cli.runs.text_files import TextFiles
@@ -40,10 +40,11 @@ class ScoredFiles:
         own, self.options = header.config.data, options
         if options.format not in (None, "text"):
             raise GptError(
-                "--format must be text here, because FILE is divided as the model's own text was."
+                f"{option('format')} must be text here, because FILE is divided as the model's "
+                "own text was."
             )
         if options.by and not own.by:
-            raise GptError("This model has no categories, so --by has no use.")
+            raise GptError(f"This model has no categories, so {option('by')} has no use.")
         asked = {f"data.{key}": getattr(options, key) for key in ("column", "separator", "by")}
         asked |= {
             f"data.{key}": getattr(options, key) or getattr(own, key)

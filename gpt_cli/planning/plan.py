@@ -12,7 +12,7 @@ from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.corpus import Corpus, check_size
 from gpt_cli.data.folds import Folds, assign_folds
 from gpt_cli.device import CPU, choose_precision, cpu_as_fallback, prepare, seed_generators
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.inference.baselines import frequency_loss, ppmd_seconds
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning import recipe
@@ -102,11 +102,11 @@ def find_starting_point(request: Request, folder: Path) -> StartingPoint:
         return resume(request, folder)
     if (folder / BEST).exists():
         raise GptError(
-            f"{shown(folder)} has no {LAST} to resume from. "
-            f"To go on from its best weights, start a new run with --init-from {shown(folder)}."
+            f"{shown(folder)} has no {LAST} to resume from. To go on from its best weights, start "
+            f"a new run with {option('train.init_from')} {shown(folder)}."
         )
     if request.more:
-        raise GptError(f"There is no run in {shown(folder)} for --more to continue.")
+        raise GptError(f"There is no run in {shown(folder)} for {option('more')} to continue.")
     start = new_run(request, folder)
     return fine_tune(start) if "train.init_from" in start.choices.values else start
 

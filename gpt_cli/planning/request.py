@@ -10,7 +10,7 @@ from gpt_cli.arguments import as_paths
 from gpt_cli.config import loading
 from gpt_cli.config.schema import BUILTIN, STDIN, Settings
 from gpt_cli.config.values import listed
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
 KEPT_STDIN = "stdin.txt"
@@ -97,9 +97,12 @@ def read_request(
     if more is not None:
         converted, more_problems = loading.convert_types({"train.time": more}, {})
         seconds = converted["train.time"]
-        problems += [problem.replace("train.time", "--more") for problem in more_problems]
+        problems += [problem.replace("train.time", option("more")) for problem in more_problems]
         if flags.keys() & {"train.time", "train.steps"}:
-            problems.append("--more cannot be combined with --time or --steps.")
+            problems.append(
+                f"{option('more')} cannot be combined with {option('train.time')} or "
+                f"{option('train.steps')}."
+            )
     if (file | flags).get("data.path") is None:
         problems.append(loading.NO_PATH)
     loading.refuse(problems)

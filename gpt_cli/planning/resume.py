@@ -9,7 +9,7 @@ from gpt_cli.config.loading import is_config
 from gpt_cli.config.schema import INCIDENTAL, Config, Settings
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.inference.evaluation import window_losses
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.model.gpt import GPT
@@ -57,8 +57,8 @@ class Resumed(StartingPoint):
             side = "validation" if corpus.hashes["train"] == header.hashes["train"] else "training"
             raise GptError(
                 f"Cannot resume with other data: the {side} text is not the one that the run "
-                f"began with.\n{what_changed(self.record.text, corpus)}\n"
-                "Put it back as it was, or train on from this model with --init-from."
+                f"began with.\n{what_changed(self.record.text, corpus)}\nPut it back as it was, "
+                f"or train on from this model with {option('train.init_from')}."
             )
         return TrainingText(
             corpus, self.choices, files.record(corpus), [*files.notices(), *notices]
@@ -149,7 +149,10 @@ def resume(request: Request, folder: Path) -> Resumed:
     fixed = model_shape(saved) | {key: saved[key] for key in ("model.category", "optim.name")}
     check_same(changes, fixed, f"Cannot resume {shown(folder)} with other settings")
     if changes.pop("train.init_from", None) and header.provenance.base is None:
-        raise GptError(f"{shown(folder)} was not fine-tuned, and --init-from needs a new folder.")
+        raise GptError(
+            f"{shown(folder)} was not fine-tuned, and {option('train.init_from')} needs a new "
+            "folder."
+        )
 
     budget = _asked_budget(request, changes, header)
     if request.more:
@@ -211,7 +214,8 @@ def _with_budget(
         kept = set(header.config.settings()) - {"train.steps"}  # Only its length is chosen again.
     if budget[0] <= progress.seconds:
         raise GptError(
-            f"{shown(folder)} has trained for {progress.seconds:.0f} s already, and --time is "
-            "the budget of the whole run. Raise it, or leave it out to finish as planned."
+            f"{shown(folder)} has trained for {progress.seconds:.0f} s already, and "
+            f"{option('train.time')} is the budget of the whole run. Raise it, or leave it out to "
+            "finish as planned."
         )
     return choices.changed({"train.time": budget[0], "train.steps": budget[1]}, kept)

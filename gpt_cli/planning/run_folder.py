@@ -12,7 +12,7 @@ import filelock
 from gpt_cli.config.schema import STDIN
 from gpt_cli.config.values import listed
 from gpt_cli.data.reading.sources import is_empty, is_our_output
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.planning.request import KEPT_STDIN, Request
 from gpt_cli.runs.checkpoint import LAST
 from gpt_cli.runs.record import CONFIG, LOCK, Record, has_own_config, is_run, read_record
@@ -53,8 +53,8 @@ def claim_folder(request: Request) -> Iterator[Path]:
             raise GptError(f"Another process is training in {shown(folder)}.") from None
         except OSError as error:
             raise GptError(
-                f"Cannot write the run folder {shown(folder)}: {error.strerror}. "
-                "Choose another with --out."
+                f"Cannot write the run folder {shown(folder)}: {error.strerror}. Choose another "
+                f"with {option('train.out_dir')}."
             ) from None
         if request.reads_stdin:
             stack.enter_context(keeping_stdin(folder / KEPT_STDIN, begun=folder / LAST))
@@ -81,13 +81,14 @@ def _check_contents(folder: Path, request: Request) -> None:
     if is_run(folder) and not has_other_config:
         if not request.resume:
             raise GptError(
-                f"{shown(folder)} holds a run already. Continue it with --resume, or name a new "
-                "folder with --out."
+                f"{shown(folder)} holds a run already. Continue it with {option('resume')}, or "
+                f"name a new folder with {option('train.out_dir')}."
             )
     elif others := sorted(file.name for file in folder.iterdir() if not _is_log(file)):
         raise GptError(
             f"{shown(folder)} holds files that are not a run's ({', '.join(others[:3])}), which a "
-            "run would overwrite or mix with. Name a new or empty folder with --out."
+            "run would overwrite or mix with. Name a new or empty folder with "
+            f"{option('train.out_dir')}."
         )
 
 
@@ -121,7 +122,8 @@ def _newest_run(request: Request) -> Path:
     if not found:
         raise GptError(
             f"There is no run of {shown(request.source)} in {shown(first.parent)} to resume. Name "
-            "its folder with --out, or leave out --resume to start a new one."
+            f"its folder with {option('train.out_dir')}, or leave out {option('resume')} to start "
+            "a new one."
         )
     return max(found)[-1]
 

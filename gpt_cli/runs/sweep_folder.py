@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpt_cli.config.choices import differences
 from gpt_cli.config.schema import Settings
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.files import write_atomically
 from gpt_cli.runs.record import LOCK, is_run
 from gpt_cli.terminal import shown
@@ -40,7 +40,9 @@ class SweepFolder:
 
     def __enter__(self) -> Self:
         if is_run(self.path):
-            raise GptError(f"{shown(self.path)} is a run. Name a folder for the sweep with --out.")
+            raise GptError(
+                f"{shown(self.path)} is a run. Name a folder for the sweep with {option('out')}."
+            )
         self._is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -72,7 +74,7 @@ class SweepFolder:
         if not has_first_run and not any(map(is_run, runs)):
             row = RowRecord(settings=settings, hashes=hashes, first=runs[0].name)
             self.record.rows[name] = row
-        advice = "Name a new folder with --out."
+        advice = f"Name a new folder with {option('out')}."
         if row is None:
             raise GptError(
                 f"{shown(self.path)} already has these runs, but no sweep made them. {advice}"
@@ -96,9 +98,9 @@ class SweepFolder:
         record = self.record
         if record.speeds and (count, threads) != (record.at_once, record.threads):
             raise GptError(
-                f"This sweep has time budgets, and began with --jobs {record.at_once} on "
-                f"{record.threads * record.at_once} threads. Resume it with the same numbers, so "
-                "that its rows can be compared."
+                f"This sweep has time budgets, and began with {option('jobs')} {record.at_once} "
+                f"on {record.threads * record.at_once} threads. Resume it with the same numbers, "
+                "so that its rows can be compared."
             )
         record.at_once, record.threads = count, threads
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpt_cli.config.loading import absolute
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.errors import GptError, explain_file_errors
+from gpt_cli.errors import GptError, as_flag, explain_file_errors, option
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.record import TextRecord, is_run, read_own_config, read_record, section
@@ -16,8 +16,8 @@ from gpt_cli.runs.text_files import TextFiles, name_files
 class ChangedText(GptError):
     def __init__(self, changes: str) -> None:
         super().__init__(
-            f"That is not the text that this model was trained on. {changes} "
-            "Pass the original with --data."
+            f"That is not the text that this model was trained on. {changes} Pass the original "
+            f"with {option('data')}."
         )
         self.changes = changes
 
@@ -87,7 +87,7 @@ def read_base_texts(texts: Sequence[TextRecord], known: Header) -> tuple[list[Co
         except ChangedText as error:
             problems.append(f"That text has changed. {error.changes}")
         except GptError as error:
-            problems.append(str(error))
+            problems.append(error.message(as_flag))
     return corpora, problems
 
 

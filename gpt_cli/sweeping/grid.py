@@ -12,7 +12,7 @@ from typing import Any
 from gpt_cli.arguments import checked
 from gpt_cli.config.loading import flatten, refuse
 from gpt_cli.config.schema import PATH_KEYS, Settings, TrainConfig
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.planning.request import Request, read_request
 
 MAX_RUNS = 1000
@@ -80,13 +80,17 @@ def _check(axes: dict[str, list[Any]], stages: list[Settings], fixed: Settings, 
     problems = []
     outside_grid = set(fixed).union(*stages)
     if checked(seeds, int, "seeds") < 1:
-        problems.append("--seeds should be 1 or more.")
+        problems.append(f"{option('seeds')} should be 1 or more.")
     if not (axes or stages or seeds > 1):
-        problems.append("There is nothing to vary. Pass --grid KEY=A,B or --seeds N.")
+        problems.append(
+            f"There is nothing to vary. Pass {option('grid')} KEY=A,B or {option('seeds')} N."
+        )
     if SEED in axes and seeds > 1:
-        problems.append(f"--seeds cannot be combined with a grid that lists {SEED}.")
+        problems.append(f"{option('seeds')} cannot be combined with a grid that lists {SEED}.")
     if "train.out_dir" in axes or "train.out_dir" in outside_grid:
-        problems.append("train.out_dir cannot be set, because a sweep puts its runs inside --out.")
+        problems.append(
+            f"train.out_dir cannot be set, because a sweep puts its runs inside {option('out')}."
+        )
     for key in sorted(axes.keys() & outside_grid):
         problems.append(f"{key} is in the grid, and is also set outside it. Keep one.")
     runs = math.prod(map(len, axes.values())) * (len(stages) + 1) * seeds

@@ -12,7 +12,7 @@ from gpt_cli.clock import Clock
 from gpt_cli.config.choices import present
 from gpt_cli.config.loading import refuse
 from gpt_cli.device import present_devices, usable_cores
-from gpt_cli.errors import Diverged, GptError, Interrupted
+from gpt_cli.errors import Diverged, GptError, Interrupted, as_flag
 from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import KEPT_STDIN, InSweep, Request, read_request
 from gpt_cli.reporting.progress_bar import live_bar, notify_above_bar
@@ -92,7 +92,7 @@ def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
             runs = [row.folder(folder.path, seed) for seed in row.seeds]
             first_run = folder.add_row(row.name, row.request.file | row.request.flags, hashes, runs)
         except GptError as error:
-            rows_by_problem.setdefault(str(error), []).append(row.name)
+            rows_by_problem.setdefault(error.marked, []).append(row.name)
             continue
         budget = plan.config.train.time
         del plan  # It holds the whole text.
@@ -154,7 +154,7 @@ def _train_jobs(waiting: list[Job], total: int, folder: SweepFolder, num_workers
                     outcome = str(error).partition(":")[0] + "."
                 except GptError as error:
                     failed.add(job.folder)
-                    outcome = f"The run failed. {error}"
+                    outcome = f"The run failed. {error.message(as_flag)}"
                 notify_above_bar(f"[{done}/{total}] {job.folder.name}: {outcome}")
             bar.n = done + sum(share_done(job.folder) for job, _ in running.values())
             bar.set_description_str(f"{done} of {total} runs")

@@ -211,7 +211,7 @@ def test_the_default_page_takes_only_its_runtime_from_the_cdn(run, cdn, visit, i
 @pytest.mark.parametrize("damage", [Path.unlink, functools.partial(Path.write_text, data="0")])
 def test_a_missing_or_altered_runtime_is_named_and_never_used(run, cdn, visit, damage):
     damage(Path("cdn", web_runtime.SCRIPT))
-    with pytest.raises(GptError, match="--runtime node_modules"):
+    with pytest.raises(GptError, match="runtime node_modules"):
         export(run, offline=True)
     with pytest.raises(GptError, match=f"does not hold {web_runtime.SCRIPT}"):
         export(run, runtime="cdn")

@@ -137,7 +137,7 @@ def test_hf_carries_the_categories_and_never_draws_one(list_run):
 
 
 def test_the_runtime_options_are_only_for_a_page(run):
-    with pytest.raises(GptError, match="only for --to web"):
+    with pytest.raises(GptError, match="only for a web page"):
         gpt_cli.export(run, "onnx", "out", offline=True)
 
 
@@ -169,7 +169,7 @@ def test_hf_gives_our_ids_logits_and_greedy_text(train, settings, capsys):
 
 
 def test_hf_refuses_what_it_cannot_represent(run):
-    with pytest.raises(GptError, match=r"model\.ngram_order: 5, model\.token_shift.*--to onnx"):
+    with pytest.raises(GptError, match=r"model\.ngram_order: 5, model\.token_shift.*onnx format"):
         gpt_cli.export(run, "hf", "out")
     assert not list(Path().iterdir())
 

@@ -156,7 +156,7 @@ def test_auto_takes_only_a_sound_accelerator_and_the_trial_leaves_no_trace(
 @pytest.mark.parametrize("fault", ["wrong", "raises"])
 def test_a_named_device_is_refused_if_it_is_unsound(train, accelerator, fault):
     accelerator.fault = fault
-    with pytest.raises(GptError, match=r"cpu:1 .* pass --device cpu"):
+    with pytest.raises(GptError, match=r"cpu:1 .* pass device cpu"):
         train(train__device="mps", train__out_dir="refused")
     assert not list(Path().rglob("*.safetensors"))
 
@@ -315,7 +315,7 @@ def test_auto_loads_a_large_model_only_on_a_sound_accelerator(
     assert gpt_cli.load(run).module.is_accelerated == taken
     assert ("Using the CPU." in capsys.readouterr().err) != taken
     if fault:
-        with pytest.raises(GptError, match="pass --device cpu"):
+        with pytest.raises(GptError, match="pass device cpu"):
             gpt_cli.load(run, "mps")
 
 

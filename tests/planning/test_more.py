@@ -48,9 +48,9 @@ def test_more_needs_a_run_and_no_other_length(run):
     Path("a.txt").write_text(prose(), "utf-8")
     for arguments, message in [
         (("a.txt", {"train.out_dir": "new"}), "no run in new"),
-        ((run, {"train.steps": 5}), "cannot be combined with --time"),
+        ((run, {"train.steps": 5}), "cannot be combined with train.time"),
     ]:
         with pytest.raises(GptError, match=message):
             gpt_cli.train(*arguments, more="1m")
-    with pytest.raises(GptError, match="--more should be a duration"):
+    with pytest.raises(GptError, match="more should be a duration"):
         gpt_cli.train(run, more="soon")

@@ -134,7 +134,7 @@ def test_a_dead_worker_fails_its_run_and_the_seeds_that_follow_it(
     said = capsys.readouterr().err
     assert "Its process died" in said and "first run, which failed" in said
     if usable_cores() > 1:
-        with pytest.raises(GptError, match="began with --jobs 1"):
+        with pytest.raises(GptError, match="began with jobs 1"):
             run_sweep(seeds=2, jobs=2)
     assert len(run_sweep(seeds=2)[0].runs) == 2
 

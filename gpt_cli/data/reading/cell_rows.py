@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from gpt_cli.data.reading.header import Row, filled_width, find_header, is_surely_header
 from gpt_cli.data.reading.rows import Field, Rows, Source, index_of
 from gpt_cli.data.reading.text import BATCH_CHARACTERS
+from gpt_cli.errors import option
 
 SAMPLE_ROWS = 200  # The dialect and the header are detected from this many rows.
 BATCH_ROWS = 4096
@@ -59,7 +60,10 @@ class CellRows(Rows):
             yield [[row[index] for row in batch] for index in indices]
 
     def listing(self) -> list[str]:
-        hint = "If it has no header, number the field instead: --column 1 is the first."
+        hint = (
+            f"If it has no header, number the field instead: {option('data.column')} 1 is the "
+            "first."
+        )
         return [*super().listing(), hint]
 
     def _next_batch(self, rows: Iterator[Row], index: int) -> list[Row]:

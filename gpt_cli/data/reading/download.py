@@ -36,7 +36,7 @@ def download(url: str, sha256: str | None, path: Path, save_as: Path | None = No
         ) from None
     content = buffer.getvalue()
     if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256.lower():
-        raise GptError(f"The SHA-256 of {url} is {found}, not data.sha256, so it was not saved.")
+        raise GptError(f"The SHA-256 of {url} is {found}, not {sha256}, so it was not saved.")
     target = save_as or path
     target.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(target, content)

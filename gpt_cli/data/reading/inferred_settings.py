@@ -12,7 +12,7 @@ from gpt_cli.data.reading.formats import TABULAR_SUFFIXES, format_of, read_as_te
 from gpt_cli.data.reading.reader import EACH_LINE
 from gpt_cli.data.reading.rows import Rows, Source
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 
 def infer_settings(
@@ -79,8 +79,8 @@ def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
     marked = [replace(file, is_tabular=is_tabular_with(columns, file, data)) for file in files]
     if not any(file.is_tabular for file in marked):
         raise GptError(
-            f"--column needs tabular data, but no file has a field {columns[0]!r} or ends in "
-            f"{', '.join(TABULAR_SUFFIXES)}."
+            f"{option('data.column')} needs tabular data, but no file has a field {columns[0]!r} "
+            f"or ends in {', '.join(TABULAR_SUFFIXES)}."
         )
     return marked
 
@@ -143,8 +143,9 @@ def _infer_fields(
         return column, by
     if len(named) < len(files):
         raise GptError(
-            f"{file} is tabular data, but other files are not. Pass --column NAME to read one of "
-            "its fields, or --format text to read all the files as they are."
+            f"{file} is tabular data, but other files are not. Pass {option('data.column')} NAME "
+            f"to read one of its fields, or {option('data.format')} text to read all the files as "
+            "they are."
         )
     return format_of(rows.source).default_column or _only_text_field(rows, besides=by), by
 
@@ -162,13 +163,15 @@ def _only_text_field(rows: Rows, besides: str | None) -> str:
         raise GptError(f"{file} has no rows.")
     candidates = rows.candidates(besides)
     if len(candidates) != 1 or not candidates[0]:
-        or_raw = "" if file.is_binary else ", or train on the raw file with --format text"
-        raise rows.error(f"is tabular data. Name the field to train on with --column NAME{or_raw}.")
+        advice = f"Name the field to train on with {option('data.column')} NAME"
+        if not file.is_binary:
+            advice += f", or train on the raw file with {option('data.format')} text"
+        raise rows.error(f"is tabular data. {advice}.")
     name = candidates[0]
     if rows.may_lack_header(besides):
         raise GptError(
-            f"The first row of {file} has {name[:60]!r}, which could be a header or an item.\n"
-            f"If it is an item, pass --column {names.index(name) + 1}. "
-            "If it is a header, pass that name to --column."
+            f"The first row of {file} has {name[:60]!r}, which could be a header or an item.\nIf "
+            f"it is an item, pass {option('data.column')} {names.index(name) + 1}. If it is a "
+            f"header, pass that name to {option('data.column')}."
         )
     return name

@@ -3,7 +3,7 @@
 import codecs
 
 from gpt_cli.data.reading.file import File
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 HEAD_BYTES = 4096
 UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -71,6 +71,6 @@ def refuse_other_kinds(file: File, head: bytes, encoding: str) -> None:
     if not is_utf16 and head.count(0) > max(2, len(head) // 20):
         order = "le" if head[1::2].count(0) > head[::2].count(0) else "be"
         raise GptError(
-            f"{file} is full of NUL bytes: it is binary, or UTF-16 without a BOM. "
-            f"For the latter, pass --encoding utf-16{order}."
+            f"{file} is full of NUL bytes: it is binary, or UTF-16 without a BOM. For the latter, "
+            f"pass {option('data.encoding')} utf-16{order}."
         )

@@ -15,7 +15,7 @@ from gpt_cli.data.reading.formats import FORMATS, Format, format_of, read_as_tex
 from gpt_cli.data.reading.rows import FieldError, Rows, Source
 from gpt_cli.data.reading.separators import split_anywhere, split_at_lines
 from gpt_cli.data.reading.text import BATCH_CHARACTERS, normalise
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 if TYPE_CHECKING:
     from gpt_cli.data.corpus import WholeText
@@ -83,7 +83,8 @@ class Reader:
         if self._separators == 0:
             only = "" if self.data.separator_position == "anywhere" else "only "
             raise GptError(
-                f"No line holds {only}{self.data.separator!r}, so --separator divides nothing."
+                f"No line holds {only}{self.data.separator!r}, so {option('data.separator')} "
+                "divides nothing."
             )
 
     def notices(self) -> Iterator[str]:
@@ -225,8 +226,9 @@ class Reader:
         if self.data.by not in PLACES:
             raise GptError(
                 f"{file} is not read as tabular data, so it has no field {self.data.by!r} to give "
-                "its category. To train, pass --by file, --by folder, or a field with --column. "
-                "To score, pass --category."
+                f"its category. To train, pass {option('data.by')} file, {option('data.by')} "
+                f"folder, or a field with {option('data.column')}. To score, pass "
+                f"{option('category')}."
             )
         path = file.unpacked_path
         name = path.stem if self.data.by == "file" else path.absolute().parent.name

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.text import normalise, peek
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 
 NOT_WORDS = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
 
@@ -29,9 +29,9 @@ class Source:
         """Raises an error for a row that cannot be read, unless such rows are to be left out."""
         if self.errors == "strict":
             raise GptError(
-                f"{self.file}, {self._unit} {line:,}: {reason}\n"
-                "Fix the file, or pass --errors ignore to leave out each broken row or broken "
-                "JSON document."
+                f"{self.file}, {self._unit} {line:,}: {reason}\nFix the file, or pass "
+                f"{option('data.errors')} ignore to leave out each broken row or broken JSON "
+                "document."
             )
         self.events["broken rows were left out"].append(line)
 

@@ -16,7 +16,7 @@ from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import CHUNK_BYTES, File, chunks_of
 from gpt_cli.data.reading.kinds import HEAD_BYTES, UTF16_BOMS, refuse_other_kinds
 from gpt_cli.data.reading.sources import PYTHON_DOCS
-from gpt_cli.errors import GptError, explain_file_errors
+from gpt_cli.errors import GptError, explain_file_errors, option
 
 # This many characters wait for the next piece. It covers Unicode's bound on the combining marks
 # that follow one letter, and so on what NFC can move.
@@ -82,7 +82,7 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
     try:
         encoding = find_encoding(label)
     except ValueError as error:
-        raise GptError(f"--encoding {error}, not {label!r}.") from None
+        raise GptError(f"{option('data.encoding')} {error}, not {label!r}.") from None
     offset, has_bom = 0, False
 
     def chunks(stream: IO[bytes]) -> Iterable[bytes]:
@@ -104,7 +104,7 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
                 f"{file} is not {name}: byte 0x{error.object[error.start]:02X} at offset {offset} "
                 f"is invalid.{_describe_line(file, offset, encoding)}",
                 "If only that spot is damaged, and the file's other accents are right, pass "
-                "--errors ignore to drop such bytes.",
+                f"{option('data.errors')} ignore to drop such bytes.",
             ]
             if not has_bom:  # A BOM overrides --encoding.
                 lines.append("If the whole file is in another encoding, name the one that fits:")
@@ -120,7 +120,10 @@ def _in_likely_encodings(raw: bytes, position: int) -> Iterator[str]:
         # An incremental decoder accepts a last character that has been cut in half.
         decoder = find_encoding(label).codec_info.incrementaldecoder()
         with suppress(UnicodeDecodeError):
-            yield f"  --encoding {label:10} {f'({script})':19} {decoder.decode(before + after)}"
+            yield (
+                f"  {option('data.encoding')} {label:10} {f'({script})':19} "
+                f"{decoder.decode(before + after)}"
+            )
 
 
 def _describe_line(file: File, offset: int, encoding: webencodings.Encoding) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from gpt_cli.errors import GptError, require_extra
+from gpt_cli.errors import GptError, option, require_extra
 from gpt_cli.inference.export import web_runtime
 from gpt_cli.inference.language_model import LanguageModel
 
@@ -17,11 +17,13 @@ NEEDS = {"web": ONNX_PACKAGES, "onnx": ONNX_PACKAGES, "hf": ("transformers",)}
 
 def export(model: LanguageModel, to: str, out: Path, offline: bool, runtime: Path | None) -> Path:
     if to not in NEEDS:
-        raise GptError(f"--to should be web, onnx or hf, not {to!r}.")
+        raise GptError(f"The format in {option('to')} should be web, onnx or hf, not {to!r}.")
     if (offline or runtime) and to != "web":
-        raise GptError("--offline and --runtime are only for --to web.")
+        raise GptError(f"{option('offline')} and {option('runtime')} are only for a web page.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise GptError(f"{out} already holds files. Name a new or empty folder with --out.")
+        raise GptError(
+            f"{out} already holds files. Name a new or empty folder with {option('out')}."
+        )
     require_extra("export", "Exporting", *NEEDS[to])
     write = _writer(to, offline, runtime)
     target = out.resolve()

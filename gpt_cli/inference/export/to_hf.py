@@ -14,7 +14,7 @@ from gpt_cli.inference.language_model import LanguageModel
 REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
 REQUIRED |= {"repeats": False, "recall": False, "tally": False, "category": False}
 REQUIRED |= {"line_column": False, "word_rows": 0, "residual": True}
-EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it with --to onnx."
+EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it in the onnx format."
 POSITION_OFFSET = 2  # OPT leaves the first rows of its position embedding unused.
 RENAMED = {
     "embedding.characters": "model.decoder.embed_tokens",
@@ -40,8 +40,8 @@ def write(model: LanguageModel, folder: Path) -> None:
     if wrong:
         settings = ", ".join(f"model.{key}: {getattr(config, key)}" for key in wrong)
         raise GptError(
-            f"No stock Hugging Face architecture has {settings}. "
-            "Export this model with --to onnx, or train one with model.preset: classic."
+            f"No stock Hugging Face architecture has {settings}. Export this model in the onnx "
+            "format, or train one with model.preset: classic."
         )
     end_id = model.encode(model.tokenizer.end_token)[0] if model.tokenizer.is_list else None
     opt = transformers.OPTForCausalLM(

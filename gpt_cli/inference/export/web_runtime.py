@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from gpt_cli.data.reading.download import download
-from gpt_cli.errors import GptError
+from gpt_cli.errors import GptError, option
 from gpt_cli.terminal import notify, shown
 
 PACKAGE = "onnxruntime-web@1.31.1"
@@ -15,7 +15,9 @@ SHA256 = {
     SCRIPT: "51bd7168175767324ab0acfcfc4ca94a096a3826e3ebac9ccc4f195eb865f8dd",
     WASM: "4b884c203b0fa48d057be3332c65513ff85aa3c5bddd6946acc0fab7ecda001d",
 }
-HOW_TO_GET = f"Run `npm install {PACKAGE}`, and pass --runtime node_modules/onnxruntime-web."
+HOW_TO_GET = (
+    f"Run `npm install {PACKAGE}`, and pass {option('runtime')} node_modules/onnxruntime-web."
+)
 
 
 def read_package(folder: Path) -> dict[str, bytes]:
@@ -35,7 +37,7 @@ def download_package() -> Path:
             try:
                 download(URL + name, sha256, folder / name)
             except GptError as error:
-                raise GptError(f"{str(error).splitlines()[0]}\n{HOW_TO_GET}") from None
+                raise GptError(f"{error.marked.splitlines()[0]}\n{HOW_TO_GET}") from None
     return folder
 
 

@@ -136,7 +136,7 @@ def test_a_list_on_one_line_loses_its_quotes():
     [("mac-roman.txt", "macintosh .*isn’t far"), ("shift-jis.txt", "shift_jis .*猫が窓の外")],
 )
 def test_a_refusal_shows_the_line_in_likely_encodings(name, line):
-    with pytest.raises(GptError, match=f"--encoding {line}"):
+    with pytest.raises(GptError, match=f"data.encoding {line}"):
         read(INPUTS / name)
 
 

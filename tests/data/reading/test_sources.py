@@ -88,7 +88,7 @@ def test_what_is_not_text_is_left_out_counted_and_named(holder, expected):
     ("name", "content", "message"),
     [
         ("old.txt", "un\ncafé".encode("cp1252"), "old.txt is not utf-8.*line 2"),
-        ("wide", "some text".encode("utf-16-le"), "--encoding utf-16le"),
+        ("wide", "some text".encode("utf-16-le"), "data.encoding utf-16le"),
         ("more.docx", b"PK\3\4\0\0", "more.docx is a .docx document"),
         ("more.epub", b"PK\3\4\0\0", "more.epub is a .epub document"),
     ],

@@ -161,7 +161,7 @@ def test_a_field_that_looks_like_rows_is_read_if_the_rest_of_its_row_is_quoted()
     ],
 )
 def test_a_first_row_that_could_be_an_item_is_asked_about(content, number):
-    with pytest.raises(GptError, match=f"If it is an item, pass --column {number}"):
+    with pytest.raises(GptError, match=f"If it is an item, pass data.column {number}"):
         read(saved("a.csv", content))
 
 

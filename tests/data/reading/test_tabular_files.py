@@ -98,7 +98,7 @@ def test_a_tabular_file_of_many_pieces(name, monkeypatch):
 @pytest.mark.parametrize("name", ["plain.csv", "title.csv", "bare-title.csv", "array.json"])
 def test_without_a_column_the_fields_are_listed(name):
     with pytest.raises(
-        GptError, match=r"(?s)--column.*--format text.*style[ 5]+'ballad'.*'The tide"
+        GptError, match=r"(?s)data\.column.*data\.format text.*style[ 5]+'ballad'.*'The tide"
     ):
         read(saved(name, SAVED[name]))
 
