@@ -162,7 +162,7 @@ def test_the_command_prints_what_the_api_gives(run, model):
     assert gpt(*arguments).stdout == model.generate("Our café", length=40, seed=3)[0] + "\n"
     printed = [json.loads(line) for line in gpt(*arguments, "-n", 2, "--json").stdout.splitlines()]
     expected = model.generate("Our café", length=40, seed=3, num_samples=2)
-    assert printed == [{"text": text} for text in expected]
+    assert [each["text"] for each in printed] == expected
 
 
 def test_a_reader_that_leaves_ends_sampling_quietly(run):

@@ -135,9 +135,7 @@ def test_a_stray_byte_is_shown_in_its_line_and_can_be_dropped(chunk, line_end, m
     monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
     before, after = "un café\n" * 40 + "l'été", " arrive\nfin\n"
     raw = b"\x92".join(part.replace("\n", line_end).encode() for part in (before, after))
-    message = (
-        r"(?s)line 41:\n  l'été\ufffd arrive\n.*errors ignore.*whole file.*data\.encoding"
-    )
+    message = r"(?s)line 41:\n  l'été\ufffd arrive\n.*errors ignore.*whole file.*data\.encoding"
     with pytest.raises(GptError, match=message):
         corpus_of(raw)
     assert whole(corpus_of(raw, errors="ignore")) == before + after
