@@ -43,6 +43,13 @@ class DecodingLinear(Linear):
         return torch.baddbmm(self.offsets, input, self.columns)
 
 
+class LayerNorm(nn.LayerNorm):
+    """This skips the checks of `F.layer_norm`, which for one position cost nearly as much again."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         x = input
@@ -73,12 +80,9 @@ class EmbeddingBag(nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         plain = offsets is None and self.max_norm is None and self.padding_idx is None
-        if plain and self.mode == "mean" and not (self.scale_grad_by_freq or self.sparse):
-            if self.training:
-                return _to_autocast_dtype(_MeanOfRows.apply(self.weight, input))
-            # For a single position, setting up an embedding bag would cost more than a plain mean.
-            if input.shape[0] == 1:
-                return _to_autocast_dtype(torch.embedding(self.weight, input).mean(1))
+        plain = plain and self.mode == "mean" and not (self.scale_grad_by_freq or self.sparse)
+        if plain and self.training:
+            return _to_autocast_dtype(_MeanOfRows.apply(self.weight, input))
         return _to_autocast_dtype(super().forward(input, offsets, per_sample_weights))
 
 

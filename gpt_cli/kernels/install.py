@@ -12,6 +12,7 @@ from gpt_cli.torch_internals import has_hooks
 
 CPU_LAYERS: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: cpu_layers.Linear,
+    nn.LayerNorm: cpu_layers.LayerNorm,
     nn.Dropout: cpu_layers.Dropout,
     nn.Embedding: cpu_layers.Embedding,
     nn.EmbeddingBag: cpu_layers.EmbeddingBag,

@@ -99,6 +99,12 @@ class NgramTable(ngram_table.NgramTable):
 
 
 class Repeats(repeats.Repeats):
+    @cached_property
+    def shares(self) -> NDArray[np.float32]:
+        """Returns equal weights for a hint's rows. A product with these is the quickest mean."""
+        count = 2 * len(self.first_rows)
+        return np.full(count, 1 / count, np.float32)
+
     def forward(
         self, ids: Tensor, contexts: Tensor, cache: Cache | None = None
     ) -> tuple[Tensor, Followers]:
@@ -114,7 +120,7 @@ class Repeats(repeats.Repeats):
         follower = (follower_ids + 1) * is_found
         by_context = follower % repeats.SLOTS + self.first_rows.numpy()
         rows = np.concatenate([by_context, follower + repeats.SLOTS * len(follower)])
-        hint = self.hints(torch.from_numpy(rows[None])).view(1, 1, -1)
+        hint = _one_position(self.shares @ self.hints.weight.numpy().take(rows, axis=0))
         count = is_found.astype(np.float32)[:, None]
         return hint, Followers(*map(_one_position, (follower_ids[:, None], count, count / 2)))
 
