@@ -22,7 +22,8 @@ from gpt_cli.training.optimizer import Optimizer
 def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
     """Plans a run and builds its model. Piped or downloaded text goes to a temporary folder.
 
-    It raises any error that the run would raise before its first step, except in a GPU's trial.
+    Only a sweep keeps its download. This raises any error that the run would raise before its first
+    step, except those that only a trial step on a GPU would find.
     """
     with keeping_random_state(CPU), TemporaryDirectory() as name, ExitStack() as stack:
         scratch, ranks = Path(name), Ranks()

@@ -45,11 +45,11 @@ def estimate_flops(header: Header, steps: int, characters: int) -> float:
     if not steps:
         return 0.0
     config = header.config
-    # A list's windows are only as long as its items.
+    # With short items such as names, the windows are shorter than the model's context.
     mean_window = min(characters / (steps * config.train.batch_size), config.window)
     # Each block multiplies a query by every key in the window, and its weights by every value.
     attention = 2 * config.model.n_layer * config.model.n_embd * mean_window
-    # For one character, each of those numbers and each matrix weight is multiplied and then added.
+    # For one character, each of those and each matrix weight is one multiply-add, or two FLOPs.
     forward = 2 * (header.size.matrix_parameters + attention)
     backward = 2 * forward
     teacher = forward if config.optim.distillation else 0

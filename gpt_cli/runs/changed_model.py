@@ -22,7 +22,7 @@ def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -
         rebuilt = weights.restore(Checkpoint(unchecked, model.state_dict()))
     except GptError as error:
         differences = str(error).partition("\n")[2]
-        raise GptError(f"Only weights can be saved, and not other layers.\n{differences}") from None
+        raise GptError(f"Only weights may change. These layers differ.\n{differences}") from None
     probe_loss = weights.probe_loss(rebuilt)
     if not math.isclose(probe_loss, weights.probe_loss(model), abs_tol=weights.PROBE_TOLERANCE):
         raise GptError(

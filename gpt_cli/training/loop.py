@@ -33,7 +33,9 @@ LOG_INTERVAL = 10  # in steps. Losses stay on the device until they are logged.
 SAVE_SECONDS = 45
 # By this step, a model that sees future characters can be detected, and little time has been lost.
 FIRST_CAUSALITY_CHECK = 20
-ORDINARY_NOISE = 0.02  # nats. Only a validation split of under 2,500 characters has more.
+# This is the usual random error of a validation loss, in nats. It is larger only for a validation
+# split of under 2,500 characters.
+ORDINARY_NOISE = 0.02
 
 
 class Loop:

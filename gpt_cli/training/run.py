@@ -51,6 +51,7 @@ def build_trainer(plan: TrainingPlan, ranks: Ranks, clock: Clock) -> tuple[Train
 
     # The modern model looks up which characters followed each context in its training text, and in
     # its base model's text. Those n-grams are counted here, and that counts as training time.
+    # They are counted for each fold, or part, of the text, so that a step can leave its own out.
     fold_tables = None
     if plan.folds:
         started = clock.now()

@@ -57,7 +57,7 @@ class ServedRuns:
         A path outside that directory is shortened to the run's name.
         """
         path = self.path(name)
-        # A directory as shallow as / or /home does not count.
+        # From a directory such as / or /home, a relative path would reveal the user's folders.
         if path.is_relative_to(Path.cwd()) and len(Path.cwd().parts) > 2:
             path = path.relative_to(Path.cwd())
         if path.is_absolute() or ".." in path.parts:
@@ -84,7 +84,7 @@ def _find(path: Path) -> list[tuple[Path, str]]:
         for sweep in sorted(filter(is_sweep, path.iterdir())):
             runs = filter(is_run, runs_in(sweep))
             found += [(run, f"{name_of(sweep)}/{name_of(run)}") for run in runs]
-    except (FileNotFoundError, NotADirectoryError):  # The folder has been deleted.
+    except OSError:  # The folder has been deleted, or may not be read.
         return []
     return found
 
@@ -96,7 +96,7 @@ def name_of(path: Path) -> str:
 
 
 def _unique(name: str, taken: set[str], wanted: set[str]) -> str:
-    """Returns the name, with a number if it is taken. That avoids the names other runs want."""
+    """Returns the name, with a number if it is taken. It skips the real names of other runs."""
     if name not in taken:
         return name
     number = 2

@@ -14,8 +14,9 @@ BATCH_ROWS = 4096
 
 
 class CellRows(Rows):
-    """Rows that each come with their line number. `first_rows` repeats the first that are filled.
+    """Rows that each come with their line number.
 
+    `first_rows` is a copy of the first rows that are not blank, in which the header is found.
     If the first column is given as a number, the file is taken to have no header.
     """
 

@@ -53,7 +53,7 @@ class Step(nn.Module):
 
 
 def trace_step(model: GPT) -> torch.onnx.ONNXProgram:
-    """Returns the step's graph. Its first call takes zeros for a cache of length 0."""
+    """Returns the step's graph. On its first call, growing buffers are empty, and others zeros."""
     step, length = Step(exportable_copy(model)), torch.export.Dim("past_length")
     pasts, past_sizes = [torch.zeros(1, EXAMPLE_LENGTH, dtype=torch.long)], [{1: length}]
     for owner, buffer in step.example.buffers.items():

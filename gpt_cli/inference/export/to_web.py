@@ -34,7 +34,7 @@ def write(model: LanguageModel, folder: Path, runtime: dict[str, bytes]) -> None
         style=_read(SERVED_PAGE / "style.css") + _read(PAGE / "page.css"),
         temperature=TEMPERATURE,
         length=TEXT_LENGTH,
-        # Without a "<", no name or character can end the element that holds it.
+        # Each "<" is escaped, so that a name such as "</script>" cannot close the script tag.
         facts=json.dumps(facts).replace("<", "\\u003c"),
         worker=_read(PAGE / "sampler.js") + _read(PAGE / "worker.js"),
         script=_read(PAGE / "page.js"),
@@ -74,7 +74,10 @@ def _embed(name: str, content: bytes) -> list[str]:
 
 
 def _title(path: Path) -> str:
-    """Returns the name of a checkpoint's run, or else its own. Other folders' names are private."""
+    """Returns the name of a checkpoint's run, or else the checkpoint's own name.
+
+    The name of any other folder, which may be the user's, stays out of a page that is shared.
+    """
     folder = path.resolve().parent
     is_in_run = path.name in checkpoint.NAMES and has_own_config(folder)
     return folder.name if is_in_run else path.stem
