@@ -120,7 +120,7 @@ def test_the_text_run_and_options_outlast_a_click_a_reload_and_back(server, visi
     expect(page.locator("#model")).to_have_value(names_run.name)
     page.get_by_role("slider", name="Temperature", exact=True).fill("1.2")
     page.goto(f"{server.url}/icon.svg")
-    page.evaluate("history.back()")
+    page.evaluate("setTimeout(() => history.back(), 200)")  # The call must return before that.
     # In Firefox, a locator would wait in vain for this navigation to finish.
     page.wait_for_function("() => document.querySelector('#temperature-shown')?.value === '1.20'")
     assert page.evaluate("document.querySelector('#temperature').value") == "1.2"
