@@ -80,9 +80,12 @@ class EmbeddingBag(nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         plain = offsets is None and self.max_norm is None and self.padding_idx is None
-        plain = plain and self.mode == "mean" and not (self.scale_grad_by_freq or self.sparse)
-        if plain and self.training:
-            return _to_autocast_dtype(_MeanOfRows.apply(self.weight, input))
+        if plain and self.mode == "mean" and not (self.scale_grad_by_freq or self.sparse):
+            if self.training:
+                return _to_autocast_dtype(_MeanOfRows.apply(self.weight, input))
+            # For a single position, setting up an embedding bag would cost more than a plain mean.
+            if input.shape[0] == 1:
+                return _to_autocast_dtype(torch.embedding(self.weight, input).mean(1))
         return _to_autocast_dtype(super().forward(input, offsets, per_sample_weights))
 
 

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from gpt_cli.kernels.install import is_hooked
 from gpt_cli.model.cache import Cache, with_history
 from gpt_cli.model.modern import column, contexts, ngram_table, repeats
 from gpt_cli.model.modern.contexts import HASH_BITS, MAX_ORDER
@@ -26,9 +27,12 @@ ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is t
 
 
 def install_numpy_version(layer: nn.Module) -> None:
-    """Changes the layer's class to its version in this file, if it has one and is on the CPU."""
+    """Changes the layer's class to its version in this file, if it has one and is on the CPU.
+
+    A layer with a hook anywhere inside is left alone, because these versions skip inner layers.
+    """
     for version in (Contexts, NgramTable, Repeats, Column):
-        if type(layer) is version.__base__:
+        if type(layer) is version.__base__ and not any(map(is_hooked, layer.modules())):
             is_on_cpu = all(tensor.is_cpu for tensor in (*layer.parameters(), *layer.buffers()))
             if is_on_cpu and current_fingerprint(*replaced_code()) == EXPECTED_FINGERPRINT:
                 layer.__class__ = version

@@ -194,6 +194,17 @@ def test_only_an_edit_to_the_code_itself_changes_its_fingerprint():
     assert fingerprint("if x:\n    a()\n    b()") != fingerprint("if x:\n    a()\nb()")
 
 
+@pytest.mark.parametrize("name", ["repeats.hints", "column.embedding"])
+def test_a_hook_inside_a_lookup_fires_when_one_position_is_decoded(name):
+    model, calls = random_model(line_column=True), []
+    model.lookups.get_submodule(name).register_forward_hook(lambda *_: calls.append(name))
+    fast, cache = fast_copy(model, single_sequence=True), Cache(3)
+    with torch.inference_mode():
+        for _ in range(3):
+            fast(torch.ones(1, 1, dtype=torch.long), cache)
+    assert len(calls) == 3
+
+
 def test_the_numpy_lookups_replace_the_present_code_and_no_other(monkeypatch):
     found = current_fingerprint(*one_position.replaced_code())
     assert found == one_position.EXPECTED_FINGERPRINT, (
