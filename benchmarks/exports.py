@@ -1,8 +1,6 @@
 """The size and speed of a run's exports: in ONNX Runtime, and as a page in Chromium."""
 
 import argparse
-import os
-import shutil
 import statistics
 import tempfile
 import time
@@ -14,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 import gpt_cli
 from benchmarks import ours
-from benchmarks.process import machine, print_heading, print_row
+from benchmarks.process import chromium, machine, print_heading, print_row
 
 REPEATS, TIMED_STEPS = 5, 100
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
@@ -72,10 +70,9 @@ def speed_without_cache(path: Path, ids: list[int]) -> float:
 
 def in_chromium(path: Path, block_size: int) -> tuple[float, float]:
     """Returns the seconds to the first character, and the speed in a window's last quarter."""
-    program = os.environ.get("GPT_CHROMIUM") or shutil.which("chromium")
     waits, speeds = [], []
     for _ in range(REPEATS):
-        with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as app:
+        with sync_playwright() as driver, driver.chromium.launch(executable_path=chromium()) as app:
             page = app.new_page()
             page.goto(path.as_uri())
             page.fill("#length", str(block_size - 8))

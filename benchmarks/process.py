@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -43,6 +44,10 @@ def machine() -> str:
     )
     hardware = python("-c", code).lines[-1][1].strip()
     return f"{hardware}; Python {platform.python_version()}, torch {version('torch')}"
+
+
+def chromium() -> str | None:
+    return os.environ.get("GPT_CHROMIUM") or shutil.which("chromium")
 
 
 def print_heading(*columns: str) -> None:

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -14,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.process import machine, print_heading, print_row
+from benchmarks.process import chromium, machine, print_heading, print_row
 
 CLICKS, CLIENTS, LENGTH = 20, 10, 500
 # Ends at the first frame that is drawn with new text in it.
@@ -51,8 +49,7 @@ def clicks(url: str) -> list[float]:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
-        path = os.environ.get("GPT_CHROMIUM") or shutil.which("chromium")
-        page = driver.chromium.launch(executable_path=path).new_page()
+        page = driver.chromium.launch(executable_path=chromium()).new_page()
         page.goto(url)
         times = []
         for _ in range(CLICKS):

@@ -1,4 +1,4 @@
-"""Atomic file writes, which never leave a half-written file even if the process dies."""
+"""Writing files without losing any: over nobody else's, and whole even if the process dies."""
 
 import os
 import time
@@ -6,6 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpt_cli.errors import GptError
+
+
+def is_new_or_empty(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from gpt_cli.errors import GptError
+from gpt_cli.files import is_new_or_empty
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, Checkpoint, Header
@@ -14,7 +15,7 @@ from gpt_cli.terminal import shown
 
 def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -> None:
     """Saves a model in a new folder. `header` is that of the checkpoint `source` it came from."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    if not is_new_or_empty(folder):
         raise GptError(f"{shown(folder)} already holds files. Name a new or empty folder.")
     # Loading the weights into a newly built model shows that the file can be opened again.
     unchecked = header.model_copy(update={"witness": None})

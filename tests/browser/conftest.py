@@ -45,17 +45,34 @@ def server(run, names_run, categories_run):
 
 
 @pytest.fixture
-def visit(browser):
-    """Any script error, dialog or request to elsewhere fails the test."""
+def new_page(browser):
+    """Opens a blank page. Any script error, dialog or breach of its policy fails the test."""
     faults, contexts = [], []
 
-    def visit(server, run=None, **options):
+    def new_page(**options):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(server.url) or faults.append(sent.url))
+        return page
+
+    yield new_page
+    for context in contexts:
+        context.close()
+    assert not faults
+
+
+@pytest.fixture
+def visit(new_page):
+    """Opens the page of a server. A request to anywhere else fails the test."""
+    elsewhere = []
+
+    def visit(server, run=None, **options):
+        page = new_page(**options)
+        page.on(
+            "request", lambda sent: sent.url.startswith(server.url) or elsewhere.append(sent.url)
+        )
         page.goto(server.url)
         expect(page.locator("#output")).to_contain_text("Press Write")
         if run:
@@ -63,6 +80,4 @@ def visit(browser):
         return page
 
     yield visit
-    for context in contexts:
-        context.close()
-    assert not faults
+    assert not elsewhere

@@ -1,14 +1,12 @@
 """A run shows what it has read, and a dry run stops there."""
 
 import shutil
-from functools import partial
-from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 
 import gpt_cli
-from tests.data.reading.test_text_files import serve
+from tests.loopback import static_site
 from tests.samples import TINY, flags, gpt, gpt_in_process, prose
 
 
@@ -24,12 +22,11 @@ def test_a_dry_run_reads_stdin():
     assert not list(Path().iterdir())
 
 
-def test_a_dry_run_does_not_keep_its_download(text_file, monkeypatch, capsys):
-    handler = partial(SimpleHTTPRequestHandler, directory=text_file.parent)
-    with serve(handler, monkeypatch) as address:
-        gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": f"{address}/{text_file.name}"})
+def test_a_dry_run_does_not_keep_its_download(text_file, capsys):
+    with static_site(text_file.parent) as site:
+        gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": site.url + text_file.name})
         with pytest.raises(gpt_cli.GptError, match=r"put it at .*data.new\.txt"):
-            gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": f"{address}/absent.txt"})
+            gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": f"{site.url}absent.txt"})
     assert repr(prose().split("\n")[0][:72]) in capsys.readouterr().err
     assert not list(Path().iterdir())
 

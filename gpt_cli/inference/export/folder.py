@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gpt_cli.errors import GptError, option, require_extra
+from gpt_cli.files import is_new_or_empty
 from gpt_cli.inference.export import web_runtime
 from gpt_cli.inference.language_model import LanguageModel
 
@@ -20,7 +21,7 @@ def export(model: LanguageModel, to: str, out: Path, offline: bool, runtime: Pat
         raise GptError(f"The format in {option('to')} should be web, onnx or hf, not {to!r}.")
     if (offline or runtime) and to != "web":
         raise GptError(f"{option('offline')} and {option('runtime')} are only for a web page.")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    if not is_new_or_empty(out):
         raise GptError(
             f"{out} already holds files. Name a new or empty folder with {option('out')}."
         )

@@ -4,10 +4,7 @@ import codecs
 import hashlib
 import http.server
 import shutil
-import threading
 import unicodedata
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +13,7 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.reading import download, file
+from tests.loopback import serve, static_site
 from tests.samples import (
     FIXTURES,
     assert_same_weights,
@@ -163,23 +161,10 @@ def test_the_embedded_corpus_repeats_no_paragraph():
     assert len(paragraphs) > 1000 and len(set(paragraphs)) > 0.99 * len(paragraphs)
 
 
-@contextmanager
-def serve(handler, monkeypatch):
-    """Runs an HTTP server on loopback, and yields its address."""
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
 @pytest.fixture
-def url(text_file, monkeypatch):
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=text_file.parent)
-    with serve(handler, monkeypatch) as address:
-        yield f"{address}/{text_file.name}"
+def url(text_file):
+    with static_site(text_file.parent) as site:
+        yield site.url + text_file.name
 
 
 @pytest.mark.parametrize(
@@ -204,13 +189,13 @@ def test_a_download_is_saved_only_if_whole_and_within_the_limit(declared, sent, 
     monkeypatch.setattr(file, "MAX_BYTES", 1000)
     monkeypatch.setattr(file, "CHUNK_BYTES", 64)
     path = Path("t.txt")
-    with serve(Handler, monkeypatch) as address:
+    with serve(Handler) as server:
         if error:
             with pytest.raises(GptError, match=error):
-                download.download(address, None, path)
+                download.download(server.url, None, path)
             assert not path.exists()
         else:
-            download.download(address, None, path)
+            download.download(server.url, None, path)
             assert path.read_bytes() == b"a" * sent
 
 
