@@ -13,6 +13,11 @@ from benchmarks.nanogpt import SHAPES
 from benchmarks.process import machine, print_heading, print_row
 
 HERE = Path(__file__).parents[1]
+BULK = {
+    "shakespeare": 2000,
+    "small": 2000,
+    "baby": 64,
+}  # How many samples each model draws in bulk.
 
 
 def timings(configs: Path, corpus: Path, scratch: Path) -> Iterator[tuple[str, float]]:
@@ -20,10 +25,13 @@ def timings(configs: Path, corpus: Path, scratch: Path) -> Iterator[tuple[str, f
         return ours.train(configs / f"{name}.yaml", scratch, {"data.path": corpus} | settings)
 
     def sampling(name: str, run: ours.Run) -> Iterator[tuple[str, float]]:
-        for streams in (1, 10):
-            speed = ours.sampling_speed(run.folder, streams, 500, "cpu")
-            yield f"Sampling, {name}, {streams} x 500 (ms)", streams * 500_000 / speed
+        for streams, length in [(1, 500), (10, 500), (BULK[name], 63)]:
+            speed = ours.sampling_speed(run.folder, streams, length, "cpu")
+            yield f"Sampling, {name}, {streams} x {length} (ms)", 1000 * streams * length / speed
+        first = ours.gpt("sample", "--ckpt", run.folder, "--length", 1)
+        yield f"gpt sample, {name}, one character (s)", first.seconds
 
+    yield "gpt --help (s)", ours.gpt("--help").seconds
     for name in ("shakespeare-sprint", "shakespeare"):
         run = train(name, {})
         yield f"{name}: loss", run.loss

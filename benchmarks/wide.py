@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pyarrow import csv as pyarrow_csv
+from pyarrow import parquet
 
 import gpt_cli
 from benchmarks import ours, serving
@@ -53,6 +55,7 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
     brief = [f"--set=model.preset={preset}", f"--set=train.steps={STEPS}"]
     brief.append("--set=data.val_fraction=" + ("0.002" if text.stat().st_size > 10**7 else "0.1"))
 
+    yield "train --dry-run", command("train", text, *brief, "--dry-run")
     yield "train, 20 steps", command("train", text, *brief, "--out", run)
     yield (
         "resume, 1 step",
@@ -65,6 +68,8 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
         command("train", text, *brief, "--format=lines", "--out", listed),
     )
     yield "sample", command("sample", "--ckpt", run)
+    yield "sample --json", command("sample", run, "--json")
+    yield "sample --known-words", command("sample", run, "--known-words")
     yield "sample 200 new items", command("sample", "--ckpt", listed, "-n", 200, "--new-only")
     yield "eval", command("eval", "--ckpt", run)
     yield "eval 20 KB, per line", command("eval", "--ckpt", run, scored, "--per-line")
@@ -72,18 +77,22 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
     yield "inspect", command("inspect", run, "--prompt", scored.read_text("utf-8")[:200])
     yield "serve, to a first completion", lambda: first_completion(run)
     yield "compare", command("compare", run, listed)
-    yield "compare --plot", command("compare", run, listed, "--csv", "--plot", scratch / "a.png")
+    plot = ["--plot", scratch / "a.png", "--x=flops"]
+    yield "compare --plot", command("compare", run, listed, "--csv", *plot)
     grid = ["--grid=model.n_layer=1,2", "--jobs=2", "--out", scratch / "sweep"]
     yield "sweep, 2 runs of 20 steps", command("sweep", text, *brief, *grid)
     if preset == "modern":
         yield from other_sources(text, brief, scratch)
     to = "hf" if preset == "classic" else "onnx"
     yield "export (onnx, hf)", command("export", "--ckpt", run, "--to", to, "--out", scratch / to)
+    yield "export a page", command("export", run, "--to=web", "--out", scratch / "site")
 
     yield "API load", lambda: gpt_cli.load(run)
     model = gpt_cli.load(run)
     yield "API read the text", lambda: model.corpus
     yield "API generate 500", model.generate
+    yield "API generate 500, accept", lambda: model.generate(accept=lambda sample: True)
+    yield "API save", lambda: model.save(scratch / "saved")
     yield "API evaluate 20 KB", lambda: model.evaluate_file(scored)
     yield "API inspect 200", lambda: model.inspect(scored.read_text("utf-8")[:200])
     yield "API novelty", model.novelty
@@ -110,6 +119,8 @@ def other_sources(text: Path, brief: list[str], scratch: Path) -> Iterator[Opera
             print(json.dumps(row, ensure_ascii=False), file=json_lines)
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
         zipped.write(text, "a.txt")
+    columns = scratch / "a.parquet"
+    parquet.write_table(pyarrow_csv.read_csv(table), columns)
 
     def piped() -> None:
         with text.open("rb") as stream:
@@ -119,6 +130,7 @@ def other_sources(text: Path, brief: list[str], scratch: Path) -> Iterator[Opera
     yield "train a zip", command("train", archive, *brief, "--out", scratch / "zip")
     yield "train from stdin", piped
     yield "train a JSONL", command("train", lines, *field, *brief, "--out", scratch / "lines")
+    yield "train a Parquet file", command("train", columns, *field, *brief, "--out", scratch / "pq")
     yield "train a CSV.gz, by", command("train", table, *field, "--by=kind", *brief, "--out", run)
     yield "sample 200 of a category", command("sample", run, "-n", 200, "--category=a")
     yield "sample 20 that match", command("sample", run, "-n", 20, "--match=.{4,9}")
