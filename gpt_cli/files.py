@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpt_cli.errors import GptError
@@ -12,32 +13,39 @@ def is_new_or_empty(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    # The temporary name is fixed, so the next write replaces whatever a killed process left.
-    partial = path.with_name(f".{path.name}.partial")
+@contextmanager
+def explain_write_errors(path: Path) -> Iterator[None]:
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if os.name == "nt":
-            _replace_with_retries(partial, path)
-        else:
-            partial.replace(path)
-        # Syncing the folder makes the rename durable. Windows and some mounts cannot do this.
-        with suppress(OSError):
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        yield
     except OSError as error:
         raise GptError(
             f"Could not write {path}: {error.strerror}. The files saved before are intact."
         ) from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    # The temporary name is fixed, so the next write replaces whatever a killed process left.
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with explain_write_errors(path):
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if os.name == "nt":
+                _replace_with_retries(partial, path)
+            else:
+                partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()
+    # Syncing the folder makes the rename durable. Windows and some mounts cannot do this.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def _replace_with_retries(source: Path, target: Path) -> None:

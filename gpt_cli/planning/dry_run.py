@@ -31,7 +31,7 @@ def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
         if request.reads_stdin:
             # A resumed run has its own copy, with which the piped text is only compared.
             holder = folder if (folder / KEPT_STDIN).exists() else scratch
-            stack.enter_context(keeping_stdin(holder / KEPT_STDIN, begun=holder))
+            stack.enter_context(keeping_stdin(holder / KEPT_STDIN, keep_if_exists=holder))
             request = request.with_stdin_in(holder)
         start = find_starting_point(request, folder)
         device = choose_common_device(start.choices.config.train.device, ranks, quiet=True)

@@ -57,7 +57,7 @@ def claim_folder(request: Request) -> Iterator[Path]:
                 f"with {option('train.out_dir')}."
             ) from None
         if request.reads_stdin:
-            stack.enter_context(keeping_stdin(folder / KEPT_STDIN, begun=folder / LAST))
+            stack.enter_context(keeping_stdin(folder / KEPT_STDIN, keep_if_exists=folder / LAST))
         yield folder
 
 

@@ -26,10 +26,10 @@ class Reporter:
     """
 
     def __init__(
-        self, folder: Path, model: GPT, tokenizer: Tokenizer, clock: Clock, with_projector: bool
+        self, folder: Path, model: GPT, tokenizer: Tokenizer, clock: Clock, writes_embeddings: bool
     ) -> None:
         self.folder, self.model, self.tokenizer, self.clock = folder, model, tokenizer, clock
-        self.with_projector = with_projector
+        self.writes_embeddings = writes_embeddings
         self.samples: dict[int, str] = {}  # by step
         self._bar: ProgressBar | None = None
         self._dashboard: Dashboard | None = None
@@ -92,7 +92,7 @@ class Reporter:
                     results["result/final_val_loss"] = progress.val_loss
                     results["result/best_val_loss"] = best_loss
                 dashboard.hyperparameters(step, config, results)
-        if final and self.with_projector:
+        if final and self.writes_embeddings:
             with self._optional("The projector"):
                 characters = self.tokenizer.vocabulary.characters
                 dashboard.embeddings(characters, self.model.embedding.characters.weight)

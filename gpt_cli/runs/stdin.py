@@ -12,10 +12,11 @@ from gpt_cli.terminal import notify, shown
 
 
 @contextmanager
-def keeping_stdin(kept: Path, begun: Path) -> Iterator[None]:
+def keeping_stdin(kept: Path, keep_if_exists: Path) -> Iterator[None]:
     """Copies stdin to the file `kept`, or checks it against the copy that is already there.
 
-    A new copy is deleted on exit unless the file `begun` exists, which shows that work has started.
+    A run that never started should leave nothing behind. So a new copy is deleted on exit, unless
+    the file `keep_if_exists`, such as the run's first checkpoint, has been written.
     """
     arriving = kept.with_name(f".{kept.name}.partial")
     is_new = not kept.exists()
@@ -34,5 +35,5 @@ def keeping_stdin(kept: Path, begun: Path) -> Iterator[None]:
         yield
     finally:
         arriving.unlink(missing_ok=True)
-        if is_new and not begun.exists():
+        if is_new and not keep_if_exists.exists():
             kept.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.formats import TABULAR_SUFFIXES
-from gpt_cli.files import write_atomically
+from gpt_cli.files import explain_write_errors, write_atomically
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
@@ -42,7 +42,8 @@ class RunWriter:
         }
         if progress.val_loss is not None:
             row["val_loss"] = progress.val_loss
-        with (self.folder / METRICS).open("a", encoding="utf-8") as file:
+        path = self.folder / METRICS
+        with explain_write_errors(path), path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
 
     def save_best(self, config: Config, progress: Progress) -> None:

@@ -59,7 +59,7 @@ def sweep(rows: list[Row], out: Path, num_workers: int) -> list[Path]:
     with ExitStack() as stack:
         folder = stack.enter_context(SweepFolder(out))
         if any(row.request.reads_stdin for row in rows):
-            stack.enter_context(stdin.keeping_stdin(out / KEPT_STDIN, begun=out / RECORD))
+            stack.enter_context(stdin.keeping_stdin(out / KEPT_STDIN, keep_if_exists=out / RECORD))
         rows = [replace(row, request=row.request.with_stdin_in(out)) for row in rows]
         jobs = _checked_jobs(rows, folder)
         waiting = [j for j in jobs if not is_finished(j.folder) and not folder.diverged(j.folder)]

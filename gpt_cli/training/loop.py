@@ -23,7 +23,7 @@ from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.runs.checkpoint import Progress
 from gpt_cli.runs.record import CONFIG
 from gpt_cli.runs.writer import RunWriter
-from gpt_cli.terminal import command, shown
+from gpt_cli.terminal import command
 from gpt_cli.training.schedule import lr_factor
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.step import Trainer
@@ -48,8 +48,8 @@ class Loop:
         self.config, self.ranks, self.folder = plan.config, trainer.ranks, plan.start.folder
         model, corpus = trainer.model, plan.text.corpus
         self.writer = RunWriter(self.folder, model, corpus, plan.record, plan.provenance)
-        with_projector = plan.start.request.sweep is None
-        self.reporter = Reporter(self.folder, model, corpus.tokenizer, clock, with_projector)
+        writes_embeddings = plan.start.request.sweep is None
+        self.reporter = Reporter(self.folder, model, corpus.tokenizer, clock, writes_embeddings)
         self.stop = StopRequest()
         self.pacer = Pacer(plan.budget, plan.config) if plan.budget else None
         self.signal_number = 0  # of a signal, such as Ctrl-C, that has asked the run to stop
@@ -152,21 +152,14 @@ class Loop:
     def started(self) -> Iterator[None]:
         """Loads any saved state, writes a first checkpoint, opens the logs, and catches Ctrl-C."""
         start, trainer, ranks = self.plan.start, self.trainer, self.ranks
-        try:
-            with closing(trainer), closing(self.reporter), self.stop:
-                if start.optimizer_state is not None:
-                    trainer.load_state(start.optimizer_state)
-                self.best_loss = ranks.on_leader(lambda: start.best_loss(self.plan.validation))
-                config, progress = self.config, self.progress
-                ranks.on_leader(lambda: self.writer.start(config, progress, trainer.state))
-                if ranks.is_leader:
-                    self.reporter.start(config, progress.step)
-                yield
-        except OSError as error:
-            raise GptError(
-                f"Could not write to {shown(self.folder)}: {error.strerror}. "
-                "Its earlier checkpoints are whole."
-            ) from error
+        with closing(trainer), closing(self.reporter), self.stop:
+            if start.optimizer_state is not None:
+                trainer.load_state(start.optimizer_state)
+            self.best_loss = ranks.on_leader(lambda: start.best_loss(self.plan.validation))
+            ranks.on_leader(lambda: self.writer.start(self.config, self.progress, trainer.state))
+            if ranks.is_leader:
+                self.reporter.start(self.config, self.progress.step)
+            yield
 
     @property
     def has_steps_left(self) -> bool:
@@ -215,7 +208,7 @@ class Loop:
     def write_metrics(self) -> None:
         try:
             self.writer.append_metrics(self.progress, self.metrics.get("loss/train"))
-        except OSError:
+        except GptError:
             self.save()  # The error will end the run, but need not lose its steps.
             raise
         unused = self.trainer.unused_parameters or []

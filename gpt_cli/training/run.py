@@ -21,9 +21,9 @@ from gpt_cli.planning.starting_point import StartingPoint
 from gpt_cli.reporting.summary import Outcome
 from gpt_cli.runs.checkpoint import Progress
 from gpt_cli.training.distributed import Ranks
-from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.loop import Loop
 from gpt_cli.training.memory import MEMORY_ADVICE
+from gpt_cli.training.out_of_fold import OutOfFoldCounts
 from gpt_cli.training.step import Trainer
 
 
@@ -52,15 +52,15 @@ def build_trainer(plan: TrainingPlan, ranks: Ranks, clock: Clock) -> tuple[Train
     # The modern model looks up which characters followed each context in its training text, and in
     # its base model's text. Those n-grams are counted here, and that counts as training time.
     # They are counted for each fold, or part, of the text, so that a step can leave its own out.
-    fold_tables = None
+    fold_counts = None
     if plan.folds:
         started = clock.now()
         plan.start.count_base_text(model, plan.text.corpus, config, ranks)
-        fold_tables = FoldTables(model, plan.folds, config.train.counted_characters)
+        fold_counts = OutOfFoldCounts(model, plan.folds, config.train.counted_characters)
         progress = progress.changed(seconds=progress.seconds + clock.now() - started)
 
     model = model.to(plan.device).eval()  # The trainer turns dropout on only for its steps.
-    trainer = Trainer(model, config, plan.precision, ranks, plan.compiled, fold_tables)
+    trainer = Trainer(model, config, plan.precision, ranks, plan.compiled, fold_counts)
     return trainer, progress
 
 

@@ -17,9 +17,9 @@ from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
 from gpt_cli.training.distributed import Ranks
-from gpt_cli.training.fold_tables import FoldTables
 from gpt_cli.training.memory import micro_batch_characters
 from gpt_cli.training.optimizer import Optimizer
+from gpt_cli.training.out_of_fold import OutOfFoldCounts
 from gpt_cli.training.teacher import Teacher
 
 
@@ -33,9 +33,9 @@ class Trainer:
         precision: str,
         ranks: Ranks,
         compiled: bool = False,
-        fold_tables: FoldTables | None = None,
+        fold_counts: OutOfFoldCounts | None = None,
     ) -> None:
-        self.fold_tables = fold_tables
+        self.fold_counts = fold_counts
         self.model, self.config, self.precision, self.ranks = model, config, precision, ranks
         self.device = device_of(model)
         self.micro_batch_characters = micro_batch_characters(config, model.vocab_size, self.device)
@@ -84,7 +84,7 @@ class Trainer:
         seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
         scale = self.ranks.size / batch.characters  # DDP will average the ranks' gradients.
         ours = self.ranks.share(batch)
-        by_fold = self.fold_tables.by_fold(ours) if self.fold_tables else [(None, ours)]
+        by_fold = self.fold_counts.by_fold(ours) if self.fold_counts else [(None, ours)]
         micro_batches = [
             (windows[indices], fold)
             for fold, windows in by_fold
@@ -98,8 +98,8 @@ class Trainer:
 
     def model_for_evaluation(self) -> GPT:
         """Returns the model as a checkpoint holds it: without dropout, and with all its counts."""
-        if self.fold_tables:
-            self.fold_tables.leave_out(None)
+        if self.fold_counts:
+            self.fold_counts.leave_out(None)
         return self.model.eval()
 
     def close(self) -> None:
@@ -119,8 +119,8 @@ class Trainer:
 
     def _backward(self, windows: Windows, fold: int | None, scale: float, step: int) -> Tensor:
         """Runs one micro-batch forward and backward, and returns its part of the batch's loss."""
-        if self.fold_tables:
-            self.fold_tables.leave_out(fold)
+        if self.fold_counts:
+            self.fold_counts.leave_out(fold)
         inputs, targets = windows.tensors(self.device, self.config.window)
         with autocast(self.device, self.precision):
             with self.model.head.register_forward_hook(self._keep_head_logits):

@@ -17,7 +17,7 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngram_table import NgramTable
 from gpt_cli.runs import checkpoint
 from gpt_cli.training import counting
-from gpt_cli.training.fold_tables import FoldTables
+from gpt_cli.training.out_of_fold import OutOfFoldCounts
 from gpt_cli.training.step import Trainer
 from tests.plain_counts import (
     CONTEXTS,
@@ -38,7 +38,7 @@ def counted(corpus):
     """Returns an untrained model, and the tables that it would train with."""
     settings = {key.removeprefix("model__"): value for key, value in SIZES.items()}
     model = GPT(ModelConfig(n_layer=0, n_embd=8, **settings), corpus.vocabulary.characters)
-    return model, FoldTables(model, assign_folds(corpus.train), EVERYTHING)
+    return model, OutOfFoldCounts(model, assign_folds(corpus.train), EVERYTHING)
 
 
 def running_text():
@@ -284,7 +284,7 @@ def test_a_run_resumes_exactly_in_the_middle_of_a_fold(train, monkeypatch, is_fi
     folds, step = [], Trainer.step
 
     def interrupted(self, batch, number, factor):
-        folds.append(self.fold_tables.folds.of(batch))
+        folds.append(self.fold_counts.folds.of(batch))
         if number == 6:
             signal.raise_signal(signal.SIGINT)
         return step(self, batch, number, factor)

@@ -16,7 +16,7 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.training.counting import count_ngrams
 
 
-class FoldTables:
+class OutOfFoldCounts:
     """Counts the training text's n-grams, and swaps the model's table for each fold in turn."""
 
     def __init__(self, model: GPT, folds: Folds, most_characters: int) -> None:
