@@ -39,7 +39,7 @@ def train(
     errors: options.Errors = None,
 ) -> None:
     """Train a model, from a config or straight from a text."""
-    overrides = options.overrides_of(locals())
+    overrides = options.overrides_of(locals())  # This reads the parameters from `data` onwards.
     if out:
         overrides["train.out_dir"] = out
     if dry_run:
@@ -49,6 +49,7 @@ def train(
     with options.exit_on_interrupt(quiet=not is_rank_0):
         outcome = api.run_training(source, overrides, resume, more)
     if is_rank_0:
+        # This is imported late, so that `gpt --help` starts quickly.
         from gpt_cli.reporting.summary import summary
 
         lines = summary(outcome)

@@ -15,10 +15,12 @@ from gpt_cli.terminal import some_of
 from gpt_cli.training.distributed import Ranks
 
 SHOWN_LINES, SHOWN_LENGTH = 3, 72
+# This is shown in place of the plan when a run has nothing left to train.
 FINISHED = "This run is finished. To train it for 3 more minutes, pass --more 3m."
 
 
 def announce(plan: TrainingPlan, model: GPT, ranks: Ranks) -> None:
+    """Prints the plan once, however many processes (`ranks`) share the training."""
     lines = [
         _headline(plan, model, ranks.size),
         *_about_budget(plan),
@@ -35,6 +37,7 @@ def _headline(plan: TrainingPlan, model: GPT, processes: int) -> str:
     """Returns one line that describes the text, the model and the device."""
     corpus = plan.text.corpus
     if corpus.tokenizer.is_list:
+        # `spans` holds two arrays: the starts of the items, and their lengths.
         items = len(corpus.train.spans[0]) + len(corpus.val.spans[0])
         size = f"{items:,} {plan.config.data.format}"
     else:
@@ -47,6 +50,7 @@ def _headline(plan: TrainingPlan, model: GPT, processes: int) -> str:
 
 
 def _about_budget(plan: TrainingPlan) -> Iterator[str]:
+    """Yields lines on what was chosen to fit the time budget, and on any early end."""
     model, train, spent = plan.config.model, plan.config.train, plan.start.progress.seconds
     if train.time:
         epochs = train.steps * plan.batches.characters_per_step / len(plan.text.corpus.train)
@@ -60,7 +64,7 @@ def _about_budget(plan: TrainingPlan) -> Iterator[str]:
 
 
 def _about_text(plan: TrainingPlan) -> Iterator[str]:
-    """Yields lines on the fields that were chosen, the categories, and how much is counted."""
+    """Yields lines on the chosen fields, the categories, and how much text gives n-gram counts."""
     data, corpus = plan.config.data, plan.text.corpus
     if data.column and "data.column" not in plan.text.choices.given:
         names = listed(data.column)
@@ -70,11 +74,11 @@ def _about_text(plan: TrainingPlan) -> Iterator[str]:
     if categories := corpus.tokenizer.categories:
         described = [f"{name} ({size:,})" for name, size in categories.items()]
         yield f"{len(categories):,} categories, by {data.by}: {some_of(described, 6)}."
-        trained = corpus.tokenizer.sum_by_category(corpus.train, corpus.train.spans[1])
-        if unlearnt := ", ".join(name for name in categories if not trained[name]):
+        train_characters = corpus.tokenizer.sum_by_category(corpus.train, corpus.train.spans[1])
+        if unlearnt := ", ".join(name for name in categories if not train_characters[name]):
             yield f"These are wholly held out for validation, and so not learnt: {unlearnt:.200}."
 
-    if plan.folds:
+    if plan.folds:  # Only a run that counts n-grams has folds. Copied passages are never counted.
         countable = int(plan.folds.segments.lengths.sum(where=~plan.folds.is_copy))
         if countable > plan.config.train.counted_characters:
             percent = min(100 * plan.config.train.counted_characters / countable, 99)
@@ -90,9 +94,11 @@ def _first_lines(corpus: Corpus) -> Iterator[str]:
     if tokenizer.is_list:
         yield "The first items, as the model will see them:"
         starts, lengths = (array[:SHOWN_LINES] for array in train.spans)
+        # An item's length includes its end token, which is not shown.
         texts = list(Windows(train, starts, lengths - 1).texts(corpus.vocabulary))
     else:
         yield "The first lines, as the model will see them:"
+        # At `edges[1]`, the training text ends or first jumps to another place in its source.
         opening = corpus.vocabulary.decode(train.ids[: min(train.edges[1], 20_000)])
         texts = [line for line in opening.split("\n") if line.strip()][:SHOWN_LINES]
     for index, text in enumerate(texts):
@@ -102,6 +108,7 @@ def _first_lines(corpus: Corpus) -> Iterator[str]:
 
 
 def _hints(plan: TrainingPlan, model: GPT) -> Iterator[str]:
+    """Yields lines on settings that no longer exist, and on what may make the run slow."""
     if retired := plan.start.request.retired:
         yield RETIRED_NOTICE.format(keys=", ".join(retired))
     if plan.config.train.device == "auto" and (reason := unused_gpu()):

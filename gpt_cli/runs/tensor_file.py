@@ -36,7 +36,7 @@ def read(path: Path) -> tuple[int, str, dict[str, Tensor]]:
     """Returns a file's format version, header and tensors, after verifying its checksum."""
     # The file is opened once and not memory-mapped, because training may replace it at any moment.
     with path.open("rb") as file:
-        metadata, _ = _index(file, path)
+        metadata, _ = _read_index(file, path)
         file.seek(0)
         try:
             tensors = safetensors.torch.load(file.read())
@@ -50,13 +50,15 @@ def read(path: Path) -> tuple[int, str, dict[str, Tensor]]:
 def peek(path: Path) -> tuple[int, str, dict[str, list[int]]]:
     """Returns the format version, header and tensor shapes. The rest is not read or checked."""
     with path.open("rb") as file:
-        metadata, shapes = _index(file, path)
+        metadata, shapes = _read_index(file, path)
     return int(metadata["gpt_format"]), metadata["header"], shapes
 
 
-def _index(file: BinaryIO, path: Path) -> tuple[dict[str, Any], dict[str, list[int]]]:
-    size = int.from_bytes(file.read(8), "little")
+def _read_index(file: BinaryIO, path: Path) -> tuple[dict[str, Any], dict[str, list[int]]]:
+    """Returns the metadata and the tensors' shapes, after checking the format version."""
+    size = int.from_bytes(file.read(8), "little")  # The file starts with the size of its index.
     try:
+        # An index that claims to be too long is not read, and so fails as empty JSON.
         index = json.loads(file.read(size) if size <= LONGEST_INDEX else b"")
         metadata = dict(index.pop("__metadata__", {}))
         shapes = {name: list(entry["shape"]) for name, entry in index.items()}

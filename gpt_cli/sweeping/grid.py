@@ -1,4 +1,8 @@
-"""The rows of a sweep: every combination of the grid's values, at each stage of `--then`."""
+"""The combinations of settings that a sweep trains. Each is one row in its table of results.
+
+The first stage has the settings as given, and each `--then` adds a stage, with its changes on top
+of the stage before. Every stage has a row for each combination of the grid's values.
+"""
 
 import itertools
 import math
@@ -39,20 +43,21 @@ def rows_of(
     then: Sequence[Mapping[str, Any]],
     seeds: int,
 ) -> list[Row]:
-    """Returns the rows of a sweep, after validating each setting of every row on its own."""
+    """Returns the rows of a sweep. It validates each setting, but not how they fit together."""
     axes = {key: _as_list(key, values) for key, values in flatten(grid)}
     stages = [dict(flatten(stage)) for stage in then]
-    fixed = dict(flatten(overrides))
-    _check(axes, stages, fixed, seeds)
-    grid_seeds = [read_request(sources, fixed | {SEED: s}).asked(SEED) for s in axes.pop(SEED, [])]
+    base = dict(flatten(overrides))  # the settings that all the rows of a stage share
+    _check(axes, stages, base, seeds)
+    # Seeds in the grid make no rows: every row trains with them all. `read_request` validates them.
+    grid_seeds = [read_request(sources, base | {SEED: s}).asked(SEED) for s in axes.pop(SEED, [])]
     rows: list[Row] = []
     for number, stage in enumerate([{}, *stages]):
-        fixed |= stage
+        base |= stage
         # A stage is named after its number and its first change.
         stage_name = f"{number}-{_name(list(stage.items())[:1]) or 'start'}" if stages else ""
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            request = read_request(sources, fixed | point)
+            request = read_request(sources, base | point)
             name = _folder_name("_".join(filter(None, [stage_name, _name(point.items())])))
             for row in rows:
                 if row.request == request:
@@ -75,10 +80,10 @@ def _as_list(key: str, values: object) -> list[Any]:
     raise GptError(f"The grid needs a list of values for {key}, with none left empty.")
 
 
-def _check(axes: dict[str, list[Any]], stages: list[Settings], fixed: Settings, seeds: int) -> None:
-    """Raises a `GptError` that lists everything that is wrong with the shape of the sweep."""
+def _check(axes: dict[str, list[Any]], stages: list[Settings], base: Settings, seeds: int) -> None:
+    """Raises a `GptError` that lists all that is wrong with the grid, the stages and the seeds."""
     problems = []
-    outside_grid = set(fixed).union(*stages)
+    outside_grid = set(base).union(*stages)
     if checked(seeds, int, "seeds") < 1:
         problems.append(f"{option('seeds')} should be 1 or more.")
     if not (axes or stages or seeds > 1):
@@ -116,6 +121,9 @@ def _name(settings: Iterable[tuple[str, Any]]) -> str:
 
 
 def _folder_name(name: str) -> str:
-    """Returns a form of the name that is a valid folder name on any system."""
+    """Returns a form of the name that is a valid folder name on any system.
+
+    A name that has to change gets a checksum of its original, so that different names stay apart.
+    """
     safe = re.sub(r"[^\w=.+-]+", "-", name)[:MAX_NAME_LENGTH]
     return safe if safe == name else f"{safe}-{zlib.crc32(ascii(name).encode()):08x}"

@@ -1,8 +1,10 @@
 """Worker processes that train one run after another, so that each imports torch only once.
 
 `multiprocessing` and `ProcessPoolExecutor` would import the caller's script again in each process,
-and so start that script's sweep again. loky does not, but it warns of leaked semaphores when the
-sweep is killed. So calls and results are pickled through plain pipes.
+and so start that script's sweep again. The library loky does not, but it warns of leaked semaphores
+when the sweep is killed. So calls and results are pickled through plain pipes.
+
+`Worker` and `start_workers` run in the sweep's process, and the functions after them in a worker's.
 """
 
 import os
@@ -30,8 +32,8 @@ from gpt_cli.terminal import notify
 from gpt_cli.training import run
 
 LOG = "train.log"
-# The sweep handles Ctrl-C, so a worker ignores it from the start. Collecting garbage rarely makes
-# the import of torch much faster.
+# The sweep handles Ctrl-C, so a worker ignores it from the start. The high threshold makes garbage
+# collection rare, which makes the import of torch much faster.
 PROGRAM = f"""
 import gc, signal
 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -69,7 +71,7 @@ class Worker:
 
     def _start(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", PROGRAM],
+            [sys.executable, "-P", "-c", PROGRAM],  # -P keeps the current folder off sys.path.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environment,
@@ -121,6 +123,7 @@ def speed(device_name: str, precision: str) -> float:
         device = choose_device(device_name)
         prepare(device)
         return measure_speed(device, choose_precision(precision, device))
+    # This is reached only if `cpu_as_fallback` has suppressed an error from the block above.
     return measure_speed(CPU, choose_precision(precision, CPU))
 
 
@@ -168,4 +171,5 @@ def _listen(calls: "queue.SimpleQueue[Any]") -> None:
         while True:
             calls.put(pickle.load(sys.stdin.buffer))
     calls.put(None)
-    signal.raise_signal(signal.SIGTERM)  # The sweep has finished, been stopped or died.
+    # The sweep has finished, been stopped or died. A run that is training saves itself on SIGTERM.
+    signal.raise_signal(signal.SIGTERM)

@@ -1,7 +1,11 @@
 """Counting which characters follow each context, and packing the counts into an n-gram table.
 
-A pair is a context and one of its followers, held in one integer: the hash, then the id. Sorting
-the pairs of a whole text brings equal ones together, and that is all the counting there is.
+The text comes in segments, each of which belongs to one of a few folds. The model trains on each
+fold with the counts of the others alone, since the fold's own counts would give away its answers.
+
+A pair is one integer that holds a context's hash, and then the id of a character that followed it.
+A key is a pair with its fold in the lowest bits. Sorting the keys of a whole text brings equal
+pairs together, and that is all the counting there is. `ngram_table.py` describes the table.
 """
 
 import math
@@ -29,13 +33,13 @@ from gpt_cli.model.modern.ngram_table import (
 )
 
 ID_BITS = 20
-KEY_SHIFT = ID_BITS + FOLD_BITS  # A key is a pair, followed by the fold that it was found in.
-BUCKET_SHIFT = COUNT_BITS + ENTRY_BITS
+KEY_SHIFT = ID_BITS + FOLD_BITS  # the bits of a key that lie below its context's hash
+BUCKET_SHIFT = COUNT_BITS + ENTRY_BITS  # the bits of a sortable entry that lie below its bucket
 MOST_KEYS = 100_000_000  # in memory at once, at 8 bytes each
 HASHED_AT_ONCE = 2**14  # characters, few enough to stay in a CPU's cache
 COUNTED_AT_ONCE = 2**18  # keys, for the same reason
-MOST_STEPS = 2**COUNT_BITS - 1
-CHARACTERS_PER_ENTRY = 3
+MOST_STEPS = 2**COUNT_BITS - 1  # A count is stored as a number of steps on a logarithmic scale.
+CHARACTERS_PER_ENTRY = 3  # `min_count` rises by 1 for this many characters of text per table entry.
 
 Part = tuple[Windows, Ids]  # segments of one text, and the fold of each
 Piece = tuple[Ids, Ids]  # sorted pairs [N], and how often each occurs in each fold [FOLDS, N]
@@ -58,8 +62,8 @@ class Counts:
             counts = by_fold.sum(0, dtype=np.uint32)
             if without_fold is not None:
                 counts -= by_fold[without_fold]
-                left = np.flatnonzero(counts > 0)
-                kept = left.compress(_recurs(pairs[left], counts[left], self.min_count))
+                seen = np.flatnonzero(counts > 0)
+                kept = seen.compress(_worth_keeping(pairs[seen], counts[seen], self.min_count))
                 pairs, counts = pairs[kept], counts[kept]
             entries.append(_sortable_entries(table, pairs, counts))
         return _fill_buckets(table, np.concatenate(entries))
@@ -75,26 +79,28 @@ def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -
     min_count = 1 + characters // (CHARACTERS_PER_ENTRY * table.entries.numel())
     rounds = math.ceil(characters * contexts.count / MOST_KEYS)
     pieces: list[Piece] = []
-    count = partial(_count_sorted, min_count=min_count)
+    count_piece = partial(_count_sorted, min_count=min_count)
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for number in range(rounds):
             keys = _gather_keys(parts, contexts, number, rounds)
             keys.sort()
-            pieces += threads.map(count, _split_between_contexts(keys))
+            pieces += threads.map(count_piece, _split_between_contexts(keys))
             del keys
     return Counts(pieces, min_count)
 
 
 def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds: int) -> Ids:
     """Returns the keys whose hashes fall in range `number` out of `rounds` equal ranges."""
-    lowest, highest = (2**63 * n // rounds >> KEY_SHIFT << KEY_SHIFT for n in (number, number + 1))
+    # The two shifts clear the bits below the hash, so all the keys of a context are in one range.
+    start, end = (2**63 * n // rounds >> KEY_SHIFT << KEY_SHIFT for n in (number, number + 1))
     expected = sum(segments.characters for segments, _ in parts) * contexts.count // rounds
     gathered, filled = np.empty(expected, np.int64), 0
     for segments, folds in parts:
         for group in segments.micro_batches(HASHED_AT_ONCE):
             keys = _keys(segments[group], folds[group], contexts)
             if rounds > 1:
-                keys = keys.compress((keys >= lowest) & (keys <= highest - 1))
+                # The last range ends at 2**63, which is one more than an int64 can hold.
+                keys = keys.compress((keys >= start) & (keys <= end - 1))
             if filled + len(keys) > len(gathered):  # Common contexts make some rounds larger.
                 gathered.resize(filled + len(keys) + expected // 16, refcheck=False)
             gathered[filled : filled + len(keys)] = keys
@@ -105,8 +111,9 @@ def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds:
 @torch.inference_mode()
 def _keys(segments: Windows, folds: Ids, contexts: Contexts) -> Ids:
     """Returns a key for each context at each position: its pair, followed by its fold."""
+    # The extra position is for a category token. The slice drops the rows that are only padding.
     inputs, targets = (t[: len(segments)] for t in segments.tensors(CPU, SEGMENT + 1))
-    hashes = contexts(inputs)[..., :-1]  # [B, T, K]
+    hashes = contexts(inputs)[..., :-1]  # [B, T, K] for K contexts. The last hash is not counted.
     low_bits = targets << FOLD_BITS | torch.from_numpy(folds)[:, None]
     keys = hashes << KEY_SHIFT | low_bits.unsqueeze(-1)
     return keys.flatten(0, 1).numpy().compress(targets.numpy().ravel() != PADDING, axis=0).ravel()
@@ -119,11 +126,11 @@ def _split_between_contexts(keys: Ids) -> list[Ids]:
 
 
 def _count_sorted(keys: Ids, min_count: int) -> Piece:
-    """Returns the pairs that recur among sorted keys, and their counts in each fold."""
+    """Returns the pairs among sorted keys that are worth keeping, and their counts in each fold."""
     pairs = keys >> FOLD_BITS
     starts = np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1]))
     pairs, counts = pairs[starts], np.diff(starts, append=len(keys))
-    kept = _recurs(pairs, counts, min_count)
+    kept = _worth_keeping(pairs, counts, min_count)
     folds = keys.compress(np.repeat(kept, counts)) & (FOLDS - 1)
     pairs, counts = pairs.compress(kept), counts.compress(kept)
     pair_numbers = np.repeat(np.arange(len(pairs)), counts)
@@ -132,7 +139,7 @@ def _count_sorted(keys: Ids, min_count: int) -> Piece:
     return pairs, by_fold.astype(smallest_type).reshape(FOLDS, len(pairs))
 
 
-def _recurs(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]:
+def _worth_keeping(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]:
     """Returns which pairs are counted often enough, and have a context that occurs twice or more.
 
     With the contexts that occur only once, a model could recite its text, secrets and all.
@@ -145,7 +152,7 @@ def _recurs(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]:
 
 
 def _sortable_entries(table: NgramTable, pairs: Ids, counts: Ids) -> Ids:
-    """Returns each entry with bits above it that sort it by its bucket, and then by its count."""
+    """Returns each pair's entry, with bits above it that sort by bucket, then by falling count."""
     buckets, fingerprints = table.address(pairs >> ID_BITS)
     steps = np.rint(STEPS_PER_DOUBLING * np.log2(counts + 1, dtype=np.float32)).astype(np.int64)
     steps = np.minimum(steps, MOST_STEPS)
@@ -159,5 +166,7 @@ def _fill_buckets(table: NgramTable, sortable: Ids) -> Tensor:
     sortable.sort()
     edges = sortable.searchsorted(np.arange(table.buckets + 1) << BUCKET_SHIFT)
     places = edges[:-1, None] + np.arange(BUCKET_SIZE)
+    # The mask removes the sorting bits. The extra 0 lets `take` work when there are no entries.
     entries = np.append(sortable.astype(np.int32) & (2**ENTRY_BITS - 1), np.int32(0))
+    # Places beyond a bucket's own entries are multiplied by 0, which leaves them empty.
     return torch.from_numpy(entries.take(places, mode="clip") * (places < edges[1:, None]))

@@ -1,4 +1,9 @@
-"""Turns files into what a model learns from: running text or items, and their categories."""
+"""Turns files into what a model learns from: running text or items, and their categories.
+
+Running text, such as a novel, is read in pieces of any length. A list is made of separate items,
+such as names. A record is the text of one row of a CSV or JSON file, or the text between two
+separators, and it becomes items or running text. A category is a label, such as an author.
+"""
 
 import itertools
 import os
@@ -32,13 +37,16 @@ Batch = tuple[list[str], list[str]]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Options for reading files as one text, and for dividing that text into two splits."""
+    """Options for reading files as one text, and for dividing it between training and validation.
+
+    Only runs of earlier releases change the defaults, in `runs/legacy/reading.py`.
+    """
 
     between_files: str = "\n"  # This is inserted after a file that does not already end in it.
     trim_paragraph: Callable[[str], str] = trim_paragraph
     # A repeated item that makes up more than this share of its list is not held out.
     common_share: float = 0.001
-    # A large validation split is sampled in runs of at least this many consecutive characters.
+    # A large validation split is sampled in segments of at least this many characters.
     least_sampled: int = 1024
     formats: tuple[Format, ...] = FORMATS
     utf8_zip_names: bool = True  # whether a name in a zip is UTF-8 even without the flag for that
@@ -55,7 +63,7 @@ class Reader:
 
     def __init__(self, data: DataConfig, options: ReadOptions, category: str | None = None) -> None:
         self.data, self.options, self.category = data, options, category
-        self.end_token = END_TOKENS[data.format]
+        self.end_token = END_TOKENS[data.format]  # This ends each item. For running text, it is "".
         self.checksums: dict[str, int] = {}  # a checksum of each file's text
         self._notes: list[str] = []  # notes for the user on rows that were skipped
         self.opening = ""  # the start of the text, as the files have it
@@ -103,7 +111,8 @@ class Reader:
         checksum = 0
         for piece in read_as_text(file, self.data, self._notes):
             self._characters += len(piece)
-            if self._characters > MAX_BYTES:  # A binary file's size does not tell that of its text.
+            # A binary format, such as a spreadsheet, can give more text than its size suggests.
+            if self._characters > MAX_BYTES:
                 raise too_large(file)
             self.opening += piece[: OPENING_CHARACTERS - len(self.opening)]
             checksum = zlib.crc32(piece.encode(), checksum)
@@ -120,7 +129,7 @@ class Reader:
         else:
             batches = split_items(pieces, self.data.format, self.options.trim_paragraph)
         for texts in batches:
-            yield texts, _for_each(category, texts)
+            yield texts, _repeated(category, texts)
 
     def with_end_tokens(self, files: Iterable[Iterable[Batch]]) -> Iterator[tuple[str, list[str]]]:
         """Yields the text in pieces, as the model sees it. A list has end tokens around its items.
@@ -158,7 +167,7 @@ class Reader:
                 raise rows.error(str(error)) from None
         elif rows.fields():  # Otherwise the file has no rows, and nothing is lost.
             missing = rows.error(f"has no field {source.columns[0]!r}.")
-            if file.named:
+            if file.named:  # The user named this very file, and not a folder that holds it.
                 raise missing
             # A folder may hold other tabular files too, such as the users in a chat's export.
             self._missing_column = self._missing_column or missing
@@ -166,11 +175,16 @@ class Reader:
         self._notes += rows.notes()
 
     def _batches_of_rows(self, rows: Rows) -> Iterator[Batch]:
+        """Yields the rows' text in batches, with categories from a field or from the file's path.
+
+        `data.by` names a field, or is one of `PLACES`: "file" or "folder". If the rows have a field
+        of that name, the field wins.
+        """
         columns, by = listed(self.data.column), None if self.category else self.data.by
         if by is None or (by in PLACES and not rows.has_in_rows(by)):
             category = self.category_of(rows.source.file)
             for records in map(self._join_fields, rows.texts(columns)):
-                yield self._to_batch(records, _for_each(category, records))
+                yield self._to_batch(records, _repeated(category, records))
         else:
             for *fields, names in rows.texts([*columns, by]):
                 categories = [" ".join(name.split()) or NO_CATEGORY for name in names]
@@ -187,17 +201,17 @@ class Reader:
     def _separated_batches(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a file whose records are divided by `data.separator`."""
         separator = normalise(self.data.separator or "").strip()
-        category, count = self.category_of(file), 0
+        category, records = self.category_of(file), 0
         if self.data.separator_position == "anywhere":
             texts = split_anywhere(self.read(file), separator, file)
         else:
             texts = split_at_lines(self.read(file), separator)
         for batch in _batched_by_size(texts):
-            count += len(batch)
+            records += len(batch)
             if self.data.separator_position != "anywhere":
                 self._inner_separators += sum(text.count(separator) for text in batch)
-            yield self._to_batch(list(map(trim_record, batch)), _for_each(category, batch))
-        self._separators = (self._separators or 0) + max(count - 1, 0)
+            yield self._to_batch(list(map(trim_record, batch)), _repeated(category, batch))
+        self._separators = (self._separators or 0) + max(records - 1, 0)
 
     def _to_batch(self, records: list[str], categories: list[str]) -> Batch:
         """Converts records to a batch in the configured format, and drops the empty ones.
@@ -247,6 +261,6 @@ def _batched_by_size(texts: Iterable[str]) -> Iterator[list[str]]:
     yield batch
 
 
-def _for_each(category: str | None, texts: list[str]) -> list[str]:
+def _repeated(category: str | None, texts: list[str]) -> list[str]:
     """Returns the category once for each text, or an empty list if there is no category."""
     return [category] * len(texts) if category else []

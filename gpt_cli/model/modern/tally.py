@@ -18,7 +18,8 @@ class Tally(nn.Module):
         self.out = nn.Linear(2 * SLOTS, width, bias=False)
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T] -> [B, T, C]"""
+        """Maps ids [B, T] to vectors [B, T, C] that are made from the counts at each position."""
         one_hot = (ids[..., None] % SLOTS == torch.arange(SLOTS, device=ids.device)).float()
-        counts = running_sum(one_hot, self, cache)  # [B, T, SLOTS]
+        counts = running_sum(one_hot, self, cache)  # [B, T, SLOTS], cached under the key `self`
+        # The layer sees whether each count is odd, and the count itself, scaled down.
         return self.out(torch.cat([counts % 2, counts / 4], dim=-1).type_as(self.out.weight))

@@ -1,4 +1,7 @@
-"""Converting the files of format 2 to the current format."""
+"""Converting what an earlier release saved, in checkpoint format 2, to the current format.
+
+Where models now have n-gram counts, those of format 2 had a learned table of vectors.
+"""
 
 import math
 from typing import Any
@@ -9,8 +12,8 @@ from torch import Tensor
 from gpt_cli.config.schema import Settings
 from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
-CONFIG_HEADING = b"# The settings of this run. Continue it:"
-CODES, SCALES = "/codes", "/scales"
+CONFIG_HEADING = b"# The settings of this run. Continue it:"  # marks a config.yaml of format 2
+CODES, SCALES = "/codes", "/scales"  # the suffixes of the two tensors that hold a quantised weight
 LINEAR_LAYERS = ("qkv", "up", "gate", "out", "widen", "head")
 EPOCH_ROUNDING = 0.0005  # The metrics give epochs to three decimals.
 
@@ -27,26 +30,27 @@ def migrate_settings(settings: Settings) -> Settings:
 
 
 def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
+    """Returns a checkpoint's header with the fields that format 2 lacked, and current settings."""
     settings, table = header["settings"], None
     if settings["model.ngram_order"] > 1 or settings["model.repeats"]:
         table = {"rows": settings["model.ngram_rows"], "width": settings["model.ngram_width"]}
     progress = header["progress"] | {"evaluated": header["progress"].get("val_loss") is not None}
     progress["characters"] = _trained_characters(header)
     endings = tuple(f"{layer}.weight" for layer in LINEAR_LAYERS)
-    matrices = sum(math.prod(shape) for name, shape in shapes.items() if name.endswith(endings))
+    parameters = sum(math.prod(shape) for name, shape in shapes.items() if name.endswith(endings))
     return header | {
         "settings": migrate_settings(settings),
-        "size": header["size"] | {"matrix_parameters": matrices},
+        "size": header["size"] | {"matrix_parameters": parameters},
         "progress": progress,
         "learned_table": table,
     }
 
 
 def _trained_characters(header: dict[str, Any]) -> int:
-    """Works out how many characters a checkpoint was trained on, which its format did not store."""
+    """Works out how many characters a checkpoint was trained on, which format 2 did not store."""
     settings, progress = header["settings"], header["progress"]
     if settings["data.format"] != "text" or header["provenance"].get("changes"):
-        # The steps may have differed in size.
+        # With items of any length, or with changed settings, the steps may have differed in size.
         return round(progress["epochs"] * progress["train_characters"])
     window = min(settings["train.window"] or math.inf, settings["model.block_size"])
     if settings.get("data.by"):  # A category token takes one position.
@@ -57,7 +61,8 @@ def _trained_characters(header: dict[str, Any]) -> int:
 def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]:
     """Adds the number of characters to a row of metrics, from the progress of a checkpoint.
 
-    It takes all steps to be of one size, as far as the row's rounded epochs allow that.
+    The row's own epochs are rounded, so they are estimated again as if all steps were of one size.
+    That estimate is kept within the rounding error of the row's value.
     """
     if not progress["step"]:
         return row | {"characters": 0}
@@ -67,17 +72,18 @@ def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]
 
 
 def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Renames the lookups' weights, and unpacks a large learned table from 4-bit quantisation."""
+    """Gives the weights their current names, and unpacks a learned table that was quantised."""
     weights = {name: t for name, t in tensors.items() if not name.endswith((CODES, SCALES))}
     for name in (name.removesuffix(CODES) for name in tensors if name.endswith(CODES)):
         codes, scales = tensors[name + CODES], tensors[name + SCALES]
+        # Each byte holds two codes of 4 bits, and a code stands for (code - 7) * scale.
         weights[name] = torch.cat([codes & 15, codes >> 4], dim=1).float().sub_(7).mul_(scales)
     return {name.replace("embedding.lookups.", "lookups."): w for name, w in weights.items()}
 
 
 def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Migrates the settings that a run.json holds. That of format 2 names no format."""
-    if "format" in record:
+    """Migrates the settings in `record`, which is the content of a run's run.json."""
+    if "format" in record:  # Only later formats have this key.
         return record
 
     def migrate_text(text: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Reads tabular data as format 2 did, where that differs from the current format."""
+"""Reading CSV and JSON as in checkpoint format 2, so that an old run gets the same text again."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,18 +12,18 @@ from gpt_cli.data.reading.json_file import Row, as_row, as_text, in_batches, pan
 from gpt_cli.data.reading.json_paths import KeyPath, value_at
 from gpt_cli.data.reading.rows import Field, Rows, Source, index_of
 
-MAX_DEPTH = 4
+MAX_DEPTH = 4  # Lists and fields are looked for in up to this many levels of nested objects.
 
 
 class Format2Json(Rows):
-    """Reads only a document's longest list, and takes the field names from the first rows alone."""
+    """Reads the rows of a JSON file, and takes the field names from the first batch alone."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         batches = parse_json(source)
-        if not isinstance(batches, Iterator):
+        if not isinstance(batches, Iterator):  # JSON Lines comes in batches, but a document whole.
             column = source.columns[0] if source.columns else ""
-            batches = in_batches(_rows(batches, column.casefold().partition(".")[0]))
+            batches = in_batches(_find_rows(batches, column.casefold().partition(".")[0]))
         self._first: list[Row] = next(batches, [])
         self._batches = itertools.chain([self._first], batches)
         self._paths = list(dict.fromkeys(path for row in self._first for path in _paths(row)))
@@ -38,22 +38,29 @@ class Format2Json(Rows):
             yield [[as_text(value_at(row, path)) for row in batch] for path in paths]
 
 
-# In a CSV file, a stray quote could merge rows, and the commas of a sentence could divide it.
+# `careful=False` keeps two faults of format 2: a stray quote can merge rows of a CSV file, and the
+# commas of a sentence can divide it into fields.
 FORMAT_2_FORMATS = (
     replace(CSV, read_rows=partial(CsvRows, careful=False)),
     replace(JSON, read_rows=Format2Json),
 )
 
 
-def _rows(document: Any, name: str) -> list[Row]:
-    """Returns the rows of a JSON document. `name` is the first key of the field to be read."""
+def _find_rows(document: Any, name: str) -> list[Row]:
+    """Guesses where a JSON document keeps its rows, and returns them.
+
+    `name` is the first key of the field to be read, such as "user" for `--column user.name`.
+    """
     if not isinstance(document, dict):
         return list(map(as_row, document if isinstance(document, list) else [document]))
+    # The longest list of objects has the rows, unless only the document itself has the field.
     rows = max(_lists_of_objects(document), key=len, default=[])
     if rows and (name not in map(str.casefold, document) or name in map(str.casefold, rows[0])):
         return list(map(as_row, rows))
+    # An object of objects has one for each column, as pandas writes them, or one for each row.
     if all(isinstance(value, dict) for value in document.values()):
         return pandas_rows(document) or list(document.values())
+    # Otherwise, the document is either a single row, or has a list of values for each column.
     columns = {key: value for key, value in document.items() if isinstance(value, list)}
     if rows or not columns or name in map(str.casefold, document.keys() - columns.keys()):
         return [document]
@@ -69,12 +76,12 @@ def _lists_of_objects(value: Any, depth: int = 0) -> Iterator[list[Any]]:
             yield from _lists_of_objects(inner, depth + 1)
 
 
-def _paths(value: Any, above: KeyPath = ()) -> Iterator[KeyPath]:
+def _paths(value: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
     """Yields the paths of the fields in a value. The first object of a list stands for all."""
     if isinstance(value, list) and value and isinstance(value[0], dict):
         value = value[0]
     if not isinstance(value, dict):
-        yield above
-    elif len(above) < MAX_DEPTH:
+        yield path
+    elif len(path) < MAX_DEPTH:
         for key, inner in value.items():
-            yield from _paths(inner, (*above, key))
+            yield from _paths(inner, (*path, key))
