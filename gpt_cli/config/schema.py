@@ -54,33 +54,33 @@ class Section(BaseModel):
 
 class DataConfig(Section):
     path: str | Annotated[list[str], Field(min_length=1)]
-    """Names files, folders, archives or patterns, or else `builtin:python-docs`."""
+    """Train on these files, folders, archives or patterns, or on `builtin:python-docs`."""
     format: Literal["text", "lines", "paragraphs", "records"] = "text"
-    """Reads running text or items. Tabular data or a `separator` implies `records`."""
+    """The data is running text, or a list of such items."""
     column: Names | None = None
-    """Names a field of tabular data, or a list of them to join by line breaks."""
+    """Read this field of a CSV, JSON or other tabular file."""
     separator: Name | None = None
-    """This text ends a record."""
+    """This text, such as `%`, ends each record."""
     separator_position: Literal["line", "anywhere"] | None = None
-    """The `separator` fills a line, or may stand anywhere. If unset, the text decides."""
+    """The separator stands on a `line` of its own, or `anywhere`."""
     by: Name | None = None
-    """Categories come from this field, or from the `file` or `folder`."""
+    """Take each category from this field, or from the `file` or `folder`."""
     encoding: EncodingName = "utf-8"
-    """Files without a BOM have this encoding. It is never guessed."""
+    """Read the files in this encoding, such as `cp1252`."""
     errors: Literal["strict", "ignore"] = "strict"
-    """Bytes that do not fit the encoding are refused or dropped."""
+    """Undecodable bytes and broken rows stop the run, or are dropped."""
     split: Literal["spread", "tail"] = "spread"
-    """Running text is validated on segments from all over it, or on its end."""
+    """Take validation text from throughout the text, or from its end."""
     val_fraction: Share = 0.1
-    """This share is held out for validation. With 0, nothing is."""
+    """Hold out this share for validation. 0 trains on everything."""
     val_path: str | list[str] | None = None
-    """This text is used for validation instead."""
+    """Validate on this separate text instead of a held-out share."""
     url: Annotated[str | None, Field(pattern=r"^https?://")] = None
-    """A missing `path` is downloaded from here."""
+    """Download the text from this address if `path` does not exist."""
     sha256: Annotated[str | None, Field(pattern=r"^[0-9a-fA-F]{64}$")] = None
-    """The download must have this hash."""
+    """The downloaded file must have this SHA-256 hash."""
     rules: Literal["current", "format-1", "format-2"] = "current"
-    """Runs of an earlier checkpoint format read and split their text as they did then."""
+    """Read and split the text as this checkpoint format did."""
 
     @property
     def has_validation(self) -> bool:
@@ -89,59 +89,59 @@ class DataConfig(Section):
 
 class ModelConfig(Section):
     preset: Literal["modern", "classic"] = "modern"
-    """The preset gives the other keys' defaults."""
+    """The preset sets the defaults of the other `model` keys."""
     n_layer: Annotated[Whole, Field(le=256)] = 2
-    """There are this many blocks. With 0, `classic` has no attention."""
+    """The model has this many Transformer blocks."""
     n_head: Count = 4
-    """A block has this many attention heads. It must divide `n_embd`."""
+    """Each block has this many attention heads. The number must divide `n_embd`."""
     n_embd: Annotated[Count, Field(le=16384)] = 128
-    """The residual stream has this many channels."""
+    """The embeddings and the residual stream have this many channels."""
     block_size: Annotated[Count, Field(le=8192)] = 256
-    """The model sees this many characters: by default up to 1,024 with `alibi`."""
+    """The model sees at most this many characters of context."""
     dropout: Share = 0.0
-    """Dropout acts on attention weights and sublayer outputs."""
+    """Attention weights and sublayer outputs are dropped with this probability."""
     norm_position: Literal["pre", "post", "none"] = "pre"
-    """Each sublayer's input is normalised, or the sum after it, or nothing."""
+    """LayerNorm comes before each sublayer, after the residual sum, or nowhere."""
     residual: bool = True
-    """Each sublayer's output is added to its input. Otherwise it replaces that input."""
+    """Add each sublayer's output to its input, instead of replacing the input."""
     positions: Literal["alibi", "learned", "rope", "none"] = "alibi"
-    """Positions enter as a distance penalty, embeddings, rotations, or not at all."""
+    """This method tells the model where each character is."""
     attention_scale: Literal["head", "width"] = "head"
-    """Scores are divided by the square root of the head size or of `n_embd`."""
+    """Divide attention scores by the square root of the head size or `n_embd`."""
     bias: bool = False
-    """Linear layers have biases, and norms a gain and a shift."""
+    """Give linear layers a bias, and norms a gain and a shift."""
     ff_ratio: Annotated[Whole, Field(le=16)] = 2
-    """The feed-forward width is this times `n_embd`. With 0, there is no such layer."""
+    """The feed-forward layer is this many times as wide as `n_embd`."""
     activation: Literal["relu", "relu2", "gelu", "swiglu"] = "relu2"
-    """The feed-forward layer uses this. `relu2` is ReLU squared."""
+    """The feed-forward layer uses this activation. `relu2` is ReLU squared."""
     small_embeddings: bool = True
-    """Embeddings start with a standard deviation of 0.05, not 1."""
+    """Initialise embeddings with a standard deviation of 0.05 instead of 1."""
     token_shift: bool = True
-    """Mixes the previous position into sublayer inputs."""
+    """Add a learned share of the previous position to each sublayer's input."""
     ngram_order: Annotated[Count, Field(le=16)] = 5
-    """N-gram contexts are the last 1, 2, ... this many characters. 1 is off."""
+    """Count contexts of up to this many characters. 1 turns the table off."""
     ngram_longer: Annotated[Whole, Field(le=4)] = 1
-    """Adds this many longer contexts, each 1.6 times the last: 8, 13, 20."""
+    """Also count this many longer contexts of characters."""
     ngram_words: Annotated[Whole, Field(le=4)] = 3
-    """Adds the last 1, 2, ... this many words, and with 3 or more a skip-gram."""
+    """Also count contexts of up to this many words."""
     ngram_outline: bool = False
-    """Adds bracket n-grams, which skip closed brackets and note open ones."""
+    """Also count bracket n-grams, which skip closed brackets and track open ones."""
     ngram_entries: Annotated[Count, Field(le=2**28)] = 2**16
     """The n-gram table holds this many counts, of 4 bytes each."""
     base_ngram_entries: Annotated[Whole, Field(le=2**28)] = 0
-    """A second table holds this many counts of the `init_from` model's text."""
+    """In fine-tuning, a second table holds this many counts of the base model's text."""
     word_rows: Annotated[Whole, Field(le=2**22)] = 0
-    """A word embedding, for long runs, has this many rows. 0 is off."""
+    """A learned embedding of words has this many rows. 0 turns it off."""
     repeats: bool = True
-    """Looks up what followed the same contexts earlier in the window."""
+    """Look up what followed the same context earlier in the window."""
     recall: bool = True
-    """Makes one head of the last block an induction head."""
+    """Make one attention head of the last block an induction head."""
     tally: bool = False
-    """Counts each character in the window, which suits lists."""
+    """Tell the model how often each character has occurred in the window."""
     line_column: bool = False
-    """Embeds how far each character is from the start of its line."""
+    """Embed each character's distance from the start of its line."""
     category: bool = False
-    """With `data.by`, adds the category to every position, not only the first."""
+    """With `data.by`, add the category's embedding at every position, not only the first."""
 
     @model_validator(mode="before")
     @classmethod
@@ -159,27 +159,27 @@ class ModelConfig(Section):
 
 class OptimConfig(Section):
     name: str = "muon"
-    """Use `muon` (with AdamW outside the blocks), `adamw`, `sgd` or your own."""
+    """The optimiser is `muon`, `adamw`, `sgd` or one that you add."""
     lr: Real = MUON_LR
-    """Sets the peak learning rate, which others follow. All but `muon` default to 0.002."""
+    """This is the peak learning rate."""
     weight_decay: Real = 0.1
-    """Matrices decay by this; norms and biases never do."""
+    """This weight decay applies to matrices, and never to norms or biases."""
     distillation: Share = 0.0
-    """This share of the loss follows a teacher, which averages recent weights."""
+    """This share of the loss is the distillation loss. 0 turns it off."""
     teacher_steps: Count = 100
-    """The teacher averages over this many steps."""
+    """The teacher averages the model's weights over about this many steps."""
     head_loss: Real = 0.3
-    """Weights a second loss, of the head's logits without the n-gram counts."""
+    """The auxiliary loss, which leaves out the n-gram mixer, has this weight."""
     warmup_steps: Whole = 10
-    """The learning rate rises for this many steps."""
+    """The learning rate rises to its peak over this many steps."""
     schedule: Literal["linear", "cosine"] = "linear"
     """The learning rate falls along a straight line, or along half a cosine."""
     cooldown: Annotated[Real, Field(le=1)] = 0.6
-    """The learning rate falls to zero over this last share of the run, which is 1 for `cosine`."""
+    """The learning rate falls to zero over this final share of the run."""
     rewarm_at: Whole = 0
-    """Warm-up restarts at this step, as after `--more`."""
+    """The warm-up starts again at this step. `--more` sets it."""
     grad_clip: Real = 1.0
-    """Gradients are clipped to this norm. 0 is off."""
+    """Clip the gradient to this norm. 0 turns clipping off."""
 
     @model_validator(mode="before")
     @classmethod
@@ -199,38 +199,37 @@ class OptimConfig(Section):
 
 class TrainConfig(Section):
     steps: Whole = 650
-    """A run takes this many steps, or fewer under `time`."""
+    """Train for this many steps, or for fewer if `time` runs out."""
     time: Duration | None = None
-    """The whole process gets this long, such as `90s` or `10m`."""
+    """The whole command has this time budget, such as `90s` or `10m`."""
     batch_size: Annotated[Count, Field(le=2**20)] = 24
-    """A step has this many windows, over all processes."""
+    """Each step trains on this many windows, summed over all processes."""
     micro_batch_size: Count | None = None
-    """Gradients accumulate over micro-batches of this size.
-    If unset, one fits a CPU's cache or half a GPU's memory."""
+    """Accumulate gradients over micro-batches of this many windows."""
     window: Count | None = None
-    """Trains on windows shorter than `block_size`, unless positions are learned."""
+    """Train on windows of this many characters, at most `block_size`."""
     eval_interval: Count = 250
-    """Evaluations are this many steps apart."""
+    """Measure the validation loss every this many steps."""
     first_eval: Whole = 0
-    """An extra evaluation at this step saves a model early. 0 is off."""
+    """Also evaluate at this step, to save a model early. 0 turns this off."""
     checkpoint_interval: Count | None = None
-    """Saves `last.safetensors` every so many steps, or if unset every 45 s."""
+    """Save `last.safetensors` every this many steps. If unset, save every 45 seconds."""
     sample_length: Whole = 240
-    """Samples for TensorBoard and the summary are this long. 0 is off."""
+    """Samples for TensorBoard and the summary have this length. 0 turns them off."""
     seed: Whole = 1
-    """The seed decides the initial weights, batches and dropout."""
+    """The seed decides the initial weights, the batches and dropout."""
     device: DeviceName = "auto"
-    """Use `auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
+    """Train on `auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` uses 16 bits only where the hardware supports them."""
     compile: Switch = "auto"
-    """`true` or `false` sets `torch.compile`. `auto` compiles long CUDA runs."""
+    """`true` or `false` turns `torch.compile` on or off. `auto` compiles long CUDA runs."""
     init_from: str | None = None
-    """The run fine-tunes this checkpoint or run."""
+    """Fine-tune this checkpoint or run."""
     counted_characters: Count = 2**22
-    """N-grams are counted in at most this many characters, from all over the text."""
+    """Count n-grams in at most this many characters, taken from throughout the text."""
     out_dir: str | None = None
-    """Names the run folder, by default `runs/<name>`."""
+    """Save the run in this folder. If unset, the folder is `runs/<name>`."""
 
 
 class Config(Section):
