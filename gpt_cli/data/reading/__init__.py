@@ -1,1 +1,1 @@
-"""Reads a text from its paths, and so deals with files, archives, encodings and tabular data."""
+"""Reads the user's text from files: plain, in archives, or tabular data such as CSV and JSON."""

@@ -1,4 +1,4 @@
-"""Reads rows of cells, as CSV files and sheets have them, by the names in their header."""
+"""Reads the columns (fields) of a CSV file or a spreadsheet, whose rows are lists of cells."""
 
 import itertools
 import statistics
@@ -9,18 +9,18 @@ from gpt_cli.data.reading.rows import Field, Rows, Source, index_of
 from gpt_cli.data.reading.text import BATCH_CHARACTERS
 from gpt_cli.errors import option
 
-SAMPLE_ROWS = 200  # The dialect and the header are detected from this many rows.
+SAMPLE_ROWS = 200  # The delimiter and the header are detected from this many rows.
 BATCH_ROWS = 4096
 
 
 class CellRows(Rows):
-    """Rows that each come with their line number.
+    """The rows of a file of cells. `rows` yields each of them with its line number.
 
     `first_rows` is a copy of the first rows that are not blank, in which the header is found.
-    If the first column is given as a number, the file is taken to have no header.
+    If the user asks for a column by number (`--column 2`), the file is taken to have no header.
     """
 
-    looks_like_prose = False
+    looks_like_prose = False  # `CsvRows` sets this if its commas seem to be those of sentences.
 
     def __init__(
         self, source: Source, rows: Iterator[tuple[int, Row]], first_rows: list[Row]
@@ -35,7 +35,7 @@ class CellRows(Rows):
         numbers = [str(index + 1) for index in range(max(map(len, first_rows), default=0))]
         if column in numbers and not _is_pandas_name(column, self._names):
             self._header, self._names, self._rows_before_data = [], numbers, 0
-        self.sample = first_rows[self._rows_before_data :]
+        self.sample = first_rows[self._rows_before_data :]  # the first rows of data
 
     def fields(self) -> list[Field]:
         fields = []
@@ -69,7 +69,7 @@ class CellRows(Rows):
 
     def _next_batch(self, rows: Iterator[Row], index: int) -> list[Row]:
         """Returns the next rows: many if the field at `index` is short, and few if it is long."""
-        batch = list(itertools.islice(rows, 16))
+        batch = list(itertools.islice(rows, 16))  # These few rows show how long the field is.
         characters = sum(len(row[index]) for row in batch) + 1
         batch += itertools.islice(rows, min(16 * BATCH_CHARACTERS // characters, BATCH_ROWS))
         return batch
@@ -83,7 +83,7 @@ class CellRows(Rows):
         usual_width = statistics.mode(len(row) for row in self.sample or [[]])
         rows_to_skip = self._rows_before_data
         for number, row in self._rows:
-            # Most rows have a first cell, and looking at that alone is faster.
+            # This skips blank rows. Testing the first cell first saves time for most others.
             if not (row and row[0].strip()) and filled_width(row) == 0:
                 continue
             if rows_to_skip:

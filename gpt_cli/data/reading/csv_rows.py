@@ -1,4 +1,4 @@
-"""Reads CSV and TSV files, as spreadsheets and scripts write them."""
+"""Reads CSV and TSV files, after guessing their dialect: the delimiter and the way of quoting."""
 
 import csv
 import io
@@ -17,7 +17,7 @@ from gpt_cli.data.reading.stray_quotes import StrayQuotes
 from gpt_cli.data.reading.text import lines_of
 
 DELIMITERS = ",;\t|"
-NO_DELIMITER = "\N{INFORMATION SEPARATOR ONE}"  # Texts lack it, so it gives a single column.
+NO_DELIMITER = "\N{INFORMATION SEPARATOR ONE}"  # No text has this, so it splits no line.
 WELL_QUOTED = re.compile(r'[^"]*|"([^"]|"")*"')
 
 Dialect = dict[str, Any]  # keyword arguments for `csv.reader`
@@ -26,13 +26,14 @@ Dialect = dict[str, Any]  # keyword arguments for `csv.reader`
 class CsvRows(CellRows):
     """The rows of a CSV or TSV file, whose delimiter is detected from its start.
 
-    If it is `careful`, it keeps the commas of sentences, and looks for stray quotes.
+    With `careful`, a file of sentences is not split at its commas, and rows that unmatched quotes
+    have merged are reported. Only runs of an older release turn that off.
     """
 
     def __init__(self, source: Source, careful: bool = True) -> None:
-        # `csv.Sniffer` is misled by a title, and by rows that are too short, so each is tried.
+        # `csv.Sniffer` is misled by titles and short rows, so every delimiter is scored instead.
         dialects = [_dialect(delimiter, source.opening) for delimiter in NO_DELIMITER + DELIMITERS]
-        dialect = max(dialects, key=lambda each: _fit(each, source.opening, source.columns))
+        dialect = max(dialects, key=lambda each: _score(each, source.opening, source.columns))
         rows = _first_rows(source.opening, dialect)
 
         # In a file with a sentence on each line, the commas are punctuation and divide nothing.
@@ -64,7 +65,7 @@ class CsvRows(CellRows):
                 yield line
 
         quotes = StrayQuotes(self.source, self.sample, dialect["delimiter"])
-        may_merge = careful and quotes.are_worth_seeking
+        may_merge = careful and quotes.are_worth_checking
         number = 1
         while True:
             try:
@@ -74,7 +75,7 @@ class CsvRows(CellRows):
                     yield number, row
                     number += len(row_lines)
                     row_lines.clear()
-                else:
+                else:  # The whole file has been read.
                     return
                 reason = (
                     f"A stray quote merges the rows up to line {number + len(row_lines) - 1:,}. "
@@ -88,19 +89,19 @@ class CsvRows(CellRows):
             row_lines.clear()
 
 
-def _dialect(delimiter: str, start: str) -> Dialect:
-    has_bare_quotes = delimiter == "\t" and _has_bare_quotes(start)
+def _dialect(delimiter: str, opening: str) -> Dialect:
+    has_bare_quotes = delimiter == "\t" and _has_bare_quotes(opening)
     quoting = csv.QUOTE_NONE if has_bare_quotes else csv.QUOTE_MINIMAL
     return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": True}
 
 
-def _fit(dialect: Dialect, start: str, columns: Sequence[str]) -> tuple[bool, float, int]:
-    """Returns how well a dialect fits the start of a file, as a key to sort by.
+def _score(dialect: Dialect, opening: str, columns: Sequence[str]) -> tuple[bool, float, int]:
+    """Returns how well a dialect fits the start of a file. A greater tuple is a better fit.
 
     What counts most is whether the header has the column. Then comes the share of the rows that are
     as wide as the header, and then that width.
     """
-    rows = _first_rows(start, dialect)
+    rows = _first_rows(opening, dialect)
     if not rows:
         return False, 0, 0
     header_at, widths = find_header(rows, columns), [len(row) for row in rows]
@@ -116,9 +117,9 @@ def _fit(dialect: Dialect, start: str, columns: Sequence[str]) -> tuple[bool, fl
     return has_column(header, columns), share, len(header)
 
 
-def _has_bare_quotes(start: str) -> bool:
+def _has_bare_quotes(opening: str) -> bool:
     """Returns whether the quotes in a TSV file are ordinary characters, as they are in many."""
-    rows = [line.split("\t") for line in start.split("\n")[:-1] if line]
+    rows = [line.split("\t") for line in opening.split("\n")[:-1] if line]
     if all(WELL_QUOTED.fullmatch(cell) for row in rows for cell in row if '"' in cell):
         return False
     widths = [len(row) for row in rows]
@@ -129,14 +130,14 @@ def _has_bare_quotes(start: str) -> bool:
     return width > 1 and widths.count(width) >= 0.9 * len(widths)
 
 
-def _is_punctuation(delimiter: str, start: str) -> bool:
+def _is_punctuation(delimiter: str, opening: str) -> bool:
     """Returns whether the delimiter is nearly always followed by a space, as in a sentence."""
-    return delimiter in ",;" and start.count(f"{delimiter} ") >= 0.9 * start.count(delimiter)
+    return delimiter in ",;" and opening.count(f"{delimiter} ") >= 0.9 * opening.count(delimiter)
 
 
-def _first_rows(start: str, dialect: Dialect) -> list[Row]:
+def _first_rows(opening: str, dialect: Dialect) -> list[Row]:
     """Returns the first rows that are not blank, or none if they cannot be parsed."""
-    rows = (row for row in csv.reader(io.StringIO(start, "\n"), **dialect) if filled_width(row))
+    rows = (row for row in csv.reader(io.StringIO(opening, "\n"), **dialect) if filled_width(row))
     try:
         with _no_field_size_limit():
             return list(itertools.islice(rows, SAMPLE_ROWS))

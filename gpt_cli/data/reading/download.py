@@ -1,4 +1,4 @@
-"""Downloads the corpus that a config names by URL."""
+"""Downloads a file, such as the text that `data.url` names."""
 
 import hashlib
 import http.client
@@ -15,7 +15,7 @@ WEB_PAGES = ("text/html", "application/xhtml+xml")
 
 
 def download(url: str, sha256: str | None, path: Path, save_as: Path | None = None) -> None:
-    """Saves the file at `url` to `save_as`, or else to `path`. It must match any `sha256`."""
+    """Saves `url` as `save_as` or else as `path`, after checking its hash if `sha256` is given."""
     buffer = io.BytesIO()
     try:
         with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:

@@ -1,4 +1,4 @@
-"""Opens one file of a text, whether it is on disk, compressed, in a zip archive or piped."""
+"""Opens one file of the user's text: plain, compressed, piped, or in a zip archive (a member)."""
 
 import bz2
 import gzip
@@ -34,7 +34,7 @@ class Archive:
 
     @cached_property
     def zip(self) -> zipfile.ZipFile:
-        with _unpacking(self.path):
+        with _unpacking_errors(self.path):
             return zipfile.ZipFile(self.path)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:  # Another process opens the file again.
@@ -43,9 +43,7 @@ class Archive:
 
 @dataclass(frozen=True)
 class File:
-    """One file of a text."""
-
-    path: Path  # For a member of an archive, this is the archive's path and then the member's name.
+    path: Path  # For a member, this is a path such as `books.zip/emma.txt`.
     named: bool = True  # whether the user named it, rather than a folder or archive that holds it
     member: tuple[Archive, zipfile.ZipInfo] | None = None
     format: "Format | None" = None  # its format, if it is known to hold tabular data
@@ -70,6 +68,7 @@ class File:
 
     @property
     def is_binary(self) -> bool:
+        """Returns whether the format must be converted to text first, as Excel's must."""
         return self.format is not None and self.format.convert is not None
 
     @property
@@ -81,14 +80,14 @@ class File:
         """Opens the file as a stream of bytes, which are unpacked as they are read."""
         with ExitStack() as stack:
             if self.member or self.is_compressed:
-                stack.enter_context(_unpacking(self.path))
+                stack.enter_context(_unpacking_errors(self.path))
             stream = stack.enter_context(self._open_raw())
             if self.is_compressed:
                 stream = stack.enter_context(UNPACKERS[self.path.suffix.lower()](stream))
             yield stream
 
     def with_copy(self, stack: ExitStack) -> "File":
-        """Returns this pipe as a file that can be read again, until the stack is closed."""
+        """Returns a `File` that reads a temporary copy of this pipe, until the stack is closed."""
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with self.open() as stream:
             copy.writelines(chunks_of(stream, self))
@@ -102,16 +101,16 @@ class File:
         """
         if not self.can_be_read_again:
             return None
-        # zipfile reads no more of a member than it declares.
+        # A member's declared size can be trusted, because zipfile never reads more than that.
         stored_size = self.member[1].file_size if self.member else self.path.stat().st_size
         if not self.is_compressed:
             return stored_size
         size = 0
-        with _unpacking(self.path), self._open_raw() as raw:
+        with _unpacking_errors(self.path), self._open_raw() as raw:
             stream = UNPACKERS[self.path.suffix.lower()](_SmallReads(raw, stored_size // 1000 + 16))
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 size += len(chunk)
-                # No real text compresses this well. Extrapolating lets it be refused quickly.
+                # No real text unpacks to 200 times its size. An estimate refuses such a file early.
                 is_absurd = size > max(MAX_BYTES / 32, 200 * raw.tell())
                 estimate = size * stored_size // raw.tell()
                 if is_absurd and estimate > MAX_BYTES:
@@ -132,20 +131,20 @@ class File:
 
 @dataclass
 class _SmallReads:
-    """A stream that returns at most `most` bytes for each read.
+    """A stream that returns at most `limit` bytes for each read.
 
     It keeps a decompressor from reading far ahead, so that the file position shows its progress.
     """
 
     stream: IO[bytes]
-    most: int
+    limit: int
 
     def read(self, size: int) -> bytes:
-        return self.stream.read(min(size, self.most))
+        return self.stream.read(min(size, self.limit))
 
 
 def chunks_of(stream: IO[bytes], name: object) -> Iterator[bytes]:
-    """Yields the bytes of a stream whose size is not known, and refuses too many for a text."""
+    """Yields a stream's bytes in chunks, and raises an error once they exceed `MAX_BYTES`."""
     size = 0
     while chunk := stream.read(CHUNK_BYTES):
         size += len(chunk)
@@ -171,6 +170,6 @@ def explain_damage(problem: str, *kinds: type[Exception]) -> Iterator[None]:
         raise GptError(f"{problem}: {str(error).rstrip('.'):.200}.") from None
 
 
-def _unpacking(path: Path) -> AbstractContextManager[None]:
+def _unpacking_errors(path: Path) -> AbstractContextManager[None]:
     kinds = OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
     return explain_damage(f"Cannot unpack {shown(path)}", *kinds)

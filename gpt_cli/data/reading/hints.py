@@ -1,4 +1,4 @@
-"""Hints for a text that may not be read as the user meant. They never change what is read."""
+"""Suggests an option if a text's opening shows that it may not be read as the user meant."""
 
 import re
 import unicodedata
@@ -17,13 +17,12 @@ ISO_2022_JP = re.compile("\x1b\\$[@B][!-~]+\x1b\\([BJ]")
 SPECIAL_TOKEN = re.compile(r"<\|(endoftext|end_of_text)\|>")
 ONE_LINE_LIST = re.compile(r"\s*([^,\n]{1,40},){9,}[^,\n]{0,40}\s*")
 JSON_ROWS = re.compile(r'\[\s*\{\s*"')
-SENTENCE_MARKS = re.compile("[。、，．！？「」]")
+SENTENCE_MARKS = re.compile("[。、，．！？「」]")  # Chinese and Japanese punctuation
 MANY_CATEGORIES = 100
 
 
 def hints_for_text(file: File, opening: str, data: DataConfig) -> Iterator[str]:
-    """Yields hints on a text that starts with `opening`, in this file."""
-    # This encoding uses only ASCII bytes, so it is valid UTF-8 and causes no error.
+    # The Japanese encoding ISO-2022-JP uses only ASCII bytes, so it passes for valid UTF-8.
     if escaped := ISO_2022_JP.search(opening):
         example = escaped[0].encode().decode("iso-2022-jp", "replace")
         yield (
@@ -35,7 +34,7 @@ def hints_for_text(file: File, opening: str, data: DataConfig) -> Iterator[str]:
 
 
 def hints_for_categories(names: Collection[str], by: str | None) -> Iterator[str]:
-    """Yields a hint if the categories are the many values of a numeric field."""
+    """Yields a hint if `--by` names a field with many numbers, which each become a category."""
     numbers = [name for name in names if NOT_WORDS.fullmatch(name)]
     if by not in PLACES and len(numbers) >= max(MANY_CATEGORIES, 0.9 * len(names)):
         yield (
@@ -103,5 +102,5 @@ def _is_entry(line: str) -> bool:
     """Returns whether a line looks like an entry in a list, rather than like a sentence."""
     if not 0 < len(line) <= 120 or len(line.split()) > 3 or SENTENCE_MARKS.search(line):
         return False
-    # Scripts without capitals are also those that may have no spaces between words.
+    # Chinese has no spaces to count words by, so letters without case ("Lo") are counted instead.
     return line.isascii() or sum(unicodedata.category(c) == "Lo" for c in line) <= 16

@@ -1,4 +1,9 @@
-"""Infers the data settings that the user left unset from the files themselves."""
+"""Looks into the files to choose the data settings that the user left unset.
+
+`data.column` names the field of a tabular file (CSV, JSON...) that holds the text. `data.by` says
+what gives each text its category, such as an author: another field, or one of `PLACES` ("file" or
+"folder"). `data.separator` divides a plain file into records, such as poems with `%` between them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,38 +21,38 @@ from gpt_cli.errors import GptError, option
 
 
 def infer_settings(
-    data: DataConfig, files: Sequence[File], raw: bool, earlier: DataConfig | None, characters: str
+    data: DataConfig, files: Sequence[File], raw: bool, earlier: DataConfig | None, vocabulary: str
 ) -> Settings:
     """Returns values for the column, separator and category settings that `data` leaves unset.
 
-    The settings of an `earlier` run, whose vocabulary is `characters`, are reused where they fit
-    the files. With `raw`, a tabular file is treated as plain text, unless it is binary.
+    `earlier` and `vocabulary` belong to the run that is being fine-tuned or evaluated, if any. Its
+    settings are reused where they fit. With `raw`, tabular files are plain text, unless binary.
     """
     column, separator, by = data.column, data.separator, data.by
     tabular = [file for file in files if file.format]
     wants_fields = not (raw or separator)
-    # Spark puts markers such as `_SUCCESS` beside the Parquet files that it writes.
-    unmarked = [file for file in files if file.named or not file.path.name.startswith("_")]
-    if unmarked and all(file.is_binary for file in unmarked):
-        # Only the fields of binary files can be read, even in a folder.
-        files = tabular = [replace(file, named=True) for file in unmarked]
+    # Apache Spark writes files without data, such as `_SUCCESS`, beside its Parquet files.
+    data_files = [file for file in files if file.named or not file.path.name.startswith("_")]
+    if data_files and all(file.is_binary for file in data_files):
+        # A binary file has no plain text, so it is read as tabular data even if it is in a folder.
+        files = tabular = [replace(file, named=True) for file in data_files]
         wants_fields = True
     if tabular and (column or wants_fields):
         column, by = _infer_fields(data, files, tabular, earlier)
-    elif wants_fields and not column and earlier and _has_same_columns(files[0], data, earlier):
+    elif wants_fields and not column and earlier and _has_earlier_column(files[0], data, earlier):
         tabular = list(files)
         column, by = earlier.column, by or earlier.by
 
     has_plain_files = not column or 0 < len(tabular) < len(files)
     if earlier and earlier.format == data.format and has_plain_files and not separator:
         separator = earlier.separator
-        if not separator and data.format == "records" and has_one_line_items("records", characters):
+        if not separator and data.format == "records" and has_one_line_items("records", vocabulary):
             separator = EACH_LINE
     if earlier and earlier.by in PLACES and not by:
         by = earlier.by
 
     if data.separator:
-        position = "anywhere" if _is_inside_lines(data, files) else None
+        position = "anywhere" if _separates_anywhere(data, files) else None
     else:
         position = earlier.separator_position if earlier and separator else None
 
@@ -56,7 +61,7 @@ def infer_settings(
 
 
 def is_tabular_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
-    """Returns whether a file with no suffix to go by is tabular and has the first of `columns`."""
+    """Returns whether a file's contents show that it is tabular and has the first of `columns`."""
     rows = _open_rows(file, data, columns, errors="ignore")
     if isinstance(rows, CellRows) and rows.may_be_plain_text():
         return False
@@ -85,8 +90,8 @@ def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
     return marked
 
 
-def _has_same_columns(file: File, data: DataConfig, earlier: DataConfig) -> bool:
-    """Returns whether a file such as a `.txt` has several fields, and an earlier run's is one."""
+def _has_earlier_column(file: File, data: DataConfig, earlier: DataConfig) -> bool:
+    """Returns whether a file such as a `.txt` has the earlier run's column among several fields."""
     columns = listed(earlier.column)
     if not (columns and file.can_be_read_again and is_tabular_with(columns, file, data)):
         return False
@@ -94,8 +99,8 @@ def _has_same_columns(file: File, data: DataConfig, earlier: DataConfig) -> bool
     return sum(bool(field.examples) for field in fields) > 1
 
 
-def _is_inside_lines(data: DataConfig, files: Sequence[File]) -> bool:
-    """Returns whether the separator ends a record wherever it stands, and not only as a line.
+def _separates_anywhere(data: DataConfig, files: Sequence[File]) -> bool:
+    """Returns whether the separator divides the text even in the middle of a line.
 
     That is so for a token such as `<|endoftext|>`, and for a separator that never fills a line.
     """
@@ -109,7 +114,7 @@ def _is_inside_lines(data: DataConfig, files: Sequence[File]) -> bool:
             return False
         if not file.is_binary:
             lines = lines_of(read_text(file, data))
-            # A line of `---` shows that `--` is a mistake, and not meant to divide that line.
+            # A line of `---` counts for `--` too: the user has mistyped a whole-line separator.
             if any(separator in line and set(line.strip()) <= set(separator) for line in lines):
                 return False
     return True
@@ -120,28 +125,28 @@ def _infer_fields(
 ) -> tuple[str | list[str] | None, str | None]:
     """Returns the fields that hold the text and the category, judging by the first tabular file."""
     column, by = data.column, data.by
-    old_column, old_by = (earlier.column, earlier.by) if earlier else (None, None)
-    named = [file for file in tabular if file.named]
-    if column and (by or not old_by):  # There is nothing to infer.
+    earlier_column, earlier_by = (earlier.column, earlier.by) if earlier else (None, None)
+    named_files = [file for file in tabular if file.named]  # These were not found in a folder.
+    if column and (by or not earlier_by):  # There is nothing to infer.
         return column, by
-    if not (column or old_column or named):  # By default, a folder's files are plain text.
+    if not (column or earlier_column or named_files):  # A folder's files default to plain text.
         return column, by
 
-    for file in named or tabular:
-        rows = _open_rows(file, data, listed(column or old_column), data.errors)
-        if rows.fields():  # The first parts of a data set may be empty.
+    for file in named_files or tabular:
+        rows = _open_rows(file, data, listed(column or earlier_column), data.errors)
+        if rows.fields():  # The first files of a data set may be empty.
             break
-    # An earlier release may have taken the first item of a CSV file for the name of its field.
+    # An older release of this tool may have mistaken a CSV file's first row of data for a header.
     from_other_release = earlier is not None and earlier.rules != data.rules
-    if from_other_release and rows.may_lack_header(old_by):
-        old_column = None
-    if not column and old_column and all(rows.has(name) for name in listed(old_column)):
-        column = old_column
-    if not by and old_by and rows.has(old_by):
-        by = old_by
-    if column or not named:
+    if from_other_release and rows.may_lack_header(earlier_by):
+        earlier_column = None
+    if not column and earlier_column and all(rows.has(name) for name in listed(earlier_column)):
+        column = earlier_column
+    if not by and earlier_by and rows.has(earlier_by):
+        by = earlier_by
+    if column or not named_files:
         return column, by
-    if len(named) < len(files):
+    if len(named_files) < len(files):
         raise GptError(
             f"{file} is tabular data, but other files are not. Pass {option('data.column')} NAME "
             f"to read one of its fields, or {option('data.format')} text to read all the files as "

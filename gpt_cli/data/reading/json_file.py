@@ -1,4 +1,4 @@
-"""Parses JSON Lines and JSON documents."""
+"""Parses JSON files: a document is one value, and JSON Lines has a value (a row) on each line."""
 
 import itertools
 import json
@@ -12,7 +12,7 @@ from gpt_cli.data.reading.text import BATCH_CHARACTERS, lines_of, normalise
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_DOCUMENT_CHARACTERS = 2**29  # Unlike JSON Lines, a document must fit in memory at once.
 UNNAMED = "text"  # the field name given to a row that is just a string
-# JSON can hold half of a UTF-16 surrogate pair, as it does in a text that was cut short.
+# JSON escapes an emoji as two codes. A text that was cut between them has an invalid character.
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Row = dict[str, Any]
@@ -22,18 +22,18 @@ _decode = json.JSONDecoder(strict=False).decode
 def parse_json(source: Source) -> Any:
     """Returns the value of a JSON document, or for JSON Lines an iterator over batches of rows.
 
-    Each kind is often given the other's suffix, so the first lines decide which it is.
+    The suffixes `.json` and `.jsonl` are often mixed up, so the first lines decide which it is.
     """
     lines = lines_of(source.pieces)
-    opening: list[str] = []
-    filled: list[str] = []  # the first two lines that are not blank
-    while len(filled) < 2 and (line := next(lines, "")):
-        opening.append(line)
+    lines_read: list[str] = []
+    not_blank: list[str] = []  # the first two lines that are not blank
+    while len(not_blank) < 2 and (line := next(lines, "")):
+        lines_read.append(line)
         if line.strip():
-            filled.append(line.strip())
-    lines = itertools.chain(opening, lines)
-    several_values = len(filled) > 1 and _is_json(filled[0])
-    one_value = len(filled) == 1 or filled[:1] in (["["], ["{"])
+            not_blank.append(line.strip())
+    lines = itertools.chain(lines_read, lines)
+    several_values = len(not_blank) > 1 and _is_json(not_blank[0])
+    one_value = len(not_blank) == 1 or not_blank[:1] in (["["], ["{"])
     if several_values or (source.file.suffix in JSON_LINES and not one_value):
         return parse_lines(source, lines)
     return parse_document(source, lines)
@@ -85,7 +85,7 @@ def as_text(value: Any) -> str:
             parts = (part.get("text") if isinstance(part, dict) else part for part in value)
             return "".join(map(as_text, parts))
         return "\n".join(filter(None, map(as_text, value)))
-    is_nan = value != value  # pandas writes NaN for a missing value.
+    is_nan = value != value  # Only NaN differs from itself. pandas writes it for a missing value.
     if value is None or isinstance(value, dict) or is_nan:
         return ""
     return str(value).lower()
@@ -101,7 +101,7 @@ def as_row(value: Any) -> Row:
 
 
 def pandas_rows(document: Row) -> list[Row] | None:
-    """Returns the rows of an object that has an object of numbered values for each column."""
+    """Returns the rows of pandas' layout, {"name": {"0": "Ada", "1": "Bea"}}, or else None."""
     columns = document.values()
     if not all(isinstance(column, dict) and all(map(str.isdecimal, column)) for column in columns):
         return None

@@ -1,4 +1,9 @@
-"""Finds the fields of JSON data. A field is a path of keys, and runs through every list."""
+"""Finds the fields of nested JSON, and works out which of them a name such as "title" means.
+
+A field is identified by its path: the keys that lead to it, without positions in lists. In
+{"songs": [{"title": "A"}, {"title": "B"}]}, the path ("songs", "title") has the values A and B. The
+user may call it `songs.title` or just `title`. Its owner is the path before the name: ("songs",).
+"""
 
 import itertools
 from collections import defaultdict
@@ -29,24 +34,24 @@ class Paths:
             self.lists.add(path)
             values = flattened(values)
         by_key = defaultdict(list)
-        plain = []
+        scalars = []
         for value in values:
             if isinstance(value, dict):
                 for key, inner in value.items():
                     by_key[key].append(inner)
             else:
-                plain.append(value)
-        if path and (plain or not values):
+                scalars.append(value)
+        if path and (scalars or not values):
             field = self.fields.setdefault(path, Field(name_of(path), []))
-            field.count += len(plain) - plain.count(None) - plain.count("")
-            texts = filter(str.strip, map(as_text, plain))
+            field.count += len(scalars) - scalars.count(None) - scalars.count("")
+            texts = filter(str.strip, map(as_text, scalars))
             field.examples += itertools.islice(texts, MAX_EXAMPLES - len(field.examples))
         if len(path) < MAX_DEPTH:
             for key, inner_values in by_key.items():
                 self.add(inner_values, (*path, key))
 
     def ending_in(self, name: str) -> dict[KeyPath, KeyPath]:
-        """Returns the paths that end in `name`, each mapped to its keys before that name.
+        """Returns the paths that end in `name`, each mapped to its owner.
 
         A name that starts with a dot is a whole path. Letter case matters only where it tells two
         fields of one object apart.
@@ -64,17 +69,17 @@ class Paths:
                     exact[path] = path[:start]
                 elif folded in map(str.casefold, spellings):
                     inexact[path] = path[:start]
-        taken = set(exact.values())
-        found = exact | {path: before for path, before in inexact.items() if before not in taken}
+        matched = set(exact.values())
+        found = exact | {path: owner for path, owner in inexact.items() if owner not in matched}
         return {path: found[path] for path in self.fields if path in found}
 
     def select(self, name: str) -> list[KeyPath]:
         """Returns the paths that a name stands for: at most one in each list."""
         found = self.ending_in(name)
-        # A document's own title is not one of the titles in its list of songs.
-        listed = {path: found[path] for path in found if self.list_of(path) is not None}
-        found = listed or found
-        # A post's own text takes precedence over the text of something inside the post.
+        # Fields in lists win: "title" means the titles of an album's songs, and not the album's.
+        in_lists = {path: found[path] for path in found if self.list_of(path) is not None}
+        found = in_lists or found
+        # Outer fields win: "text" means the text of a post, and not that of a reply inside it.
         owners = set(found.values())
         paths = [path for path, owner in found.items() if owners.isdisjoint(prefixes(owner)[:-1])]
         if len(set(map(self.list_of, paths))) < len(paths):
@@ -82,8 +87,8 @@ class Paths:
         return paths
 
     def nearest(self, name: str, paths: Sequence[KeyPath]) -> list[KeyPath | None]:
-        """Returns for each of the paths the nearest field of that name, if its items have one."""
-        below = defaultdict(list)
+        """Returns for each path the field called `name` that shares most keys with it, or None."""
+        below = defaultdict(list)  # For each prefix, this holds the fields of that name under it.
         for other in self.ending_in(name):
             for prefix in prefixes(other)[:-1]:
                 below[prefix].append(other)
@@ -92,7 +97,7 @@ class Paths:
             shared = next((prefix for prefix in prefixes(path)[::-1] if prefix in below), ())
             others = below.get(shared, [])
             if () not in self.lists and shared != path[:-1]:
-                # What is in another of a document's lists belongs to other items.
+                # A field in another list describes other things, so it cannot go with this one.
                 own_lists = {None, *prefixes(path)}
                 others = [other for other in others if self.list_of(other) in own_lists]
             shortest = min(map(len, others), default=0)

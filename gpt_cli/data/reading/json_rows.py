@@ -1,4 +1,8 @@
-"""Reads JSON as tabular data, by deciding which of its objects are the items."""
+"""Reads JSON as rows with fields, by deciding which of its objects are the items to learn from.
+
+In [{"title": "A"}, {"title": "B"}], each row is an item. In {"songs": [{"title": "A"}, ...]}, which
+has no rows at its top, each song is. A path is the keys that lead to a field: ("songs", "title").
+"""
 
 import itertools
 from collections import Counter
@@ -17,8 +21,8 @@ from gpt_cli.data.reading.json_paths import (
 from gpt_cli.data.reading.rows import Field, FieldError, Rows, Source, describe_fields
 from gpt_cli.terminal import some_of
 
-# These are the path of an item's first column and the paths of its other fields. None stands for a
-# field that the item lacks.
+# This holds the path of the first field that the user asked for, and the paths of the other fields
+# that go with it. None stands for a field that is missing there.
 ItemPaths = tuple[KeyPath, list[KeyPath | None]]
 
 
@@ -36,13 +40,13 @@ class JsonRows(Rows):
         self._paths = Paths(self._has_rows)
         self._rows_seen = 0
         self._batch = self._next_batch()
-        # The first column may be missing from any number of rows at the start.
-        self._rows_before = 0
+        # The first field that was asked for may be missing from any number of rows at the start.
+        self._rows_skipped = 0
         while self._batch and source.columns and not self.has(source.columns[0]):
-            self._rows_before += len(self._batch)
+            self._rows_skipped += len(self._batch)
             self._batch = self._next_batch()
-        self._unread: list[KeyPath] = []
-        self._late_keys: set[str] = set()
+        self._unread: list[KeyPath] = []  # paths that match a name, but were not chosen
+        self._late_keys: set[str] = set()  # keys that first appear in later rows without the text
 
     def fields(self) -> list[Field]:
         return list(self._paths.fields.values())
@@ -59,36 +63,37 @@ class JsonRows(Rows):
         excluded = paths.ending_in(besides) if besides else {}
         others = [path for path in paths.fields if path not in excluded]
         with_words = [path for path in others if paths.fields[path].has_words]
-        # A single value beside a document's lists describes the document.
-        listed = [path for path in with_words if paths.list_of(path) is not None]
-        found = listed or with_words or others
+        # Fields in lists win, since a value outside them, such as an album's title, occurs once.
+        in_lists = [path for path in with_words if paths.list_of(path) is not None]
+        found = in_lists or with_words or others
         if len(found) == 1 and not self._has_rows and len(paths.ending_in(found[0][-1])) == 1:
-            # The last key alone also fits a file that has another name for its list.
+            # "title", unlike "songs.title", also works for a file that calls its list "tracks".
             return [found[0][-1]]
         return [paths.fields[path].name for path in found]
 
     def texts(self, names: list[str]) -> Iterator[list[list[str]]]:
-        if self._rows_before:
-            yield [[""] * self._rows_before for _ in names]
+        if self._rows_skipped:
+            yield [[""] * self._rows_skipped for _ in names]
         chosen: list[ItemPaths] = []
-        settled = False
+        is_final = False
         while self._batch:
-            if not settled:
-                chosen = self._choose(names, chosen)
-                # No later row can change what a whole path means, and not looking is faster.
-                settled = all(() in self._paths.ending_in(name).values() for name in names)
+            if not is_final:
+                chosen = self._choose_paths(names, chosen)
+                # If every name is a whole path, no later row can change the choice. The paths of
+                # those rows then need not be recorded, which is faster.
+                is_final = all(() in self._paths.ending_in(name).values() for name in names)
             for first, others in chosen:
                 values = self._values(self._batch, first, others)
                 self._note_late_keys(values[0])
                 for batch in zip(*map(in_batches, values), strict=True):
                     yield [list(map(as_text, column)) for column in batch]
-            self._batch = next(self._batches, []) if settled else self._next_batch()
+            self._batch = next(self._batches, []) if is_final else self._next_batch()
         for index, name in enumerate(names[1:]):
             if not any(others[index] for _, others in chosen):
                 raise FieldError(f"has no field {name!r}.")
         read = {path for first, others in chosen for path in (first, *others)}
-        named = (path for name in self.source.columns for path in self._paths.ending_in(name))
-        self._unread = [path for path in named if read.isdisjoint(prefixes(path))]
+        matching = (path for name in self.source.columns for path in self._paths.ending_in(name))
+        self._unread = [path for path in matching if read.isdisjoint(prefixes(path))]
 
     def listing(self) -> list[str]:
         fields = [field for field in self.fields() if field.count]
@@ -116,28 +121,29 @@ class JsonRows(Rows):
         self._rows_seen += len(batch)
         return batch
 
-    def _choose(self, names: list[str], earlier: list[ItemPaths]) -> list[ItemPaths]:
+    def _choose_paths(self, names: list[str], earlier: list[ItemPaths]) -> list[ItemPaths]:
         """Returns the paths that `names` stand for, in each list that has the first name.
 
         It raises an error if they conflict with the `earlier` choice, which was made for previous
         rows.
         """
-        firsts = self._paths.select(names[0])
+        first_paths = self._paths.select(names[0])
         for path, _ in earlier:
-            if path not in firsts:  # The name would mean a different field in earlier rows.
-                raise self._paths.ambiguous(names[0], [path, *firsts])
-        others = [self._paths.nearest(name, firsts) for name in names[1:]]
-        return [(first, [each[index] for each in others]) for index, first in enumerate(firsts)]
+            if path not in first_paths:  # The name would mean a different field in earlier rows.
+                raise self._paths.ambiguous(names[0], [path, *first_paths])
+        others = [self._paths.nearest(name, first_paths) for name in names[1:]]
+        return [(first, [each[i] for each in others]) for i, first in enumerate(first_paths)]
 
     def _values(
         self, rows: list[Row], first: KeyPath, others: list[KeyPath | None]
     ) -> list[list[Any]]:
-        """Returns a list for each of the paths, with its value for each item."""
+        """Returns a column for `first` and for each of `others`, with one value for each item."""
         item_path = self._item_path(first, others)
         if not item_path:
             items = [rows]
         else:
-            # Each item is kept with the objects around it, which may hold its other fields.
+            # A chain is an item and the objects around it, which may hold its other fields: for
+            # example (row, album, song). `items` then has a list of the objects at each depth.
             chains: list[tuple[Any, ...]] = [(row,) for row in rows]
             for key in item_path:
                 chains = [
@@ -154,7 +160,7 @@ class JsonRows(Rows):
             depth = len(common_prefix(item_path, path))
             rest = path[depth:]
             values.append([value_at(each, rest) for each in items[depth]])
-        if self._paths.list_of(first) == first:
+        if self._paths.list_of(first) == first:  # The layout is {"title": ["A", "B"], ...}.
             return _pad_columns([column[0] for column in values])
         return values
 
@@ -168,34 +174,35 @@ class JsonRows(Rows):
         return max(lists, key=len, default=())
 
     def _note_late_keys(self, values: list[Any]) -> None:
-        """Notes the keys that are new in rows without the text, since it may be under those."""
+        """Notes any new keys of rows that lack the text, as the field may have been renamed."""
         if len(values) == len(self._batch) and None in values:
-            lacking = (row for row, value in zip(self._batch, values, strict=True) if value is None)
+            rows_and_values = zip(self._batch, values, strict=True)
+            rows_without_text = (row for row, value in rows_and_values if value is None)
             known = {path[0] for path in self._paths.fields}
-            self._late_keys |= set[str]().union(*lacking) - known
+            self._late_keys |= set[str]().union(*rows_without_text) - known
 
 
 def _rows_of(document: Any) -> list[Row] | None:
-    """Returns the rows of a document that is just one list of them, however that is written."""
+    """Returns the rows of a document, or None if it is an object that does not consist of rows."""
     if not isinstance(document, dict):
         return list(map(as_row, document if isinstance(document, list) else [document]))
-    if _is_rows_by_name(document):
+    if _holds_rows_by_id(document):
         return pandas_rows(document) or list(document.values())
     return pandas_rows(document)
 
 
-def _is_rows_by_name(document: Row) -> bool:
+def _holds_rows_by_id(document: Row) -> bool:
     """Returns whether the object holds rows under their ids, as in {"a1": {"text": ...}, ...}."""
-    plain_keys = Counter[str]()
+    scalar_keys = Counter[str]()
     for row in document.values():
         if not isinstance(row, dict):
             return False
         for key, value in row.items():
             if not isinstance(value, list | dict):
-                plain_keys[key] += 1
+                scalar_keys[key] += 1
             elif isinstance(value, list) and value and isinstance(value[0], dict):
                 return False
-    return max(plain_keys.values(), default=0) > 1
+    return max(scalar_keys.values(), default=0) > 1
 
 
 def _pad_columns(columns: list[Any]) -> list[list[Any]]:

@@ -1,11 +1,12 @@
-"""Tells text from other kinds of file."""
+"""Recognises files that are not plain text, such as images, by their suffix or first bytes."""
 
 import codecs
 
 from gpt_cli.data.reading.file import File
 from gpt_cli.errors import GptError, option
 
-HEAD_BYTES = 4096
+HEAD_BYTES = 4096  # A file is judged by this many of its first bytes.
+# A BOM (byte order mark) is a few bytes at the start of a file that name its encoding.
 UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 UTF32_BOMS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 SAVE_AS_TEXT = "Save its text as a plain UTF-8 file."
@@ -14,17 +15,18 @@ SAVE_AS_TEXT = "Save its text as a plain UTF-8 file."
 DOCUMENTS = {".doc", ".docx", ".epub", ".odt", ".pages"}
 SPREADSHEETS = {".numbers", ".ods", ".parquet", ".xls", ".xlsx"}
 OTHER_ARCHIVES = {".7z", ".rar", ".tar", ".tgz", ".zst"}
-MEDIA = """
+OTHER_BINARY = """
     .avif .bmp .gif .heic .ico .jpeg .jpg .png .psd .svg .tif .tiff .webp .pdf
     .aac .aiff .flac .m4a .mid .midi .mp3 .ogg .opus .wav .wma .avi .mkv .mov .mp4 .webm
     .eot .otf .ttf .woff .woff2
     .a .class .dll .dylib .exe .jar .mo .o .pyc .pyd .pyo .so .wasm .whl
     .bin .db .npy .npz .onnx .pickle .pkl .pt .safetensors .sqlite .zip
 """
-NOT_TEXT = {*MEDIA.split(), *SPREADSHEETS, *OTHER_ARCHIVES}
+SKIPPED_SUFFIXES = {*OTHER_BINARY.split(), *SPREADSHEETS, *OTHER_ARCHIVES}
 SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
-TEXT = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl"}
+TEXT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl"}
 
+# A file that starts with these bytes is of this kind. The words go into an error message.
 SIGNATURES = {
     b"%PDF-": f"a PDF. {SAVE_AS_TEXT}",
     b"PK\x03\x04": "a zip archive. To have it unpacked, give it a name that ends in .zip.",
@@ -42,9 +44,9 @@ def is_not_text(file: File) -> bool:
 
     A file that holds text in an unreadable form, such as a Word document, is not skipped.
     """
-    if file.suffix in NOT_TEXT or file.path.name.lower() in SYSTEM_FILES:
+    if file.suffix in SKIPPED_SUFFIXES or file.path.name.lower() in SYSTEM_FILES:
         return True
-    if file.suffix in TEXT or file.suffix in DOCUMENTS:
+    if file.suffix in TEXT_SUFFIXES or file.suffix in DOCUMENTS:
         return False
     with file.open() as stream:
         head = stream.read(HEAD_BYTES)

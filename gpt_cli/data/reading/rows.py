@@ -1,4 +1,8 @@
-"""What the readers of all tabular formats share: each turns a `Source` into `Rows`."""
+"""The classes that the readers of all tabular formats (CSV, JSON, Excel...) share.
+
+Each reader turns a `Source`, the file's text, into `Rows`. A field is a column of a CSV file or a
+key of JSON, such as "title". An item is one entry to learn from, which usually comes from one row.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -10,19 +14,20 @@ from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.text import normalise, peek
 from gpt_cli.errors import GptError, option
 
+# This matches a number, a price, a date or a boolean, such as `$1,200` or `2024-05-01`.
 NOT_WORDS = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
 
 
 class Source:
-    """The text of a tabular file, with a record of the rows that were left out or repaired."""
+    """A tabular file's text, the columns that the user asked for, and a log of faulty rows."""
 
     def __init__(
         self, file: File, pieces: Iterator[str], columns: Sequence[str], errors: str
     ) -> None:
         self.file, self.columns, self.errors = file, columns, errors
         self.opening, self.pieces = peek(pieces)
-        self.events = defaultdict[str, list[int]](list)  # the lines at which each event happened
-        # A binary file is converted to one line for each row, and the user can see only the rows.
+        self.events = defaultdict[str, list[int]](list)  # the line numbers for each kind of fault
+        # Messages about a binary file, such as a workbook, say "row", since it has no lines.
         self._unit = "row" if file.is_binary else "line"
 
     def broken(self, line: int, reason: str) -> None:
@@ -81,7 +86,7 @@ class Rows(ABC):
         return self.has(name)
 
     def candidates(self, besides: str | None) -> list[str]:
-        """Returns the names of the fields that could be the text, other than `besides`."""
+        """Returns the names of the fields that could be the text to learn, except `besides`."""
         fields = self.fields()
         excluded = indices_of(besides, fields) if besides else []
         others = [field for index, field in enumerate(fields) if index not in excluded]
@@ -89,7 +94,7 @@ class Rows(ABC):
         return [field.name for field in with_words or others]
 
     def may_lack_header(self, by: str | None) -> bool:
-        """Returns whether the row that is taken for the header might be one of the items."""
+        """Returns whether the supposed header might be a row of data. `by` is `data.by`."""
         return False
 
     def listing(self) -> list[str]:

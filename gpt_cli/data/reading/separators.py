@@ -1,4 +1,4 @@
-"""Divides a text into records at a separator, which fills a line or may stand anywhere."""
+"""Divides a text at a separator: a line such as `%` between poems, or the `,` in `Ada, Bea`."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.text import lines_of, peek
 from gpt_cli.errors import GptError
 
-# A list may be copied from a program, with its brackets.
+# This matches the start of `"Ada", "Bea"`, or of `["Ada", "Bea"]` as copied from a program.
 QUOTED_LIST = re.compile(r"""\s*(\[\s*)?(?P<quote>["'])""")
 
 
@@ -40,9 +40,9 @@ def split_anywhere(pieces: Iterator[str], separator: str, file: File) -> Iterato
     with_spaces = re.compile(re.escape(separator) + " *")
     unfinished: list[str] = []
     for line in lines_of(pieces):
-        *ends, rest = with_spaces.split(line)
-        for end in ends:
-            yield "".join([*unfinished, end])
+        *finished, rest = with_spaces.split(line)
+        for part in finished:
+            yield "".join([*unfinished, part])
             unfinished.clear()
         unfinished.append(rest)
     yield "".join(unfinished)

@@ -1,4 +1,4 @@
-"""Finds the files that make up a text, and puts them in order."""
+"""Lists, in order, the files that the user's paths stand for: folders, patterns or zip files."""
 
 import hashlib
 import os
@@ -20,15 +20,15 @@ from gpt_cli.errors import GptError
 from gpt_cli.terminal import shown, some_of
 
 PYTHON_DOCS = f"{BUILTIN}python-docs"
-UTF8_FLAG = 1 << 11
+UTF8_FLAG = 1 << 11  # In a zip archive, this bit says that a file's name is in UTF-8.
 WILDCARD = re.compile(r"[*?[]")
 
 
 class Finder:
     """Finds the text files in folders, glob patterns and zip archives.
 
-    It leaves out a path for which `skip(root, path)` is true. Files with one of the
-    `binary_suffixes` are kept, although they are not text.
+    It leaves out a path for which `skip(root, path)` is true, where `root` is the folder being
+    searched. Files that are not text go to `not_text`, unless they have one of `binary_suffixes`.
     """
 
     def __init__(
@@ -44,10 +44,10 @@ class Finder:
         """Returns the files that a path or a list of paths names, in the order given."""
         files: list[File] = []
         for path in map(Path, listed(paths)):
-            before = len(self.not_text)
+            skipped_before = len(self.not_text)
             found = list(self._expand(path))
             if not found:
-                others = some_of([shown(str(file)) for file in self.not_text[before:]], 3)
+                others = some_of([shown(str(file)) for file in self.not_text[skipped_before:]], 3)
                 advice = f" It has only {others}. Save them as plain text." if others else ""
                 raise GptError(f"{path} holds no text.{advice}")
             files += found
@@ -84,7 +84,7 @@ class Finder:
     def _text_files(self, path: Path, named: bool) -> Iterator[File]:
         """Yields a file, or the members of a zip archive. What is not text goes to `not_text`."""
         is_zip = path.suffix.lower() == ".zip"
-        for file in _members(path, self.utf8_zip_names) if is_zip else [File(path, named)]:
+        for file in _zip_members(path, self.utf8_zip_names) if is_zip else [File(path, named)]:
             is_lock = file.path.name.startswith("~$")  # Excel makes one beside an open workbook.
             if is_not_text(file) and (is_lock or file.suffix not in self.binary_suffixes):
                 self.not_text.append(file)
@@ -109,15 +109,15 @@ class Finder:
         """Returns the paths that match a glob pattern in natural order, without hidden ones."""
         root = next((parent for parent in pattern.parents if parent.is_dir()), Path())
         rest = pattern.relative_to(root)
-        # `**` goes through folders, and `**.txt` is how people often write `**/*.txt`.
-        deep = re.sub(r"(?<![^/])\*\*(?!/)", "**/*", rest.as_posix())
-        matches = root.glob(re.sub(r"(?<=[^/*])\*\*+|\*\*+(?=[^/])", "*", deep))
+        # `glob` takes `**` only as a whole name: `**.txt` becomes `**/*.txt`, and `a**` is `a*`.
+        mended = re.sub(r"(?<![^/])\*\*(?!/)", "**/*", rest.as_posix())
+        matches = root.glob(re.sub(r"(?<=[^/*])\*\*+|\*\*+(?=[^/])", "*", mended))
 
         def wanted(path: Path) -> bool:
-            steps = [step for step in (path, *path.parents) if root in step.parents]
-            if path.is_dir() and "**" in str(rest):  # Its files match by themselves.
+            levels = [level for level in (path, *path.parents) if root in level.parents]
+            if path.is_dir() and "**" in str(rest):  # `**` also matches the files inside it.
                 return False
-            return not any(step.name.startswith(".") or self.skip(root, step) for step in steps)
+            return not any(level.name.startswith(".") or self.skip(root, level) for level in levels)
 
         return sorted(filter(wanted, matches), key=lambda path: [*map(natural_order, path.parts)])
 
@@ -134,7 +134,7 @@ def _natural_key() -> Callable[[str], Any]:
     return natsort_keygen(alg=ns.PATH | ns.IGNORECASE)
 
 
-def _members(path: Path, utf8_names: bool) -> list[File]:
+def _zip_members(path: Path, utf8_names: bool) -> list[File]:
     """Returns the files of a zip archive, as they would be found if it were a folder."""
     archive, members = Archive(path), []
     for info in archive.zip.infolist():
@@ -147,7 +147,7 @@ def _members(path: Path, utf8_names: bool) -> list[File]:
 
 
 def _utf8_name(info: zipfile.ZipInfo) -> str:
-    """Returns a member's name. macOS omits the flag for UTF-8, so zipfile assumes cp437."""
+    """Returns a zipped file's name as UTF-8. macOS omits the flag, so zipfile assumes cp437."""
     if not info.flag_bits & UTF8_FLAG:
         with suppress(UnicodeError):
             return info.filename.encode("cp437").decode()

@@ -1,6 +1,8 @@
-"""Tells a quoted field with line breaks from rows that two stray quotes have merged.
+"""Detects rows of a CSV file that two stray (unmatched) quotes have merged into one.
 
-Both are valid CSV. The difference is that the lines of merged rows look like the other rows.
+If one row has `1,"Help` and a later one has `3,Size 12"`, all between the quotes is read as one
+field. That is valid CSV, just like a "real field": one that is meant to have line breaks, such as a
+poem. The difference is that the lines of merged rows look like the file's other rows.
 """
 
 from gpt_cli.data.reading.rows import NOT_WORDS, Source
@@ -26,12 +28,12 @@ class StrayQuotes:
         self._line_breaks_are_rare = len(multiline) <= max(len(sample) / 10, 1)
         self._real_fields = sum(not self._rows_inside(row) for row in multiline)
         # Where real fields with line breaks are common, the program that wrote them quotes well.
-        self.are_worth_seeking = self._real_fields < max(len(sample) / 4, ENOUGH_REAL_FIELDS)
+        self.are_worth_checking = self._real_fields < max(len(sample) / 4, ENOUGH_REAL_FIELDS)
 
     def merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
         """Returns whether a row that was read from several lines is surely several rows."""
         inside = self._rows_inside(row)
-        if not inside or "".join(lines).count('"') > 2:
+        if not inside or "".join(lines).count('"') > 2:  # More quotes suggest deliberate quoting.
             self._real_fields += 1
             return False
         known_start = len(row) > 1 and all(cells[0] in self._first_cells for cells in inside)
@@ -56,7 +58,7 @@ class StrayQuotes:
         return inside
 
     def _looks_like_row(self, cells: list[str], width: int) -> bool:
-        # If columns of numbers identify a row, its text may have extra delimiters of its own.
+        # Extra cells may be due to commas in the text, if columns of numbers can confirm the row.
         if len(cells) < width or (len(cells) > width and not self._number_columns):
             return False
         for index in self._number_columns:

@@ -1,4 +1,4 @@
-"""Reads a file as normalised text, a piece at a time, so that a large one needs little memory."""
+"""Decodes a file to text, a piece of about a megabyte at a time, so as to need little memory."""
 
 import codecs
 import io
@@ -18,10 +18,10 @@ from gpt_cli.data.reading.kinds import HEAD_BYTES, UTF16_BOMS, refuse_other_kind
 from gpt_cli.data.reading.sources import PYTHON_DOCS
 from gpt_cli.errors import GptError, explain_file_errors, option
 
-# This many characters wait for the next piece. It covers Unicode's bound on the combining marks
-# that follow one letter, and so on what NFC can move.
+# A piece may end between a letter and its accents, so its last characters are normalised again with
+# the next piece. Unicode expects at most 30 accents on one letter.
 HELD_BACK = 32
-BATCH_CHARACTERS = 2**20
+BATCH_CHARACTERS = 2**20  # Rows and records are passed on in lists of about this many characters.
 LIKELY_ENCODINGS = {
     "cp1252": "Western, Windows",
     "macintosh": "Western, Mac",
@@ -46,7 +46,7 @@ def read_text(file: File, data: DataConfig) -> Iterator[str]:
     if str(file.path) == PYTHON_DOCS:
         yield normalise(_python_docs())
         return
-    held = ""  # A piece may end between a letter and its accent.
+    held = ""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     for piece in _decode(file, data.encoding, data.errors):
         text = normalise(held + newlines.decode(piece))
@@ -56,7 +56,7 @@ def read_text(file: File, data: DataConfig) -> Iterator[str]:
 
 
 def peek(pieces: Iterator[str]) -> tuple[str, Iterator[str]]:
-    """Returns the opening of a text, and the pieces of the whole text, including that opening."""
+    """Returns the start of a text, and an iterator that still yields all of the text."""
     opening = next(filter(None, pieces), "") + next(pieces, "")
     return opening, itertools.chain([opening], pieces)
 
@@ -83,7 +83,7 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         encoding = find_encoding(label)
     except ValueError as error:
         raise GptError(f"{option('data.encoding')} {error}, not {label!r}.") from None
-    offset, has_bom = 0, False
+    offset, has_bom = 0, False  # A BOM (byte order mark) at a file's start names its encoding.
 
     def chunks(stream: IO[bytes]) -> Iterable[bytes]:
         nonlocal offset, has_bom
@@ -98,7 +98,7 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         try:
             yield from webencodings.iter_decode(chunks(stream), encoding, errors)[0]
         except UnicodeDecodeError as error:
-            offset += error.start - len(error.object)
+            offset += error.start - len(error.object)  # Step back to the invalid byte.
             name = error.encoding if label == "utf-8" else label
             lines = [
                 f"{file} is not {name}: byte 0x{error.object[error.start]:02X} at offset {offset} "

@@ -1,4 +1,4 @@
-"""The file formats of tabular data. Each has a reader that turns a `Source` into `Rows`."""
+"""Lists the formats of tabular data, such as CSV and JSON, and decides which one a file has."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from gpt_cli.data.reading.text import read_text
 class Format:
     """A kind of file that has rows with named fields."""
 
-    read_rows: Callable[[Source], Rows]
+    read_rows: Callable[[Source], Rows]  # A `Source` holds the file's text.
     suffixes: tuple[str, ...] = ()
     # If other kinds of file share the suffix, this tells whether a file is of this format.
     confirm: Callable[[File, DataConfig], bool] | None = None
@@ -25,7 +25,7 @@ class Format:
     recognise: Callable[[Source], bool] | None = None
     # A binary format has this to turn a file into text. It may add to the notes for the user.
     convert: Callable[[File, DataConfig, list[str]], Iterator[str]] | None = None
-    default_column: str | None = None
+    default_column: str | None = None  # the field to read if the user names none
 
 
 def _read_json(source: Source) -> Rows:
@@ -38,7 +38,7 @@ def _starts_like_json(source: Source) -> bool:
 
 CSV = Format(CsvRows, (".csv", ".tsv"))
 JSON = Format(_read_json, (*JSON_LINES, ".json"), recognise=_starts_like_json)
-# The first format that matches a file is used. A molecule may start with a bracket, as JSON does.
+# The first match wins. Molecules precede JSON because one such as `[Na+]` starts with a bracket.
 FORMATS: tuple[Format, ...] = (
     CSV,
     Format(spaced.read_molecules, recognise=spaced.has_molecules),
@@ -68,6 +68,6 @@ def read_as_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str
 
 
 def format_of(source: Source, formats: Sequence[Format] = FORMATS) -> Format:
-    """Returns the format of a file that is read as tabular data. The first is the default."""
+    """Returns a tabular file's format: by its suffix, else by its contents, else `formats[0]`."""
     recognised = (each for each in formats if each.recognise and each.recognise(source))
     return source.file.format or next(recognised, formats[0])

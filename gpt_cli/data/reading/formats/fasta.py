@@ -1,4 +1,4 @@
-"""FASTA, in which each protein or DNA sequence follows a header line that starts with `>`."""
+"""Reads FASTA files, in which each protein or DNA sequence follows a header such as `>insulin`."""
 
 import json
 import re
@@ -10,11 +10,11 @@ from gpt_cli.data.reading.rows import Rows, Source
 from gpt_cli.data.reading.text import lines_of
 
 SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas")
-FIRST_RECORD = re.compile(r"\s*>.*\n\s*[A-Za-z*-]{10,} *\n")
+HEADER_AND_SEQUENCE = re.compile(r"\s*>.*\n\s*[A-Za-z*-]{10,} *\n")
 
 
 def recognise(source: Source) -> bool:
-    return bool(FIRST_RECORD.match(source.opening))
+    return bool(HEADER_AND_SEQUENCE.match(source.opening))
 
 
 def read_rows(source: Source) -> Rows:
@@ -34,7 +34,7 @@ def _rows(source: Source) -> Iterator[dict[str, str]]:
             continue
         elif header is None:
             source.broken(number, "A FASTA file must start with a header, such as '>name'.")
-        elif ">" in line:  # This happens where a file without a last line break was joined on.
+        elif ">" in line:  # Two files were joined, and the first lacked a final line break.
             source.broken(number, "A header starts in the middle of the line.")
             header = None
         else:

@@ -1,4 +1,4 @@
-"""The `.js` files of data exports, which are one assignment of JSON: `window.posts = [...]`."""
+"""Reads the `.js` files in which sites export a user's data as JSON: `window.posts = [...]`."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from gpt_cli.data.reading.json_rows import JsonRows
 from gpt_cli.data.reading.rows import Rows, Source
 from gpt_cli.data.reading.text import lines_of, peek, read_text
 
+# This matches what comes before the JSON, such as `window.posts = ` or `export const posts = `.
 ASSIGNMENT = re.compile(
     r"""\s*+(export\s+)?((var|let|const)\s+)?[\w$][\w$.\[\]"'-]*+\s*+=\s*+(?=[\[{])"""
 )
@@ -19,7 +20,7 @@ ASSIGNMENT = re.compile(
 def is_export(file: File, data: DataConfig) -> bool:
     """Returns whether a file is one assignment of JSON, and not a program.
 
-    A large file is judged by its opening, so that the whole of it is parsed only once.
+    A large file is judged by its start, so that the whole of it is parsed only once.
     """
     if not file.can_be_read_again:
         return False
@@ -49,7 +50,7 @@ def read_rows(source: Source) -> Rows:
 
 def _assigned_value(pieces: Iterator[str]) -> Iterator[str]:
     """Yields the text between the equals sign and the final semicolon, if there is one."""
-    held = next(pieces)
+    held = next(pieces)  # The last piece is held back, so that its semicolon can be removed.
     if assignment := ASSIGNMENT.match(held):
         # Blanks take the assignment's place, so that an error names the right line and column.
         held = re.sub(r"\S", " ", assignment[0]) + held[assignment.end() :]

@@ -1,4 +1,4 @@
-"""Parquet files, which pyarrow reads."""
+"""Reads Parquet, a binary format for tabular data, by converting each row to a line of JSON."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,6 @@ BATCH_ROWS = 256
 
 
 def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
-    """Yields the rows as JSON Lines."""
     require_extra("tables", f"Reading {file}", "pyarrow")
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
@@ -27,7 +26,7 @@ def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
             if len(set(batch.schema.names)) < batch.num_columns:
                 raise ValueError("two of its columns have the same name")
             fields = _with_times_as_text(pa.struct(batch.schema))
-            # A map would otherwise be a list of pairs. Asking for dictionaries is slower.
+            # Turning Parquet's maps into dicts is slow, so it is asked for only if there are any.
             maps = "strict" if "map<" in str(fields) else None
             rows = batch.cast(pa.schema(fields)).to_pylist(maps_as_pydicts=maps)
             yield "".join(encode(row) + "\n" for row in rows)
@@ -37,19 +36,19 @@ def read_rows(source: Source) -> Rows:
     return JsonRows(source, parse_lines(source, lines_of(source.pieces)))
 
 
-def _with_times_as_text(kind: Any) -> Any:
+def _with_times_as_text(arrow_type: Any) -> Any:
     """Returns a type with strings in place of its times, whose nanoseconds Python cannot hold."""
     import pyarrow as pa
 
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_with_times_as_text(field.type)) for field in kind])
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.large_list(_with_times_as_text(kind.value_type))
-    return pa.string() if pa.types.is_temporal(kind) else kind
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([field.with_type(_with_times_as_text(field.type)) for field in arrow_type])
+    if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
+        return pa.large_list(_with_times_as_text(arrow_type.value_type))
+    return pa.string() if pa.types.is_temporal(arrow_type) else arrow_type
 
 
 def _as_string(value: object) -> str:
-    """Converts a value that JSON lacks. Bytes that are not text, such as an image, are empty."""
+    """Converts a value that JSON has no type for. Bytes that are not UTF-8 become an empty text."""
     if not isinstance(value, bytes):
         return str(value)
     try:

@@ -1,4 +1,4 @@
-"""Text files whose columns are divided by spaces."""
+"""Reads columns divided by spaces: molecules (`CCO ethanol`), or words and numbers (`Ada 36`)."""
 
 import re
 import statistics
@@ -18,16 +18,16 @@ def read_molecules(source: Source) -> Rows:
     # If a tab or comma follows the molecule in every line, this is a CSV file.
     if all(re.match(rf"\S+[{DELIMITERS}]", line) for line in _first_lines(source.opening)):
         return CsvRows(source)
-    rows = ([*line.strip().split(maxsplit=1), "", ""][:2] for line in lines_of(source.pieces))
-    return cell_rows(source, rows)
+    rows = (line.strip().split(maxsplit=1) for line in lines_of(source.pieces))
+    return cell_rows(source, ([*row, "", ""][:2] for row in rows))  # Pad each row to two cells.
 
 
 def has_words_and_numbers(source: Source) -> bool:
     """Returns whether nearly all lines end in numbers, as `New York 8804190` does."""
-    lines = _first_lines(source.opening)[1:]
-    fitting = [line for line in lines if _count_last_numbers(line)]
-    is_csv = any(all(mark in line for line in fitting) for mark in DELIMITERS)
-    return len(fitting) >= 0.9 * len(lines) and not is_csv
+    lines = _first_lines(source.opening)[1:]  # The first line may be a header.
+    with_numbers = [line for line in lines if _count_last_numbers(line)]
+    is_csv = any(all(mark in line for line in with_numbers) for mark in DELIMITERS)
+    return len(with_numbers) >= 0.9 * len(lines) and not is_csv
 
 
 def read_words_and_numbers(source: Source) -> Rows:

@@ -1,4 +1,4 @@
-"""Excel workbooks, which openpyxl reads."""
+"""Reads Excel workbooks, by converting each row of one sheet to a line of JSON."""
 
 import datetime
 import itertools
@@ -20,11 +20,11 @@ from gpt_cli.terminal import some_of
 
 
 def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
-    """Yields a line of JSON for each row of the first sheet that has the column, or of any."""
+    """Yields the rows of the first sheet that has `data.column`, or else of the first with data."""
     require_extra("tables", f"Reading {file}", "openpyxl")
     import openpyxl
 
-    # The library warns of styles and other things that it could not save again.
+    # openpyxl warns of styles that it would lose on saving, but nothing is saved here.
     warnings.filterwarnings("ignore", module="openpyxl")
     with explain_damage(f"Cannot read {file} as a workbook", Exception), file.open() as stream:
         if sum(part.file_size for part in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
