@@ -1,1 +1,1 @@
-"""The schema of the settings, their loading, and the automatic values for those left out."""
+"""Defines the settings, loads them from YAML, and tracks which of them the user gave."""

@@ -1,4 +1,9 @@
-"""Settings that record which values the user gave and which were chosen automatically."""
+"""Tracks which settings the user gave, and which were chosen automatically.
+
+The recipe (`planning/recipe.py`) chooses what the user leaves out. If the user later changes a
+setting, such as `train.steps`, automatic values that depend on it, such as `optim.lr`, are dropped
+and chosen again.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -9,11 +14,13 @@ from gpt_cli.config.schema import CLASSIC, Config, Settings, default_lr
 from gpt_cli.errors import GptError
 
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
-SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
+MODEL_SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
+# These say which patterns in the preceding characters the model counts or looks up.
 CONTEXTS = (
     "model.ngram_order", "model.ngram_longer", "model.ngram_words", "model.ngram_outline",
     "model.repeats", "model.tally",
 )  # fmt: skip
+# The recipe chooses these by the kind of text, and `FOR_LENGTH` by how long the training is.
 FOR_KIND_OF_TEXT = ("model.ngram_outline", "model.tally", "model.line_column", "model.word_rows")
 TABLE_SIZES = ("model.ngram_entries", "model.base_ngram_entries")
 LOOKUP_SIZES = ("model.ngram_entries", "model.word_rows")
@@ -22,7 +29,7 @@ FOR_LENGTH = (
     "optim.distillation", "optim.teacher_steps",
     "train.eval_interval", "train.first_eval", "train.counted_characters",
 )  # fmt: skip
-WINDOWS = ("model.block_size", "train.window", "train.batch_size")
+WINDOWS = ("model.block_size", "train.window", "train.batch_size")  # the shape of a batch
 
 # A new value for a key drops the settings listed with it, even those that the user gave, because it
 # makes them meaningless.
@@ -33,7 +40,7 @@ REPLACES = {
     "train.time": ("train.steps",),
 }
 # The automatic values listed with a key depend on it, and are recomputed when it changes.
-FOLLOWS = {
+DEPENDENTS = {
     "data.path": LOOKUP_SIZES,
     "data.separator": ("data.separator_position",),
     "data.by": ("model.category", *WINDOWS),
@@ -49,17 +56,14 @@ FOLLOWS = {
     "train.steps": FOR_LENGTH,
     "train.batch_size": FOR_LENGTH,
     "train.window": FOR_LENGTH,
-    "train.time": (*SIZE, *LOOKUP_SIZES, "train.batch_size", *FOR_LENGTH),
+    "train.time": (*MODEL_SIZE, *LOOKUP_SIZES, "train.batch_size", *FOR_LENGTH),
 }
 
 
 @dataclass(frozen=True)
 class Choices:
-    """The values of settings, and in `given` the keys of those that the user set."""
-
-    # `values` holds every setting that is decided so far. The recipe adds the rest.
-    values: Settings = field(default_factory=dict)
-    given: frozenset[str] = frozenset()
+    values: Settings = field(default_factory=dict)  # every setting that is decided so far
+    given: frozenset[str] = frozenset()  # the keys of those that the user set
 
     @cached_property
     def config(self) -> Config:
@@ -69,7 +73,7 @@ class Choices:
     def changed(self, changes: Settings, keep: Collection[str] = ()) -> "Choices":
         """Returns a copy with the user's changes applied, and without the values they make stale.
 
-        The recipe then recomputes the dropped values. No key in `keep` is recomputed.
+        A change to None unsets its key. Keys in `keep` stay, unless `REPLACES` drops them.
         """
         dropped = set[str]()
         for key, value in changes.items():
@@ -77,10 +81,10 @@ class Choices:
                 dropped |= {key} - set(keep)
             elif value != self.values.get(key):
                 dropped |= set(REPLACES.get(key, ()))
-                dropped |= set(FOLLOWS.get(key, ())) - self.given - set(keep)
-        stated = {key: value for key, value in changes.items() if value is not None}
+                dropped |= set(DEPENDENTS.get(key, ())) - self.given - set(keep)
+        new_values = {key: value for key, value in changes.items() if value is not None}
         values = {key: value for key, value in self.values.items() if key not in dropped}
-        return Choices(values | stated, (self.given - dropped) | set(stated))
+        return Choices(values | new_values, (self.given - dropped) | set(new_values))
 
     def with_values(self, automatic: Settings) -> "Choices":
         """Returns the choices with some more values, which do not count as given by the user."""
@@ -88,10 +92,10 @@ class Choices:
 
 
 def presumably_given(settings: Settings) -> set[str]:
-    """Guesses which keys the user set in a config that has no run.json beside it.
+    """Guesses which keys the user set, for a config without the run.json that would record it.
 
-    A config that lists every key of the preset was written by a run, so the keys that a run chooses
-    automatically are not counted.
+    A config that lists every key in `PRESET` was written by a run, not by hand, so the keys that a
+    run chooses automatically are not counted.
     """
     given = set(present(settings))
     if given.issuperset(PRESET):
@@ -103,8 +107,8 @@ def presumably_given(settings: Settings) -> set[str]:
 
 def model_shape(settings: Settings) -> Settings:
     """Returns the model's settings that cannot change once it has been trained."""
-    free = ("model.dropout", "model.category")
-    return {k: value for k, value in settings.items() if k.startswith("model.") and k not in free}
+    may_change = ("model.dropout", "model.category")
+    return {k: v for k, v in settings.items() if k.startswith("model.") and k not in may_change}
 
 
 def check_same(asked: Settings, saved: Settings, refusal: str) -> None:

@@ -1,4 +1,4 @@
-"""The lookup of text encodings by name."""
+"""Finds the text encoding that the user names in `data.encoding`, such as utf-8 or cp1252."""
 
 import codecs
 import locale
@@ -7,9 +7,9 @@ from typing import Any
 
 import webencodings
 
-# These names stand for whichever code page the Windows region uses.
+# On Windows, these names mean the region's default encoding (its code page), which varies.
 WINDOWS_OWN = ("ansi", "mbcs", "dbcs")
-# For these names, browsers read more than Python's codec does, so a superset of it is used.
+# Each of these encodings is replaced by the one that browsers use for it, which reads more files.
 SUPERSETS = {"gbk": "gb18030", "utf-16": "utf-16le"}
 
 

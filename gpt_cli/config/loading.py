@@ -1,7 +1,8 @@
-"""The loading and validation of settings from a config file, flags and overrides.
+"""Loads settings from a config file, converts them to their types, and validates them.
 
-Settings are passed around as a flat dictionary of dotted keys that holds only what someone asked
-for, so that layers (a saved run, a file, flags) merge with `|`. The value None unsets a key.
+`Settings` is a flat dictionary such as {"train.steps": 100}. It has no defaults in it, so those of
+a saved run, a file and the command line can be merged with `|`. The value None unsets a key.
+`places` tells error messages where each key was set, such as "config.yaml, line 7".
 """
 
 import difflib
@@ -31,7 +32,7 @@ def is_config(source: str | Path) -> bool:
 
 def validate(settings: Settings) -> Config:
     """Fills in the defaults, and checks that the settings go together."""
-    config, problems = _parsed(settings, {})
+    config, problems = _try_config(settings, {})
     refuse(problems)
     assert config
     refuse(list(config.conflicts()))
@@ -60,20 +61,22 @@ def convert_types(settings: Settings, places: Mapping[str, str]) -> tuple[Settin
     """Returns the known settings with each value converted to its type, and any problems."""
     if not settings:
         return {}, []
-    config, problems = _parsed(settings | {"data.path": settings.get("data.path") or ""}, places)
+    # `data.path` is required, but may be given later, so an empty one stands in for it here.
+    with_path = settings | {"data.path": settings.get("data.path") or ""}
+    config, problems = _try_config(with_path, places)
     typed = config.settings() if config and not problems else settings
     known = (key for key in settings if key in KEYS)
     return {key: None if settings[key] is None else typed[key] for key in known}, problems
 
 
-def _parsed(settings: Settings, places: Mapping[str, str]) -> tuple[Config | None, list[str]]:
+def _try_config(settings: Settings, places: Mapping[str, str]) -> tuple[Config | None, list[str]]:
     """Returns the config, or None if a value is invalid, and a message for each problem."""
     problems: dict[str, str] = {}
     for key, value in settings.items():
         if key in SECTIONS and value is not None:
             problems[key] = "is a section: put 'key: value' lines under it, indented"
         elif key not in (*KEYS, *SECTIONS):
-            problems[key] = f"is not a setting. Did you mean {_nearest(key)}?"
+            problems[key] = f"is not a setting. Did you mean {_closest_key(key)}?"
     config = None
     try:
         present = {k: value for k, value in settings.items() if k in KEYS and value is not None}
@@ -102,6 +105,7 @@ def _by_section(settings: Settings) -> dict[str, Settings]:
 
 
 def flatten(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yields dotted keys with their values: {"train": {"steps": 5}} gives ("train.steps", 5)."""
     for key, value in nested.items():
         if isinstance(value, Mapping):
             yield from ((f"{key}.{name}", inner) for name, inner in value.items())
@@ -128,11 +132,11 @@ def absolute(path: Path) -> Path:
 
     Such a link keeps its own name if that has a suffix, because the suffix gives the file's format.
     """
-    linked = path.suffix and os.path.isfile(path)  # noqa: PTH113
-    return path.parent.resolve() / path.name if linked else path.resolve()
+    keeps_name = path.suffix and os.path.isfile(path)  # noqa: PTH113
+    return path.parent.resolve() / path.name if keeps_name else path.resolve()
 
 
-def _nearest(key: str) -> str:
+def _closest_key(key: str) -> str:
     """Returns the known setting that an unknown key was most likely meant to be."""
 
     def likeness(known: str) -> float:

@@ -1,4 +1,4 @@
-"""Compiles the regular expression of `--match`, and rejects one that would fill the memory."""
+"""Compiles the regular expression of `gpt sample --match`, unless it would fill the memory."""
 
 import re
 import unicodedata
@@ -9,9 +9,10 @@ from gpt_cli.errors import GptError, option
 if TYPE_CHECKING:
     import regex
 
-# The limit counts a pattern's parts with its repeats written out, because each part takes memory.
+# The library writes repeats out, so that `(a{1000}){1000}` has a million parts to keep in memory.
 MAX_PATTERN_SIZE = 10**5
 
+# These match the syntax of a regular expression: `\d`, `[a-z]`, `{2,5}`, `(?#note)` and `(?i)`.
 ESCAPE = r"\\[pPN]\{[\w\s=:^&./-]*\}|\\."
 CHARACTER_CLASS = r"\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*+\]"
 REPEAT = r"(?:\{(?P<count>[0-9]+)(?:,[0-9]*)?\}|(?P<plus>\+)|[*?])[?+]?"
@@ -50,7 +51,7 @@ def _expanded_size(pattern: str) -> int:
     for part in PART.finditer(pattern):
         if part["count"]:
             count = int(part["count"].lstrip("0")[:10] or 0)  # Ten digits are far too many already.
-            groups[-1][-1] *= count + 1  # One further copy serves any optional repeats.
+            groups[-1][-1] *= count + 1  # The optional repeats, if any, share one more copy.
         elif part["plus"]:
             groups[-1][-1] *= 2
         elif part[0] == "(":

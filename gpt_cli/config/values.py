@@ -1,4 +1,4 @@
-"""The types of settings. Config files give text; the type decides what the text means."""
+"""Defines the types of the settings. Each converts a config's text: "2m" becomes 120 seconds."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -15,7 +15,7 @@ def listed(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
-def _number(value: Any) -> Any:
+def _parse_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value):
@@ -23,23 +23,24 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _seconds(value: Any) -> Any:
+def _parse_seconds(value: Any) -> Any:
     if not isinstance(value, str):
-        return _number(value)
+        return _parse_number(value)
     part = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?) *"
     text = value.strip().lower()
-    text += "s" if re.fullmatch(r"[\d.]+", text) else ""
+    if re.fullmatch(r"[\d.]+", text):  # A number without a unit is in seconds.
+        text += "s"
     if not re.fullmatch(f"(?:{part})+", text):
         raise ValueError("should be a duration such as 90s, 10m or 1h30m")
     return sum(float(amount) * SECONDS_IN[unit[0]] for amount, unit in re.findall(part, text))
 
 
-def _name(value: Any) -> Any:
-    """Converts an integer to a string, because Python callers may give a field by its number."""
+def _int_to_name(value: Any) -> Any:
+    """Converts an integer to a string, because Python callers may pass `column=2`."""
     return str(value) if type(value) is int else value
 
 
-def _single(value: Any) -> Any:
+def _unwrap_single(value: Any) -> Any:
     """Turns a list of one name into that name, so that the two forms compare as equal."""
     if not isinstance(value, list | tuple):
         return value
@@ -48,24 +49,24 @@ def _single(value: Any) -> Any:
     return value[0] if len(value) == 1 else value
 
 
-def _switch(value: Any) -> Any:
+def _parse_boolean(value: Any) -> Any:
     words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
     return words.get(value.lower(), value) if isinstance(value, str) else value
 
 
-def _device(name: str) -> str:
+def _check_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
     return name
 
 
-Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_number), Field(ge=1)]
-Real = Annotated[float, BeforeValidator(_number), Field(ge=0, allow_inf_nan=False)]
+Whole = Annotated[int, BeforeValidator(_parse_number), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_parse_number), Field(ge=1)]
+Real = Annotated[float, BeforeValidator(_parse_number), Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[Real, Field(lt=1)]
-Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+Duration = Annotated[float, BeforeValidator(_parse_seconds), Field(gt=0, allow_inf_nan=False)]
 EncodingName = Annotated[str, AfterValidator(portable_name)]
-Name = Annotated[str, BeforeValidator(_name), Field(pattern=r"\S")]
-Names = Annotated[Name | list[Name], BeforeValidator(_single)]
-DeviceName = Annotated[str, AfterValidator(_device)]
-Switch = Annotated[Literal["auto", True, False], BeforeValidator(_switch)]
+Name = Annotated[str, BeforeValidator(_int_to_name), Field(pattern=r"\S")]
+Names = Annotated[Name | list[Name], BeforeValidator(_unwrap_single)]
+DeviceName = Annotated[str, AfterValidator(_check_device)]
+Switch = Annotated[Literal["auto", True, False], BeforeValidator(_parse_boolean)]

@@ -1,4 +1,4 @@
-"""A reader that turns a YAML config into dotted keys, their text and their line numbers."""
+"""Reads a YAML config as dotted keys and text: `steps: 9` under `train:` is "train.steps", "9"."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ Value = str | list[str] | None
 
 
 def read_yaml(path: Path) -> Iterator[tuple[str, Value, str]]:
-    """Yields each setting's key, its value, and its place in the file for error messages."""
+    """Yields each setting's key, its value, and its place for messages: "config.yaml, line 7"."""
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
@@ -101,6 +101,7 @@ def _value(node: yaml.Node, place: str) -> Value:
 def _scalar(node: yaml.Node, place: str) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise GptError(f"{place}: {NESTING}.")
+    # A Windows path in double quotes, such as "C:\new", gets a control character from its `\n`.
     if node.style == '"' and re.search("[\0-\x1f\x85\xa0\u2028\u2029]", node.value):
         raise GptError(f"{place}: {BACKSLASH}.")
     return node.value
