@@ -1,4 +1,4 @@
-"""Baselines for the model's loss: how well simpler methods predict the same characters."""
+"""Baselines for the model's loss: how well compressors and plain counts predict the same text."""
 
 import bz2
 import math
@@ -9,9 +9,9 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.vocabulary import Vocabulary
 
-PPMD_ORDERS = (4, 8, 16)  # Each order is tried, and the best result is reported.
+PPMD_ORDERS = (4, 8, 16)  # Each of these context lengths is tried, and the best result is reported.
 # PPMd first reads at most this many bytes from the end of the training text.
-PPMD_PRIMING = 16_000_000
+PPMD_PRIMER_BYTES = 16_000_000
 PPMD_MEMORY = 512 * 2**20
 PPMD_SPEED = 3e6  # bytes a second, for all orders together
 # The baseline may take this share of a run's time. If it needs more, it is left to `gpt eval`.
@@ -43,8 +43,8 @@ def ppmd_seconds(corpus: Corpus, within: float) -> float | None:
     Returns None if that is too large a share of a run that lasts `within` seconds.
     """
     opening = corpus.vocabulary.decode(corpus.train.ids[:10_000])
-    size = len(corpus.train.ids) * len(opening.encode()) / len(opening)
-    seconds = min(size, PPMD_PRIMING) / PPMD_SPEED
+    train_bytes = len(corpus.train.ids) * len(opening.encode()) / len(opening)
+    seconds = min(train_bytes, PPMD_PRIMER_BYTES) / PPMD_SPEED
     return seconds if seconds <= PPMD_SHARE * within else None
 
 
@@ -57,11 +57,12 @@ def bzip2_bits_per_char(windows: Windows, vocabulary: Vocabulary) -> float:
 
 def frequency_loss(windows: Windows, corpus: Corpus) -> float:
     """Returns the loss of predicting every character by its frequency in the training split."""
-    counts = corpus.frequencies + 0.5
+    counts = corpus.frequencies + 0.5  # A count of 0 would give an infinite loss.
     targets = corpus.vocabulary.look_up("".join(windows.texts(corpus.vocabulary)))
     return math.log(counts.sum()) - float(np.log(counts)[targets].mean())
 
 
 def _primer(corpus: Corpus) -> bytes:
     """Returns the end of the training text, which PPMd reads before it scores anything."""
-    return corpus.vocabulary.decode(corpus.train.ids[-PPMD_PRIMING:]).encode()[-PPMD_PRIMING:]
+    ending = corpus.vocabulary.decode(corpus.train.ids[-PPMD_PRIMER_BYTES:])
+    return ending.encode()[-PPMD_PRIMER_BYTES:]

@@ -1,4 +1,8 @@
-"""Finds the passages of a few short texts that occur verbatim in a huge text."""
+"""Finds the passages of a few short texts, such as samples, that occur verbatim in huge sources.
+
+Passages are compared by their hashes, as in the Rabin-Karp algorithm. Each search reads the sources
+once, `PIECE` characters at a time.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -11,14 +15,13 @@ from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary
 
 # This is the base of a polynomial hash modulo 2**64. It is odd, so that it has an inverse.
 BASE = 0x9E3779B97F4A7C15
-FILTER_BITS = 20
+FILTER_BITS = 20  # `_HashSet` first looks up this many of a hash's top bits.
 
 
 class CopySearch:
     """Searches the `sources` for passages of the `texts`.
 
-    The texts are indexed by rolling hashes, and each query scans the sources once. `ignored_items`
-    holds the indices of items in the first source whose matches do not count.
+    If the first source is a list, such as of names, matches in its `ignored_items` do not count.
     """
 
     def __init__(
@@ -38,36 +41,36 @@ class CopySearch:
 
     def copied_characters(self, length: int) -> list[int]:
         """Counts each text's characters in copied passages that are at least `length` long."""
-        index, found = _HashSet(self.text_hashes.all(length)), [np.empty(0, np.uint64)]
+        wanted, found = _HashSet(self.text_hashes.all(length)), [np.empty(0, np.uint64)]
         for source, offset, source_hashes in self._pieces():
             hashes = source_hashes.all(length)
-            starts = self._not_ignored(index.find(hashes), source, offset)
+            starts = self._not_ignored(wanted.find(hashes), source, offset)
             found.append(np.unique(hashes[starts]))
         copied = np.zeros(self.size, bool)
-        firsts = _HashSet(np.concatenate(found)).find(self.text_hashes.all(length))
-        copied[firsts[:, None] + np.arange(length)] = True
+        copy_starts = _HashSet(np.concatenate(found)).find(self.text_hashes.all(length))
+        copied[copy_starts[:, None] + np.arange(length)] = True
         ends = np.cumsum([len(text) + 1 for text in self.texts])
         return [int(part.sum()) for part in np.split(copied, ends[:-1])]
 
     def longest_copy(self) -> int:
         """Returns the length of the longest passage of any text that occurs in the sources."""
-        index = cache(lambda length: _HashSet(self.text_hashes.all(length)))
+        wanted = cache(lambda length: _HashSet(self.text_hashes.all(length)))
         longest = 0
         for source, offset, source_hashes in self._pieces():
             # Only a match that is longer than any so far is of interest.
-            starts = index(longest + 1).find(source_hashes.all(longest + 1))
+            starts = wanted(longest + 1).find(source_hashes.all(longest + 1))
             starts = self._not_ignored(starts, source, offset)
             stride = 1
             while stride:  # Extend the match. The stride doubles on a hit and halves on a miss.
                 fitting, hashes = source_hashes.at(starts, longest + stride)
-                if len(hashes) and len(found := index(longest + stride).find(hashes)):
+                if len(hashes) and len(found := wanted(longest + stride).find(hashes)):
                     starts, longest, stride = fitting[found], longest + stride, stride * 2
                 else:
                     stride //= 2
         return longest
 
     def _pieces(self) -> Iterator[tuple[Split, int, "_Hashes"]]:
-        """Yields the sources in overlapping chunks, as (source, offset, hashes of the chunk)."""
+        """Yields the sources in overlapping pieces, as (source, offset, hashes of the piece)."""
         for source in self.sources:
             for offset in range(0, len(source.ids), PIECE):
                 piece = source.ids[offset : offset + PIECE + self.overlap]
@@ -88,7 +91,10 @@ class _Powers:
 
 
 class _Hashes:
-    """The running sums of (id + 1) * BASE**position. Two of them give any substring's hash."""
+    """Gives the hash of any substring of `ids`, from running sums of (id + 1) * BASE**position.
+
+    The difference of two sums is divided by BASE**start, so that the hash is the same at any start.
+    """
 
     def __init__(self, ids: Ids, powers: _Powers) -> None:
         self.sums = np.zeros(len(ids) + 1, np.uint64)
@@ -113,14 +119,14 @@ class _HashSet:
         self.sorted = np.sort(hashes)
         # Looking up a hash's top bits rules out most candidates far faster than a binary search.
         self.filter = np.zeros(2**FILTER_BITS, bool)
-        self.filter[self._top(hashes)] = True
+        self.filter[self._top_bits(hashes)] = True
 
     def find(self, hashes: NDArray[np.uint64]) -> Ids:
         """Returns the indices of the given hashes that are in the set."""
-        maybe = np.flatnonzero(self.filter.take(self._top(hashes)))
+        maybe = np.flatnonzero(self.filter.take(self._top_bits(hashes)))
         nearest = self.sorted.take(self.sorted.searchsorted(hashes[maybe]), mode="clip")
         return maybe[nearest == hashes[maybe]]
 
     @staticmethod
-    def _top(hashes: NDArray[np.uint64]) -> Ids:
+    def _top_bits(hashes: NDArray[np.uint64]) -> Ids:
         return (hashes >> np.uint64(64 - FILTER_BITS)).view(np.int64)

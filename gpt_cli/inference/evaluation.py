@@ -1,4 +1,8 @@
-"""Computes a model's loss on a text, in the same way for validation and for `gpt eval`."""
+"""Computes a model's loss on a text, in the same way for validation and for `gpt eval`.
+
+A text is either a list of items, such as names, or running text in segments, which are its unbroken
+parts. "Span" means an item or a segment. A category is an optional label, such as the author.
+"""
 
 import itertools
 import math
@@ -26,8 +30,6 @@ MAX_LOGITS = 2**22
 
 @dataclass(frozen=True)
 class Score:
-    """The result of evaluating a model on a text."""
-
     loss: float  # mean nats per character
     characters: int  # the number of characters that were scored
     unknown: dict[str, int]  # counts of the characters skipped for not being in the vocabulary
@@ -73,7 +75,7 @@ def window_losses(
 def span_losses(
     model: GPT, split: Split, context: int, stride: int, advance: Callable[[int], object]
 ) -> NDArray[np.float64]:
-    """Returns the summed loss of each item of a list, or of each segment of running text.
+    """Returns the summed loss of each span of the split.
 
     It scores `stride` characters at a time, at the end of a window of up to `context` characters.
     """
@@ -86,9 +88,9 @@ def span_losses(
 def sample_losses(
     model: GPT, tokenizer: Tokenizer, prompt: str, samples: Sequence[tuple[str, Category]]
 ) -> list[float | None]:
-    """Returns the mean loss of what each sample has added to the prompt, with an item's end.
+    """Returns each sample's mean loss. It leaves out the prompt, and includes any end token.
 
-    The samples come without the prompt, and with their categories. An empty one gets None.
+    Each sample is a pair: the text after the prompt, and its category. None means nothing to score.
     """
     start, block_size = tokenizer.start_of_sample(prompt), model.config.block_size
 
@@ -99,10 +101,10 @@ def sample_losses(
     added = [text + tokenizer.end_token for text, _ in samples]
     categories = [category for _, category in samples]
     distinct = list(dict.fromkeys(categories))
-    of_start = dict(zip(distinct, total_losses([start] * len(distinct), distinct), strict=True))
+    prompt_loss = dict(zip(distinct, total_losses([start] * len(distinct), distinct), strict=True))
     totals = total_losses([start + text for text in added], categories)
     return [
-        (total - of_start[category]) / len(text) if text else None
+        (total - prompt_loss[category]) / len(text) if text else None
         for total, text, category in zip(totals, added, categories, strict=True)
     ]
 
@@ -110,7 +112,7 @@ def sample_losses(
 def line_scores(
     model: GPT, tokenizer: Tokenizer, lines: Iterator[tuple[str, Category]]
 ) -> Iterator[Score]:
-    """Yields a score for each line, which comes paired with its category.
+    """Yields a score for each (line, category) pair.
 
     A line with an unknown character gets an infinite loss, because the model could never write it.
     """
@@ -120,7 +122,8 @@ def line_scores(
         scorable = [text if known.issuperset(text) else None for text in texts]
         split = tokenizer.encode_lines(scorable, categories)
         totals = span_losses(model, split, block_size, block_size, lambda characters: None)
-        for text, total, count in zip(texts, totals.tolist(), split.spans[1].tolist(), strict=True):
+        _, lengths = split.spans
+        for text, total, count in zip(texts, totals.tolist(), lengths.tolist(), strict=True):
             if count:
                 yield Score(total / count, count, {})
             else:

@@ -1,4 +1,8 @@
-"""Inspecting a model on a text: each character's loss, the next character, and attention."""
+"""Inspects a model on a text: each character's loss, the next character, and attention.
+
+The model may read two tokens before the text. One is the token of its category, such as its author.
+The other is the end token, which precedes each item if the model was trained on a list.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -33,7 +37,7 @@ class Candidate(NamedTuple):
 class Inspection:
     characters: list[Character]
     next: list[Candidate]  # candidates for the next character, the likeliest first
-    window: list[str]  # the last context window, whose characters index `attention`
+    window: list[str]  # the tokens of the last window: the queries and keys of `attention`
     attention: list[NDArray[np.float32]]  # for each layer, [head, query, key]
     category: str | None
 
@@ -51,24 +55,25 @@ class Inspector:
             raise GptError("There is nothing to inspect, because the text is empty.")
         self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
         self._prefix_length = tokenizer.encode_texts([text], [category]).prefix_length
-        self._size = model.config.block_size - self._prefix_length  # the characters in a window
-        self._stride = max(self._size // 2, 1)
+        self._window_size = model.config.block_size - self._prefix_length
+        self._stride = max(self._window_size // 2, 1)
         self._window_ids = self._window_before(len(text))
         self.window = tokenizer.vocabulary.decode(self._window_ids[0])
 
     def log_probabilities(
         self, on_step: Callable[[], object] = lambda: None
     ) -> Iterator[NDArray[np.float32] | None]:
-        """Yields the model's prediction [V] for each character, or None if nothing precedes it."""
+        """Yields the log probabilities [V] for each character, or None if nothing precedes it."""
         model, last = fast_copy(self.model), len(self.text) - 1
         position = 0
         if not self.tokenizer.is_list:
             yield None
             position = 1
-        window_end = self._size - len(self.tokenizer.end_token)
+        window_end = self._window_size - len(self.tokenizer.end_token)
         while position <= last:
             end = min(window_end, last)
-            yield from _predict(model, self._window_before(end))[position - end - 1 :]
+            new_count = end - position + 1  # The window's earlier characters were already yielded.
+            yield from _predict(model, self._window_before(end))[-new_count:]
             position, window_end = end + 1, window_end + self._stride
             on_step()
 
@@ -96,9 +101,9 @@ class Inspector:
     def _window_before(self, position: int) -> Ids:
         """Returns the ids [1, T] from which the character at `position` is predicted."""
         available = len(self.tokenizer.end_token) + position
-        strides = math.ceil(max(available - self._size, 0) / self._stride)
+        strides = math.ceil(max(available - self._window_size, 0) / self._stride)
         length = self._prefix_length + available - strides * self._stride
-        context = self.text[max(position - self._size, 0) : position]
+        context = self.text[max(position - self._window_size, 0) : position]
         return self.tokenizer.encode_window(context, [self.category], length)
 
 
@@ -114,12 +119,12 @@ def attention_maps(model: GPT, window: Ids) -> list[Tensor]:
     """Returns each layer's attention weights [H, T, T] for one window of ids [1, T]."""
     maps = []
 
-    def record(softmax: nn.Module, scores: object, weights: Tensor) -> None:
+    def keep_weights(softmax: nn.Module, scores: object, weights: Tensor) -> None:
         maps.append(weights[0])
 
     model = plain_copy(model)
     cores = [module for module in model.modules() if isinstance(module, AttentionCore)]
-    hooks = [core.softmax.register_forward_hook(record) for core in cores]
+    hooks = [core.softmax.register_forward_hook(keep_weights) for core in cores]
     try:
         model(torch.as_tensor(window, device=device_of(model)))
     finally:

@@ -1,5 +1,11 @@
-"""Defines what counts as a copy of the training text, and measures how much a model copies."""
+"""Defines what counts as a copy of the training text, and measures how much a model copies.
 
+A long copy is a passage, usually of 30 characters or more, that is also in the training text. If
+the text is a list of items, such as names, a sample that equals an item is a copy too. Real text,
+which no model wrote, also repeats itself, so it is measured in the same way for comparison.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,11 +24,10 @@ LONG_COPY = 30
 # In some lists, such as molecules or tunes with a header, unrelated items often share that many
 # characters. Those lists get a higher threshold.
 LONG_COPIES_IN_LISTS = (LONG_COPY, 40, 50)
-ORDINARY = 0.1  # If more than this share of real items has a match of some length, it is ordinary.
+MAX_MATCHING_SHARE = 0.1  # A threshold is too low if more than this share of real items reaches it.
 # At most this many characters of real text, or this many real items, are measured for comparison.
 REAL_TEXT, REAL_ITEMS = 2**17, 2**16
-# Some real items are searched for in the rest of their list. These limit them to about 1,000, and
-# to one item in ten.
+# At most about 1,000 real items, and one in ten, are searched for in the rest of their list.
 SEARCHED_ITEMS, SEARCHED_STEP = 1000, 10
 
 
@@ -41,10 +46,9 @@ class Novelty:
 
 
 class CopyCheck:
-    """Tells which samples are copied from a run's text, or from those of its base models.
+    """Tells which samples are copied from any of the `corpora`, which share one vocabulary.
 
-    A sample is copied if it holds a long passage of the training text, or is a known item.
-    The first corpus is the run's own, and all have one vocabulary.
+    The first is the run's own text. The others belong to the models that it was fine-tuned from.
     """
 
     def __init__(self, corpora: Sequence[Corpus]) -> None:
@@ -68,12 +72,12 @@ class CopyCheck:
         """
         known = Counter[str]()
         if self.is_list:
-            sides = [side for corpus in self.corpora for side in (corpus.train, corpus.val)]
-            known = count_items([prompt + text for text in texts], sides, self.vocabulary)
-        quoting = self._quoting(texts)
+            splits = [split for corpus in self.corpora for split in (corpus.train, corpus.val)]
+            known = count_items([prompt + text for text in texts], splits, self.vocabulary)
+        quoting = self._texts_with_long_copies(texts)
         return [prompt + text in known or text in quoting for text in texts]
 
-    def _quoting(self, texts: Sequence[str]) -> set[str]:
+    def _texts_with_long_copies(self, texts: Sequence[str]) -> set[str]:
         """Returns the texts that contain a long copy. Those too short for one are not searched."""
         texts = [text for text in texts if len(text) >= LONG_COPY and len(text) >= self.long_copy]
         if not texts:
@@ -86,19 +90,20 @@ def measure_novelty(samples: Sequence[str], corpora: Sequence[Corpus]) -> Novelt
     """Measures how much the samples copy, and how much real text does by the same rule."""
     check = CopyCheck(corpora)
     if check.is_list:
-        return Novelty(_in_items(samples, check), _in_real_items(check), check.long_copy)
+        return Novelty(_measure_items(samples, check), _measure_real_items(check), check.long_copy)
     held_out = Windows.covering(corpora[0].val, REAL_TEXT).thinned(REAL_TEXT)
     real = list(held_out.texts(check.vocabulary))
-    return Novelty(_in_text(samples, check), _in_text(real, check) if real else None, LONG_COPY)
+    in_samples = _measure_text(samples, check)
+    return Novelty(in_samples, _measure_text(real, check) if real else None, LONG_COPY)
 
 
-def _in_text(texts: Sequence[str], check: CopyCheck) -> Copying:
+def _measure_text(texts: Sequence[str], check: CopyCheck) -> Copying:
     """Measures the share of the texts' characters that lie inside long copies."""
     copied, longest = find_copies(texts, check.sources, check.vocabulary)
     return Copying(sum(copied) / max(1, sum(map(len, texts))), longest)
 
 
-def _in_items(items: Sequence[str], check: CopyCheck) -> Copying:
+def _measure_items(items: Sequence[str], check: CopyCheck) -> Copying:
     """Measures the share of the items that are training items or contain a long copy."""
     known = count_items(items, check.sources, check.vocabulary)
     copied, longest = find_copies(items, check.sources, check.vocabulary, check.long_copy)
@@ -106,31 +111,32 @@ def _in_items(items: Sequence[str], check: CopyCheck) -> Copying:
     return Copying(len(copies) / len(items), longest)
 
 
-def _in_real_items(check: CopyCheck) -> Copying:
+def _measure_real_items(check: CopyCheck) -> Copying:
     """Measures how often a real item, or a long passage of it, occurs elsewhere in the data.
 
     The validation split alone cannot tell, because it is chosen to hold no copies.
     """
     own, vocabulary = check.corpora[0], check.vocabulary
-    sides = [own.train, own.val] if len(own.val) else [own.train]
-    step = -(-sum(len(side.spans[0]) for side in sides) // REAL_ITEMS)
-    real = [item for side in sides for items in side.items(vocabulary) for item in items[::step]]
-    twins = count_items(real, [*check.sources, *sides[1:]], vocabulary) - Counter(set(real))
-    whole = sum(item in twins for item in real) / len(real)
+    splits = [own.train, own.val] if len(own.val) else [own.train]
+    step = math.ceil(sum(len(split.spans[0]) for split in splits) / REAL_ITEMS)
+    real = [item for split in splits for items in split.items(vocabulary) for item in items[::step]]
+    # Each item finds itself once, which does not count.
+    repeated = count_items(real, [*check.sources, *splits[1:]], vocabulary) - Counter(set(real))
+    repeated_share = sum(item in repeated for item in real) / len(real)
     search = _search_for_own_items(check.sources, vocabulary)
-    passages = _share_with_copies(search, check.long_copy) if search else 0
-    longest = max([search.longest_copy() if search else 0, *map(len, twins)])
-    return Copying(whole + (1 - whole) * passages, longest)
+    quoting_share = _share_with_copies(search, check.long_copy) if search else 0
+    longest = max([search.longest_copy() if search else 0, *map(len, repeated)])
+    return Copying(repeated_share + (1 - repeated_share) * quoting_share, longest)
 
 
 def _long_copy_in_list(items: Split, vocabulary: Vocabulary) -> int:
     """Returns the shortest length at which the list's real items seldom match each other."""
     search = _search_for_own_items([items], vocabulary)
     for length in LONG_COPIES_IN_LISTS:
-        if search is None or _share_with_copies(search, length) <= ORDINARY:
+        if search is None or _share_with_copies(search, length) <= MAX_MATCHING_SHARE:
             return length
-    # Common matches of this length are not caused by the notation. They are repeated passages, such
-    # as a signature, and should count as copies.
+    # Items often match even at the highest threshold. So they share real passages, such as a
+    # signature, and those should count as copies.
     return LONG_COPY
 
 
@@ -143,12 +149,12 @@ def _search_for_own_items(sources: Sequence[Split], vocabulary: Vocabulary) -> C
     own = sources[0]
     starts, lengths = own.spans
     step = max(SEARCHED_STEP, len(starts) // SEARCHED_ITEMS, len(own) // REAL_TEXT)
-    numbers = np.arange(0, len(starts), step)
-    windows = Windows(own, starts[numbers], lengths[numbers] - 1)  # without their end tokens
+    indices = np.arange(0, len(starts), step)
+    windows = Windows(own, starts[indices], lengths[indices] - 1)  # without their end tokens
     items = list(windows.texts(vocabulary))
     counts = count_items(items, sources, vocabulary)
     unique = [item for item in items if counts[item] == 1]
-    return CopySearch(unique, sources, vocabulary, ignored_items=numbers) if unique else None
+    return CopySearch(unique, sources, vocabulary, ignored_items=indices) if unique else None
 
 
 def _share_with_copies(search: CopySearch, length: int) -> float:
@@ -162,8 +168,9 @@ def count_items(
     """Counts how often each of the `items` occurs in the `lists`. Absent items get no entry."""
     wanted, found = set(items), Counter[str]()
     for split in lists:
-        for held in split.items(vocabulary) if len(split) and split.is_list else ():
-            found.update(filter(wanted.__contains__, held))
+        if len(split) and split.is_list:
+            for batch in split.items(vocabulary):
+                found.update(filter(wanted.__contains__, batch))
     return found
 
 

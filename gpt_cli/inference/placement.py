@@ -23,12 +23,13 @@ from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 
 TOLERANCE = 0.02  # the allowed error, relative to the norm of the CPU's logits
-CHECKED_LENGTH, CHECKED_IDS = 256, 8  # Few different ids make contexts recur, as in real text.
+CHECKED_LENGTH = 256
+DISTINCT_IDS = 8  # With so few different ids, the random windows repeat themselves, like real text.
 WARM_UP_CHARACTERS, TIMED_CHARACTERS = 3, 9
 
 
 def place(model: GPT, name: str) -> GPT:
-    """Takes a model on the CPU, and returns it on the device that the setting `name` stands for."""
+    """Takes a model on the CPU, and returns it on the device `name`, such as "cuda" or "auto"."""
     if name == "auto" and is_small(model):
         return model
     with cpu_as_fallback(name):
@@ -52,8 +53,8 @@ def _checked_copy(model: GPT, device: torch.device, must_be_faster: bool) -> GPT
 
     if must_be_faster:
         with explain_failure_of(device):
-            seconds = _character_seconds(moved)
-        cpu_seconds = _character_seconds(model)
+            seconds = _seconds_per_character(moved)
+        cpu_seconds = _seconds_per_character(model)
         if seconds > ALLOWED_SLOWDOWN * cpu_seconds:
             raise UnfitDevice(
                 f"Sampling a character takes {1000 * seconds:,.1f} ms on {device} and "
@@ -67,11 +68,11 @@ def _logits(model: GPT) -> Tensor:
     """Returns the logits of two fixed windows, on the CPU."""
     shape = 2, min(CHECKED_LENGTH, model.config.block_size)
     generator = torch.Generator().manual_seed(0)
-    ids = torch.randint(min(CHECKED_IDS, model.vocab_size), shape, generator=generator)
+    ids = torch.randint(min(DISTINCT_IDS, model.vocab_size), shape, generator=generator)
     return fast_copy(model)(ids.to(device_of(model))).cpu().double()
 
 
-def _character_seconds(model: GPT) -> float:
+def _seconds_per_character(model: GPT) -> float:
     """Returns the median time to decode one character at a batch size of 1.
 
     The KV cache grows during the measurement, so the time includes the cost to a backend that

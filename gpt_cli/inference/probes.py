@@ -8,19 +8,20 @@ from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 
-LENGTH = 32
-CACHE_LENGTH = 12  # The cache check is shorter, because every sampling request waits for it.
+FUTURE_CHECK_LENGTH = 32
+CACHE_CHECK_LENGTH = 12  # This is shorter, because every sampling request waits for the check.
 TOLERANCE = 1e-4  # This is relative to the largest logit. Rounding in fp32 stays well below it.
 
 
 @torch.inference_mode()
 def sees_the_future(model: GPT) -> bool:
     """Returns whether changing the end of a window changes the logits at any earlier position."""
-    ids = _window(model, LENGTH)
+    ids = _random_window(model, FUTURE_CHECK_LENGTH)
     length = ids.size(1)
     positions = torch.arange(length, device=ids.device)
-    cuts = torch.tensor([length, 1, length // 2 | 1, length - 1], device=ids.device)
-    kept = positions < cuts[:, None]  # The first row is the unchanged window.
+    # Each row keeps this many ids of the window, and changes the rest. The first row keeps all.
+    kept_counts = torch.tensor([length, 1, length // 2 | 1, length - 1], device=ids.device)
+    kept = positions < kept_counts[:, None]  # [4, T]
     logits = fast_copy(model)(torch.where(kept, ids, (ids + 1) % model.vocab_size))
     return not _agree(logits[kept], logits[:1].expand_as(logits)[kept])
 
@@ -31,7 +32,7 @@ def cache_works(model: GPT) -> bool:
 
     The model must be in eval mode.
     """
-    ids = _window(model, CACHE_LENGTH)
+    ids = _random_window(model, CACHE_CHECK_LENGTH)
     cache = Cache(ids.size(1))
     try:
         if ids.size(1) > 1:
@@ -49,17 +50,17 @@ def runs_at_all(model: GPT) -> bool:
     A layer may insist on its own precision, and so fail when the model is cast to another.
     """
     try:
-        model(_window(model, 1))
+        model(_random_window(model, 1))
     except RuntimeError:
         return False
     return True
 
 
-def _window(model: GPT, length: int) -> Tensor:
+def _random_window(model: GPT, length: int) -> Tensor:
     """Returns a fixed window of random ids [1, T] whose second half repeats its first."""
-    size = 1, min(length, model.config.block_size)
-    ids = torch.randint(model.vocab_size, size, generator=torch.Generator().manual_seed(0))
-    ids[:, size[1] // 2 :] = ids[:, : size[1] - size[1] // 2].clone()  # Real text repeats itself.
+    T = min(length, model.config.block_size)
+    ids = torch.randint(model.vocab_size, (1, T), generator=torch.Generator().manual_seed(0))
+    ids[:, T // 2 :] = ids[:, : T - T // 2].clone()  # Real text repeats itself.
     return ids.to(device_of(model))
 
 

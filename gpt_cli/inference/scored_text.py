@@ -1,4 +1,4 @@
-"""Reads a text other than the run's own for scoring, just as training would."""
+"""Reads the FILE of `gpt eval RUN FILE` as the run read its own text, such as by one CSV column."""
 
 import itertools
 import weakref
@@ -27,14 +27,14 @@ class FileOptions:
     encoding: str | None = None
     errors: str | None = None
     column: str | Sequence[str] | None = None
-    separator: str | None = None
-    by: str | None = None
-    category: str | None = None
+    separator: str | None = None  # the text that ends each record, such as "%" between jokes
+    by: str | None = None  # the field that gives each text's category, or "file" or "folder"
+    category: str | None = None  # one category, such as an author, for the whole file
     format: str | None = None  # `text` reads tabular data as plain text.
 
 
 class ScoredFiles:
-    """The files to be scored, with the reader that divides them into the model's format."""
+    """The files to be scored, and a reader for them. `header` describes the model's checkpoint."""
 
     def __init__(self, path: Path, header: Header, options: FileOptions) -> None:
         own, self.options = header.config.data, options
@@ -45,25 +45,25 @@ class ScoredFiles:
             )
         if options.by and not own.by:
             raise GptError(f"This model has no categories, so {option('by')} has no use.")
-        asked = {f"data.{key}": getattr(options, key) for key in ("column", "separator", "by")}
-        asked |= {
+        settings = {f"data.{key}": getattr(options, key) for key in ("column", "separator", "by")}
+        settings |= {
             f"data.{key}": getattr(options, key) or getattr(own, key)
             for key in ("encoding", "errors")
         }
-        raw = options.format == "text" or header.raw_tables
-        asked |= {"data.path": str(path), "data.format": own.format, "data.rules": own.rules}
-        data = validate(asked).data
+        as_plain_text = options.format == "text" or header.raw_tables
+        settings |= {"data.path": str(path), "data.format": own.format, "data.rules": own.rules}
+        data = validate(settings).data
         read_options = options_for_scoring(own.rules, bool(own.column or options.column))
-        self.files = TextFiles(data, options=read_options)
-        is_open = not (raw or options.separator or options.column)
-        if str(path) == STDIN and own.column and is_open and self._stdin_is_table(own, data):
+        self.files = TextFiles(data, options=read_options)  # Its `train` lists the files to score.
+        may_be_tabular = own.column and not (as_plain_text or options.separator or options.column)
+        if str(path) == STDIN and may_be_tabular and self._stdin_is_tabular(own, data):
             data = data.model_copy(update={"column": own.column})
-        implied = infer_settings(data, self.files.train, raw, own, header.vocabulary)
-        data = data.model_copy(update=implied)
+        inferred = infer_settings(data, self.files.train, as_plain_text, own, header.vocabulary)
+        data = data.model_copy(update=inferred)
         self.data: DataConfig = data.model_copy(update={"by": data.by or own.by})
         self.reader = self.files.reader(self.data, options.category)
 
-    def _stdin_is_table(self, own: DataConfig, data: DataConfig) -> bool:
+    def _stdin_is_tabular(self, own: DataConfig, data: DataConfig) -> bool:
         """Returns whether stdin is tabular data that has the column the run was trained on.
 
         The content has to decide, because stdin has no file suffix.
@@ -89,7 +89,7 @@ class ScoredFiles:
     def lines(self) -> Iterator[tuple[str, str | None]]:
         """Yields each line with its category.
 
-        For tabular data, or a file with a separator, it yields each record instead.
+        For tabular data, or a file with a separator, it yields each row or record instead.
         """
         if self.data.column or self.data.separator not in (None, EACH_LINE):
             for texts, categories in (batch for file in self.batches() for batch in file):

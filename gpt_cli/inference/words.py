@@ -1,6 +1,6 @@
-"""Finding the words of a text, and telling whether a model writes words that its text lacks.
+"""Finds the words of a training text, and tells whether a model writes words that are not in it.
 
-A word is what the model's n-gram table takes for one, and it matches in either letter case.
+A word is a run of letters, digits, apostrophes and `_`. Letter case is ignored.
 """
 
 import itertools
@@ -32,7 +32,7 @@ def fold(text: str) -> str:
 
 
 def known_words(corpora: Sequence[Corpus]) -> list[str]:
-    """Returns the distinct words of a run's training text and of its base models', sorted."""
+    """Returns the distinct words in the training splits of the `corpora`, sorted."""
     with_words = list(filter(has_words, corpora))
     if not with_words:
         raise GptError(
@@ -48,7 +48,7 @@ def known_words(corpora: Sequence[Corpus]) -> list[str]:
 
 
 def has_words(corpus: Corpus) -> bool:
-    """Returns whether most letters of the training text are in words that stand apart."""
+    """Returns whether the training text is mostly separate words, unlike Chinese or DNA."""
     runs = fold(" ".join(_excerpt(corpus.train, corpus.vocabulary, SHORT_EXCERPT))).split()
     words = [run for run in runs if len(run) <= LONGEST_WORD and not UNSPACED_SCRIPT.search(run)]
     return sum(map(len, words)) > sum(map(len, runs)) / 2
@@ -60,14 +60,15 @@ def has_many_unknown_words(sample: str, corpus: Corpus) -> bool:
     For speed, a large training text is represented by an excerpt. That makes more words unknown,
     but it does so for the sample and for the validation text alike.
     """
-    sampled = _whole_words([sample])
+    sample_words = _whole_words([sample])
     real = _whole_words(_excerpt(corpus.val, corpus.vocabulary, SHORT_EXCERPT))
-    if not (sampled and real and has_words(corpus)):
+    if not (sample_words and real and has_words(corpus)):
         return False
     known = set(_whole_words(_excerpt(corpus.train, corpus.vocabulary, LONG_EXCERPT)))
-    known.update(fold(" ".join(corpus.tokenizer.categories)).split())  # They label the samples.
-    unknown = sum(word not in known for word in sampled)
-    expected = len(sampled) * sum(word not in known for word in real) / len(real)
+    # A sample may be labelled with the name of its category, such as its author.
+    known.update(fold(" ".join(corpus.tokenizer.categories)).split())
+    unknown = sum(word not in known for word in sample_words)
+    expected = len(sample_words) * sum(word not in known for word in real) / len(real)
     # A sample is short, so the excess must be over two standard deviations of a Poisson count.
     return unknown > expected + 2 * math.sqrt(expected + 1)
 
@@ -75,9 +76,10 @@ def has_many_unknown_words(sample: str, corpus: Corpus) -> bool:
 def _words_of(split: Split, vocabulary: Vocabulary) -> Iterator[list[str]]:
     """Yields the words of a split, many at a time.
 
-    A word that touches the edge of a segment is left out, because the split may have cut it in two.
+    The split consists of unbroken parts of the text. A word at the edge of one is left out, because
+    it may have been cut in two.
     """
-    folded = Vocabulary(fold(vocabulary.characters))  # Decoding with it folds the text.
+    folded = Vocabulary(fold(vocabulary.characters))  # Decoding with it has the effect of `fold`.
     for start, end in itertools.pairwise(split.edges.tolist()):
         unfinished = ""
         for at in range(start, end, PIECE):

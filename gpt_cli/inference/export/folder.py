@@ -13,11 +13,12 @@ from gpt_cli.inference.export import web_runtime
 from gpt_cli.inference.language_model import LanguageModel
 
 ONNX_PACKAGES = "onnx", "onnxscript"
-NEEDS = {"web": ONNX_PACKAGES, "onnx": ONNX_PACKAGES, "hf": ("transformers",)}
+PACKAGES_BY_FORMAT = {"web": ONNX_PACKAGES, "onnx": ONNX_PACKAGES, "hf": ("transformers",)}
 
 
 def export(model: LanguageModel, to: str, out: Path, offline: bool, runtime: Path | None) -> Path:
-    if to not in NEEDS:
+    """Exports to the format `to`. `runtime` is the folder of the library that a web page needs."""
+    if to not in PACKAGES_BY_FORMAT:
         raise GptError(f"The format in {option('to')} should be web, onnx or hf, not {to!r}.")
     if (offline or runtime) and to != "web":
         raise GptError(f"{option('offline')} and {option('runtime')} are only for a web page.")
@@ -25,7 +26,7 @@ def export(model: LanguageModel, to: str, out: Path, offline: bool, runtime: Pat
         raise GptError(
             f"{out} already holds files. Name a new or empty folder with {option('out')}."
         )
-    require_extra("export", "Exporting", *NEEDS[to])
+    require_extra("export", "Exporting", *PACKAGES_BY_FORMAT[to])
     write = _writer(to, offline, runtime)
     target = out.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -36,17 +37,17 @@ def export(model: LanguageModel, to: str, out: Path, offline: bool, runtime: Pat
             Path(scratch, "categories.json").write_text(categories, "ascii")
         target.mkdir(exist_ok=True)
         files = list(Path(scratch).iterdir())
-        ordinary = Path(scratch, "ordinary")
-        ordinary.touch()
+        # safetensors makes files that only their owner can read, so copy a new file's permissions.
+        new_file = Path(scratch, "ordinary")
+        new_file.touch()
         for file in files:
-            # safetensors makes files that only their owner can read, so use the usual permissions.
-            shutil.copymode(ordinary, file)
+            shutil.copymode(new_file, file)
             file.rename(target / file.name)
     return out
 
 
 def _writer(to: str, offline: bool, runtime: Path | None) -> Callable[[LanguageModel, Path], None]:
-    """Returns the function that writes a format. Each format's packages take seconds to import."""
+    """Returns the function that writes a format. The imports are here because they take seconds."""
     if to == "hf":
         from gpt_cli.inference.export import to_hf
 

@@ -1,4 +1,4 @@
-"""Tracing a module's own forward pass into an ONNX graph."""
+"""Records a module's forward pass as an ONNX graph, which other programs can run without torch."""
 
 import io
 import logging
@@ -16,7 +16,7 @@ from gpt_cli.model.gpt import GPT
 
 
 def exportable_copy(model: GPT) -> GPT:
-    """Returns a copy of the model that has no kernels, and no layer that exports badly."""
+    """Returns a copy of the model in plain PyTorch, without any layer that exports badly."""
     module = plain_copy(model)
     for layer in module.modules():
         if type(layer) is nn.EmbeddingBag:
@@ -27,7 +27,7 @@ def exportable_copy(model: GPT) -> GPT:
 def trace(
     module: nn.Module, example: tuple[Any, ...], sizes: Any, inputs: list[str], outputs: list[str]
 ) -> torch.onnx.ONNXProgram:
-    """Returns the graph of a call with the `example` arguments. `sizes` says which may vary."""
+    """Returns the graph of `module(*example)`. `sizes` says which input dimensions may vary."""
     # The exporter warns about torchvision's operators and about its own use of torch.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):

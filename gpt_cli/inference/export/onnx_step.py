@@ -1,7 +1,8 @@
-"""The exported step, which reads one character and a cache, and returns logits and a new cache.
+"""Exports one step of sampling to ONNX: from a character and a KV cache, to logits and a new cache.
 
-An ONNX graph remembers nothing between calls, so each buffer of the cache is one of its inputs and
-one of its outputs. Every shape but the cache's length is fixed, which keeps the graph fast.
+An ONNX graph remembers nothing between calls, so each buffer of the cache is an input (`past_N`)
+and an output (`present_N`). A buffer's owner is the layer that keeps it. Every shape but the
+cache's length is fixed, which keeps the graph fast.
 """
 
 from collections.abc import Hashable
@@ -18,7 +19,7 @@ EXAMPLE_LENGTH = 2  # The exporter would take a size of 0 or 1 to be fixed.
 
 
 class ConcatenatingCache(Cache):
-    """A cache that makes a longer buffer for each position, since ONNX cannot write in place."""
+    """A cache that appends by concatenating, because ONNX cannot write into a tensor in place."""
 
     def __init__(self, buffers: dict[Hashable, Tensor], length: int) -> None:
         super().__init__(capacity=0)
@@ -53,7 +54,7 @@ class Step(nn.Module):
 
 
 def trace_step(model: GPT) -> torch.onnx.ONNXProgram:
-    """Returns the step's graph. On its first call, growing buffers are empty, and others zeros."""
+    """Returns the step's graph. Buffers that grow start empty, and the others start as zeros."""
     step, length = Step(exportable_copy(model)), torch.export.Dim("past_length")
     pasts, past_sizes = [torch.zeros(1, EXAMPLE_LENGTH, dtype=torch.long)], [{1: length}]
     for owner, buffer in step.example.buffers.items():

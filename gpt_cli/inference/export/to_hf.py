@@ -1,4 +1,8 @@
-"""Exports to Hugging Face's OPT, which matches the classic model exactly, pre-norm or post-norm."""
+"""Exports a model as OPT, a GPT architecture in Hugging Face's `transformers` library.
+
+OPT computes the same as our textbook model (`model.preset: classic`), but names its weights
+differently. It has no place for what the default model adds, such as the n-gram table.
+"""
 
 from pathlib import Path
 
@@ -11,12 +15,12 @@ from torch.nn import functional as F
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 
-REQUIRED = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
-REQUIRED |= {"repeats": False, "recall": False, "tally": False, "category": False}
-REQUIRED |= {"line_column": False, "word_rows": 0, "residual": True}
-EDITED = "Hugging Face's OPT cannot represent this model: {}. Export it in the onnx format."
+REQUIRED_SETTINGS = {"ngram_order": 1, "token_shift": False, "positions": "learned", "bias": True}
+REQUIRED_SETTINGS |= {"repeats": False, "recall": False, "tally": False, "category": False}
+REQUIRED_SETTINGS |= {"line_column": False, "word_rows": 0, "residual": True}
+CANNOT_EXPORT = "Hugging Face's OPT cannot represent this model: {}. Export it in the onnx format."
 POSITION_OFFSET = 2  # OPT leaves the first rows of its position embedding unused.
-RENAMED = {
+OPT_NAMES = {
     "embedding.characters": "model.decoder.embed_tokens",
     "embedding.positions": "model.decoder.embed_positions",
     "blocks": "model.decoder.layers",
@@ -30,15 +34,15 @@ RENAMED = {
 
 def write(model: LanguageModel, folder: Path) -> None:
     config = model.config.model
-    wrong = [key for key, value in REQUIRED.items() if getattr(config, key) != value]
+    unsupported = [key for key, value in REQUIRED_SETTINGS.items() if getattr(config, key) != value]
     if config.activation not in ("relu", "relu2", "gelu"):
-        wrong.append("activation")
+        unsupported.append("activation")
     if config.norm_position == "none":
-        wrong.append("norm_position")
+        unsupported.append("norm_position")
     if config.ff_ratio == 0:
-        wrong.append("ff_ratio")
-    if wrong:
-        settings = ", ".join(f"model.{key}: {getattr(config, key)}" for key in wrong)
+        unsupported.append("ff_ratio")
+    if unsupported:
+        settings = ", ".join(f"model.{key}: {getattr(config, key)}" for key in unsupported)
         raise GptError(
             f"No stock Hugging Face architecture has {settings}. Export this model in the onnx "
             "format, or train one with model.preset: classic."
@@ -62,7 +66,7 @@ def write(model: LanguageModel, folder: Path) -> None:
             eos_token_id=end_id,
         )
     )
-    _load(opt.eval(), model)
+    _load_and_check(opt.eval(), model)
     # OPT has no position embeddings beyond this length.
     opt.generation_config.max_length = config.block_size
     opt.generation_config.suppress_tokens = list(model.tokenizer.category_ids.values()) or None
@@ -72,37 +76,37 @@ def write(model: LanguageModel, folder: Path) -> None:
 
 
 @torch.no_grad()
-def _load(opt: "transformers.OPTForCausalLM", model: LanguageModel) -> None:
+def _load_and_check(opt: "transformers.OPTForCausalLM", model: LanguageModel) -> None:
     """Loads the model's weights into `opt`, and checks that the two give the same logits.
 
     The check is needed because the settings do not reveal an edit to the model's code.
     """
-    weights, places = _weights(model), opt.state_dict()
-    shapes = [{(name, weight.shape) for name, weight in each.items()} for each in (weights, places)]
-    if misfits := sorted({name for name, _ in shapes[0] ^ shapes[1]}):
-        raise GptError(EDITED.format(f"it has other weights ({', '.join(misfits[:3])})"))
+    weights = _opt_weights(model)
+    our_shapes = {(name, weight.shape) for name, weight in weights.items()}
+    opt_shapes = {(name, weight.shape) for name, weight in opt.state_dict().items()}
+    if misfits := sorted({name for name, _ in our_shapes ^ opt_shapes}):
+        raise GptError(CANNOT_EXPORT.format(f"it has other weights ({', '.join(misfits[:3])})"))
     opt.load_state_dict(weights)
     size = 2, min(model.config.model.block_size, 512)
     ids = torch.randint(len(model.vocabulary), size, generator=torch.Generator().manual_seed(0))
     ours, theirs = model.module(ids), opt(ids).logits
     if (gap := (ours - theirs).abs().max()) > 1e-4 * (1 + ours.abs().max()):
-        raise GptError(EDITED.format(f"its logits would differ by up to {gap:.2g}"))
+        raise GptError(CANNOT_EXPORT.format(f"its logits would differ by up to {gap:.2g}"))
 
 
-def _weights(model: LanguageModel) -> dict[str, Tensor]:
+def _opt_weights(model: LanguageModel) -> dict[str, Tensor]:
     """Returns the model's weights under the names, and in the layout, that OPT expects."""
     config = model.config.model
     weights: dict[str, Tensor] = {}
     for name, weight in model.module.state_dict().items():
         name = name.replace("head", "lm_head")
-        name = (
-            name.replace("norm", "model.decoder.final_layer_norm") if name[:5] == "norm." else name
-        )
-        for ours, theirs in RENAMED.items():
+        if name.startswith("norm."):
+            name = name.replace("norm", "model.decoder.final_layer_norm")
+        for ours, theirs in OPT_NAMES.items():
             name = name.replace(ours, theirs)
         if name.endswith("attention.qkv.weight"):
             query, key, value = weight.chunk(3)
-            if config.attention_scale == "width":  # OPT scales by the head size instead.
+            if config.attention_scale == "width":  # OPT scales by the head size, not n_embd.
                 query = query / config.n_head**0.5
             for letter, part in zip("qkv", (query, key, value), strict=True):
                 prefix = name.replace("attention.qkv.weight", f"self_attn.{letter}_proj")

@@ -1,4 +1,4 @@
-"""Exports to one web page, which holds the model and writes text in the browser."""
+"""Exports to one web page, which runs the model with the library ONNX Runtime Web (the runtime)."""
 
 import base64
 import gzip
@@ -17,8 +17,8 @@ from gpt_cli.runs import checkpoint
 from gpt_cli.runs.record import has_own_config
 
 PAGE = Path(__file__).parent / "page"
-SERVED_PAGE = Path(__file__).parents[2] / "web" / "static"  # It lends its style and its icon.
-PIECE_BYTES = 2**19  # Files are embedded in pieces, so that the page can show how many have come.
+SERVED_PAGE = Path(__file__).parents[2] / "web" / "static"  # The style and icon come from here.
+PIECE_BYTES = 2**19  # Files are embedded in pieces, so that the page can show its progress.
 
 
 def write(model: LanguageModel, folder: Path, runtime: dict[str, bytes]) -> None:
@@ -76,7 +76,7 @@ def _embed(name: str, content: bytes) -> list[str]:
 def _title(path: Path) -> str:
     """Returns the name of a checkpoint's run, or else the checkpoint's own name.
 
-    The name of any other folder, which may be the user's, stays out of a page that is shared.
+    A folder that is not a run may be named after the user, so its name stays out of the page.
     """
     folder = path.resolve().parent
     is_in_run = path.name in checkpoint.NAMES and has_own_config(folder)

@@ -1,4 +1,4 @@
-"""Finding the files of ONNX Runtime Web, which runs the model in an exported page."""
+"""Finds the files of ONNX Runtime Web, which runs the model in an exported page."""
 
 import hashlib
 import os
@@ -29,7 +29,7 @@ def read_package(folder: Path) -> dict[str, bytes]:
 
 
 def download_package() -> Path:
-    """Returns the runtime's folder in the user's cache, after downloading what it lacks."""
+    """Returns the runtime's folder in the user's cache, after downloading any missing file."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpt-cli", PACKAGE)
     for name, sha256 in SHA256.items():
         if not _is_intact(folder, name):
