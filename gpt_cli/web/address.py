@@ -10,7 +10,7 @@ from gpt_cli.errors import GptError
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        # An empty host would listen on every interface. Use loopback instead, so that an unset
+        # An empty host would listen on every interface. Use 127.0.0.1 instead, so that an unset
         # shell variable cannot expose the server.
         listener = socket.create_server((host.strip("[]") or "127.0.0.1", port), family=family)
     except (OSError, TypeError) as error:
@@ -26,6 +26,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def is_loopback(listener: socket.socket) -> bool:
+    """Returns whether only this machine can connect, as with the address 127.0.0.1."""
     return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 

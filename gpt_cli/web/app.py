@@ -1,4 +1,4 @@
-"""The HTTP server and its routes."""
+"""The server of `gpt serve`. /v1/ is the API that OpenAI's clients use, and /page/ is our own."""
 
 import socket
 from collections.abc import Callable
@@ -59,7 +59,7 @@ class Server(uvicorn.Server):
         on_start: Callable[[], object],
     ) -> None:
         self.store, self._on_start = ModelStore(paths, device), on_start
-        # Each request would start a team of threads, which costs a small model more than it saves.
+        # Torch starts its threads anew for each request, which is not worth it for a small model.
         self.scheduler = RequestScheduler(1 if self.store.all_small else torch.get_num_threads())
         app = CrossSiteGuard(self._routes(), host, is_loopback(listener))
         options: dict[str, Any] = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": 3}
@@ -76,15 +76,15 @@ class Server(uvicorn.Server):
     def _routes(self) -> Starlette:
         completions = partial(complete, self.store, self.scheduler)
         routes = [
-            Route("/v1/models", self._models),
-            Route("/v1/models/{name:path}", self._model),
+            Route("/v1/models", self._list_models),
+            Route("/v1/models/{name:path}", self._get_model),
             Route("/v1/completions", completions, methods=["POST"]),
             Route("/v1/{rest:path}", _unknown_endpoint, methods=["GET", "POST"]),
             Route("/page/write", self._write, methods=["POST"]),
             Route("/", partial(_send_file, STATIC / "index.html")),
         ]
         for endpoint in PAGE_ENDPOINTS:
-            handler = partial(self._answer, endpoint)
+            handler = partial(self._answer_page, endpoint)
             routes.append(Route(f"/page/{endpoint.__name__}", handler, methods=["POST"]))
         # Each file has its own route, so that no path from a request reaches the file system.
         for file in STATIC.iterdir():
@@ -94,11 +94,11 @@ class Server(uvicorn.Server):
         )
         return Starlette(routes=routes, exception_handlers=errors)
 
-    def _models(self, request: Request) -> Response:
+    def _list_models(self, request: Request) -> Response:
         models = list(map(_model_entry, self.store.runs.scan()))
         return JSONResponse({"object": "list", "data": models})
 
-    def _model(self, request: Request) -> Response:
+    def _get_model(self, request: Request) -> Response:
         name = request.path_params["name"]
         self.store.runs.path(name)  # This raises an error if there is no such run.
         return JSONResponse(_model_entry(name))
@@ -108,7 +108,7 @@ class Server(uvicorn.Server):
         task = partial(page_data.write, self.store, body)
         return await event_response(self.scheduler.stream(request, task))
 
-    async def _answer(self, endpoint: Callable[..., Any], request: Request) -> Response:
+    async def _answer_page(self, endpoint: Callable[..., Any], request: Request) -> Response:
         """Validates a request from the page, and returns the result of `endpoint` as JSON."""
         body = await read_body(request, PAGE_ENDPOINTS[endpoint])
         task = partial(endpoint, self.store, body)

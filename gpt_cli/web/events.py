@@ -1,4 +1,4 @@
-"""Streams a response as server-sent events, in the way that OpenAI's API does."""
+"""Streams a response as server-sent events, each a line `data: {...}`, as OpenAI's API does."""
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator

@@ -1,4 +1,7 @@
-"""Stops other sites' pages from using the server, and the server's page from using other sites."""
+"""Stops other sites' pages from using the server, and the server's page from using other sites.
+
+Any page in the browser can reach the server, even if it listens only on this machine (`loopback`).
+"""
 
 import ipaddress
 import socket
@@ -19,7 +22,7 @@ HEADERS = {
 
 
 class CrossSiteGuard:
-    """ASGI middleware that rejects cross-site requests and adds security headers to responses."""
+    """Wraps a web app, to reject cross-site requests and add security headers to responses."""
 
     def __init__(self, app: ASGIApp, host: str, loopback: bool) -> None:
         self.app, self.loopback = app, loopback
@@ -53,13 +56,13 @@ class CrossSiteGuard:
         return None
 
     def _is_own_host(self, host: str) -> bool:
-        """Returns whether the Host header names this server, which prevents DNS rebinding.
+        """Returns whether the Host header names this server.
 
-        Another site can point its own domain name at the server, but it cannot do so with an IP
-        address.
+        Another site can point its own domain name at the server (DNS rebinding), so unknown names
+        are refused. An IP address cannot be misused in that way.
         """
         try:
             name = urlsplit(f"//{host}").hostname or ""
             return name in self.names or ipaddress.ip_address(name).is_loopback or not self.loopback
-        except ValueError:
+        except ValueError:  # The host is neither a known name nor an IP address.
             return False

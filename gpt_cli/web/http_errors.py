@@ -36,7 +36,8 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
     """Returns the HTTP status and the JSON body that report an error.
 
     An unexpected error gets a generic message, because its own message may reveal a file path.
-    A mistake also comes in `parts`, so that the page can put its own labels for the options.
+    A `GptError` is also sent as `parts`, in which every second one is the name of an option, so
+    that the web page can replace those names with the labels of its controls.
     """
     status, message = 500, "The server failed. Its terminal has the details."
     details: dict[str, Any] = {"param": None, "code": None}
@@ -44,7 +45,8 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
         status, message = error.status_code, error.detail
     elif isinstance(error, GptError):
         status, message = 400, error.message(_api_name)
-        details |= {"param": next(map(_api_name, error.parts[1::2]), None), "parts": error.parts}
+        options = [_api_name(option) for option in error.parts[1::2]]
+        details |= {"param": options[0] if options else None, "parts": error.parts}
     kind = "invalid_request_error" if status < 500 else "server_error"
     return status, {"error": {"message": message, "type": kind} | details}
 

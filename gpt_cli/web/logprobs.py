@@ -19,27 +19,26 @@ def logprobs_of(
     top: int,
     on_step: OnStep,
 ) -> dict[str, list[Any]]:
-    """Scores each character of a completion, and with `echo` of its prompt, as `gpt inspect` does.
+    """Scores each character of a completion (a sample's text). `echo` includes the prompt's too.
 
-    Each character comes with the `top` likeliest ones in its place.
+    For each position, it also lists the `top` characters that the model found likeliest there.
     """
     tokenizer, vocabulary = model.tokenizer, model.vocabulary
     tokens = prompt + completion if echo else completion
     text = tokenizer.start_of_sample(prompt) + completion
     predictions = Inspector(model.module, tokenizer, text, category).log_probabilities(on_step)
-    writable = vocabulary.encode(tokenizer.characters)
+    writable_ids = vocabulary.encode(tokenizer.characters)
     token_logprobs: list[float | None] = []
     top_logprobs: list[dict[str, float] | None] = []
-    for position, (id_, prediction) in enumerate(
-        zip(vocabulary.encode(text), predictions, strict=True)
-    ):
-        if position < len(text) - len(tokens):
+    ids, first_reported = vocabulary.encode(text), len(text) - len(tokens)
+    for position, (id_, prediction) in enumerate(zip(ids, predictions, strict=True)):
+        if position < first_reported:
             continue
-        if prediction is None:
+        if prediction is None:  # Nothing comes before this character.
             token_logprobs.append(None)
             top_logprobs.append(None)
             continue
-        likeliest = writable[np.argsort(-prediction[writable])[:top]]
+        likeliest = writable_ids[np.argsort(-prediction[writable_ids])[:top]]
         token_logprobs.append(float(prediction[id_]))
         top_logprobs.append(
             {vocabulary.characters[each]: float(prediction[each]) for each in (*likeliest, id_)}

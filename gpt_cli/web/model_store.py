@@ -1,4 +1,4 @@
-"""Loads the served models on demand, each from its newest best checkpoint.
+"""Loads a run's best checkpoint when a request needs it, and again if training has replaced it.
 
 Error messages about files contain paths, so they are printed to the terminal, and the client gets a
 generic message instead.
@@ -35,11 +35,11 @@ class ModelStore:
         self._load_cached = lru_cache(MAX_LOADED_MODELS)(self._load)
         headers = {}
         for path in self.runs.paths.values():
-            with suppress(GptError, OSError):  # The page names a run that cannot be read.
+            with suppress(GptError, OSError):  # The page will list the run as unreadable.
                 headers[path] = checkpoint.read_header(checkpoint.locate(path))
         self.all_small = all(header.size.is_small for header in headers.values())
-        first = next(iter(headers or self.runs.paths.values()))
-        prepare(device_of(self._newest(first).module))
+        first_path = next(iter(headers or self.runs.paths.values()))
+        prepare(device_of(self._newest(first_path).module))  # This tunes the process for speed.
 
     def model(self, name: str | None, with_text: bool = False) -> LanguageModel:
         """Returns a run's model. `with_text` also reads the texts that it was trained on."""
@@ -49,7 +49,7 @@ class ModelStore:
             model = self._newest(path)
         if with_text:
             with _hide_file_errors(400, NO_TEXT):
-                model.corpora  # noqa: B018  (reads them)
+                model.corpora  # noqa: B018  (This property reads the texts on first use.)
         return model
 
     def _newest(self, path: Path) -> LanguageModel:

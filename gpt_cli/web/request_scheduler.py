@@ -18,7 +18,8 @@ from gpt_cli.errors import GptError
 MAX_REQUESTS = 32
 TIME_SLICE = 0.01  # the seconds that a request may run before the next one gets a turn
 
-# A task receives a function that it must call between its steps, and yields its results.
+# A task is a request's work, such as sampling. It yields its results, and calls `on_step` often.
+# That call is where it waits for its next turn, or is stopped by an exception.
 OnStep = Callable[[], None]
 Task = Callable[[OnStep], Iterable[Any]]
 # A task's thread sends lists of results, and at the end an exception or None.

@@ -1,4 +1,8 @@
-"""Describes runs and sweeps for the page. Files are read again only when they have changed."""
+"""Describes training runs for the page of `gpt serve`, and rereads files only when they change.
+
+A run's state is "training", "finished", "stopped" (before its end) or "unreadable". A checkpoint
+that is served without the rest of its run has the state "checkpoint".
+"""
 
 import threading
 from functools import lru_cache
@@ -16,8 +20,8 @@ from gpt_cli.web.served_runs import name_of
 
 CURVE_POINTS = 400
 DETAILS = ("settings", "train_losses", "val_losses")  # The list of runs leaves these out.
-# Two threads that tried a run's lock at once would take each other for its training.
-_trying_a_lock = threading.Lock()
+# `is_training` briefly takes the run's file lock, which a second caller would mistake for training.
+_one_check_at_a_time = threading.Lock()
 
 
 def version_of(*files: Path) -> str:
@@ -39,7 +43,7 @@ def describe(name: str, path: Path) -> dict[str, Any]:
     if is_sweep(path.resolve().parent):
         description["sweep"] = name_of(path.resolve().parent)
     if description["state"] == "stopped":
-        with _trying_a_lock:
+        with _one_check_at_a_time:
             description["state"] = "training" if is_training(path) else "stopped"
     return description
 
@@ -49,7 +53,7 @@ def summarise(name: str, path: Path) -> dict[str, Any]:
 
 
 def describe_groups(paths: dict[str, Path]) -> list[dict[str, Any]]:
-    """Groups runs as `gpt compare` does, and leaves out those that have no final loss yet."""
+    """Groups runs that differ only in their seed. Those without a final loss are left out."""
     runs = {shown(path): describe(name, path) for name, path in paths.items()}
     ended = tuple(
         (path, run["version"])
@@ -95,7 +99,8 @@ def _read(path: Path, version: str) -> dict[str, Any]:
         return {"state": "unreadable"}
     tokenizer, settings = best.tokenizer, newest.config.shareable_settings()
     steps: int | None = newest.config.train.steps
-    if newest.progress.budget and state == "stopped":  # Then the number is only a ceiling.
+    # Until a run with a time limit has finished, `train.steps` is only an upper bound.
+    if newest.progress.budget and state == "stopped":
         steps = None
         del settings["train.steps"]
     return {

@@ -1,4 +1,8 @@
-"""Finds the runs to serve, as they come and go, and gives each a name that it keeps."""
+"""Finds the runs to serve, and gives each a name that stays the same while the server is up.
+
+A run is the folder that one training writes, and a sweep is a folder of runs from `gpt sweep`.
+Either may appear or be deleted at any time.
+"""
 
 import threading
 from pathlib import Path
@@ -12,13 +16,13 @@ from gpt_cli.runs.status import is_sweep, runs_in
 
 
 class ServedRuns:
-    """The runs and checkpoints that the user named, or that are in the folders that they named."""
+    """The runs and checkpoints at the paths that were given to `gpt serve`, or inside them."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self._named = _without_strays(as_paths(paths, "run"))
-        for path in self._named:
-            if path.is_file() or is_run(path) or not _find(path):
-                checkpoint.read_header(checkpoint.locate(path))  # This says what is wrong with it.
+        self._given_paths = _without_strays(as_paths(paths, "run"))
+        for path in self._given_paths:
+            if path.is_file() or is_run(path) or not _find_runs(path):
+                checkpoint.read_header(checkpoint.locate(path))  # This raises if it is unusable.
         self._names: dict[Path, str] = {}  # for every run seen so far, by its resolved path
         self._lock = threading.Lock()
         self.paths: dict[str, Path] = {}
@@ -27,11 +31,12 @@ class ServedRuns:
     def scan(self) -> dict[str, Path]:
         """Looks for the runs again, and returns their paths by name, in the order of discovery."""
         with self._lock:
-            found = {run.resolve(): (run, name) for p in self._named for run, name in _find(p)}
-            wanted = {name for _, name in found.values()}
+            runs = [pair for path in self._given_paths for pair in _find_runs(path)]
+            found = {run.resolve(): (run, name) for run, name in runs}
+            reserved = {name for _, name in found.values()}
             for resolved, (_, name) in found.items():
                 if resolved not in self._names:
-                    self._names[resolved] = _unique(name, set(self._names.values()), wanted)
+                    self._names[resolved] = _unique_name(name, set(self._names.values()), reserved)
             self.paths = {name: found[key][0] for key, name in self._names.items() if key in found}
             return self.paths
 
@@ -52,9 +57,9 @@ class ServedRuns:
         return path
 
     def path_for_command(self, name: str) -> tuple[str, bool]:
-        """Returns a run's path for a command, and whether it is valid in the server's directory.
+        """Returns a run's path for a command that the page shows, and whether the path is complete.
 
-        A path outside that directory is shortened to the run's name.
+        A path outside the server's directory is shortened to the run's name, to keep it private.
         """
         path = self.path(name)
         # From a directory such as / or /home, a relative path would reveal the user's folders.
@@ -69,14 +74,14 @@ class ServedRuns:
 
 def _without_strays(paths: list[Path]) -> list[Path]:
     """Drops the log files and other folders that a pattern such as `runs/*` matches too."""
-    with_runs = [path for path in paths if path.is_dir() and _find(path)]
+    with_runs = [path for path in paths if path.is_dir() and _find_runs(path)]
     if not with_runs:
         return paths
     return [p for p in paths if p in with_runs or p.suffix == ".safetensors" or not p.exists()]
 
 
-def _find(path: Path) -> list[tuple[Path, str]]:
-    """Returns each run at `path`, or in it, or in a sweep in it, with the name that suits it."""
+def _find_runs(path: Path) -> list[tuple[Path, str]]:
+    """Returns (path, name) for the run at `path`, or for each run in that folder and its sweeps."""
     if path.is_file() or is_run(path):
         return [(path, name_of(path))]
     try:
@@ -90,16 +95,17 @@ def _find(path: Path) -> list[tuple[Path, str]]:
 
 
 def name_of(path: Path) -> str:
+    """Returns "poems" for `runs/poems`, and "poems/best" for `runs/poems/best.safetensors`."""
     path = path.resolve()
     name = f"{path.parent.name}/{path.stem}" if path.name in checkpoint.NAMES else path.name
     return name.encode(errors="replace").decode()
 
 
-def _unique(name: str, taken: set[str], wanted: set[str]) -> str:
-    """Returns the name, with a number if it is taken. It skips the real names of other runs."""
+def _unique_name(name: str, taken: set[str], reserved: set[str]) -> str:
+    """Returns `name`, or if that is taken the first of name-2, name-3... that is in neither set."""
     if name not in taken:
         return name
     number = 2
-    while f"{name}-{number}" in taken | wanted:
+    while f"{name}-{number}" in taken | reserved:
         number += 1
     return f"{name}-{number}"
