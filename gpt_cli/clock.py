@@ -1,4 +1,4 @@
-"""The time that this process has been running, without the time that it was paused."""
+"""Measures how long a run has taken, so that a pause does not use up its time limit."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Self
 
 TICK = 0.25  # the seconds between two readings
-PAUSE = 1.0  # A gap of this many seconds means that the process was suspended.
+PAUSE = 1.0  # A gap of this many seconds, or more, means that the process was suspended.
 
 
 class Clock:
@@ -17,7 +17,7 @@ class Clock:
     """
 
     def __init__(self) -> None:
-        self.on_tick: list[Callable[[], object]] = []
+        self.on_tick: list[Callable[[], object]] = []  # The thread calls these after each reading.
         self._seconds = 0.0
         self._last_reading = time.monotonic()
         self._lock = threading.Lock()

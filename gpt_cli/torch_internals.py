@@ -1,4 +1,4 @@
-"""This file holds every use of a private torch name that has no public equivalent."""
+"""Holds every use of torch's private names, because any release of torch may change them."""
 
 from operator import attrgetter
 
@@ -12,7 +12,7 @@ _global_hooks = attrgetter(*("_global" + name for name in HOOKS))
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Returns whether calling the module runs a hook, either its own or a global one."""
+    """Returns whether calling the module runs a hook: a callback on it, or on all modules."""
     return any(_own_hooks(module)) or any(_global_hooks(registry))
 
 
@@ -30,12 +30,12 @@ def shallow_copy(module: nn.Module) -> nn.Module:
 
 
 def layers_of(module: nn.Module) -> dict[str, nn.Module]:
-    """Returns the child layers by name. Unlike `named_children`, it lists every name of a layer."""
+    """Returns the child layers by name. `named_children` would skip a layer's second name."""
     return {name: layer for name, layer in module._modules.items() if layer is not None}
 
 
 def onednn_uses_bf16() -> bool:
-    """Returns whether oneDNN, which runs the matrix products, can use bf16.
+    """Returns whether oneDNN, torch's library for matrix products on a CPU, can use bfloat16.
 
     It may have been configured to use fewer instruction sets than the CPU has.
     """

@@ -36,12 +36,12 @@ def compare(
 
 
 def check_output_format(as_json: bool, as_csv: bool) -> None:
-    """Raises a usage error if both `--json` and `--csv` are given."""
     if as_json and as_csv:
         raise BadParameter("--csv cannot be combined with --json.")
 
 
 def print_comparison(groups: list["Group"], as_json: bool, as_csv: bool, x: XAxis) -> None:
+    """Prints a row for each group, which holds the runs that differ only in their seed."""
     from gpt_cli.reporting import comparison_table
 
     if as_json:

@@ -55,7 +55,7 @@ def evaluate(
     data: options.Data = None,
 ) -> None:
     """Score a model on a text, or measure how much it copies from its training text."""
-    if ckpt and not file:
+    if ckpt and not file:  # In `gpt eval --ckpt RUN FILE`, the first argument is FILE.
         checkpoint, file = None, checkpoint
     if not file and (column or separator or by or text_format or errors):
         raise GptError("--column, --separator, --by, --format and --errors all need a FILE.")
@@ -83,14 +83,16 @@ def evaluate(
         else:
             score = model.evaluate(context=context, stride=stride, category=category)
         _report_unknown(score.unknown, "They were skipped.")
-        trend = verdict(model.path.parent) if model.path.name in NAMES else None
+        is_in_run = model.path.name in NAMES
+        # A verdict is advice on how the training went, such as that the model is overfitting.
+        advice = verdict(model.path.parent) if is_in_run else None
         copying = model.novelty() if novelty else None
         baseline = score.baseline_bits_per_char
         if as_json:
-            fields = _fields(score) | {"bzip2_bits_per_char": score.bzip2_bits_per_char}
-            fields |= {"baseline_bits_per_char": baseline, "verdict": trend}
+            fields = _as_dict(score) | {"bzip2_bits_per_char": score.bzip2_bits_per_char}
+            fields |= {"baseline_bits_per_char": baseline, "verdict": advice}
             if model.categories:
-                fields["categories"] = {name: _fields(s) for name, s in score.categories.items()}
+                fields["categories"] = {name: _as_dict(s) for name, s in score.categories.items()}
             print_json(fields | _novelty_fields(copying))
             return
         result = (
@@ -106,8 +108,8 @@ def evaluate(
             print_lines(beside_baseline(baseline))
         if score.categories:
             _print_categories(score)
-        if trend:
-            print_lines(trend)
+        if advice:
+            print_lines(advice)
         if copying:
             _print_novelty(copying, is_list=model.tokenizer.is_list)
 
@@ -126,7 +128,7 @@ def _print_line_scores(
     for (number, line, _), score in zip(to_print, scores, strict=True):
         unknown.update(score.unknown)
         if as_json:
-            print_json({"line": number, "text": line} | _fields(score))
+            print_json({"line": number, "text": line} | _as_dict(score))
         else:
             print_lines(f"{score.loss:.4f}\t" + line.replace("\n", "\\n"))
     _report_unknown(unknown, "Their lines score inf.")
@@ -142,7 +144,7 @@ def _print_categories(score: "Score") -> None:
     print_lines("", f"{'loss':>8}{'characters':>12}  category", *rows, "")
 
 
-def _fields(score: "Score") -> dict[str, Any]:
+def _as_dict(score: "Score") -> dict[str, Any]:
     scored = math.isfinite(score.loss)  # JSON has no infinity.
     return {
         "loss": score.loss if scored else None,

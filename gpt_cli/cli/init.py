@@ -9,7 +9,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.terminal import command, print_lines
 
 PACKAGE = Path(__file__).parents[1]
-# A wheel has the configs inside the package, and a checkout has them beside it.
+# An installed package has the configs inside it, and a git clone has them beside the package.
 CONFIG_FOLDER = PACKAGE / "shipped_configs"
 if not CONFIG_FOLDER.is_dir():
     CONFIG_FOLDER = PACKAGE.parent / "configs"
@@ -33,6 +33,6 @@ def init(
         raise GptError(f"{out} already exists. Name another file with --out.")
     out.parent.mkdir(parents=True, exist_ok=True)
     config = (CONFIG_FOLDER / f"{stem}.yaml").read_text("utf-8")
-    # The copy keeps its corpus beside itself, not in the folder above.
+    # The shipped configs keep their texts in ../data/. The user's copy should use data/ beside it.
     out.write_text(config.replace("../data/", "data/"), encoding="utf-8")
     print_lines(f"Wrote {out}. Next:", f"  {command('gpt', 'train', out)}")

@@ -50,5 +50,5 @@ def _paint(text: str, background: int) -> str:
 
 
 def _wants_colour() -> bool:
-    capable = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    return not os.environ.get("NO_COLOR") and (capable or bool(os.environ.get("FORCE_COLOR")))
+    has_colours = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    return not os.environ.get("NO_COLOR") and (has_colours or bool(os.environ.get("FORCE_COLOR")))

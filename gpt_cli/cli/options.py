@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share. Typer makes a flag of a parameter with such a type."""
 
 import glob
 from collections.abc import Iterable, Iterator, Mapping
@@ -63,7 +63,7 @@ Format = Annotated[
 ]
 Encoding = Annotated[str | None, Option(help="Read the text in this encoding, such as cp1252.")]
 
-SETTING_OF = {
+SETTING_OF_PARAMETER = {
     "text_format": "data.format",
     "separator": "data.separator",
     "by": "data.by",
@@ -78,9 +78,9 @@ SETTING_OF = {
 
 
 def overrides_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the settings that a command's flags give, from its arguments by parameter name."""
+    """Turns a command's `locals()` into settings: `--steps 5` gives {"train.steps": "5"}."""
     overrides = parse_assignments(arguments["assignments"] or [], "--set")
-    for name, key in SETTING_OF.items():
+    for name, key in SETTING_OF_PARAMETER.items():
         if arguments[name] is not None:
             overrides[key] = arguments[name]
     if paths := arguments["data"]:
@@ -104,6 +104,7 @@ def key_and_value(assignment: str, flag: str) -> tuple[str, str]:
 
 
 def one_checkpoint(argument: Path | None, option: Path | None) -> Path:
+    """Returns the path that was given either as the argument CKPT or as `--ckpt`."""
     path = argument or option
     if path is None or (argument and option):
         raise BadParameter("Name one run or checkpoint, such as runs/poems.", param_hint="CKPT")
@@ -122,7 +123,7 @@ def expand_globs(paths: list[Path]) -> list[Path]:
 def load(
     ckpt: Path, device: str, data: list[Path] | None, encoding: str | None = None
 ) -> "LanguageModel":
-    """Loads a model, and tunes the process for its device.
+    """Loads a model, and sets the process's thread count and memory allocation for speed.
 
     `gpt_cli.load` does no such tuning, because it runs in the caller's own process.
     """

@@ -68,7 +68,7 @@ def sample(
         "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only, "category": category,
         "known_words": known_words, "match": match, "no_prompt": no_prompt,
     }  # fmt: skip
-    Sampling.checked(sampling)
+    Sampling.checked(sampling)  # A mistake is reported before the model takes seconds to load.
     model = options.load(options.one_checkpoint(checkpoint, ckpt), device, data)
     with ignore_closed_pipe():
         if not interactive:
@@ -111,8 +111,8 @@ def _print_as_json(model: "LanguageModel", prompt: str, sampling: dict[str, Any]
         written = [("".join(each), each.category) for each in batch]
         losses = sample_losses(module, model.tokenizer, prompt, written) if written else []
         for (text, category), loss in zip(written, losses, strict=True):
-            named = {"category": category} if model.categories else {}
-            print_json({"text": shown_prompt + text, **named, "loss": loss})
+            category_field = {"category": category} if model.categories else {}
+            print_json({"text": shown_prompt + text, **category_field, "loss": loss})
 
 
 def _typed_lines() -> Iterator[str]:

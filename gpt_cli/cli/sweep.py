@@ -1,4 +1,4 @@
-"""The `gpt sweep` command."""
+"""The `gpt sweep` command, which trains with several settings and compares the results."""
 
 import re
 from pathlib import Path
@@ -12,8 +12,8 @@ from gpt_cli.cli.compare import Csv, Plot, X, check_output_format, print_compari
 from gpt_cli.config.yaml_file import read_value
 from gpt_cli.errors import GptError
 
-QUOTED = r'"(?:[^"]|"")*"'
-LIST = r"\[[^\[\]]*\]"
+QUOTED = r'"(?:[^"]|"")*"'  # This matches "a,b". Inside it, "" stands for one quotation mark.
+LIST = r"\[[^\[\]]*\]"  # This matches [a,b].
 
 
 def sweep(
@@ -52,16 +52,16 @@ def sweep(
     """Train each combination of settings with several seeds, and compare the runs."""
     overrides = options.overrides_of(locals())
     check_output_format(as_json, as_csv)
-    # A comma starts another change only before a key, since a value may hold commas too.
-    changes = [re.split(r",\s*(?=[\w.]+=)", stage) for stage in then or []]
-    stages = [options.parse_assignments(each, "--then") for each in changes]
+    # `--then a=1,b=2` is split only at a comma before KEY=, because a value may hold commas too.
+    split_options = [re.split(r",\s*(?=[\w.]+=)", text) for text in then or []]
+    changes = [options.parse_assignments(each, "--then") for each in split_options]
     with options.exit_on_interrupt():
         groups = api.sweep(
             source,
             parse_grid(grid or []),
             overrides,
             out=out,
-            then=stages,
+            then=changes,
             seeds=seeds,
             jobs=jobs,
             plot=plot,
@@ -72,19 +72,19 @@ def sweep(
 
 def parse_grid(grid: list[str]) -> dict[str, list[Any]]:
     """Parses the `--grid KEY=A,B` options into a list of values for each key."""
-    axes: dict[str, list[Any]] = {}
+    values_by_key: dict[str, list[Any]] = {}
     for assignment in grid:
         key, text = options.key_and_value(assignment, "--grid")
-        if key in axes:
+        if key in values_by_key:
             raise GptError(f"--grid names {key} twice. List its values once: {key}=A,B.")
         # Brackets around all the values are optional: [a,b] is two values, and so is [a,b],[c].
         if text.startswith("[") and text.endswith("]") and not re.match(rf"{LIST}\s*,", text):
             text = text[1:-1]
-        axes[key] = []
+        values_by_key[key] = []
         # Each comma ends a value, unless it is inside quotes or a list.
         for value in re.findall(rf"\s*({QUOTED}|{LIST}|[^,]*)\s*,", text + ","):
             if re.fullmatch(QUOTED, value):
                 value = value[1:-1].replace('""', '"')
             value = value.strip()
-            axes[key].append(read_value(value, f"--grid {key}") if value else "")
-    return axes
+            values_by_key[key].append(read_value(value, f"--grid {key}") if value else "")
+    return values_by_key
