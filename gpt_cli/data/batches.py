@@ -1,4 +1,8 @@
-"""Cutting a split into windows, and windows into batches."""
+"""Cutting the training or validation text into windows, and grouping the windows into batches.
+
+A window is the piece of text that the model reads at once. In "hello", the window with start 0 and
+length 4 has the inputs "hell" and the targets "ello". `split.py` explains items and segments.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,10 +24,7 @@ PADDING = -100  # the target that cross_entropy ignores
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows into a split, each given by a start and a length.
-
-    A window of length n has n inputs. Its n targets are the characters one position later.
-    """
+    """Windows into a split, each given by a start and a length."""
 
     split: Split
     starts: Ids
@@ -35,7 +36,7 @@ class Windows:
     def covering(cls, split: Split, block_size: int) -> "Windows":
         """Returns windows in which each character to predict is a target exactly once.
 
-        No window crosses a cut or the end of an item.
+        Each window lies within one segment or item.
         """
         starts, lengths = split.spans
         return cls(split, starts[lengths > 0], lengths[lengths > 0]).fitted(block_size)
@@ -65,14 +66,14 @@ class Windows:
         return int(self.lengths.sum() - (0 if self.unscored is None else self.unscored.sum()))
 
     def fitted(self, block_size: int) -> "Windows":
-        """Returns the same characters in windows that fit the model, with any category token."""
+        """Returns the same characters in windows that leave room for any category token."""
         return self.cut(block_size - self.split.prefix_length)
 
     def cut(self, size: int) -> "Windows":
         """Returns the same characters in windows that are at most `size` long."""
         if self.lengths.max(initial=0) <= size:
             return self
-        counts = -(-self.lengths // size)
+        counts = -(-self.lengths // size)  # This division rounds up.
         skipped = size * (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
         lengths = np.minimum(np.repeat(self.lengths, counts) - skipped, size)
         return Windows(self.split, np.repeat(self.starts, counts) + skipped, lengths)
@@ -90,7 +91,8 @@ class Windows:
     def micro_batches(self, characters: int) -> Iterator[Ids]:
         """Yields the window indices of each micro-batch, which has about `characters` characters.
 
-        Windows of similar length go together, so that little padding is needed.
+        A micro-batch is the part of a batch that goes through the model at once. Windows of similar
+        length go together, so that little padding is needed.
         """
         order = np.argsort(-self.lengths, kind="stable")
         while len(order):
@@ -106,8 +108,7 @@ class Windows:
         split, starts, lengths = self.split, self.starts, self.lengths
         size, most = int(lengths.max()), block_size - split.prefix_length
         if lengths.min() < most:
-            # Kernels are generated for each new shape, so ragged micro-batches are padded to one of
-            # a few shapes.
+            # Each new tensor shape costs time to prepare, so B and T are rounded up to a few sizes.
             size = min(_round_up(size), most)
             empty = np.zeros(_round_up(len(self)) - len(self), int)
             starts, lengths = np.append(starts, empty), np.append(lengths, empty)
@@ -133,7 +134,7 @@ class Batches:
     """The training windows of each step, which depend only on the seed and the step.
 
     Each epoch visits the windows in a new order, and cuts running text at a new offset. With
-    `folds`, it visits one fold after the other.
+    `folds`, which divide the text into eight parts, it visits one part after the other.
     """
 
     def __init__(
@@ -148,8 +149,8 @@ class Batches:
         segments = folds.segments if folds else Windows.covering(split, len(split.ids) + 1)
         block_size -= split.prefix_length
         if not split.is_list:
-            # About one window of each segment is left free, so that each epoch can shift the
-            # windows by a different offset.
+            # About one window's length of each segment is left over. This slack lets each epoch
+            # shift the windows by a different offset.
             starts, lengths = segments.starts, segments.lengths
             counts = np.maximum(lengths // block_size - 1, 1)
             covered = np.minimum(counts * block_size, lengths)

@@ -1,6 +1,7 @@
-"""Content-defined chunking, which cuts equal passages of a text at the same places.
+"""Cutting a text into pieces, called segments, at places that its own characters decide.
 
-Copies of a passage then get the same hashes, and so fall on the same side of the validation split.
+This is known as content-defined chunking. Two copies of a passage are cut at the same places and
+get the same hashes, so either both are trained on or both are held out for validation.
 """
 
 import zlib
@@ -15,7 +16,7 @@ from gpt_cli.data.vocabulary import Ids, Vocabulary
 PIECE = 2**18  # characters that are hashed at once
 REGION = 2**22  # characters that are searched for cuts at once
 HASHED_LENGTH = 32  # the number of characters that decide whether a position is a cut
-CANDIDATES = 48  # the average number of candidate cuts in a segment
+CANDIDATES = 48  # how many positions of a segment are considered for a cut, on average
 
 
 def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, NDArray[np.uint32]]:
@@ -25,8 +26,7 @@ def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, ND
     lowest within half of `size` on either side.
     """
     reach = size // 2
-    # Each character is hashed to a byte by its code point, since ids change when the vocabulary
-    # grows.
+    # `codes` has a one-byte hash of each character's code point. Ids vary with the vocabulary.
     codes = (vocabulary.code_points.astype(np.uint64) * HASH_MULTIPLIER >> 56).astype(np.uint8)
     cuts = np.concatenate(list(_cuts(ids, codes, min(CANDIDATES / size, 0.5), reach)))
     edges = np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= len(ids) - reach)], [len(ids)]])
@@ -34,8 +34,8 @@ def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, ND
     for at in np.flatnonzero(np.diff(edges) > 3 * size)[::-1]:
         edges = np.insert(edges, at + 1, np.arange(edges[at] + size, edges[at + 1] - reach, size))
     # Only the start of each segment is hashed, since it stays the same when text is appended.
-    starts = (vocabulary.code_points.take(ids[at : at + reach]) for at in edges[:-1].tolist())
-    return edges, np.array([zlib.crc32(start.data) for start in starts], np.uint32)
+    beginnings = (vocabulary.code_points.take(ids[at : at + reach]) for at in edges[:-1].tolist())
+    return edges, np.array([zlib.crc32(beginning.data) for beginning in beginnings], np.uint32)
 
 
 def _cuts(ids: Ids, codes: Ids, share: float, reach: int) -> Iterator[Ids]:

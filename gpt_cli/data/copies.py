@@ -1,7 +1,9 @@
-"""What counts as a copy, in running text and in a list.
+"""What counts as a copy. Held-out (validation) text must not be a copy of training text.
 
-Both classes answer the same questions. Parts of running text are given as `Ranges` of characters,
-and parts of a list as a `Mask` of items.
+`TextCopies` is for running text, such as a novel, and takes its parts as `Ranges` of characters.
+`ItemCopies` is for a list of items, such as names, and takes a `Mask` with a boolean for each item.
+Both compare n-grams, which here are runs of 48 characters. In fine-tuning, `bases` are the texts
+that the base model, the one being fine-tuned, has already trained on.
 """
 
 from collections.abc import Sequence
@@ -18,12 +20,10 @@ LONG_ITEM = 64  # characters. A shorter item is a copy only if all of it is.
 
 
 class TextCopies:
-    """Finds the copies in running text."""
-
     def __init__(self, text: Split, bases: Sequence[Split]) -> None:
         self.ngrams = RepeatedNgrams(text.ids, bases)
-        # A long passage must span enough sampled n-grams to be recognised as a copy.
-        self.long = max(LONG_PASSAGE, 8 * self.ngrams.spacing)
+        # Only a sample of the n-grams is compared, and a long passage must span several of them.
+        self.long_passage = max(LONG_PASSAGE, 8 * self.ngrams.spacing)
 
     def known(self) -> Ranges:
         """Returns the text that a base model trained on."""
@@ -35,12 +35,12 @@ class TextCopies:
         return self.ngrams.passages(equal).at_least(LONG_ITEM)
 
     def not_new(self, held_out: Ranges) -> Ranges:
-        """Returns the held-out segments that are mostly trained on, and long passages that are."""
-        long_passages = self._trained_on(held_out).at_least(self.long)
+        """Returns the held-out ranges that are mostly copies, and any long copied passages."""
+        long_passages = self._trained_on(held_out).at_least(self.long_passage)
         return self.mostly_copied(held_out) | long_passages
 
     def mostly_copied(self, held_out: Ranges) -> Ranges:
-        """Returns the held-out segments of which more than half is trained on."""
+        """Returns the held-out ranges of which more than half also occurs in training text."""
         shared = self._trained_on(held_out).count_between(held_out.starts, held_out.ends)
         return held_out.where(2 * shared > held_out.lengths)
 
@@ -52,16 +52,16 @@ class TextCopies:
     def repeated(self, train: Ranges) -> int:
         """Counts the training characters that are copies of earlier training text."""
         copied = self.later_copies(train)
-        # A short pattern that goes on and on repeats itself from its first character.
-        return max(min(int(copied.lengths.sum()), int(train.lengths.sum()) - self.long), 0)
+        # A text like "ababab..." counts as a copy from its very start, but some must be original.
+        return max(min(int(copied.lengths.sum()), int(train.lengths.sum()) - self.long_passage), 0)
 
     def later_copies(self, train: Ranges) -> Ranges:
         """Returns the long passages of the training text that repeat an earlier part of it."""
         later = self.ngrams.in_long_copies(self.ngrams.inside(train))
-        return self.ngrams.passages(later).at_least(self.long) & train
+        return self.ngrams.passages(later).at_least(self.long_passage) & train
 
     def original_of(self, positions: Ids) -> Ids:
-        """Returns where the text at each of these positions, which are in copies, first occurs."""
+        """Given positions inside copies, returns about where the text at each first occurs."""
         starts, groups = self.ngrams.starts, self.ngrams.repeats.groups
         numbers, firsts = np.unique(groups, return_index=True)
         nearest = starts.searchsorted(positions, side="right") - 1
@@ -75,28 +75,26 @@ class TextCopies:
 
 
 class ItemCopies:
-    """Finds the copies in a list."""
-
     def __init__(self, items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> None:
-        self.twins = repeated_items(items, bases, vocabulary)
+        self.duplicates = repeated_items(items, bases, vocabulary)
         starts, self.lengths = items.spans  # Each length includes the item's end token.
         # Only long items are compared by their n-grams.
-        self.long = np.flatnonzero(self.lengths > LONG_ITEM)
-        self.starts = starts[self.long]
-        self.ends = self.starts + self.lengths[self.long]
-        if len(self.long):
+        self.long_items = np.flatnonzero(self.lengths > LONG_ITEM)
+        self.starts = starts[self.long_items]
+        self.ends = self.starts + self.lengths[self.long_items]
+        if len(self.long_items):
             self.ngrams = RepeatedNgrams(items.ids, bases)
         else:
             self.ngrams = RepeatedNgrams(items.ids[:0], [])
 
     def known(self) -> Mask:
         """Returns the items that a base model trained on."""
-        return self._items(self.twins.known, self.ngrams.repeats.known)
+        return self._item_mask(self.duplicates.known, self.ngrams.repeats.known)
 
     def copies_of(self, chosen: Mask) -> Mask:
         """Returns the items that are copies of the chosen ones."""
-        twins = self.twins.equal_to(chosen[self.twins.positions])
-        return self._items(twins, self.ngrams.repeats.equal_to(self._ngrams_in(chosen)))
+        duplicates = self.duplicates.equal_to(chosen[self.duplicates.positions])
+        return self._item_mask(duplicates, self.ngrams.repeats.equal_to(self._ngrams_in(chosen)))
 
     def not_new(self, held_out: Mask) -> Mask:
         """Returns the held-out items that are copies of text that is trained on."""
@@ -115,22 +113,22 @@ class ItemCopies:
 
     def _ngrams_in(self, items: Mask) -> Mask:
         """Returns whether each repeated n-gram lies inside a long item among `items`."""
-        chosen = items[self.long]
+        chosen = items[self.long_items]
         size = self.ngrams.text_size
         return self.ngrams.inside(Ranges.merged(self.starts[chosen], self.ends[chosen], size))
 
     def _mostly_covered(self, ngrams: Mask) -> Ids:
         """Returns the indices of the long items of which these n-grams cover more than half."""
         covered = self.ngrams.passages(ngrams).count_between(self.starts, self.ends)
-        return self.long[2 * covered > self.ends - self.starts]
+        return self.long_items[2 * covered > self.ends - self.starts]
 
-    def _items(self, twins: Mask, ngrams: Mask) -> Mask:
-        """Returns the items that `twins` selects, or that are mostly covered by these n-grams.
+    def _item_mask(self, duplicates: Mask, ngrams: Mask) -> Mask:
+        """Returns a mask of all items: the chosen duplicates, and those `ngrams` mostly cover.
 
-        `twins` is a mask over the items that occur more than once as a whole.
+        `duplicates` has a boolean for each item that occurs more than once as a whole.
         """
         items = np.zeros(len(self.lengths), bool)
-        items[self.twins.positions[twins]] = True
+        items[self.duplicates.positions[duplicates]] = True
         items[self._mostly_covered(ngrams)] = True
         return items
 

@@ -1,4 +1,8 @@
-"""A whole text as ids, divided into a training and a validation split."""
+"""From files to a `Corpus`: a text as character ids, in a training and a validation split.
+
+`read_whole_text` encodes the files, and `WholeText.divide` splits the result. It is running text (a
+novel) or a list of items (names), and its parts may have categories, such as their authors.
+"""
 
 import hashlib
 import itertools
@@ -19,7 +23,7 @@ from gpt_cli.data.tokenizer import LONGEST_NAME, MOST_CATEGORIES, Tokenizer, cat
 from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary, encode_new_text
 from gpt_cli.errors import GptError, option
 
-BREAKS = ("\n\n", "\n", ". ", "。", " ")
+BREAKS = ("\n\n", "\n", ". ", "。", " ")  # the ends of a paragraph, a line, a sentence and a word
 SMALL_TEXT = 100_000  # characters. A model easily learns a smaller training text by heart.
 
 
@@ -29,7 +33,7 @@ class Corpus:
     train: Split
     val: Split
     files: dict[str, int]  # a checksum of each file's text
-    stored_split: StoredSplit | None  # None if the validation text has files of its own
+    stored_split: StoredSplit | None  # what was held out, or None if data.val_path gave that text
     frequencies: Ids  # how often each character occurs in a sample of the training split
 
     @property
@@ -61,14 +65,14 @@ class WholeText:
     """A text that has been read, but not yet divided into a training and a validation split."""
 
     tokenizer: Tokenizer  # It does not know the categories' sizes or the opening yet.
-    whole: Split  # Running text with categories has one segment for each category.
+    whole: Split  # Running text that is yet to be divided is sorted by category.
     given_val: Split | None  # the text of data.val_path
     all_ids: Ids  # the ids of `whole`, followed by those of `given_val`
     item_hashes: Ids  # a checksum of each item of a list that is to be divided
     files: dict[str, int]
 
     def divide(self, stored: StoredSplit | None) -> Corpus:
-        """Applies a split. This rearranges the text's memory, so it can be done only once."""
+        """Holds out the parts that `stored` names. It moves the ids in place, so call it once."""
         whole, vocabulary = self.whole, self.tokenizer.vocabulary
         if self.given_val is not None:
             train, val, stored = whole, self.given_val, None
@@ -80,7 +84,7 @@ class WholeText:
                 train, val = divide_text(whole, stored.ranges(len(whole.ids)))
             train = replace(train, repeated=stored.repeated)
 
-        sizes = dict(self.tokenizer.category_sizes)
+        sizes = dict(self.tokenizer.category_sizes)  # in items, or in characters of running text
         for split in (train, val) if sizes else ():
             lengths = split.spans[1]
             amounts = np.ones_like(lengths) if split.is_list else lengths
@@ -94,7 +98,7 @@ class WholeText:
 
 
 def _choose_opening(train: Split, vocabulary: Vocabulary, frequencies: Ids) -> str:
-    """Returns the strongest of `BREAKS` that is not rare, or else the most frequent character."""
+    """Returns the default prompt: the first of `BREAKS` that is not rare, if there is one."""
     sample = vocabulary.decode(train.ids[:PIECE])
     for text in BREAKS:
         if sample.count(text) > max(len(sample) / 20_000, 2):
@@ -103,7 +107,7 @@ def _choose_opening(train: Split, vocabulary: Vocabulary, frequencies: Ids) -> s
 
 
 class _Pieces:
-    """Iterates over the pieces of some files' text, and notes what encoding them would lose."""
+    """Yields some files' text in pieces, and notes their sizes, categories and items' hashes."""
 
     def __init__(
         self, files: Sequence[File], reader: Reader, categories: dict[str, int], hashed: bool
@@ -139,8 +143,8 @@ class _Pieces:
         self.category_indices.append(np.fromiter(indices, np.int16, len(names)))
 
     def as_split(self, ids: Ids, tokenizer: Tokenizer) -> Split:
-        all_ids = np.array(list(tokenizer.category_ids.values()), tokenizer.vocabulary.dtype)
-        return tokenizer.split_of(ids, all_ids[np.concatenate(self.category_indices)], self.sizes)
+        token_ids = np.array(list(tokenizer.category_ids.values()), tokenizer.vocabulary.dtype)
+        return tokenizer.split_of(ids, token_ids[np.concatenate(self.category_indices)], self.sizes)
 
 
 def read_whole_text(

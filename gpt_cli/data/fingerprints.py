@@ -1,4 +1,8 @@
-"""Finding the passages and items that occur more than once, by their hashes."""
+"""Finding what occurs more than once in a text, by comparing hashes.
+
+It compares either n-grams, which here are runs of 48 characters, or the items of a list, such as
+names. In fine-tuning it also looks in `bases`, the texts that the base model has trained on.
+"""
 
 import itertools
 import math
@@ -22,7 +26,7 @@ LOW_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
 class Repeats:
     """The n-grams or items of a text that occur again, in it or in a base model's text."""
 
-    positions: Ids  # ascending
+    positions: Ids  # the index of each repeat among all the hashes, in ascending order
     groups: Ids  # Equal n-grams or items have the same group number.
     in_bases: Mask  # whether a base model trained on each group
 
@@ -32,7 +36,7 @@ class Repeats:
         ordered = np.sort(hashes)
         repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)[0]
         del ordered
-        # A table of the low bits rules out most hashes, for far less than a binary search costs.
+        # Looking up a hash's low 22 bits rules out most hashes, far faster than a binary search.
         possible = np.zeros(2**22, bool)
         possible[repeated & (2**22 - 1)] = True
         chunks = np.array_split(hashes, len(hashes) // CHUNK + 1)
@@ -63,7 +67,7 @@ class Repeats:
 class RepeatedNgrams:
     """The repeats among a sample of the n-grams of a text.
 
-    An n-gram's own characters decide whether it is sampled, so its copies are sampled too.
+    About one n-gram in `spacing` is sampled. Its own characters decide that, so its copies are too.
     """
 
     def __init__(self, ids: Ids, bases: Sequence[Split]) -> None:
@@ -88,27 +92,28 @@ class RepeatedNgrams:
 
     def seen_before(self, chosen: Mask) -> Mask:
         """Returns the chosen n-grams, except for the first of each group of equal ones."""
-        numbers = np.flatnonzero(chosen)
-        _, first = np.unique(self.repeats.groups[numbers], return_index=True)
+        indices = np.flatnonzero(chosen)
+        _, first = np.unique(self.repeats.groups[indices], return_index=True)
         later = chosen.copy()
-        later[numbers[first]] = False
+        later[indices[first]] = False
         return later
 
     def in_long_copies(self, chosen: Mask) -> Mask:
-        """Returns the chosen n-grams whose match with an earlier place goes on beyond them.
+        """Returns the chosen n-grams that are part of a longer copy of one earlier passage.
 
-        Text that is filled in from templates repeats many earlier places, each only briefly.
+        In such a copy, nearby n-grams are equally far from their first occurrences. That is not so
+        in text made from templates, which repeats many earlier passages, each only briefly.
         """
-        numbers = np.flatnonzero(chosen)
-        starts = self.starts[numbers]
-        groups = self.repeats.groups[numbers]
+        indices = np.flatnonzero(chosen)
+        starts = self.starts[indices]
+        groups = self.repeats.groups[indices]
         _, first, group = np.unique(groups, return_index=True, return_inverse=True)
         distances = starts - starts[first[group]]  # back to the first occurrence
         step = math.ceil(NGRAM / 2 / self.spacing)
         continued = (distances[step:] == distances[:-step]) & (distances[step:] > 0)
         copied = np.zeros_like(chosen)
-        copied[numbers[step:][continued]] = True
-        copied[numbers[:-step][continued]] = True
+        copied[indices[step:][continued]] = True
+        copied[indices[:-step][continued]] = True
         return copied
 
 
@@ -133,7 +138,7 @@ def _pick(chunk: Ids, spacing: int) -> Ids:
     for distance, factor in ((1, 37), (2, 91), (4, 173)):
         mixed = mixed[:-distance] * factor + mixed[distance:]
     picked = np.flatnonzero(mixed[: len(chunk) - NGRAM + 1] * 157 <= 255 // spacing)
-    # A short pattern that goes on and on could have nearly all of its positions picked.
+    # A text like "ababab..." could have nearly all of its positions picked.
     return picked[:: 1 + len(picked) * spacing // (4 * CHUNK)]
 
 
@@ -153,10 +158,10 @@ def eight_bytes(text: Ids | bytes) -> NDArray[np.uint64]:
 def repeated_items(items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> Repeats:
     """Finds the repeated items of a list. Letter case is ignored, unless they are formulas."""
     end_id = items.end_id
-    same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)
+    same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)  # will map "a" and "A" alike
     assert end_id is not None
-    opening = vocabulary.decode(items.ids[1:CHUNK])
-    if not _are_formulas(opening.split(vocabulary.characters[end_id])):
+    beginning = vocabulary.decode(items.ids[1:CHUNK])
+    if not _are_formulas(beginning.split(vocabulary.characters[end_id])):
         first_ids: dict[str, int] = {}
         for id_, character in enumerate(vocabulary.characters):
             same_letter[id_] = first_ids.setdefault(character.casefold(), id_)

@@ -1,4 +1,9 @@
-"""Dividing the training text into folds, so that each can train without its own n-gram counts."""
+"""Dividing the training text into eight parts, called folds, as in cross-validation.
+
+The model looks up counts of which character follows each n-gram (a few characters in a row). Counts
+of the very text that it is training on would give the answer away. So while it trains on one fold,
+it sees only the counts of the other seven. Folds are made of segments: unbroken pieces of the text.
+"""
 
 from dataclasses import dataclass
 
@@ -12,8 +17,7 @@ from gpt_cli.data.vocabulary import Ids
 
 FOLD_BITS = 3
 FOLDS = 2**FOLD_BITS
-# Text just beside a window is too much like it, so a fold gets whole segments of up to this many
-# characters.
+# Neighbouring sentences are alike and should share a fold, so segments are long: up to this size.
 SEGMENT = 4096
 # A copy is cut into shorter segments, since each must follow the fold of its original.
 COPIED_SEGMENT = 512
@@ -32,7 +36,7 @@ class Folds:
 
     segments: Windows  # in the order of the text
     numbers: Ids  # the fold of each segment
-    is_copy: Mask
+    is_copy: Mask  # whether each segment repeats earlier text
 
     def of(self, windows: Windows) -> Ids:
         """Returns the fold of each window. No window may cross the end of a segment."""
@@ -54,8 +58,8 @@ class Folds:
         originals = self.segments[np.flatnonzero(~self.is_copy)]
         if originals.characters <= most_characters:
             return originals
-        # Every n-th segment could be in the same fold. Multiples of the golden ratio, which wrap
-        # around at 2**32, spread nearly as evenly and have no period.
+        # Taking every n-th segment might take them all from one fold. Multiples of the golden
+        # ratio, which wrap around at 2**32, spread nearly as evenly and have no period.
         draws = np.arange(len(originals), dtype=np.uint32) * GOLDEN_RATIO
         chosen = originals[np.flatnonzero(draws <= 2**32 * most_characters // originals.characters)]
         fitting = chosen.lengths.cumsum().searchsorted(most_characters, side="right")
@@ -63,12 +67,11 @@ class Folds:
 
 
 def assign_folds(split: Split) -> Folds:
-    """Cuts a split into segments, and assigns each segment to a fold."""
     return _assign_items(split) if split.is_list else _assign_running_text(split)
 
 
 def segments_outside(split: Split, ranges: Ranges) -> Windows:
-    """Returns the text outside the ranges, as windows that cross no cut and no end of an item."""
+    """Returns the text outside the ranges, as windows that each lie in one segment or item."""
     starts, lengths = split.spans
     if split.is_list:
         outside = ranges.count_between(starts + 1, starts + 2) == 0
@@ -81,7 +84,7 @@ def segments_outside(split: Split, ranges: Ranges) -> Windows:
 
 def _assign_running_text(split: Split) -> Folds:
     """Assigns original text to the folds in turn, and each copy to the fold of its original."""
-    # A count of 0 proves nothing: with `data.val_path`, the text has not been searched for copies.
+    # `split.repeated` is also 0 if no search for copies has been made, as with `data.val_path`.
     if 0 < split.repeated < FEW_COPIES * len(split):
         return _assign_in_turn(split)
     finder = TextCopies(split, [])
@@ -109,7 +112,7 @@ def _assign_in_turn(split: Split) -> Folds:
 
 def _segment_size(split: Split, copied: int) -> int:
     """Returns a segment size that gives each fold some of the text that is not a copy."""
-    # A short pattern that goes on and on is a copy from its first character.
+    # A text like "ababab..." counts as a copy from its very start, but some must be original.
     originals = max(len(split) - copied, min(len(split), LONG_PASSAGE))
     return min(SEGMENT, originals // FOLDS + 1)
 

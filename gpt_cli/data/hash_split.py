@@ -1,4 +1,8 @@
-"""The first choice of validation text: the segments or items with the lowest hashes."""
+"""Choosing which text to hold out for validation, before `validation.py` checks it for copies.
+
+Running text, such as a novel, is cut into pieces called segments. A list, such as one of names,
+already has items. Those with the lowest hashes are held out, so equal ones are held out together.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -19,7 +23,7 @@ LEEWAY = 0.25  # how far the share held out may stray from the one asked for
 
 @dataclass(frozen=True)
 class Segments:
-    """The segments of one category, or of a whole text that has no categories."""
+    """The segments of one category (such as one author), or of a text without categories."""
 
     starts: Ids
     lengths: Ids
@@ -32,14 +36,13 @@ def choose_segments(
 ) -> list[Segments]:
     """Chooses the held-out segments of running text, separately for each category.
 
-    It holds out the end of a category if `tail` is set, or if the category is too short to spread
-    them.
+    They come from all over the category, or from its end if `tail` is set or it is very short.
     """
     categories = []
     for start, end in itertools.pairwise(whole.edges.tolist()):
         ids = whole.ids[start:end] if whole.cuts else whole.ids
-        spread = None if tail else _spread(ids, vocabulary, share, start)
-        categories.append(spread or _tail(start, end, share))
+        spread = None if tail else _hold_out_spread(ids, vocabulary, share, start)
+        categories.append(spread or _hold_out_tail(start, end, share))
     return categories
 
 
@@ -49,8 +52,7 @@ def held_out_ranges(categories: list[Segments], text_size: int) -> Ranges:
     return Ranges.merged(starts, starts + held, text_size)
 
 
-def _tail(start: int, end: int, share: float) -> Segments:
-    """Holds out the last `share` of the text between `start` and `end`."""
+def _hold_out_tail(start: int, end: int, share: float) -> Segments:
     cut = start + int((end - start) * (1 - share))
     return Segments(
         starts=np.array([start, cut]),
@@ -60,59 +62,54 @@ def _tail(start: int, end: int, share: float) -> Segments:
     )
 
 
-def _spread(ids: Ids, vocabulary: Vocabulary, share: float, offset: int) -> Segments | None:
+def _hold_out_spread(ids: Ids, vocabulary: Vocabulary, share: float, start: int) -> Segments | None:
     """Holds out segments from all over a text. Returns None if the text is too short for that.
 
     Both the cuts and the hashes come from the characters alone, so most of the choice stays the
     same when text is added.
     """
-    smaller = len(ids) * min(share, 1 - share)
-    if smaller < SHORTEST_SPREAD:
+    smaller_split = len(ids) * min(share, 1 - share)
+    if smaller_split < SHORTEST_SPREAD:
         return None
-    size = min(SEGMENT, int(smaller / FEWEST_SEGMENTS))
+    size = min(SEGMENT, int(smaller_split / FEWEST_SEGMENTS))
     edges, hashes = cut_by_content(ids, vocabulary, size)
     lengths = np.diff(edges)
-    ranks, group = np.unique(hashes / 2**32, return_inverse=True)
+    scaled_hashes, group = np.unique(hashes / 2**32, return_inverse=True)  # from 0 to 1
     sizes = np.bincount(group, lengths)  # Segments with equal hashes are held out together.
 
     # The hashes decide the amount, within `LEEWAY`. A fixed amount would move old text from one
     # split to the other as more text is added.
-    wanted = len(ids) * share
-    amount = np.clip(
-        sizes[ranks < share].sum(), wanted - LEEWAY * smaller, wanted + LEEWAY * smaller
-    )
+    wanted, leeway = len(ids) * share, LEEWAY * smaller_split
+    amount = np.clip(sizes[scaled_hashes < share].sum(), wanted - leeway, wanted + leeway)
     held = np.rint(lengths * shares_taken(sizes, amount)[group]).astype(int)
-    held[held < 2] = 0
-    return Segments(offset + edges[:-1], lengths, hashes, held) if held.any() else None
+    held[held < 2] = 0  # A single character gives nothing to predict.
+    return Segments(start + edges[:-1], lengths, hashes, held) if held.any() else None
 
 
 def shares_taken(sizes: np.ndarray, amount: float) -> np.ndarray:
-    """Returns the share of each size that is needed to reach `amount`, taking them in order."""
+    """Returns the share to take of each size to reach `amount`: [4, 4] and 6 give [1, 0.5]."""
     before = sizes.cumsum() - sizes
     return np.clip((amount - before) / np.maximum(sizes, 1), 0, 1)
 
 
 def common_items(hashes: Ids, common_share: float) -> Mask:
-    """Finds the items that are repeated, and are more than `common_share` of the list."""
+    """Finds the items that are repeated, and each make up more than `common_share` of the list."""
     distinct, counts = np.unique(hashes, return_counts=True)
     return np.isin(hashes, distinct[counts > max(1, common_share * len(hashes))])
 
 
 def choose_items(hashes: Ids, share: float, common: Mask) -> Mask:
-    """Returns which items to hold out: those with the lowest hashes, except the common ones.
-
-    A common item is always trained on.
-    """
+    """Returns which items to hold out: those with the lowest hashes, except the common ones."""
     if share == 0:
         return np.zeros(len(hashes), bool)
     if common.all():
-        # Every item is common, so any new item would be one of them too. Their last copies are held
-        # out to stand for such an item.
+        # Every item is common, so new text would repeat these items too. The end of the list is
+        # held out, except for each item's first occurrence.
         held_out = np.arange(len(hashes)) >= min(len(hashes) * (1 - share), len(hashes) - 1)
         held_out[np.unique(hashes, return_index=True)[1]] = False
         return held_out
     wanted = round(len(hashes) * share)
-    if common.any():  # Training needs rare items too.
+    if common.any():  # Leave some of the rare items for training.
         wanted = min(wanted, round((~common).sum() * max(share, 0.5)))
     held_out = lowest_hashes(hashes, ~common, wanted)
     return hashes < hashes.max() if held_out.all() else held_out

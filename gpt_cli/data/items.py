@@ -1,4 +1,8 @@
-"""Lists: texts made of separate items, such as names or tunes."""
+"""Cutting a text into separate items, such as names or tunes. Such a text is called a list.
+
+The text's format says what one item is: a line, a paragraph or a record. A record is a whole file,
+a row's cell or the text between two separators. The format "text" is running text, with no items.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +21,7 @@ def trim_paragraph(item: str) -> str:
 
 
 def trim_record(item: str) -> str:
+    """Removes the blank space around a record, and replaces any end token inside it."""
     item = item.replace(LONG_END_TOKEN, "\n\n")
     return trim_paragraph(item) if "\n" in item else item.strip()
 

@@ -14,7 +14,7 @@ class Ranges:
     """Sorted ranges that do not touch. Like boolean masks, they combine with `&`, `|` and `~`."""
 
     starts: Ids
-    ends: Ids  # exclusive
+    ends: Ids  # The positions 2, 3, 4 and 8 have the starts [2, 8] and the ends [5, 9].
     text_size: int
 
     @classmethod
@@ -67,7 +67,7 @@ class Ranges:
         return self._count_before(ends) - self._count_before(starts)
 
     def _count_before(self, positions: Ids) -> Ids:
-        begun = self.starts.searchsorted(positions, side="right")
+        ranges_begun = self.starts.searchsorted(positions, side="right")
         totals = np.append(0, self.lengths.cumsum())
-        still_to_come = np.maximum(np.append(0, self.ends)[begun] - positions, 0)
-        return totals[begun] - still_to_come
+        rest_of_last_range = np.maximum(np.append(0, self.ends)[ranges_begun] - positions, 0)
+        return totals[ranges_begun] - rest_of_last_range

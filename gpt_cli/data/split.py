@@ -11,21 +11,22 @@ from numpy.typing import NDArray
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary
 
-Mask = NDArray[np.bool_]  # one value for each item of a list
+Mask = NDArray[np.bool_]  # selects some of many things, such as the items of a list
 
 
 @dataclass(frozen=True)
 class Split:
     """The ids of a training split, of a validation split, or of a text that is yet to be divided.
 
-    It is either running text, or a list of separate items such as names. A list has an end token,
-    whose id is `end_id`, before, between and after its items. Running text has none, and `cuts`
-    divides it into segments. Each item or segment may have a category, such as its author.
+    A list of separate items, such as names, has an end token (`end_id`) around each: "|ann|bob|".
+    Running text, such as a novel, has none. It has a cut wherever text was taken out for the other
+    split, and the unbroken pieces between its cuts are called segments. Each item or segment may
+    have a category, such as its author.
     """
 
     ids: Ids
     end_id: int | None = None
-    cuts: tuple[int, ...] = ()  # where running text jumps to another place in its source
+    cuts: tuple[int, ...] = ()  # the position where each segment but the first begins
     repeated: int = 0  # characters that are copies of earlier text in this split
     category_ids: Ids | None = None  # the id of the category token of each item or segment
 
@@ -64,7 +65,7 @@ class Split:
 
     @property
     def prefix_length(self) -> int:
-        """Returns the number of positions before a window's text: 1 for a category token, or 0."""
+        """Returns how many tokens precede the text in a model's input: 1 category token, or 0."""
         return 0 if self.category_ids is None else 1
 
     def span_at(self, places: Ids) -> Ids:
@@ -91,7 +92,7 @@ def sorted_by_category(whole: Split) -> Split:
 def divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
     """Returns the training and validation splits of running text.
 
-    It moves the held-out text to the end of `whole.ids` in place, because they may fill the memory.
+    It moves the held-out (validation) text to the end of `whole.ids`, as a copy may not fit in RAM.
     """
     ids, trained = whole.ids, ~held_out
     val = np.concatenate([ids[:0], *(ids[start:end] for start, end in held_out)])
@@ -105,7 +106,7 @@ def divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
 
 def _part_of(whole: Split, ranges: Ranges, ids: Ids) -> Split:
     """Returns `ids`, which came from these ranges of `whole`, with their cuts and categories."""
-    # These are the segments' lengths in each category. One without any text gets an empty segment.
+    # `lengths` lists the new segments of each category. A category with no text gets an empty one.
     edges = itertools.pairwise(whole.edges.tolist())
     lengths = [ranges.within(start, end).lengths.tolist() or [0] for start, end in edges]
     cuts = tuple(itertools.accumulate(itertools.chain.from_iterable(lengths)))[:-1]
@@ -116,14 +117,14 @@ def _part_of(whole: Split, ranges: Ranges, ids: Ids) -> Split:
 
 
 def divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
-    """Returns the training and validation splits of a list. The first reuses the list's memory."""
+    """Returns the training and validation splits of a list. It overwrites `whole.ids`."""
     ids, (starts, lengths) = whole.ids, whole.spans
     val = np.empty(1 + lengths[held_out].sum(), ids.dtype)
     val[0] = ids[0]  # Both splits begin with an end token.
     train_end = val_end = 1
     # Items are too many to move one by one, so each round moves a large piece of the list.
-    firsts = np.unique(whole.span_at(np.arange(0, len(ids) - 1, PIECE))).tolist()
-    for first, end in itertools.pairwise([*firsts, len(starts)]):
+    first_items = np.unique(whole.span_at(np.arange(0, len(ids) - 1, PIECE))).tolist()
+    for first, end in itertools.pairwise([*first_items, len(starts)]):
         is_held = np.repeat(held_out[first:end], lengths[first:end])
         piece = ids[starts[first] + 1 :][: len(is_held)]
         for_train, for_val = piece[~is_held], piece[is_held]

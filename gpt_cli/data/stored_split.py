@@ -1,4 +1,4 @@
-"""Which parts of a text are held out, in the compact form that a checkpoint stores."""
+"""Which parts of a text are held out for validation, in the compact form that checkpoints store."""
 
 import base64
 import zlib
@@ -14,8 +14,7 @@ from gpt_cli.errors import GptError
 class StoredSplit(BaseModel):
     """The positions of the held-out parts of a text, without any of the text itself.
 
-    It can be applied to a text of any size. The hashes of the two splits then tell whether that
-    text is the right one.
+    Applying it to the wrong text raises no error. The caller finds out by comparing hashes.
     """
 
     held_out: str  # compressed with zlib, in base64
@@ -23,7 +22,7 @@ class StoredSplit(BaseModel):
 
     @classmethod
     def of(cls, held_out: Ranges | Mask, repeated: int = 0) -> "StoredSplit":
-        """Stores the lengths of alternating training and validation text, or a bit per item."""
+        """Packs a bit for each item of a list, or ranges: 10-13 and 20-25 become 10, 3, 7, 5."""
         if isinstance(held_out, Ranges):
             edges = np.column_stack([held_out.starts, held_out.ends]).ravel()
             raw = np.diff(edges, prepend=0).astype("<i8").tobytes()

@@ -2,10 +2,10 @@
 
 A token is a character. Two kinds of token are not part of the text itself:
 
-- In a list, an end token stands before, between and after the items.
-- In a text with categories, each window begins with the token of its category.
-
-Code outside this package leaves both to the tokenizer.
+- In a list of separate items, such as names, an end token stands before, between and after the
+  items. Any other text, such as a novel, is running text, and has no end token.
+- A text may have categories, such as the authors of its poems. Each window, which is the piece of
+  text that the model reads at once, then begins with the token of its category.
 """
 
 import difflib
@@ -33,9 +33,9 @@ Category = str | None  # A category's name, or None for a model without categori
 @dataclass(frozen=True)
 class Tokenizer:
     vocabulary: Vocabulary
-    format: str
+    format: str  # "text" for running text, or what a list's items are, such as "lines"
     # The number of items or characters in each category, in the order of the category tokens. A
-    # category that only a base model had has the size 0.
+    # category that occurred only before fine-tuning has the size 0.
     category_sizes: dict[str, int]
     opening: str = ""  # This is the text that a sample continues when there is no prompt.
 
@@ -89,12 +89,12 @@ class Tokenizer:
             raise GptError(f"This model has no categories. Train one with {option('data.by')}.")
         if name in self.category_sizes:
             return name
-        folded = {known.casefold(): known for known in self.categories}
-        if name.casefold() in folded:
-            return folded[name.casefold()]
-        near = [known for known in folded if name.casefold() in known][:5]
-        near += difflib.get_close_matches(name.casefold()[:LONGEST_NAME], folded, 5, cutoff=0)
-        nearest = ", ".join(repr(folded[known]) for known in list(dict.fromkeys(near))[:5])
+        caseless = {known.casefold(): known for known in self.categories}
+        if name.casefold() in caseless:
+            return caseless[name.casefold()]
+        near = [known for known in caseless if name.casefold() in known][:5]
+        near += difflib.get_close_matches(name.casefold()[:LONGEST_NAME], caseless, 5, cutoff=0)
+        nearest = ", ".join(repr(caseless[known]) for known in list(dict.fromkeys(near))[:5])
         raise GptError(
             f"The model has no category {name!r:.80}. The nearest are {nearest}. `gpt info` lists "
             f"all of them, and {option('category')} chooses one."
@@ -120,7 +120,7 @@ class Tokenizer:
         return {name: float(totals[self.category_ids[name]]) for name in self.category_sizes}
 
     def start_of_sample(self, prompt: str) -> str:
-        """Returns the text that a sample continues. Running text needs some, even unprompted."""
+        """Returns the text that a sample continues. For running text, it is never empty."""
         if prompt or self.is_list:
             return prompt
         return self.opening or self.vocabulary.line_break
@@ -140,7 +140,7 @@ class Tokenizer:
         return np.hstack([prefix, window[:, window.shape[1] - count :]])
 
     def encode_texts(self, texts: Sequence[str], categories: Sequence[Category]) -> Split:
-        """Returns texts, or the starts of items, as segments that are each scored on their own."""
+        """Returns a split with one segment for each text. No end token is put after a text."""
         return self._segments([self.end_token + text for text in texts], categories)
 
     def encode_lines(self, lines: Sequence[str | None], categories: Sequence[Category]) -> Split:
@@ -158,7 +158,7 @@ class Tokenizer:
     def encode_pieces(
         self, pieces: Iterable[tuple[str, list[str]]]
     ) -> tuple[Split, dict[str, int]]:
-        """Encodes what `Reader.with_end_tokens` yields, and skips any unknown characters.
+        """Encodes pieces of text, each with its category names, and skips any unknown characters.
 
         Returns the split, and how often each of the skipped characters occurred.
         """

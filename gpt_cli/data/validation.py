@@ -1,7 +1,9 @@
 """Choosing validation text that is new to the model.
 
-Hashes make a first choice. Whatever in it is a copy of training text goes back to training. If
-that leaves too little, the choice is made again, and each piece is held out with all its copies.
+`hash_split.py` makes a first choice of text to hold out from training: segments (pieces) of running
+text, or items of a list. Whatever in it is a copy of training text goes back to training. If that
+leaves too little, the choice is made again, and each piece is held out with all its copies.
+In fine-tuning, `bases` are the texts that the base model trained on. They count as training text.
 """
 
 import bisect
@@ -20,17 +22,17 @@ from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.vocabulary import Ids
 
-# At least this share of the first choice must remain in each category, or the choice is made again.
-ENOUGH = 0.75
-# Below this share of the validation text, long repeated passages are accepted as ordinary, as they
-# are in source code.
-ORDINARY = 0.05
+# The choice is made again unless this share of it remains in each category, such as each author.
+ENOUGH_SHARE = 0.75
+# If copies are less than this share of the validation text, long repeated passages may stay in it.
+# That much repetition is ordinary, for example in source code.
+ORDINARY_OVERLAP = 0.05
 # The validation split should have this many different items, where the list allows it.
 FEWEST_ITEMS = 5
-# The resolution of the search for the amount of text that fits together with its copies.
+# The second choice is one of this many sizes: the largest that, with its copies, is not too much.
 SEARCH_STEPS = 256
 
-Part = TypeVar("Part", Ranges, Mask)
+Part = TypeVar("Part", Ranges, Mask)  # some characters of running text, or some items of a list
 
 
 def choose_split(
@@ -54,15 +56,15 @@ def _only_new(
     choose_again: Callable[[float], Part],
     sizes: Callable[[Part], Ids],
 ) -> Part:
-    """Returns a validation set with no copy of training text, or else `first_choice`.
+    """Returns validation text with no copy of training text, or `first_choice` if it finds none.
 
-    It falls back on `first_choice` if it finds no such set. `choose_again(x)` picks x times the
-    first choice's amount, from text that no base model has trained on. `sizes` returns the size of
-    a part in each category.
+    `not_new(part)` returns what in a part is a copy of training text, and `copies_of(part)` what
+    repeats it anywhere. `choose_again(x)` picks x times the first choice's amount, from text that
+    no base model has trained on. `sizes(part)` returns its size in each category.
     """
     wanted = sizes(first_choice)
     kept = _without_copies(first_choice, not_new)
-    if (sizes(kept) >= ENOUGH * wanted).all():
+    if (sizes(kept) >= ENOUGH_SHARE * wanted).all():
         return kept if wanted.any() else first_choice
 
     def with_copies(step: int) -> Part:
@@ -71,12 +73,13 @@ def _only_new(
 
     steps = range(1, SEARCH_STEPS + 1)
     step = bisect.bisect(steps, wanted.sum(), key=lambda step: sizes(with_copies(step)).sum())
-    together = with_copies(max(step, 1))
+    second_choice = with_copies(max(step, 1))
+    whole_size = sizes(first_choice | ~first_choice).sum()
     # In a text such as one line over and over, the copies of any piece leave nothing to train on.
-    if sizes(together).sum() <= (wanted.sum() + sizes(first_choice | ~first_choice).sum()) / 2:
-        together = _without_copies(together, not_new)
-        if sizes(together).sum() >= ENOUGH * sizes(kept).sum():
-            kept = together
+    if sizes(second_choice).sum() <= (wanted.sum() + whole_size) / 2:
+        second_choice = _without_copies(second_choice, not_new)
+        if sizes(second_choice).sum() >= ENOUGH_SHARE * sizes(kept).sum():
+            kept = second_choice
     return kept if sizes(kept).any() else first_choice
 
 
@@ -99,34 +102,34 @@ def _split_running_text(
     )
     held_out = hash_split.held_out_ranges(categories, size)
     copies = TextCopies(whole, bases)
-    unknown = ~copies.known()
+    unseen = ~copies.known()
 
     def choose_again(scale: float) -> Ranges:
-        chosen = [_lowest_segments(segments, unknown, scale) for segments in categories]
-        return hash_split.held_out_ranges(chosen, size) & unknown
+        chosen = [_lowest_segments(segments, unseen, scale) for segments in categories]
+        return hash_split.held_out_ranges(chosen, size) & unseen
 
     def sizes(part: Ranges) -> Ids:
         part = part.at_least(LONG_ITEM)  # Shorter pieces cannot be told from copies.
         return part.count_between(whole.edges[:-1], whole.edges[1:])
 
     if not tail:
-        ordinary = copies.overlap(held_out) < ORDINARY
-        not_new = copies.mostly_copied if ordinary else copies.not_new
+        has_few_copies = copies.overlap(held_out) < ORDINARY_OVERLAP
+        not_new = copies.mostly_copied if has_few_copies else copies.not_new
         held_out = _only_new(held_out, not_new, copies.copies_of, choose_again, sizes)
     overlap = copies.overlap(held_out) if tail or not_new(held_out).any() else 0.0
     return StoredSplit.of(held_out, copies.repeated(~held_out)), overlap
 
 
 def _lowest_segments(
-    segments: hash_split.Segments, unknown: Ranges, scale: float
+    segments: hash_split.Segments, unseen: Ranges, scale: float
 ) -> hash_split.Segments:
     """Holds out `scale` times as much text as before, from the segments with the lowest hashes.
 
-    Only the text in `unknown`, which no base model has trained on, counts towards that amount.
+    Only the text in `unseen`, which no base model has trained on, counts towards that amount.
     """
     order = np.argsort(segments.hashes, kind="stable")
     starts, lengths = segments.starts[order], segments.lengths[order]
-    usable = unknown.count_between(starts, starts + lengths)
+    usable = unseen.count_between(starts, starts + lengths)
     amount = scale * min(segments.held.sum(), usable.sum() / 2)  # Training needs new text too.
     held = np.empty_like(lengths)
     held[order] = np.rint(lengths * hash_split.shares_taken(usable, amount))
@@ -158,7 +161,8 @@ def _first_choice_of_items(text: WholeText, share: float, common_share: float) -
     common = hash_split.common_items(hashes, common_share)
     if not common.any():
         return hash_split.choose_items(hashes, share, common), common
-    # A short item recurs because it is common, as words do. A long one has been copied.
+    # A short item recurs because it is common, as words do. A long one has been copied, so it may
+    # be held out, unless it is dominant: so frequent that it would crowd the validation split.
     short = text.whole.spans[1] <= LONG_ITEM
     dominant = hash_split.common_items(hashes, share / FEWEST_ITEMS)
     common &= short | dominant

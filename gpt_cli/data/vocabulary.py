@@ -1,4 +1,4 @@
-"""Characters and their ids."""
+"""The vocabulary: the characters that a model knows, each with a number that is called its id."""
 
 import mmap
 import sys
@@ -53,16 +53,16 @@ class Vocabulary:
         ids = self.look_up(text)
         unknown = [text[at] for at in np.flatnonzero(ids == UNKNOWN)]
         if unknown:
-            near = {c: found for c in unknown if (found := self._near(c))}
-            swaps = ", ".join(f"{found!r} for {c!r}" for c, found in list(near.items())[:8])
+            substitutes = {c: found for c in unknown if (found := self._substitute(c))}
+            swaps = ", ".join(f"{found!r} for {c!r}" for c, found in list(substitutes.items())[:8])
             raise GptError(
                 f"The model has never seen {name_characters(unknown)}. "
-                + (f"Try {swaps}. " if near else "")
+                + (f"Try {swaps}. " if substitutes else "")
                 + "Use only characters of its training text; `gpt info` lists them."
             )
         return ids
 
-    def _near(self, character: str) -> str | None:
+    def _substitute(self, character: str) -> str | None:
         """Returns a substitute for an unknown character, or None if the vocabulary has none.
 
         A substitute is the character in the other letter case, a typographic variant of it, or the
@@ -94,7 +94,7 @@ def encode_new_text(pieces: Iterable[str], known: str) -> tuple[Vocabulary, Ids]
             part = so_far.look_up(piece)
         part = part.astype(so_far.dtype)
         if len(part) >= PIECE // 8:
-            # Unlike the heap's memory, a mapping goes back to the system as soon as it is freed.
+            # Unlike ordinary memory, that of `mmap` goes back to the system as soon as it is freed.
             mapped = np.frombuffer(mmap.mmap(-1, part.nbytes), part.dtype)
             mapped[:] = part
             part = mapped
