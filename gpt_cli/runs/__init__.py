@@ -1,1 +1,1 @@
-"""The files that make up a run on disk. docs/run-folder.md describes them."""
+"""The files that one training of a model, a run, keeps in its folder. See docs/run-folder.md."""

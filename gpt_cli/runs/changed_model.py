@@ -1,4 +1,4 @@
-"""Saving a loaded model whose weights the caller has changed."""
+"""Saving a model that a user of the Python API has loaded, and whose weights they have changed."""
 
 import math
 import shutil
@@ -14,10 +14,11 @@ from gpt_cli.terminal import shown
 
 
 def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -> None:
-    """Saves a model in a new folder. `header` is that of the checkpoint `source` it came from."""
+    """Saves a model in a new folder. It came from the checkpoint `source`, which has `header`."""
     if not is_new_or_empty(folder):
         raise GptError(f"{shown(folder)} already holds files. Name a new or empty folder.")
-    # Loading the weights into a newly built model shows that the file can be opened again.
+    # Loading the weights into a newly built model shows that the file can be opened again. The
+    # header's "witness" is the old weights' probe loss (a loss on fixed ids), so it is cleared.
     unchecked = header.model_copy(update={"witness": None})
     try:
         rebuilt = weights.restore(Checkpoint(unchecked, model.state_dict()))

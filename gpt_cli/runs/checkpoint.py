@@ -1,4 +1,8 @@
-"""Checkpoints: weights, settings and vocabulary in one file."""
+"""Checkpoints: a model's weights, settings and vocabulary in one file.
+
+A training run keeps two: the best, with the lowest validation loss, and the last, to resume from.
+"Format 3" is the current version of the file. Older versions are converted as they are read.
+"""
 
 import json
 import math
@@ -29,12 +33,12 @@ class Progress(BaseModel, frozen=True):
 
     step: int = 0
     seconds: float = 0.0  # spent in training steps
-    characters: int = 0  # that the steps have trained on, without padding
+    characters: int = 0  # how many have been trained on, not counting padding
     epochs: float = 0.0  # over the training split
-    most_epochs: float = 8.0  # the most that the recipe would ever choose for this text
-    evaluated: bool = False  # whether these weights have had their chance to be saved as the best
+    most_epochs: float = 8.0  # the most that automatic settings would choose for this text
+    evaluated: bool = False  # whether the evaluation at this step is done
     val_loss: float | None = None  # of these weights, if they were evaluated on validation text
-    train_characters: int = 0
+    train_characters: int = 0  # the size of the training split
     val_characters: int = 0  # how many are scored by each evaluation during the run
     # The validation loss of guessing by character frequencies alone.
     frequency_loss: float | None = None
@@ -55,15 +59,15 @@ class Progress(BaseModel, frozen=True):
 class Provenance(BaseModel, frozen=True):
     """What shaped the weights, besides the settings and the text."""
 
-    code: str = ""  # a fingerprint of the model's source
-    training_code: str | None = None  # a fingerprint of the training source, from format 3 on
+    code: str = ""  # a hash of the model's source code
+    training_code: str | None = None  # a hash of the training source code, from format 3 on
     base: str | None = None  # identifies the checkpoint that was fine-tuned
     changes: list[str] = []  # changes to settings or code while the run was under way
 
 
 class Size(BaseModel, frozen=True):
     parameters: int
-    table_parameters: int  # how many of the parameters are entries of the n-gram table
+    table_parameters: int  # how many are in the n-gram table, which counts what follows a context
     matrix_parameters: int = 0  # how many are weights of linear layers
 
     @property
@@ -86,17 +90,17 @@ class Header(BaseModel, frozen=True):
     settings: Settings  # only those that are safe to share, so no paths
     vocabulary: str
     opening: str = ""  # the text that a sample continues when there is no prompt
-    categories: dict[str, int] = {}  # the size of each, in the order of their tokens
-    # If true, the model was trained on tabular files as plain text, and scores them that way too.
+    categories: dict[str, int] = {}  # the size of each (such as an author), in order of their ids
+    # If true, the model read files such as CSV as plain text, and scores them that way too.
     raw_tables: bool = False
-    hashes: dict[str, str]  # of the text's splits
-    split: StoredSplit | None = None  # None with data.val_path, and before format 3
+    hashes: dict[str, str]  # of the training text and of the validation text
+    split: StoredSplit | None = None  # the held-out parts; None with data.val_path or in old files
     size: Size
     progress: Progress
     provenance: Provenance
     # The probe loss: the model's loss on fixed ids. It reveals a change in the model's code.
     witness: float | None = None
-    learned_table: LearnedTable | None = None  # of a modern model from before format 3
+    learned_table: LearnedTable | None = None  # the shape of the n-gram table, before format 3
 
     @cached_property
     def config(self) -> Config:

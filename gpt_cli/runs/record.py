@@ -1,6 +1,8 @@
-"""The files of a run besides its checkpoints: config.yaml, run.json and metrics.jsonl.
+"""The files that a training run keeps in its folder, besides its checkpoints.
 
-The first two contain file paths, which is why their contents are not stored in the checkpoints.
+config.yaml has its settings. run.json, called its record, says which of them the user set and which
+text was read. Both contain file paths, which checkpoints leave out so that they can be shared.
+metrics.jsonl has the losses. A base model is the model that a fine-tuning run started from.
 """
 
 import json
@@ -32,21 +34,21 @@ Row = dict[str, Any]  # one line of metrics.jsonl
 class TextRecord(BaseModel, frozen=True):
     """The information needed to read a run's text again, and to say how it has changed."""
 
-    settings: Settings = {}  # the data section
-    hashes: dict[str, str] = {}
-    split: StoredSplit | None = None  # set for a base model; a run's own is in its checkpoints
+    settings: Settings = {}  # the settings whose keys begin with "data."
+    hashes: dict[str, str] = {}  # of the training text and of the validation text
+    split: StoredSplit | None = None  # what was held out; run.json has it only for a base model
     files: dict[str, int] = {}  # the checksum of each file, by path
-    left_out: list[str] = []  # logs in the text's folder
+    left_out: list[str] = []  # the logs and empty files in the text's folder
 
 
 class Record(BaseModel, frozen=True):
     """The contents of run.json."""
 
-    gpt_run: bool = True
-    format: int = FORMAT
+    gpt_run: bool = True  # tells this file from another program's run.json
+    format: int = FORMAT  # the version of the run's file format
     started: float = 0.0
-    source: str = ""  # the config or text that the user last named, unless it was the run's own
-    source_settings: Settings = {}  # what that config said then
+    source: str = ""  # the config file or text last given to `gpt train`, other than the run's own
+    source_settings: Settings = {}  # what that config file said at the time
     written: Settings = {}  # what config.yaml said when it was written
     given: list[str] = []  # the keys that the user set
     text: TextRecord = TextRecord()
@@ -86,8 +88,8 @@ def read_record(folder: Path) -> Record:
     if fields := _record_fields(folder):
         return Record.model_validate(format_2.migrate_record(fields))
     saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
-    header, listed = checkpoint.read_header(saved), read_own_config(folder)
-    written = header.settings | {key: listed.get(key) for key in PRIVATE_KEYS}
+    header, own_config = checkpoint.read_header(saved), read_own_config(folder)
+    written = header.settings | {key: own_config.get(key) for key in PRIVATE_KEYS}
     written |= {"train.time": None, "train.out_dir": None}
     text = TextRecord(settings=section(written, "data"), hashes=header.hashes)
     return Record(written=written, given=sorted(presumably_given(written)), text=text)
@@ -118,8 +120,8 @@ def write_record(folder: Path, record: Record, config: Config, provenance: Prove
     # wherever this file is.
     written = config.settings() | {"train.time": None, "train.out_dir": None}
     # A text inside the run folder gets a relative path, so that the folder can be moved.
-    listed = written | {"data.path": _inside(config.data.path, folder)}
-    write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(listed)).encode())
+    movable = written | {"data.path": _relative_paths(config.data.path, folder)}
+    write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(movable)).encode())
     fields = record.model_dump() | {"written": written}
     write_atomically(folder / RECORD, json.dumps(fields, indent=1).encode())
 
@@ -128,10 +130,10 @@ def section(settings: Settings, name: str) -> Settings:
     return {key: value for key, value in settings.items() if key.startswith(f"{name}.")}
 
 
-def _inside(paths: str | list[str], folder: Path) -> object:
+def _relative_paths(paths: str | list[str], folder: Path) -> object:
     """Returns the paths, with those directly inside `folder` shortened to their file names."""
     if isinstance(paths, list):
-        return [_inside(path, folder) for path in paths]
+        return [_relative_paths(path, folder) for path in paths]
     return Path(paths).name if Path(paths).parent == folder else paths
 
 

@@ -1,4 +1,4 @@
-"""Finding runs, and telling how far each has come, even while it trains."""
+"""Finding the folders of training runs, and telling how far each has come, even while it trains."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,8 @@ def runs_in(path: Path) -> list[Path]:
 
 
 def is_sweep(folder: Path) -> bool:
-    # Unlike `Path.is_file`, this gives False for a folder that may not be read.
+    """Returns whether `gpt sweep` made this folder, for its runs with different settings."""
+    # Unlike `Path.is_file`, this gives False for a folder that we have no permission to read.
     return os.path.isfile(folder / sweep_folder.RECORD)  # noqa: PTH113
 
 
@@ -35,16 +36,16 @@ def is_training(run: Path) -> bool:
 
 
 def is_finished(run: Path) -> bool:
-    last = _last(run)
+    last = _last_header(run)
     return last is not None and last.progress.has_finished(last.config.train.steps)
 
 
 def share_done(run: Path) -> float:
-    rows, last = read_metrics(run), _last(run)
+    rows, last = read_metrics(run), _last_header(run)
     return min(rows[-1]["step"] / max(last.config.train.steps, 1), 1) if rows and last else 0.0
 
 
-def _last(run: Path) -> checkpoint.Header | None:
+def _last_header(run: Path) -> checkpoint.Header | None:
     try:
         return checkpoint.read_header(run / checkpoint.LAST)
     except (GptError, OSError):

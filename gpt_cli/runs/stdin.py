@@ -1,4 +1,4 @@
-"""Saving piped text in the run folder, so that the run can be resumed."""
+"""Saving text that is piped into `gpt train`, so that training can be resumed on the same text."""
 
 import filecmp
 import sys
@@ -18,22 +18,22 @@ def keeping_stdin(kept: Path, keep_if_exists: Path) -> Iterator[None]:
     A run that never started should leave nothing behind. So a new copy is deleted on exit, unless
     the file `keep_if_exists`, such as the run's first checkpoint, has been written.
     """
-    arriving = kept.with_name(f".{kept.name}.partial")
+    partial = kept.with_name(f".{kept.name}.partial")
     is_new = not kept.exists()
     try:
         if sys.stdin.isatty():
             notify("Reading the text from the terminal. Ctrl-D ends it.")
-        with arriving.open("wb") as copy:
+        with partial.open("wb") as copy:
             copy.writelines(chunks_of(sys.stdin.buffer, "stdin"))
         if is_new:
-            arriving.replace(kept)
-        elif arriving.stat().st_size and not filecmp.cmp(arriving, kept, shallow=False):
+            partial.replace(kept)
+        elif partial.stat().st_size and not filecmp.cmp(partial, kept, shallow=False):
             raise GptError(
                 f"Cannot resume: this is not the text that was piped into {shown(kept)}."
             )
-        arriving.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
         yield
     finally:
-        arriving.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
         if is_new and not keep_if_exists.exists():
             kept.unlink(missing_ok=True)

@@ -1,4 +1,8 @@
-"""A sweep's folder: its runs, and the record that lets the same command resume the sweep."""
+"""A sweep's folder: its runs, and the record (a JSON file) that lets the sweep be resumed.
+
+A sweep trains a model for each combination of some settings. Each combination is a row in its table
+of results, and has one run for each seed. Workers are the processes that train the runs.
+"""
 
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +32,7 @@ class SweepRecord(BaseModel):
     speeds: dict[str, float] = {}  # a worker's speed, by device and precision
     threads: int = 0  # the number of threads in each worker
     at_once: int = 0  # the number of workers
-    diverged: set[str] = set()
+    diverged: set[str] = set()  # the names of the runs whose loss blew up
 
 
 class SweepFolder:
@@ -93,7 +97,7 @@ class SweepFolder:
     def set_workers(self, count: int, threads: int) -> None:
         """Records the number of workers and the threads of each.
 
-        With a time budget these cannot change, or later rows would not compare with earlier ones.
+        If runs are limited by time, these cannot change, or rows would train at different speeds.
         """
         record = self.record
         if record.speeds and (count, threads) != (record.at_once, record.threads):

@@ -1,4 +1,8 @@
-"""Reading a run's text again later, and making sure that it is still the same."""
+"""Reading the text that a model was trained on again, and making sure that it is still the same.
+
+A `TextRecord` has a text's hashes and, if it is known, its path. A fine-tuned model also has such
+records for its base model (the one that it started from), for that model's base, and so on.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,14 +34,13 @@ def recorded_texts(path: Path, header: Header) -> list[TextRecord]:
             # If the text has moved, config.yaml has its new path.
             own_config = read_own_config(path.parent) or record.written
             keys = "data.path", "data.val_path", "data.encoding"
-            located = {key: own_config.get(key) for key in keys}
-            settings = record.text.settings | located
+            settings = record.text.settings | {key: own_config.get(key) for key in keys}
             own = record.text.model_copy(update={"settings": settings, "split": header.split})
             base = record.written.get("train.init_from")
             return [own, *(record.base_texts or (_texts_of_base(base) if base else []))]
     settings = section(header.settings, "data")
-    unplaced = TextRecord(settings=settings, hashes=header.hashes, split=header.split)
-    return [unplaced, *([TextRecord()] if header.provenance.base else [])]
+    without_path = TextRecord(settings=settings, hashes=header.hashes, split=header.split)
+    return [without_path, *([TextRecord()] if header.provenance.base else [])]
 
 
 def _texts_of_base(base: str) -> list[TextRecord]:
@@ -53,7 +56,8 @@ def read_again(
 ) -> Corpus:
     """Reads a recorded text again, and raises `ChangedText` if its contents differ.
 
-    The text may have been moved (`moved_to`), or saved again in another `encoding`.
+    The characters get the ids that they have in the checkpoint header `known`. The text may have
+    been moved (`moved_to`), or saved again in another `encoding`.
     """
     settings = {key.removeprefix("data."): value for key, value in text.settings.items()}
     if moved_to:
@@ -67,7 +71,7 @@ def read_again(
     settings["encoding"] = encoding or settings["encoding"] or "utf-8"
     files = TextFiles(DataConfig.model_construct(**settings), text.left_out)
     whole, split = files.read(files.data, known.tokenizer), text.split
-    if split is None and files.options.derive_split:
+    if split is None and files.options.derive_split:  # Old checkpoints did not store their split.
         split = files.options.derive_split(whole, files.data, files.options.common_share)
     corpus = whole.divide(split)
     sides = ("train", "val") if len(corpus.val) else ("train",)
@@ -112,15 +116,14 @@ def what_changed(then: TextRecord, now: Corpus) -> str:
     old = {(Path(file).name, checksum): file for file, checksum in then.files.items()}
     new = {(Path(file).name, checksum): file for file, checksum in now.files.items()}
     gone = {key[0]: file for key, file in old.items() if key not in new}
-    came = [file for key, file in new.items() if key not in old]
+    appeared = [file for key, file in new.items() if key not in old]
+    appeared_names = {Path(file).name for file in appeared}
     kinds = {
-        "Changed": [file for file in came if Path(file).name in gone],
-        "New": [file for file in came if Path(file).name not in gone],
-        "Missing": [
-            file for name, file in gone.items() if name not in {Path(f).name for f in came}
-        ],
+        "Changed": [file for file in appeared if Path(file).name in gone],
+        "New": [file for file in appeared if Path(file).name not in gone],
+        "Missing": [file for name, file in gone.items() if name not in appeared_names],
     }
     if not then.files:  # No files were recorded, so only the current ones can be listed.
-        kinds = {"It is now read from": came}
+        kinds = {"It is now read from": appeared}
     lines = [f"{kind}: {name_files(files)}." for kind, files in kinds.items() if files]
     return " ".join(lines) or "The files are the same, but their order or a data setting is not."

@@ -1,4 +1,7 @@
-"""The files that make up a run's text."""
+"""Finding the files of a run's text, reading them, and telling the user which were left out.
+
+Tabular files, such as CSV, have rows, and `data.column` names the field that holds the text.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -26,12 +29,12 @@ class TextFiles:
         self, data: DataConfig, logs: Collection[str] = (), options: ReadOptions | None = None
     ) -> None:
         self.data, self.options = data, options or READ_OPTIONS[data.rules]
-        self.logs = set(logs)
+        self.logs = set(logs)  # the names of files to skip: our own output, and empty files
         self._roots: dict[Path, int] = {}  # the folders that were named, numbered from 1
-        self.passed_over: dict[str, list[File]] = {}  # skipped files, by the reason
+        self.skipped: dict[str, list[File]] = {}  # the files left out for each reason
         self.val = self._find(data.val_path) if data.val_path else []
         self.train = self._find(data.path)
-        if not self.options.find_files:
+        if not self.options.find_files:  # Only format 1 sets this, and it kept duplicate files.
             self._drop_copies()
 
     @property
@@ -41,7 +44,7 @@ class TextFiles:
     def reader(self, data: DataConfig, category: str | None = None) -> Reader:
         """Returns a reader for the files, and drops those that the settings cannot read.
 
-        `data` replaces the original settings, which were made before the files were known.
+        `data` replaces the settings given to `__init__`, as it may have been completed since.
         """
         self.data = data
         files = with_tabular_marked([*self.train, *self.val], data)
@@ -52,7 +55,7 @@ class TextFiles:
         else:
             stray = [file for file in files if file.is_binary]
             reason = "they can be read only with --column"
-        self.passed_over[reason] = stray
+        self.skipped[reason] = stray
         train, val, dropped = files[: len(self.train)], files[len(self.train) :], set(stray)
         self.train = [file for file in train if file not in dropped]
         self.val = [file for file in val if file not in dropped]
@@ -76,14 +79,14 @@ class TextFiles:
 
     def omissions(self) -> Iterator[str]:
         """Yields lines on the files and rows that were left out. Call it after reading the text."""
-        left_out: dict[str, Sequence[str | File]] = {**self.passed_over}
+        left_out: dict[str, Sequence[str | File]] = {**self.skipped}
         left_out["they lack that field"] = self._reader.lacking
         left_out["they are logs or empty"] = sorted(self.logs)
         for reason, files in left_out.items():
             if files:
                 yield f"Left out {len(files):,} of the files, as {reason}: {name_files(files)}."
         yield from self._reader.notices()
-        raw = [f for f in self.train if f.format and not f.is_tabular]
+        raw = [f for f in self.train if f.format and not f.is_tabular]  # such as a CSV read as text
         if raw and 2 * sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in self.train):
             yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
 
@@ -107,12 +110,12 @@ class TextFiles:
             files = self.options.find_files(paths)
         else:
             binary = [suffix for each in formats if each.convert for suffix in each.suffixes]
-            finder = Finder(self._is_ours, binary, self.options.utf8_zip_names)
+            finder = Finder(self._should_skip, binary, self.options.utf8_zip_names)
             files = finder.find(paths)
-            self.passed_over.setdefault("they are not text", []).extend(finder.not_text)
+            self.skipped.setdefault("they are not text", []).extend(finder.not_text)
         return [with_format(file, self.data, formats) for file in files]
 
-    def _is_ours(self, root: Path, path: Path) -> bool:
+    def _should_skip(self, root: Path, path: Path) -> bool:
         """Returns whether a path is a run, a log or an empty file. Adds such files to `logs`."""
         if path.is_dir():
             return is_run(path)
@@ -128,10 +131,10 @@ class TextFiles:
     def _drop_copies(self) -> None:
         """Drops training files that duplicate another training file or a file of data.val_path."""
         copies = find_copies([*self.val, *self.train])
-        places = list(enumerate(self.train, len(self.val)))
+        numbered = list(enumerate(self.train, len(self.val)))
         reason = "they are copies of other files or of data.val_path"
-        self.passed_over[reason] = [file for place, file in places if place in copies]
-        self.train = [file for place, file in places if place not in copies]
+        self.skipped[reason] = [file for index, file in numbered if index in copies]
+        self.train = [file for index, file in numbered if index not in copies]
         if not self.train:
             raise GptError("data.val_path is the whole text, which leaves nothing to train on.")
 

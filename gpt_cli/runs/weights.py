@@ -1,4 +1,8 @@
-"""Building a model with the current code, and loading saved weights into it."""
+"""Building a model, loading saved weights into it, and noticing if its code has been edited since.
+
+A checkpoint stores a fingerprint (a hash) of the model's source code, and as its `witness` the
+probe loss: the model's loss on some fixed ids. If both differ now, an edit has changed the results.
+"""
 
 import math
 from functools import cache
@@ -19,8 +23,8 @@ from gpt_cli.runs.legacy.learned_table import LearnedLookups, LearnedTable
 from gpt_cli.source_code import fingerprint
 from gpt_cli.terminal import notify, some_of
 
-# The meta device takes a second to start, which is worth it from this many parameters on.
-META_FROM = 10**8
+# PyTorch's meta device has shapes but no data. It takes a second to start, so small models skip it.
+LARGE_MODEL = 10**8  # parameters
 PROBE_TOLERANCE = 0.02
 
 
@@ -31,11 +35,12 @@ def meta_model(
 
     This lets callers check a large model's size and shapes before they allocate it.
     """
+    # This is a rough count of the parameters, most of which are in rows of n_embd numbers.
     rows = 16 * max(config.ff_ratio, 1) * config.n_layer * config.n_embd + 2 * len(characters)
     table = config.ngram_entries + config.base_ngram_entries
     if learned:
         table += (learned.rows + config.n_embd) * (learned.width or config.n_embd)
-    if (rows + config.block_size) * config.n_embd + table < META_FROM:
+    if (rows + config.block_size) * config.n_embd + table < LARGE_MODEL:
         return None
     with torch.device("meta"):
         return _build(config, characters, learned)
@@ -58,12 +63,12 @@ def size_of(model: nn.Module) -> Size:
 def restore(saved: Checkpoint) -> GPT:
     """Builds the checkpoint's model, loads its weights and returns it in eval mode."""
     header = saved.header
-    shape = header.config.model, header.vocabulary, header.learned_table
-    with torch.random.fork_rng(devices=[]):  # Loading must not advance the caller's generator.
+    arguments = header.config.model, header.vocabulary, header.learned_table
+    with torch.random.fork_rng(devices=[]):  # Loading must not use up random numbers.
         # Before allocating a large model, check that the file holds its weights.
-        if empty := meta_model(*shape):
+        if empty := meta_model(*arguments):
             _check_fit(empty, saved.weights)
-        model = _build(*shape).eval()
+        model = _build(*arguments).eval()
         _check_fit(model, saved.weights)
         model.load_state_dict(saved.weights)
         if has_other_code(header) and not math.isclose(
@@ -83,7 +88,6 @@ def has_other_code(header: Header) -> bool:
 
 @torch.inference_mode()
 def probe_loss(model: GPT) -> float:
-    """Returns the probe loss: a loss on fixed ids, which shows if the model's code has changed."""
     ids = torch.arange(min(model.config.block_size, 16) + 1, device=device_of(model))
     ids = (7 * ids) % model.vocab_size
     return F.cross_entropy(plain_copy(model)(ids[None, :-1])[0], ids[1:]).item()

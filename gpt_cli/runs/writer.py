@@ -1,4 +1,4 @@
-"""Writing a run's checkpoints, settings and metrics as it goes."""
+"""Writing checkpoints, settings and metrics to a run's folder while the model trains."""
 
 import json
 from pathlib import Path
@@ -26,7 +26,7 @@ class RunWriter:
         self._written_steps: int | None = None  # the number of steps that config.yaml has
 
     def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
-        """Writes the first checkpoint and settings, and drops the metrics of any later steps."""
+        """Writes the first checkpoint and settings. A resumed run loses the metrics after it."""
         self.save_last(config, progress, state)
         rows = [row for row in read_metrics(self.folder) if 0 < row["step"] <= progress.step]
         lines = "".join(json.dumps(row) + "\n" for row in rows)
@@ -51,15 +51,15 @@ class RunWriter:
         checkpoint.save(saved, self.folder / BEST)
 
     def save_last(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
-        """Saves all that resuming needs. The checkpoint goes first, since it marks a run."""
+        """Saves all that resuming needs, with the optimiser's `state`."""
         saved = Checkpoint(self._header(config, progress), self.model.state_dict(), state)
-        checkpoint.save(saved, self.folder / LAST)
-        if config.train.steps != self._written_steps:  # A time budget revises that number.
+        checkpoint.save(saved, self.folder / LAST)  # first, as it marks the folder as a run
+        if config.train.steps != self._written_steps:  # With train.time, that number can change.
             write_record(self.folder, self.record, config, self.provenance)
             self._written_steps = config.train.steps
 
     def note_change(self, change: str) -> None:
-        """Records in later checkpoints that the run has been changed on the way."""
+        """Makes later checkpoints say that a setting or the code was changed during the run."""
         changes = [*self.provenance.changes, change]
         self.provenance = self.provenance.model_copy(update={"changes": changes})
 

@@ -1,4 +1,4 @@
-"""Converting the files of format 1, and finding a text's files as that format did."""
+"""Converting runs of format 1, the oldest file format, and finding a text's files as they did."""
 
 import math
 import os
@@ -17,6 +17,7 @@ from gpt_cli.data.reading.sources import Finder
 from gpt_cli.source_code import fingerprint
 
 CONFIG_HEADING = b"# Every setting of this run."
+# Format 1 had no such settings, and behaved as if they had these values.
 IMPLIED = {
     "data.split": "tail",
     "data.rules": "format-1",
@@ -30,8 +31,8 @@ IMPLIED = {
     "model.ngram_outline": False,
 }
 TABLE, RENAMED_TABLE = "embedding.ngrams.weight", "embedding.lookups.ngrams.table.weight"
-# These follow the order of a format 1 block's parameters, which numbered the optimiser's state.
-BLOCK = (
+# Format 1 saved the optimiser's state by number, and numbered a block's parameters in this order.
+BLOCK_PARAMETERS = (
     "norm1.weight", "norm1.bias", "shift1.share", "attention.qkv.weight", "attention.out.weight",
     "attention.out.bias", "norm2.weight", "norm2.bias", "shift2.share", "feed_forward.up.weight",
     "feed_forward.up.bias", "feed_forward.out.weight", "feed_forward.out.bias",
@@ -45,8 +46,8 @@ def migrate_settings(settings: Settings) -> Settings:
     # the text's hash will not match.
     if os.name != "nt" and str(settings.get("data.encoding")).lower() in WINDOWS_OWN:
         replaced["data.encoding"] = "cp1252"
-    followed = {"model.small_embeddings": bool(settings.get("model.bias"))}
-    return IMPLIED | followed | settings | replaced
+    implied_by_bias = {"model.small_embeddings": bool(settings.get("model.bias"))}
+    return IMPLIED | implied_by_bias | settings | replaced
 
 
 def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict
         "parameters": sum(map(math.prod, shapes.values())),
         "table_parameters": math.prod(shapes.get(TABLE, [0])),
     }
-    # Format 1 did not save which base was fine-tuned, so no two runs count as sharing a base.
+    # Format 1 did not save which base model was fine-tuned, so each run gets a made-up one.
     tuned = header["settings"]["train.init_from"] is not None
     base = f"unknown-{fingerprint(repr(header['progress']))}" if tuned else None
     # Nor did it save the text's size. This estimate is too low beyond a million characters.
@@ -79,27 +80,29 @@ def migrate_tensors(
     weights = {RENAMED_TABLE if name == TABLE else name: w for name, w in weights.items()}
     if not state:
         return weights, state
-    in_blocks = [f"blocks.{n}.{name}" for n in range(config.model.n_layer) for name in BLOCK]
+    layers = range(config.model.n_layer)
+    in_blocks = [f"blocks.{n}.{name}" for n in layers for name in BLOCK_PARAMETERS]
     inner = [name for name in [*in_blocks, "norm.weight", "norm.bias"] if name in weights]
     embeddings = ["embedding.characters.weight", "embedding.positions.weight"]
     embeddings = [name for name in embeddings if name in weights]
     matrices = [name for name in inner if weights[name].dim() == 2]
     vectors = [name for name in inner if weights[name].dim() == 1]
 
-    named = {key: tensor for key, tensor in state.items() if key == "loss_scale"}
-    adamw_rules = {0: [*embeddings, *matrices, "head.weight"], 1: vectors}
+    # An old key such as "1.4" means tensor 4 of parameter group 1.
+    state_by_name = {key: tensor for key, tensor in state.items() if key == "loss_scale"}
+    adamw_groups = {0: [*embeddings, *matrices, "head.weight"], 1: vectors}
     if config.optim.name == "muon":
-        adamw_rules = {1: embeddings, 2: ["head.weight"], 3: vectors}
+        adamw_groups = {1: embeddings, 2: ["head.weight"], 3: vectors}
         by_shape = defaultdict(list)
         for name in matrices:
             by_shape[weights[name].shape].append(name)
         for index, names in enumerate(by_shape.values()):
             momenta = zip(names, state[f"0.{index}"], strict=True)
-            named |= {f"{name}/momentum": momentum for name, momentum in momenta}
-    for rule, names in adamw_rules.items():
+            state_by_name |= {f"{name}/momentum": momentum for name, momentum in momenta}
+    for group, names in adamw_groups.items():
         keys = [f"{name}/{kind}" for kind in ("mean", "square", "step") for name in names]
-        named |= {key: state[f"{rule}.{index}"] for index, key in enumerate(keys)}
-    return weights, named
+        state_by_name |= {key: state[f"{group}.{index}"] for index, key in enumerate(keys)}
+    return weights, state_by_name
 
 
 def text_files(paths: str | list[str]) -> list[File]:

@@ -1,13 +1,14 @@
-"""What resuming means for a model with a learned n-gram table, which is no longer trained.
+"""Resuming a run of an earlier release, whose n-gram table held learned vectors.
 
-Counts replace that table, and the model's other weights are a head start for the new model.
+An n-gram table is looked up by the last few characters. It now holds counts of what followed them.
+So resuming builds a new model with counts, and gives it the other old weights as a head start.
 """
 
 from gpt_cli.config.choices import TABLE_SIZES
 from gpt_cli.config.schema import Settings
 from gpt_cli.runs.checkpoint import Header
 
-CHANGE = "its learned n-gram table for counts"
+CHANGE = "its learned n-gram table for counts"  # an entry in the list of what the run has changed
 BASE_TEXT_IS_LOST = (
     "Only this run's own text is counted, so the words and phrases that only the base model's "
     "text held are lost. A new run with --init-from counts both texts."
@@ -25,7 +26,7 @@ def reusable_settings(settings: Settings) -> Settings:
 
 
 def new_schedule(settings: Settings, header: Header, has_budget: bool) -> Settings:
-    """Returns the settings for a new warm-up.
+    """Returns the settings that warm the learning rate up again from the current step.
 
     The weights must learn to use the counts, so an unfinished run takes all of its planned steps
     again, unless the user has asked for another length.

@@ -1,7 +1,8 @@
-"""In checkpoint formats 1 and 2, the n-gram table held learned vectors instead of counts.
+"""The n-gram table of old checkpoints (formats 1 and 2), which held learned vectors, not counts.
 
-Models of those formats use the lookups in this file, and so keep their logits. They are never
-trained again in that form.
+Each position has several contexts, such as its last 3 characters or its last 2 words. The hash of
+each picks a row of the table, and the rows are added to the position's embedding. Old models use
+this code so that they give the same logits as before. They are never trained again in this form.
 """
 
 import torch
@@ -18,7 +19,7 @@ from gpt_cli.model.modern.ngram_table import Followers
 from gpt_cli.model.modern.repeats import Repeats
 
 PRIME, MULTIPLIER = 2**31 - 1, 48271
-BRACKET_ORDERS = (3, 5, 7, 9, 12)
+BRACKET_ORDERS = (3, 5, 7, 9, 12)  # the lengths of contexts that skip the text in closed brackets
 
 
 class LearnedTable(BaseModel):
@@ -39,7 +40,8 @@ class LearnedLookups(Lookups):
         self.tables, self.mixer, self.vocab_size = nn.ModuleDict(), None, len(characters)
         self.ngrams = _Table(shape, config.n_embd) if config.ngram_order > 1 else None
 
-        # Each context has a character limit and a word limit. Only `repeats` uses the last one.
+        # Each context has a limit in characters and one in words. The last context is not for the
+        # table, but for `repeats`, which finds where the same text came earlier in the input.
         limits = [(order, MAX_ORDER) for order in ngram_orders(config) if order > 1]
         limits += [(MAX_ORDER + 2 * words, words) for words in range(1, config.ngram_words + 1)]
         limits += [(MAX_ORDER, MAX_ORDER)]

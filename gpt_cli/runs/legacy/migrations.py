@@ -1,4 +1,4 @@
-"""Converting the files of any earlier format, one format at a time, to the current one."""
+"""Converting the files that earlier releases saved: from format 1 to 2, and from 2 to today's 3."""
 
 from pathlib import Path
 from typing import Any

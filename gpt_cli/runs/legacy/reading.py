@@ -1,4 +1,7 @@
-"""How earlier formats read and split a text, so that an old run gets the same text again."""
+"""How earlier releases read and split a text, so that an old run gets the same text again.
+
+Formats 1 and 2 are their checkpoint formats. `formats`, in contrast, are kinds of file such as CSV.
+"""
 
 from dataclasses import replace
 
@@ -15,7 +18,7 @@ from gpt_cli.runs.legacy.tabular import FORMAT_2_FORMATS
 
 
 def derive_split(text: WholeText, data: DataConfig, common_share: float) -> StoredSplit | None:
-    """Recomputes the split of formats 1 and 2, which used hashes alone and did not store it."""
+    """Works out which text was held out for validation. Formats 1 and 2 did not save that."""
     if text.given_val is not None:
         return None
     if text.whole.is_list:
@@ -53,9 +56,9 @@ READ_OPTIONS = {
 
 
 def options_for_scoring(rules: str, has_column: bool) -> ReadOptions:
-    """Returns the options for a text other than the run's own, which today's parsers can read.
+    """Returns the options for reading a new text that a model is to score, with today's parsers.
 
-    Without a column, what the release that trained the model read as plain text still is.
+    If no column is named, a kind of file that an old model read as plain text is still read so.
     """
     formats = FORMATS
     if rules != "current" and not has_column:
