@@ -1,4 +1,5 @@
 """All that is decided before a run's first step. The result is one frozen `TrainingPlan`.
 
-A `Request` becomes a `StartingPoint`, which reads the text. `make_plan` then chooses the rest.
+A `Request` is what the user asked for. It becomes a `StartingPoint`, which is a new, resumed or
+fine-tuned run, and which reads the text. `make_plan` then chooses the settings that were left out.
 """

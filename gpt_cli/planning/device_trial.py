@@ -1,7 +1,7 @@
 """Trial steps, which measure a device's speed and check an accelerator before a run relies on it.
 
-A backend can lack an operation, compute one wrongly without any error, or be slower than the CPU
-on a small model. Each of these raises `UnfitDevice` here. The trial works on copies of the model.
+A GPU can lack an operation, compute one wrongly without any error, or be slower than the CPU on a
+small model. Each of these raises `UnfitDevice` here. The trial works on copies of the model.
 """
 
 import copy
@@ -44,8 +44,9 @@ NEARLY_ZERO, RANDOM_WEIGHT_STD = 1e-6, 0.05
 # The tolerances are relative to the CPU's result. docs/devices.md explains their values.
 LOSS_TOLERANCE = 0.02
 GRADIENT_TOLERANCE = 0.2  # for each parameter by itself, so that a small layer's fault shows too
-SMALLEST_LOSS = 1.0  # A smaller loss is allowed the same difference as this one.
-# This is a share of the median parameter's gradient. A smaller one may be mostly rounding error.
+SMALLEST_LOSS = 1.0  # A smaller loss gets the tolerance of a loss of this size.
+# A tiny gradient may be mostly rounding error. So each gets at least the tolerance of one whose
+# size is this share of the median gradient's.
 SMALLEST_GRADIENT = 0.03
 
 TIMED_CALLS, TIMED_SECONDS = 5, 0.25  # A measurement ends when it reaches either.
@@ -71,7 +72,7 @@ def choose_common_device(name: str, ranks: Ranks, quiet: bool = False) -> torch.
 
 
 def measure_speed(device: torch.device, precision: str) -> float:
-    """Times a few steps of a standard model. Returns the speed in `recipe.cost` units a second."""
+    """Times a few steps of a standard model. Returns the work per second, as in `recipe.cost`."""
     if device == CPU:
         return _speed(CPU, precision)
     try:
@@ -84,12 +85,12 @@ def measure_speed(device: torch.device, precision: str) -> float:
 
 def _speed(device: torch.device, precision: str) -> float:
     config = validate({"data.path": "", "model.block_size": 256, "model.n_head": 2})
-    count = 8 if device.type == "cpu" else 24  # The recipe chooses batches of about this size.
-    text = Split(np.random.default_rng(0).integers(64, size=count * 256 + 1))
+    batch_size = 8 if device.type == "cpu" else 24  # Real runs get batches of about this size.
+    text = Split(np.random.default_rng(0).integers(64, size=batch_size * 256 + 1))
     batch = Windows.covering(text, 256)
     trainer = Trainer(GPT(config.model, "x" * 64).to(device), config, precision, Ranks())
-    # Every run with a budget waits for this measurement, so it is kept short.
-    seconds = _seconds(partial(trainer.step, batch, 0, 1.0), device, calls=3)
+    # Every run with a time budget waits for this measurement, so it is kept short.
+    seconds = _best_time(partial(trainer.step, batch, 0, 1.0), device, calls=3)
     return batch.characters * recipe.cost(config.settings(), 64) / seconds
 
 
@@ -97,7 +98,7 @@ def check_device(device: torch.device, model: GPT, config: Config, batch: Window
     """Checks that the device agrees with the CPU and, if `auto` chose it, that it is no slower."""
     if config.model.ngram_order > 1:  # An empty n-gram table would hide a fault in looking it up.
         table, segments = model.lookups.table("text"), batch.cut(SEGMENT)
-        folds = np.zeros(len(segments), np.uint8)
+        folds = np.zeros(len(segments), np.uint8)  # No part is left out, so one fold holds all.
         counts = count_ngrams([(segments, folds)], model.lookups.contexts, table)
         table.entries.copy_(counts.pack(table))
     small_batch = batch.thinned(SMALL_BATCH)
@@ -111,9 +112,10 @@ def check_device(device: torch.device, model: GPT, config: Config, batch: Window
     del expected, found  # Each is as large as the model.
 
     if config.train.device == "auto":
+        precision = config.train.precision
         with explain_failure_of(device, MEMORY_ADVICE):
-            seconds = _step_seconds(_trainer(device, model, config, config.train.precision), batch)
-        cpu_trainer = _trainer(CPU, model, config, config.train.precision)
+            seconds = _step_seconds(_trial_trainer(device, model, config, precision), batch)
+        cpu_trainer = _trial_trainer(CPU, model, config, precision)
         cpu_seconds = _step_seconds_within(seconds, cpu_trainer, batch)
         if seconds > ALLOWED_SLOWDOWN * cpu_seconds:
             raise UnfitDevice(
@@ -124,7 +126,7 @@ def check_device(device: torch.device, model: GPT, config: Config, batch: Window
 
 def compute_results(device: torch.device, model: GPT, config: Config, batch: Windows) -> Results:
     """Computes the loss and gradients in fp32 and without dropout, so that devices can agree."""
-    trainer = _trainer(device, model, config, "fp32")
+    trainer = _trial_trainer(device, model, config, "fp32")
     trainer.model.eval()
     loss = trainer.compute_gradients(batch, step=0)
     gradients = {
@@ -136,7 +138,7 @@ def compute_results(device: torch.device, model: GPT, config: Config, batch: Win
 
 def describe_difference(found: Results, expected: Results) -> str | None:
     """Says where a device's results differ from the CPU's by far more than rounding, if they do."""
-    sizes = {name: _size(gradient) for name, gradient in expected.gradients.items()}
+    sizes = {name: _l1_norm(gradient) for name, gradient in expected.gradients.items()}
     if not math.isfinite(expected.loss + sum(sizes.values())):
         return None  # The model diverges on the CPU too, and the run will say so.
 
@@ -145,18 +147,18 @@ def describe_difference(found: Results, expected: Results) -> str | None:
         return f"its loss is {found.loss:.3f} and the CPU's is {expected.loss:.3f}"
     smallest = SMALLEST_GRADIENT * statistics.median(sizes.values())
     for name, gradient in expected.gradients.items():
-        error = _size(found.gradients[name] - gradient)
+        error = _l1_norm(found.gradients[name] - gradient)
         if not error <= GRADIENT_TOLERANCE * max(sizes[name], smallest):
             return f"its gradient for {name} differs from the CPU's"
     return None
 
 
-def _size(gradient: Tensor) -> float:
-    """Returns the L1 norm. In the L2 norm, an embedding's busiest row would hide the others."""
+def _l1_norm(gradient: Tensor) -> float:
+    """Sums the absolute values. With squares, an embedding's largest row would hide the others."""
     return gradient.abs().sum().item()
 
 
-def _trainer(device: torch.device, model: GPT, config: Config, precision: str) -> Trainer:
+def _trial_trainer(device: torch.device, model: GPT, config: Config, precision: str) -> Trainer:
     """Returns a trainer of a copy of the model, with the same weights on every device.
 
     A new model's output layers start at nearly zero. Its loss is then the same whatever the other
@@ -173,7 +175,7 @@ def _trainer(device: torch.device, model: GPT, config: Config, precision: str) -
 
 def _step_seconds(trainer: Trainer, batch: Windows) -> float:
     """Times a whole step. Its learning rate is zero, so that the weights cannot diverge."""
-    return _seconds(partial(trainer.step, batch, 0, 0.0), trainer.device)
+    return _best_time(partial(trainer.step, batch, 0, 0.0), trainer.device)
 
 
 def _step_seconds_within(limit: float, trainer: Trainer, batch: Windows) -> float:
@@ -184,14 +186,14 @@ def _step_seconds_within(limit: float, trainer: Trainer, batch: Windows) -> floa
     characters = SMALL_BATCH
     while characters < batch.characters:
         part = batch.thinned(characters)
-        if _seconds(partial(trainer.compute_gradients, part, 0), trainer.device) > limit:
+        if _best_time(partial(trainer.compute_gradients, part, 0), trainer.device) > limit:
             return math.inf
         characters *= 4
     return _step_seconds(trainer, batch)
 
 
-def _seconds(work: Callable[[], object], device: torch.device, calls: int = TIMED_CALLS) -> float:
-    """Returns the shortest time of a few calls, after one that loads and compiles kernels."""
+def _best_time(work: Callable[[], object], device: torch.device, calls: int = TIMED_CALLS) -> float:
+    """Returns the shortest time of a few calls, after an untimed one that warms the device up."""
     work()
     synchronize(device)
     times: list[float] = []

@@ -22,20 +22,20 @@ from gpt_cli.training.optimizer import Optimizer
 def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
     """Plans a run and builds its model. Piped or downloaded text goes to a temporary folder.
 
-    Only a sweep keeps its download. This raises any error that the run would raise before its first
-    step, except those that only a trial step on a GPU would find.
+    It raises any error that the run would raise before its first step, except those that only a
+    trial step on a GPU would find.
     """
     with keeping_random_state(CPU), TemporaryDirectory() as name, ExitStack() as stack:
         scratch, ranks = Path(name), Ranks()
         folder = folder_to_resume(request) if request.resume else scratch
         if request.reads_stdin:
-            # A resumed run has its own copy, with which the piped text is only compared.
-            holder = folder if (folder / KEPT_STDIN).exists() else scratch
-            stack.enter_context(keeping_stdin(holder / KEPT_STDIN, keep_if_exists=holder))
-            request = request.with_stdin_in(holder)
+            # A resumed run has a copy of its piped text. The new input is only compared with it.
+            stdin_dir = folder if (folder / KEPT_STDIN).exists() else scratch
+            stack.enter_context(keeping_stdin(stdin_dir / KEPT_STDIN, keep_if_exists=stdin_dir))
+            request = request.with_stdin_in(stdin_dir)
         start = find_starting_point(request, folder)
         device = choose_common_device(start.choices.config.train.device, ranks, quiet=True)
-        if not request.sweep:  # A sweep keeps the download, because its runs will need it.
+        if not request.sweep:  # A sweep downloads to the real path, as its runs will need the text.
             path = download_if_missing(start.choices.config.data, scratch)
             start = replace(start, choices=start.choices.with_values({"data.path": path}))
 

@@ -1,4 +1,8 @@
-"""Fine-tuning: starting from a base model's weights, and from the n-grams of its text."""
+"""Fine-tuning: training on a new text from the weights of a trained model, called the base.
+
+A model with n-gram counts gets two tables of them: one for the new text, and one for the base's.
+A script is a writing system, such as Latin or Chinese.
+"""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -45,7 +49,7 @@ class FineTuning(StartingPoint):
             characters=header.progress.train_characters,
             entries=0 if table is None else table.numel(),
         )
-        if base.has_other_script:  # The base's contexts would not suit this text.
+        if base.has_other_script:  # The base's n-gram lengths and kinds would not suit this text.
             dropped = self.inherited & set(CONTEXTS)
             values = {key: value for key, value in choices.values.items() if key not in dropped}
             choices = replace(choices, values=values)
@@ -55,7 +59,7 @@ class FineTuning(StartingPoint):
         copy_weights(model, weights.restore(self.base), text.base)
 
     def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
-        """Fills the second n-gram table. Its counts are made once, and stay in the checkpoints."""
+        """Fills the n-gram table for the base's text. A resumed run finds it in its checkpoint."""
         if "base_text" in model.lookups.tables:
             most = config.train.counted_characters
             entries = ranks.on_leader(lambda: self._base_entries(model, corpus, most))
@@ -106,21 +110,21 @@ def fine_tune(start: StartingPoint) -> FineTuning:
     base = checkpoint.load(path)
     settings = base.header.config.settings()
     shape = {key: value for key, value in model_shape(settings).items() if key not in TABLE_SIZES}
-    # Fine-tuning on another script chooses new contexts. A repeat of such a run states them in its
-    # config, so there they may differ from the base's.
+    # Fine-tuning on another script chooses the n-gram settings anew. So when a run is repeated from
+    # its own config.yaml, those may differ from the base's.
     free = CONTEXTS if own_run(start.request) else ()
     fixed = {key: value for key, value in shape.items() if key not in free}
     check_same(asked, fixed, "Cannot fine-tune a model of another shape")
 
     inherited = shape | {key: settings[key] for key in ("data.format", "data.split")}
-    name = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
+    base_id = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
     return FineTuning(
         request=start.request,
         folder=start.folder,
         choices=Choices(inherited | asked, start.choices.given),
         record=start.record.model_copy(update={"base_texts": recorded_texts(path, base.header)}),
         progress=start.progress,
-        provenance=Provenance(base=name),
+        provenance=Provenance(base=base_id),
         base=base,
         inherited=frozenset(inherited.keys() - asked.keys()),
     )
@@ -135,8 +139,9 @@ def copy_weights(model: GPT, source: GPT, base: Base | None) -> None:
     keys = {key.removeprefix("model.") for key in (*CONTEXTS, "model.category")}
     ours, theirs = (each.config.model_dump(include=keys) for each in (model, source))
     same_contexts = ours == theirs and type(model.lookups) is type(source.lookups)
+    # These layers have weights for each kind of n-gram, so they fit only if the kinds are the same.
     by_context = ("lookups.tables.", "lookups.repeats.", "lookups.mixer.")
-    known = {
+    reusable = {
         name: weight
         for name, weight in source.state_dict().items()
         if not name.endswith(".entries") and (same_contexts or not name.startswith(by_context))
@@ -146,7 +151,7 @@ def copy_weights(model: GPT, source: GPT, base: Base | None) -> None:
     share = 1 - base.new_share if base and base.has_other_script else 1.0
     for name, weight in model.state_dict().items():
         # The table for the base's text starts with the weights that the base learned for its own.
-        learned = known.get(name.replace(".base_text.", ".text.") if base else name)
+        learned = reusable.get(name.replace(".base_text.", ".text.") if base else name)
         if learned is not None:
             # New characters keep their initial weights, so that they differ from each other.
             part = weight[tuple(map(slice, learned.shape))]
@@ -154,7 +159,7 @@ def copy_weights(model: GPT, source: GPT, base: Base | None) -> None:
 
 
 def _not_yet_counted(text: Split, counted: list[Split], corpus: Corpus) -> Windows:
-    """Returns the segments that copy neither a `counted` text nor an earlier part of their own."""
+    """Returns `text` in pieces, without passages that occur earlier in it or in `counted`."""
     known = copied_from_bases(text, counted, corpus.vocabulary)
     if not text.is_list:  # A copy may reach a little further than the n-grams that reveal it.
         starts, ends = np.maximum(known.starts - LONG_ITEM, 0), known.ends + LONG_ITEM
@@ -173,7 +178,8 @@ def _largest_table(base: Checkpoint) -> torch.Tensor | None:
 def _with_wider_ids(entries: torch.Tensor, vocab_size: int, table: NgramTable) -> torch.Tensor:
     """Repacks table entries for a larger vocabulary, whose ids may need more bits.
 
-    The extra bits are taken from each entry's fingerprint.
+    An entry is one integer, which holds a fingerprint (bits of a context's hash), a character's id
+    and a count. The extra bits are taken from the fingerprint.
     """
     low_bits = (vocab_size - 1).bit_length() + COUNT_BITS
     fingerprints = (entries >> low_bits) & (2**table.fingerprint_bits - 1)

@@ -1,4 +1,8 @@
-"""The training plan: the user's settings, completed for the text, the device and the time."""
+"""The training plan: the user's settings, completed for the text, the device and the time.
+
+The recipe, in recipe.py, chooses the settings that the user left out. With a time budget, it is
+told how much work fits: the device's measured speed times the seconds that are left.
+"""
 
 import importlib.util
 from dataclasses import dataclass
@@ -31,8 +35,8 @@ from gpt_cli.training.memory import check_memory
 from gpt_cli.training.step import derive_seed
 from gpt_cli.training.time_budget import TimeBudget
 
-CLOSING_SECONDS = 0.6  # of a budget are reserved for saving, the summary and Python's exit
-COMPILE_FROM = 2e15  # in `recipe.cost` units. It is a guess, and has not been measured on a GPU.
+CLOSING_SECONDS = 0.6  # A time budget reserves this for saving, the summary and Python's exit.
+WORK_WORTH_COMPILING = 2e15  # This is a guess, and has not been measured on a GPU.
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class TrainingPlan:
     device: torch.device
     precision: str
     compiled: bool
-    folds: Folds | None  # This is None unless the model counts n-grams.
+    folds: Folds | None  # the parts of the text whose n-grams are counted apart, if any are counted
     batches: Batches
     validation: Windows
     budget: TimeBudget | None
@@ -87,6 +91,7 @@ class TrainingPlan:
     def build_model(self) -> GPT:
         """Builds the model on the CPU, provided that its run would fit in the device's memory."""
         config, characters = self.config, self.text.corpus.vocabulary.characters
+        # A meta model has shapes but no data, so it can be checked before any memory is taken.
         if meta_model := weights.meta_model(config.model, characters):
             check_memory(config, meta_model, self.device)
         seed_generators(CPU, derive_seed(config.train.seed))
@@ -151,10 +156,11 @@ def _plan_for(
     work_left = total_work = None
     if asked.train.time:
         seconds_left = asked.train.time - progress.seconds
-        own_seconds = seconds_left - (ppmd_seconds(corpus, within=asked.train.time) or 0)
-        deadline = own_seconds - CLOSING_SECONDS
+        # The summary compares the model with the compressor PPMd, which takes time too.
+        usable_seconds = seconds_left - (ppmd_seconds(corpus, within=asked.train.time) or 0)
+        deadline = usable_seconds - CLOSING_SECONDS
         if sweep and sweep.speed:
-            # A run in a sweep ignores the clock, which would give each row a different recipe.
+            # A sweep ignores the time spent so far, or chance would give its runs other settings.
             speed = sweep.cpu_speed if device == CPU and sweep.cpu_speed else sweep.speed
             seconds = seconds_left - CLOSING_SECONDS
         else:
@@ -176,14 +182,14 @@ def _plan_for(
     step_cost = step_size * recipe.cost(settings, statistics.vocab_size)
     budget, ends_early = None, False
     if work_left:
-        # The recipe's number of steps is the most that the text bears, and time may allow fewer.
+        # The recipe chose the most steps that would not overfit, and time may allow fewer.
         most_steps = config.train.steps
         affordable = progress.step + max(int(work_left / step_cost), 10)
         ends_early = most_steps < 0.9 * affordable and "train.steps" not in text.choices.values
         config = config.with_steps(min(most_steps, affordable))
         eval_cost = recipe.evaluation_cost(settings, statistics, step_size)
         repeatable = bool(sweep and sweep.speed)
-        budget = TimeBudget(max(own_seconds, 1), deadline, most_steps, eval_cost, repeatable)
+        budget = TimeBudget(max(usable_seconds, 1), deadline, most_steps, eval_cost, repeatable)
 
     return TrainingPlan(
         start=start,
@@ -206,8 +212,8 @@ def should_compile(config: Config, device: torch.device, step_cost: float) -> bo
         return config.train.compile
     return (
         device.type == "cuda"
-        and config.data.format == "text"  # A list's micro-batches vary in shape.
-        and config.train.steps * step_cost > COMPILE_FROM
+        and config.data.format == "text"  # Other formats have batches that vary in shape.
+        and config.train.steps * step_cost > WORK_WORTH_COMPILING
         and importlib.util.find_spec("triton") is not None
     )
 
@@ -215,8 +221,8 @@ def should_compile(config: Config, device: torch.device, step_cost: float) -> bo
 def _validation_windows(corpus: Corpus, config: Config) -> Windows:
     """Returns the windows that are scored by each evaluation during the run.
 
-    A large split is sampled in long segments, which are then cut into windows. That way, models
-    with different context lengths are scored on the same characters.
+    Of a large validation text, only some long segments are taken, and then cut into windows. That
+    way, models with different context lengths are scored on the same characters.
     """
     segment_size = block_size = config.model.block_size
     if len(corpus.val) > recipe.VALIDATION_CHARACTERS:

@@ -1,6 +1,8 @@
-"""Choosing the settings that the user left out, from the text and the work there is time for.
+"""The recipe: rules of thumb that choose the settings which the user left out. Start at `choose`.
 
-Work is measured in the units of `cost`. docs/performance.md gives the reasons for the constants.
+They depend on the text, and on the work that fits in the time budget. Work is a number of
+characters times the `cost` of training on one. A list is a text of separate items, such as names.
+Counts are the model's n-gram counts. docs/performance.md gives the reasons for the constants.
 """
 
 import math
@@ -17,29 +19,30 @@ from gpt_cli.model.modern.bracket_ngrams import nesting
 USUAL_CHARACTERS = 2e6  # A run without a time budget trains on this many.
 USUAL_WORK = 1.5e12  # This is about a minute on two cores, for which 2 layers of 128 are best.
 DEFAULT_SECONDS = 60.0  # This is the budget for a text that comes without a config.
-EPOCHS_WITHOUT_TEACHER = 4  # With more, the model starts to learn its text by heart.
+EPOCHS_WITHOUT_TEACHER = 4  # A longer run overfits unless it has a teacher (training/teacher.py).
 FEWEST_STEPS = 15
 DISTILLATION_COST = 1.4  # A step with a teacher takes this many times as long.
 MANY_BRACKETS = 0.01  # This share of brackets among the characters shows that items are nested.
 CHECKPOINT_BYTES = 19e6  # A default run's checkpoint stays below this size.
-EVALUATIONS, EVALUATION_SHARE = 5, 0.05  # Evaluations may take that share of the budget.
+USUAL_EVALUATIONS = 5
+EVALUATION_SHARE = 0.05  # Evaluations may take this share of the time.
 
 # These are numbers of characters.
 LARGE_TEXT = 2e6
 SHORTEST_WINDOW, TRAINING_WINDOW, LONGEST_BLOCK = 8, 256, 1024
 SMALL_STEP, SMALLEST_STEP = 512, 128  # Only a tiny text has steps between the two.
-SHORT_ITEM = 64  # on average
-COUNTED_PER_SECOND = 5e5  # for each second of a short budget
+SHORT_ITEM = 64  # A list's items are short if their mean length is below this.
+COUNTED_PER_SECOND = 5e5  # N-grams are counted in this much text for each second of a short budget.
 VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
 
 
 @dataclass(frozen=True)
 class TextStatistics:
     characters: int  # in the training split, with long repeats counted once
-    val_characters: int  # that one evaluation reads
+    val_characters: int  # how many characters one evaluation reads
     vocab_size: int
     entropy: float  # in bits, of one character without any context
-    # The others are only for lists.
+    # The other fields are only for lists. An item's length is in characters.
     mean_item: float | None = None
     longest_item: int | None = None
     bracket_share: float = 0.0
@@ -50,8 +53,9 @@ class TextStatistics:
         shares = frequencies[frequencies > 0] / frequencies.sum()
         mean_item, longest_item, bracket_share = None, None, 0.0
         if train.is_list:
-            mean_item = float(train.spans[1].mean())
-            longest = max(train.spans[1].max(), val.spans[1].max(initial=0))
+            train_lengths, val_lengths = train.spans[1], val.spans[1]
+            mean_item = float(train_lengths.mean())
+            longest = max(train_lengths.max(), val_lengths.max(initial=0))
             longest_item = int(longest) + train.prefix_length
             is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
             bracket_share = float(frequencies[is_bracket].sum() / frequencies.sum())
@@ -93,6 +97,7 @@ class Base:
 
     @property
     def has_other_script(self) -> bool:
+        """Returns whether the new text is mostly in a writing system that the base never saw."""
         return self.new_share > 0.5
 
 
@@ -125,10 +130,10 @@ def choose(
     if has_counts and work and affordable > EPOCHS_WITHOUT_TEACHER * text.characters:
         suggest({"optim.distillation": 0.6})
         affordable = work / cost(settings, text.vocab_size)
-    most = most_epochs(text.characters, settings) * text.characters
-    trained = min(most, affordable)
+    useful = most_epochs(text.characters, settings) * text.characters
+    trained = min(useful, affordable)
 
-    # Divide those into steps.
+    # Divide those into steps. A step's size is its number of characters.
     window = text.mean_window(
         min(settings["train.window"] or math.inf, settings["model.block_size"])
     )
@@ -137,7 +142,7 @@ def choose(
     step_size = max(3072 * (trained / USUAL_CHARACTERS) ** exponent, least_step_size)
     suggest({"train.batch_size": max(2, round(step_size / window))})
     step_size = settings["train.batch_size"] * window
-    suggest({"train.steps": max(FEWEST_STEPS, round((most if work else trained) / step_size))})
+    suggest({"train.steps": max(FEWEST_STEPS, round((useful if work else trained) / step_size))})
     steps = settings["train.steps"]
     if work:  # Under a budget, train.steps is only a ceiling, and the deadline may come first.
         steps = min(steps, max(trained / step_size, FEWEST_STEPS))
@@ -150,23 +155,23 @@ def choose(
         suggest(_counted_characters(text, settings["train.time"], steps * step_size))
         suggest(_lookup_sizes(settings, text, base, steps * step_size))
     if settings["optim.name"] == "muon":
-        lr_scale = min(600 / max(steps, 1), 1) ** 0.3  # A long run does better with smaller steps.
+        lr_scale = min(600 / max(steps, 1), 1) ** 0.3  # A long run does better with small updates.
         if settings["train.init_from"] is not None and not (base and base.has_other_script):
-            lr_scale = min(lr_scale, 0.25)  # Large steps would undo what the base has learned.
+            lr_scale = min(lr_scale, 0.25)  # Large updates would undo what the base has learned.
         suggest({"optim.lr": _two_digits(MUON_LR * lr_scale)})
     suggest(_regularisation(settings["optim.name"], steps, text.characters / step_size))
     if "train.eval_interval" not in choices.values:
         spare_steps = EVALUATION_SHARE * max(affordable / step_size, steps)
-        count = spare_steps / evaluation_cost(settings, text, step_size)
-        suggest(_evaluations(steps, count, plotted))
+        affordable_evaluations = spare_steps / evaluation_cost(settings, text, step_size)
+        suggest(_evaluations(steps, affordable_evaluations, plotted))
     return validate(settings)
 
 
 def cost(settings: Settings, vocab_size: int) -> float:
     """Returns the relative time that training takes for one character."""
     width = settings["model.n_embd"]
-    products = (4 + 2 * settings["model.ff_ratio"]) * width**2
-    elementwise = 600 * width  # Norms, sums and the softmax are bound by memory.
+    products = (4 + 2 * settings["model.ff_ratio"]) * width**2  # one per weight of a block
+    elementwise = 600 * width  # Norms, sums and the softmax are limited by the memory's speed.
     head = (vocab_size + 200) * (width + 100)
     lookups = 1.2e5 if settings["model.ngram_order"] > 1 else 0
     total = settings["model.n_layer"] * (products + elementwise) + head + lookups
@@ -182,14 +187,15 @@ def evaluation_cost(settings: Settings, text: TextStatistics, step_size: float) 
 def most_epochs(characters: int, settings: Settings) -> float:
     """Returns the number of epochs after which the model would only learn its text by heart."""
     most = min(max(6.5 * (characters / 1e5) ** 0.15, 4), 11)
-    return most if settings["model.ngram_order"] > 1 else 6 * most  # Without counts it is slower.
+    has_counts = settings["model.ngram_order"] > 1
+    return most if has_counts else 6 * most  # Without counts, a model learns more slowly.
 
 
 def _shape(decided: Settings, text: TextStatistics, work: float) -> Settings:
     """Chooses the model's size. More work buys a larger one, as far as the text can fill it."""
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
     depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 3) ** 0.18
-    if text.has_nested_items:  # Bracket n-grams do much of the work.
+    if text.has_nested_items:  # The n-grams that track brackets let a smaller model do well.
         depth, width = 0.85 * depth, 0.8 * width
     n_layer = min(max(round(depth), 1), 12)
     unit = 64 if width > 384 else 32  # This makes a head's size a multiple of 8.
@@ -207,14 +213,14 @@ def _context(text: TextStatistics, is_modern: bool, has_alibi: bool) -> Settings
     """Chooses how far back the model looks, and by what means."""
     longest = text.longest_item or max(SHORTEST_WINDOW, text.characters // 16)
     chosen: Settings = {"model.block_size": min(longest, TRAINING_WINDOW)}
-    if has_alibi:  # Short windows train faster, and ALiBi carries what they teach to longer ones.
+    if has_alibi:  # With ALiBi's positions, a model trained on short windows can read longer ones.
         chosen = {"model.block_size": min(longest, LONGEST_BLOCK), "train.window": TRAINING_WINDOW}
     if not is_modern:
         return chosen
-    # An n-gram of more than about 24 bits rarely occurs twice.
+    # An n-gram that holds more than about 24 bits of information rarely occurs twice.
     chosen["model.ngram_order"] = min(max(round(24 / max(text.entropy, 1)), 2), 5)
     chosen["model.line_column"] = not text.has_short_items
-    if chosen["model.ngram_order"] < 4:  # In a script so rich, a character is nearly a word.
+    if chosen["model.ngram_order"] < 4:  # Here, as in Chinese, a character is nearly a word.
         chosen |= {"model.ngram_longer": 0, "model.ngram_words": 0}
     if text.has_short_items:  # Little repeats within a short item, but it may have brackets.
         chosen |= {"model.repeats": False, "model.recall": False, "model.tally": True}
@@ -228,7 +234,7 @@ def _context(text: TextStatistics, is_modern: bool, has_alibi: bool) -> Settings
 
 
 def _counted_characters(text: TextStatistics, seconds: float | None, trained: float) -> Settings:
-    """Chooses how much text to count. That takes up to a third of a short budget.
+    """Chooses how much text to count n-grams in. Counting takes up to a third of a short budget.
 
     A longer budget counts only a little more, because more text adds little to a full table.
     """
@@ -245,8 +251,8 @@ def _lookup_sizes(
 ) -> Settings:
     """Chooses the sizes of the n-gram tables and of the word embedding.
 
-    Each table gets room for nearly all that recurs, as far as the checkpoint stays small. That of a
-    long run may be up to four times as large as a default run's.
+    Each table gets room for nearly all n-grams that recur, as far as the checkpoint stays small. A
+    long run's checkpoint may be up to four times as large as a default run's.
     """
     work = trained * cost(settings, text.vocab_size)
     minutes = (settings["train.time"] or math.inf) / DEFAULT_SECONDS
@@ -257,13 +263,13 @@ def _lookup_sizes(
     # A table of over 10 million entries would take gigabytes of memory to count.
     available = min(max(growth * CHECKPOINT_BYTES / 4 - weights, 1e6), 1e7)
 
-    def wanted(characters: int) -> float:
+    def entries_for(characters: int) -> float:
         return min(3 * min(characters, settings["train.counted_characters"]) + 2**14, available)
 
     for_base = 0.0
     if base and not base.has_other_script:
-        for_base = base.entries or wanted(base.characters)
-    for_text = min(wanted(text.characters), max(available - for_base, available / 2))
+        for_base = base.entries or entries_for(base.characters)
+    for_text = min(entries_for(text.characters), max(available - for_base, available / 2))
     # Learned vectors for words help only in a long run, on a text too large to learn by heart.
     has_words = growth > 1 and text.characters > LARGE_TEXT and settings["model.ngram_words"] > 0
     return {
@@ -275,17 +281,18 @@ def _lookup_sizes(
 
 def _regularisation(optimizer: str, steps: float, steps_per_epoch: float) -> Settings:
     """Chooses dropout and weight decay. Both grow with the number of epochs."""
-    doublings = math.log2(max(steps / steps_per_epoch, 1))
-    chosen = {"model.dropout": _two_digits(min(max(0.05 * (doublings - 3.5), 0), 0.2))}
+    log2_epochs = math.log2(max(steps / steps_per_epoch, 1))
+    chosen = {"model.dropout": _two_digits(min(max(0.05 * (log2_epochs - 3.5), 0), 0.2))}
     if optimizer == "muon":
         period = max(min(steps, steps_per_epoch), 20)
-        chosen["optim.weight_decay"] = _two_digits(0.1 * (1 + doublings) / period / MUON_LR)
+        chosen["optim.weight_decay"] = _two_digits(0.1 * (1 + log2_epochs) / period / MUON_LR)
     return chosen
 
 
 def _evaluations(steps: float, affordable: float, plotted: bool) -> Settings:
     """Spreads the evaluations evenly, and adds an early one, unless that would cost too much."""
-    count = min(max(affordable, EVALUATIONS if plotted else 1), max(EVALUATIONS, steps / 500), 50)
+    fewest = USUAL_EVALUATIONS if plotted else 1
+    count = min(max(affordable, fewest), max(USUAL_EVALUATIONS, steps / 500), 50)
     has_early_one = count >= 2 and steps >= FEWEST_STEPS
     regular = int(count) - 1 if has_early_one else int(count)
     interval = math.ceil(max(steps, 1) / max(regular, 1))

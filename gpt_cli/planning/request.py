@@ -13,25 +13,26 @@ from gpt_cli.config.values import listed
 from gpt_cli.errors import GptError, option
 from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
-KEPT_STDIN = "stdin.txt"
+KEPT_STDIN = "stdin.txt"  # the file in a run's folder that keeps a copy of piped text
 
 
 @dataclass(frozen=True)
 class InSweep:
-    """Marks a run as part of a sweep, so that it evaluates often and writes no projector files.
+    """Marks a run as part of a sweep, which trains many runs to compare their settings.
 
-    A sweep measures speeds once for all of its runs, so that noise gives none a larger model.
+    Such a run evaluates often, and writes no embeddings for TensorBoard. The device's speed decides
+    a model's size, so the sweep measures it once and gives every run the same figure.
     """
 
     speed: float | None = None
-    cpu_speed: float | None = None  # for a run whose accelerator fails its trial
+    cpu_speed: float | None = None  # for a run that finds its GPU unfit, and uses the CPU
 
 
 @dataclass(frozen=True)
 class Request:
     source: Path  # a config or a text
     file: Settings  # the config's settings, which are empty if the source is a text
-    flags: Settings
+    flags: Settings  # the settings from the command line, which override the file's
     resume: bool = False
     more: float | None = None  # seconds of further training
     sweep: InSweep | None = None
@@ -81,7 +82,7 @@ def read_request(
     if len(paths) > 1 and any(map(loading.is_config, paths)):
         raise GptError("Name one config, or any number of texts. --data changes a config's text.")
     file: Settings = {}
-    places: dict[str, str] = {}
+    places: dict[str, str] = {}  # where each setting stands in the file, for error messages
     flags = dict(loading.flatten(overrides))
     if loading.is_config(source):
         file, places = loading.read_untyped(source)

@@ -1,4 +1,8 @@
-"""Resuming a run from its last checkpoint."""
+"""Resuming a run from its last checkpoint, with any settings that the user has changed since.
+
+A checkpoint's header holds its settings and progress. The record is the folder's run.json, which
+remembers what the config files said, so that edits to them can be found.
+"""
 
 import math
 from dataclasses import dataclass
@@ -48,8 +52,8 @@ class Resumed(StartingPoint):
         files = ranks.on_leader(lambda: find_files(self))
         text = ranks.on_each(lambda: files.read(data, header.tokenizer))
         split, notices = header.split, list[str]()
-        then, now = (each.model_dump(include=SPLIT_KEYS) for each in (header.config.data, data))
-        if split is None or then != now:
+        saved_settings = header.config.data.model_dump(include=SPLIT_KEYS)
+        if split is None or saved_settings != data.model_dump(include=SPLIT_KEYS):
             split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text))
         corpus = text.divide(split)
 
@@ -102,7 +106,7 @@ class Resumed(StartingPoint):
 
 
 class HeadStart(Resumed):
-    """A resumed run whose model cannot be trained as it is, so only some of its weights go on."""
+    """A resumed run of an old model with a learned n-gram table. Only its other weights go on."""
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         copy_weights(model, weights.restore(self.last), base=None)
@@ -159,7 +163,7 @@ def resume(request: Request, folder: Path) -> Resumed:
         saved["optim.rewarm_at"] = header.progress.step
     if budget:
         changes = {key: value for key, value in changes.items() if key not in LENGTH_KEYS}
-    kept = {*fixed, *WINDOWS, "data.path"}
+    kept = {*fixed, *WINDOWS, "data.path"}  # These are not chosen again when other settings change.
     choices = Choices(saved, frozenset(record.given)).changed(changes, kept)
     if budget:
         choices = _with_budget(choices, budget, header, bool(request.more), kept, folder)
@@ -177,11 +181,13 @@ def resume(request: Request, folder: Path) -> Resumed:
 
 
 def _edits_to_own_config(folder: Path, record: Record) -> Settings:
-    listed = read_own_config(folder)
-    return {key: new for key, new in differences(record.written, listed).items() if key in listed}
+    """Returns the values that the user has edited in the run folder's own config.yaml."""
+    current = read_own_config(folder)
+    return {key: new for key, new in differences(record.written, current).items() if key in current}
 
 
 def _edits_to_source(source: Path, file: Settings, record: Record) -> Settings:
+    """Returns how the config that the command names differs from the one that was last named."""
     edits = differences(record.source_settings, file)
     if edits.keys() & LENGTH_KEYS:  # If a file has both time and steps, neither replaces the other.
         edits |= present({key: file.get(key) for key in LENGTH_KEYS})

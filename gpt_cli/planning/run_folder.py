@@ -1,4 +1,4 @@
-"""Choosing a run's folder, and locking it against other processes."""
+"""Choosing and locking a run's folder. A source is the config or text that a command names."""
 
 import itertools
 import re
@@ -23,7 +23,7 @@ LOG_SUFFIXES = (".log", ".out", ".err")
 
 
 def own_run(request: Request) -> Path | None:
-    """Returns the run folder whose config.yaml the request names, or None if it names none."""
+    """Returns runs/x if the request's source is runs/x/config.yaml, which a run wrote."""
     folder = request.source.parent
     return folder if request.source.name == CONFIG and has_own_config(folder) else None
 
@@ -71,12 +71,13 @@ def _default_folder(request: Request) -> Path:
 
 
 def _remove_if_unused(folder: Path) -> None:
-    """Frees the name of a run that never began."""
+    """Removes the folder of a run that never began, so that the next run can have its name."""
     if all(file.name == LOCK for file in folder.glob("*")):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _check_contents(folder: Path, request: Request) -> None:
+    """Refuses a folder that holds other files, or a run that is not to be resumed."""
     has_other_config = (folder / CONFIG).exists() and not has_own_config(folder)
     if is_run(folder) and not has_other_config:
         if not request.resume:
@@ -84,7 +85,7 @@ def _check_contents(folder: Path, request: Request) -> None:
                 f"{shown(folder)} holds a run already. Continue it with {option('resume')}, or "
                 f"name a new folder with {option('train.out_dir')}."
             )
-    elif others := sorted(file.name for file in folder.iterdir() if not _is_log(file)):
+    elif others := sorted(file.name for file in folder.iterdir() if not _is_hidden_or_log(file)):
         raise GptError(
             f"{shown(folder)} holds files that are not a run's ({', '.join(others[:3])}), which a "
             "run would overwrite or mix with. Name a new or empty folder with "
@@ -92,7 +93,7 @@ def _check_contents(folder: Path, request: Request) -> None:
         )
 
 
-def _is_log(file: Path) -> bool:
+def _is_hidden_or_log(file: Path) -> bool:
     """Returns whether a file is hidden, or may be a shell's or scheduler's log of this run."""
     if file.name.startswith(".") or file.suffix in LOG_SUFFIXES or is_our_output(file):
         return True
@@ -135,10 +136,8 @@ def _match_score(record: Record, request: Request) -> int:
     text. It is 1 if the run's source or text may have moved, and 0 for no match.
     """
     text = record.written.get("data.path")
-    same_source, same_text = (
-        record.source == str(request.source),
-        request.asked("data.path") == text,
-    )
+    same_source = record.source == str(request.source)
+    same_text = request.asked("data.path") == text
     if request.asked("data.path") == STDIN:  # The piped text itself is compared later.
         return 3 if same_source else 0
     if same_source and same_text:

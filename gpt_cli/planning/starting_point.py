@@ -1,4 +1,8 @@
-"""Where a new run starts. resume.py and fine_tune.py make the other kinds of starting point."""
+"""What a new run starts from. resume.py and fine_tune.py make the other kinds of starting point.
+
+A base is a trained model that is to be fine-tuned. `ranks` stands for the run's processes, usually
+just one, and the leader is the first of them.
+"""
 
 import math
 import time
@@ -29,7 +33,7 @@ from gpt_cli.runs.text_files import TextFiles
 from gpt_cli.terminal import notify
 from gpt_cli.training.distributed import Ranks
 
-NOTABLE_OVERLAP = 0.001  # the share of copied validation text from which a run mentions it
+NOTABLE_OVERLAP = 0.001  # A run warns if this share of its validation text is also training text.
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,15 @@ class TrainingText:
 class StartingPoint:
     """The settings and the state that a run starts from.
 
-    Later stages use only these fields and methods, so they need not know which kind of run it is.
+    Other code uses only these fields and methods, so it need not know which kind of run it is.
     """
 
     request: Request
     folder: Path
-    choices: Choices
-    record: Record
+    choices: Choices  # the settings that are decided so far
+    record: Record  # the contents of run.json
     progress: Progress
-    provenance: Provenance
+    provenance: Provenance  # what shaped the weights, besides the settings and the text
     _: KW_ONLY
     base: Checkpoint | None = None  # the model that a new run fine-tunes
     optimizer_state: dict[str, Tensor] | None = None  # With None, the optimiser starts afresh.
@@ -95,7 +99,7 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
     """Returns the starting point of a run that trains a new model."""
     file = migrate_config(request.source, request.file) if is_config(request.source) else {}
     left_out: list[str] = []
-    if repeated := own_run(request):
+    if repeated := own_run(request):  # The command names an earlier run's config.yaml.
         earlier = read_record(repeated)
         left_out = earlier.text.left_out
         choices = Choices(present(earlier.written), frozenset(earlier.given))
