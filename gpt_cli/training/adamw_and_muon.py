@@ -1,7 +1,7 @@
 """Our two optimisers: AdamW, and Muon for the blocks' matrices.
 
 They have torch.optim's interface, but are not its classes, because constructing the first of
-those imports the compiler, which takes a second.
+those imports torch's compiler, which takes a second.
 """
 
 from collections import defaultdict
@@ -49,7 +49,7 @@ class AdamW(LightOptimizer):
 
 
 class Muon(LightOptimizer):
-    """Momentum SGD that orthogonalises each matrix's update, so that rare directions count too."""
+    """Momentum SGD that orthogonalises each update, so that no few directions dominate it."""
 
     MOMENTUM = 0.9
 
@@ -61,15 +61,18 @@ class Muon(LightOptimizer):
         by_shape = defaultdict(list)  # Matrices of one shape are orthogonalised as one batch.
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
-        self.batches = [(m, m[0].new_zeros(len(m), *m[0].shape)) for m in by_shape.values()]
-        for alike, momenta in self.batches:
-            self.state |= {m: {"momentum": each} for m, each in zip(alike, momenta, strict=True)}
+        self.batches: list[tuple[list[Tensor], Tensor]] = []
+        for shape, batch in by_shape.items():
+            momenta = batch[0].new_zeros(len(batch), *shape)
+            self.batches.append((batch, momenta))
+            for matrix, momentum in zip(batch, momenta, strict=True):
+                self.state[matrix] = {"momentum": momentum}
 
     def step(self) -> None:
         for matrices, momenta in self.batches:
             gradients = torch.stack([gradient(matrix) for matrix in matrices])
             momenta.lerp_(gradients, 1 - self.MOMENTUM)
-            ahead = gradients.lerp_(momenta, self.MOMENTUM).flatten(2)  # Nesterov
+            ahead = gradients.lerp_(momenta, self.MOMENTUM).flatten(2)  # Nesterov's look-ahead
             updates = orthogonalise(ahead.to(self.dtype)).to(ahead.dtype)
             _, rows, columns = updates.shape
             for matrix, update in zip(matrices, updates.reshape_as(momenta), strict=True):

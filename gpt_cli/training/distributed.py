@@ -1,4 +1,8 @@
-"""The processes of one run: those that torchrun started, or this one alone."""
+"""The processes of one run. Usually there is one, and then `Ranks` has next to nothing to do.
+
+torchrun, PyTorch's launcher, starts one for each GPU. Each trains a copy of the model on its share
+of every batch, and DistributedDataParallel (DDP) averages their gradients.
+"""
 
 import gc
 import importlib
@@ -24,7 +28,7 @@ class Ranks:
 
     rank: int = 0
     size: int = 1
-    local_rank: int | None = None
+    local_rank: int | None = None  # its number on its own machine, which chooses its GPU
 
     @property
     def is_leader(self) -> bool:
@@ -34,7 +38,7 @@ class Ranks:
     @classmethod
     @contextmanager
     def connect(cls) -> Iterator["Ranks"]:
-        """Yields this process's place among those of torchrun, having joined their group."""
+        """Joins the other processes that torchrun started, if any, and yields this one's rank."""
         if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
             yield cls()
             return
@@ -45,14 +49,15 @@ class Ranks:
         # DDP imports this module, whose default arguments would keep an existing process group
         # alive. So it is imported before the group is created.
         importlib.import_module("torch.distributed.nn")
-        # Gradients use NCCL on GPUs. Control messages use gloo, so they never wait for a GPU.
+        # The library NCCL sends gradients between GPUs. Other messages go by the library gloo,
+        # which works on the CPU, so they never wait for a GPU.
         nccl = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
         try:
             yield ranks
         finally:
             # gloo's threads abort the process if they outlive Python. They are joined when the
-            # group's last reference goes, so none may be left in a cycle.
+            # last reference to the group goes, so garbage that refers to it is collected first.
             gc.collect()
             distributed.destroy_process_group()
 
@@ -92,6 +97,7 @@ class Ranks:
         return results[0]
 
     def _gather(self, work: Callable[[], Any]) -> list[Any]:
+        """Runs `work`, and returns the results of all ranks, or raises the first one's error."""
         if self.size == 1:
             return [work()]
         try:

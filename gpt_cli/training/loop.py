@@ -33,13 +33,13 @@ LOG_INTERVAL = 10  # in steps. Losses stay on the device until they are logged.
 SAVE_SECONDS = 45
 # By this step, a model that sees future characters can be detected, and little time has been lost.
 FIRST_CAUSALITY_CHECK = 20
-# This is the usual random error of a validation loss, in nats. It is larger only for a validation
-# split of under 2,500 characters.
+# A validation loss has a random error of up to this many nats, unless the validation text has under
+# 2,500 characters. Then its error is larger.
 ORDINARY_NOISE = 0.02
 
 
 class Loop:
-    """Trains a model. It alone changes the run's progress and its number of steps."""
+    """Trains a model. No other code changes the run's progress or its number of steps meanwhile."""
 
     def __init__(
         self, plan: TrainingPlan, trainer: Trainer, progress: Progress, clock: Clock
@@ -114,7 +114,7 @@ class Loop:
         # On a tiny validation split an early loss may be the lowest by luck, so there the later
         # weights win unless they are clearly worse. With no validation text, they always win.
         allowance = max(self.progress.noise - ORDINARY_NOISE, 0) / 2
-        if self.config.optim.rewarm_at:  # An extended run must really beat its earlier best.
+        if self.config.optim.rewarm_at:  # A run extended by --more must beat its earlier best.
             allowance = 0
         if loss is None or loss < self.best_loss + allowance:
             self.ranks.on_leader(lambda: self.writer.save_best(self.config, self.progress))
@@ -187,7 +187,8 @@ class Loop:
         (steps,) = self.ranks.max(steps if self.ranks.is_leader else 0)
         if steps != planned:
             self.config = self.config.with_steps(steps)
-            # Once the learning rate has begun to fall, a repeat would no longer be the same run.
+            # Once the learning rate is falling, it depends on the number of steps. A change then
+            # means that the config no longer reproduces the run, so it is noted.
             if optim.is_cooling(step, planned) and not optim.rewarm_at:
                 change = f"at step {step:,}, changed from {planned:,} steps to end on time"
                 self.writer.note_change(change)

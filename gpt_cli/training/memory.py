@@ -10,9 +10,9 @@ from gpt_cli.runs.weights import size_of
 
 MAX_PARAMETERS = 2_000_000_000
 MEMORY_ADVICE = "Lower train.micro_batch_size, model.block_size, model.n_embd or model.n_layer."
-# A micro-batch stays in a CPU's cache if its residual stream has at most this many numbers.
-CPU_STREAM = 2**19
-CPU_LOGITS = 2**22
+# A micro-batch stays in a CPU's cache if these tensors have at most this many numbers.
+MAX_CPU_ACTIVATIONS = 2**19  # [B, T, n_embd]
+MAX_CPU_LOGITS = 2**22  # [B, T, vocab_size]
 
 
 def micro_batch_characters(config: Config, vocab_size: int, device: torch.device) -> int:
@@ -24,7 +24,7 @@ def micro_batch_characters(config: Config, vocab_size: int, device: torch.device
         return config.train.micro_batch_size * config.window
     if device.type != "cpu":
         return int(min(2**20, total_memory(device) / 2 / _bytes_per_character(config, vocab_size)))
-    return min(CPU_STREAM // config.model.n_embd, CPU_LOGITS // vocab_size)
+    return min(MAX_CPU_ACTIVATIONS // config.model.n_embd, MAX_CPU_LOGITS // vocab_size)
 
 
 def check_memory(config: Config, model: GPT, device: torch.device) -> None:
@@ -35,13 +35,14 @@ def check_memory(config: Config, model: GPT, device: torch.device) -> None:
             f"The model would have {size.parameters:,} parameters and the limit is "
             f"{MAX_PARAMETERS:,}: lower model.n_embd, model.n_layer or model.ngram_entries."
         )
-    # Training holds the weights, their gradients and two optimiser moments. Saving a checkpoint
-    # makes two more copies of what is saved.
-    weights = 4 * size.parameters
-    state = 3 * (weights - 4 * size.table_parameters)
+    # A weight takes 4 bytes. Each one outside the n-gram table also has a gradient and the
+    # optimiser's two running averages.
+    weight_bytes = 4 * size.parameters
+    state_bytes = 3 * 4 * (size.parameters - size.table_parameters)
     characters = max(micro_batch_characters(config, vocab_size, device), config.window)
     characters = min(characters, config.train.batch_size * config.window)
-    needed = (3 if device.type == "cpu" else 2) * (weights + state)
+    copies = 3 if device.type == "cpu" else 2  # Saving a checkpoint makes copies of what is saved.
+    needed = copies * (weight_bytes + state_bytes)
     # Halving gives a lower bound, which assumes that all activations are in 16 bits.
     needed += characters * _bytes_per_character(config, vocab_size) // 2
     if needed > total_memory(device):

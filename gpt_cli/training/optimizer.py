@@ -17,7 +17,7 @@ Optimizers = list[LightOptimizer | torch.optim.Optimizer]
 # These are the learning rates of the weights that Muon does not train, at the default optim.lr.
 # They scale with optim.lr.
 EMBEDDING_LR, WORD_LR, VECTOR_LR = 0.1, 0.06, 0.02
-WORD_DECAY = 12  # times the others' decay, because a rare word's row soon memorises its passages
+WORD_DECAY = 12  # times optim.weight_decay, because a rare word's vector soon overfits
 HEAD_LR, GATE_LR = 1.0, 0.3  # divided by n_embd, so that the logits move alike at any width
 
 
@@ -26,11 +26,11 @@ class Groups:
     """The trainable weights of a model, grouped by kind. Each is in exactly one list."""
 
     head: list[Tensor] = field(default_factory=list)
-    gates: list[Tensor] = field(default_factory=list)  # the mixer's matrices
+    gates: list[Tensor] = field(default_factory=list)  # the matrices that weigh the n-gram counts
     embeddings: list[Tensor] = field(default_factory=list)
     words: list[Tensor] = field(default_factory=list)  # the word embedding
     matrices: list[Tensor] = field(default_factory=list)
-    others: list[Tensor] = field(default_factory=list)  # gains, biases, gates: never decayed
+    others: list[Tensor] = field(default_factory=list)  # vectors, such as biases, and scalars
 
     @classmethod
     def of(cls, model: GPT) -> "Groups":
@@ -55,6 +55,7 @@ class Groups:
 
     @property
     def decayed(self) -> list[Tensor]:
+        """Returns the weights to which a single optimiser should apply weight decay."""
         return [*self.embeddings, *self.words, *self.matrices, *self.head, *self.gates]
 
 
@@ -63,7 +64,7 @@ def muon(groups: Groups, config: Config, precision: str) -> Optimizers:
     optim, scale = config.optim, config.optim.lr / default_lr("muon")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     embeddings = AdamW(groups.embeddings, scale * EMBEDDING_LR)
-    if config.model.ngram_order > 1:  # Large embeddings would drown the hints from the counts.
+    if config.model.ngram_order > 1:  # Large embeddings would drown what the counts add to them.
         embeddings = AdamW(groups.embeddings, scale * EMBEDDING_LR / 3, weight_decay=1.0)
     return [
         Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),
@@ -100,10 +101,7 @@ OPTIMISERS: dict[str, Callable[[Groups, Config, str], Optimizers]] = {
 
 
 class Optimizer:
-    """The optimisers of all the groups, which share one learning-rate schedule.
-
-    Their state is saved and loaded by parameter name.
-    """
+    """The optimisers of all the groups, which share one learning-rate schedule."""
 
     def __init__(self, model: GPT, config: Config, precision: str) -> None:
         if config.optim.name not in OPTIMISERS:
@@ -146,8 +144,8 @@ class Optimizer:
             # torch.optim classes have no state to copy into until their first step.
             if isinstance(optimizer, torch.optim.Optimizer):
                 weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-                numbered = {n: _under(self.names[w], saved) for n, w in enumerate(weights)}
-                state = {number: values for number, values in numbered.items() if values}
+                states = [_state_of(self.names[weight], saved) for weight in weights]
+                state = {index: values for index, values in enumerate(states) if values}
                 groups = optimizer.state_dict()["param_groups"]
                 optimizer.load_state_dict({"state": state, "param_groups": groups})
 
@@ -155,7 +153,7 @@ class Optimizer:
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
 
-def _under(name: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+def _state_of(name: str, saved: dict[str, Tensor]) -> dict[str, Tensor]:
     """Returns the saved optimiser state of the parameter called `name`."""
     prefix = f"{name}/"
     return {k.removeprefix(prefix): value for k, value in saved.items() if k.startswith(prefix)}

@@ -1,8 +1,9 @@
-"""Leaving a fold's own counts out of the n-gram table while that fold trains.
+"""Hiding from the n-gram table the part of the text that the model is training on.
 
-A table that knew the window being trained on would predict it far too well, and the blocks would
-learn to trust the counts blindly. Without the window's fold, the counts are about as good as they
-will be on new text.
+The table counts which characters follow each short context in the training text. If it had counted
+the window being trained on, it would predict that far too well, and the model would learn to trust
+it blindly. So the text is divided into eight parts, called folds. While the model trains on one,
+the table holds the counts of the other seven, which are about as good as they will be on new text.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ class OutOfFoldCounts:
         segments = folds.counted(most_characters)
         parts = [(segments, folds.of(segments))]
         self.counts = count_ngrams(parts, model.lookups.contexts, self.table)
-        self._packed: dict[int | None, Tensor] = {}  # by the fold that is left out
+        self._packed: dict[int | None, Tensor] = {}  # the table's entries, by the fold left out
         self._loaded: Tensor | None = None
         self.leave_out(None)
 

@@ -49,9 +49,9 @@ def build_trainer(plan: TrainingPlan, ranks: Ranks, clock: Clock) -> tuple[Train
     config, progress = plan.config, plan.progress
     model = ranks.on_each(plan.build_model)
 
-    # The modern model looks up which characters followed each context in its training text, and in
-    # its base model's text. Those n-grams are counted here, and that counts as training time.
-    # They are counted for each fold, or part, of the text, so that a step can leave its own out.
+    # The default model looks up which characters followed each context in its training text, and in
+    # the text of any model that it fine-tunes. Those n-grams are counted here, as training time.
+    # Each fold, or part, of the text is counted apart, so that a step can leave its own fold out.
     fold_counts = None
     if plan.folds:
         started = clock.now()

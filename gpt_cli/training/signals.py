@@ -33,7 +33,7 @@ class StopRequest:
 
     def _receive(self, number: int, _: FrameType | None) -> None:
         if self.signal_number and number == signal.SIGINT:
-            raise KeyboardInterrupt  # Checkpoints are replaced atomically, so they stay whole.
+            raise KeyboardInterrupt  # A second Ctrl-C is safe, as saving a checkpoint is atomic.
         self.signal_number = number
         # This avoids `print`, because the signal may have interrupted a call to it.
         with suppress(OSError, ValueError):

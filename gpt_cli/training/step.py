@@ -1,4 +1,9 @@
-"""One optimiser step: forward, backward, clip, update."""
+"""One optimiser step: forward, backward, clip, update.
+
+A batch goes through the model in micro-batches that fit in memory, and their gradients add up.
+Three extras can be skipped at first, and each has its own file: `ranks` for several processes
+(distributed.py), `fold_counts` for the n-gram table (out_of_fold.py), and `teacher` (teacher.py).
+"""
 
 import hashlib
 import math
@@ -49,7 +54,7 @@ class Trainer:
             self._optional_state["loss_scale"] = self.loss_scale.scale
         install_kernels(model, compiled)
 
-        # Only `step` calls the wrapped model. Everything else sees the plain one.
+        # Only training calls the model through DDP or the compiler. All else uses `self.model`.
         self._wrapped: nn.Module = model
         if ranks.size > 1:
             # Each process leaves its own fold out of its n-gram table, which is a buffer.
@@ -83,8 +88,8 @@ class Trainer:
         """Adds the batch's gradients to each parameter's `grad`, and returns its mean loss."""
         seed_generators(self.device, derive_seed(self.config.train.seed, step, self.ranks.rank))
         scale = self.ranks.size / batch.characters  # DDP will average the ranks' gradients.
-        ours = self.ranks.share(batch)
-        by_fold = self.fold_counts.by_fold(ours) if self.fold_counts else [(None, ours)]
+        our_share = self.ranks.share(batch)
+        by_fold = self.fold_counts.by_fold(our_share) if self.fold_counts else [(None, our_share)]
         micro_batches = [
             (windows[indices], fold)
             for fold, windows in by_fold
@@ -94,7 +99,8 @@ class Trainer:
         with getattr(self._wrapped, "no_sync", nullcontext)():
             losses = [self._backward(part, fold, scale, step) for part, fold in micro_batches[:-1]]
         part, fold = micro_batches[-1]
-        return sum(losses, self._backward(part, fold, scale, step))
+        last_loss = self._backward(part, fold, scale, step)
+        return sum(losses, start=last_loss)
 
     def model_for_evaluation(self) -> GPT:
         """Returns the model as a checkpoint holds it: without dropout, and with all its counts."""
@@ -130,8 +136,8 @@ class Trainer:
             if self.teacher:
                 distillation_loss = self.teacher.distillation_loss(inputs, logits, targets) * scale
                 total_loss = loss.lerp(distillation_loss, self.teacher.loss_weight(step))
-            # The head gets a loss of its own. Otherwise the blocks would rely on the n-gram counts,
-            # and learn little of the language themselves.
+            # The output layer, or head, gets a loss of its own. Otherwise the blocks would rely on
+            # the n-gram counts, and learn little of the language themselves.
             if self.model.lookups.tables and self.config.optim.head_loss:
                 head_loss = F.cross_entropy(self._head_logits, targets, reduction="sum") * scale
                 total_loss = total_loss + self.config.optim.head_loss * head_loss
@@ -141,7 +147,7 @@ class Trainer:
         return loss.detach()
 
     def _keep_head_logits(self, head: nn.Module, inputs: object, logits: Tensor) -> None:
-        """Keeps the Transformer's own prediction, before the mixer adds the counts to it."""
+        """Keeps the Transformer's own prediction, before the n-gram counts are mixed into it."""
         self._head_logits = logits.flatten(0, 1).float()
 
     def _compile(self) -> Callable[[Tensor], Tensor]:
@@ -163,7 +169,7 @@ class Trainer:
 
 
 class LossScale:
-    """Keeps fp16 gradients from underflowing. Unlike GradScaler, it never waits for the device."""
+    """Scales the loss up, or fp16 would round small gradients to 0. It never waits for a GPU."""
 
     GROWTH = 2 ** (1 / 1000)  # the scale's factor after each step without overflow
 

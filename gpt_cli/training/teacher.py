@@ -16,25 +16,21 @@ from gpt_cli.data.batches import PADDING
 from gpt_cli.kernels.inference_copy import fast_copy, plain_copy
 from gpt_cli.model.gpt import GPT
 
-# This softens the teacher's predictions, which are still a little overconfident on the training
-# text.
+# This softens the teacher's predictions, which are a little overconfident on the training text.
 TEMPERATURE = 1.04
 
 
 class Teacher:
     def __init__(self, student: GPT, optim: OptimConfig) -> None:
         self.student, self.optim = student, optim
-        # The teacher shares the n-gram table, so that the same fold is left out for both.
+        # Both use the same n-gram table, which hides the text being trained on (out_of_fold.py).
         shared = {id(buffer): buffer for buffer in student.buffers()}
         average = copy.deepcopy(plain_copy(student), shared).requires_grad_(False)
         self.state: dict[str, Tensor] = {f"{n}/average": w for n, w in average.named_parameters()}
         self._average = fast_copy(average)
 
     def loss_weight(self, step: int) -> float:
-        """Returns the weight of the distillation loss, which ramps up from 0.
-
-        It starts at 0 because the teacher has learned nothing yet.
-        """
+        """Returns the distillation loss's weight. It rises from 0, as the teacher learns."""
         return self.optim.distillation * min(step / (2 * self.optim.teacher_steps), 1)
 
     def distillation_loss(self, inputs: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
@@ -50,6 +46,7 @@ class Teacher:
     @torch.no_grad()
     def update(self, step: int) -> None:
         """Updates the teacher's weights, which are a moving average of the student's."""
+        # The rate starts at 1, so that the random initial weights are soon forgotten.
         rate = max(1 / self.optim.teacher_steps, 4 / (step + 4))
         for average, weight in zip(self.state.values(), self.student.parameters(), strict=True):
             average.lerp_(weight, rate)

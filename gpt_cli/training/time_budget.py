@@ -1,4 +1,4 @@
-"""Revising a run's number of steps as it trains, so that it ends on time."""
+"""Revising a run's number of steps as it trains, so that it ends within its time budget."""
 
 import math
 from collections import deque
@@ -10,14 +10,14 @@ from gpt_cli.config.schema import Config
 HORIZON = 0.1  # The speed is measured over this much recent time.
 MARGIN = 0.02  # This much is held in reserve.
 LATENESS = 0.04  # This much overrun is tolerated.
-# An extended run may be in its cool-down from the start. Its length is still revised freely during
-# this share of its new steps.
+# A run that --more extends may be in its cool-down from its first new step, `rewarm_at`. Its length
+# is still revised freely during this share of its new steps.
 SETTLING = 0.25
 
 
 @dataclass(frozen=True)
 class TimeBudget:
-    seconds: float  # the part of the budget that this process has
+    seconds: float  # the budget, without the time that was used before resuming
     deadline: float  # the time on the process's clock at which training must end
     most_steps: int
     eval_cost: float  # the time of one evaluation, measured in training steps
@@ -28,10 +28,10 @@ class TimeBudget:
 class Pacer:
     """Chooses the number of steps that ends a run on time, from the speed seen so far.
 
-    Until the cool-down starts, the learning rate does not depend on that number. So it can be
-    revised freely, and the run is identical to one that had the final number from the start. During
-    the cool-down, it is revised only if a change in the machine's speed would make the run end far
-    too early or too late.
+    The learning rate depends on that number only in the cool-down, the run's last part, where it
+    falls to zero. Until then the number is revised freely, and the run is identical to one that had
+    the final number from the start. During the cool-down, it is revised only if the run would end
+    far too early or too late.
     """
 
     def __init__(self, budget: TimeBudget, config: Config) -> None:
@@ -44,13 +44,15 @@ class Pacer:
         self.recent.append((step, trained))
         while len(self.recent) > 2 and trained - self.recent[1][1] > HORIZON * budget.seconds:
             self.recent.popleft()
-        first_step, then = self.recent[0]
-        if trained - then < HORIZON * budget.seconds / 4:  # It is too soon to tell the speed.
+        earlier_step, earlier_seconds = self.recent[0]
+        elapsed = trained - earlier_seconds
+        if elapsed < HORIZON * budget.seconds / 4:  # It is too soon to tell the speed.
             return steps
-        step_seconds = (trained - then) / (step - first_step)
+        step_seconds = elapsed / (step - earlier_step)
 
         seconds_left = budget.deadline - now - MARGIN * budget.seconds
         seconds_left -= budget.eval_cost * step_seconds  # for the last evaluation
+        # The pace is the seconds for one step, with its share of the evaluations.
         pace = step_seconds * (1 + budget.eval_cost / self.config.train.eval_interval)
         affordable = step + int(seconds_left / pace)
         if optim.rewarm_at and 0 < step - optim.rewarm_at < SETTLING * (steps - optim.rewarm_at):
