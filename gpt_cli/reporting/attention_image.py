@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from gpt_cli.reporting.symbols import visible
 
-CELL = 16  # pixels
-# Between them, the usual fonts of Linux, Windows and macOS have most scripts.
+CELL = 16  # the side in pixels of the square for one weight, or for one character's label
+# Between them, the usual fonts of Linux, Windows and macOS cover most writing systems.
 FONTS = (
     "DejaVuSans.ttf", "seguisym.ttf", "arial.ttf", "Arial Unicode.ttf",
     "NotoSansCJK-Regular.ttc", "msyh.ttc", "malgun.ttf", "Nirmala.ttf",

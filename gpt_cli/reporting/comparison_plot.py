@@ -1,4 +1,4 @@
-"""Plots the validation loss of compared runs against the cost of their training, or their size."""
+"""Plots loss against training cost or size, with a line for each group of runs of one config."""
 
 import io
 import itertools

@@ -1,4 +1,4 @@
-"""Formats a comparison of runs as aligned text or as CSV."""
+"""Formats a comparison as text or CSV. A row is a group of runs that differ only in their seed."""
 
 import csv
 import io
@@ -17,23 +17,23 @@ NOT_TEXT = re.compile(r"\s*[=+\-@].*|[\t\r].*|\d[\d\s.,:/eE+%-]*", re.DOTALL)
 
 
 def as_text(groups: list[Group], x: XAxis = "seconds") -> list[str]:
-    """Returns the lines of the table, which gains a column for `x` if it has none."""
-    added = [] if x in ("parameters", "seconds") else [x]
+    """Returns the table's lines. `x` names a measure of cost that must be among its columns."""
+    extra = [] if x in ("parameters", "seconds") else [x]
     keys = list(groups[0].settings)
-    separate = len(keys) > MAX_SETTING_COLUMNS
+    settings_apart = len(keys) > MAX_SETTING_COLUMNS
     numbers = [f"#{number}" for number in range(1, len(groups) + 1)]
     values = [["-" if v is None else str(v) for v in group.settings.values()] for group in groups]
-    headings = ["parameters", "n-gram table", "seconds", *added, "best loss", "runs"]
-    rows = [["", *headings] if separate else keys + headings]
+    headings = ["parameters", "n-gram table", "seconds", *extra, "best loss", "runs"]
+    rows = [["", *headings] if settings_apart else keys + headings]
     for group, number, settings in zip(groups, numbers, values, strict=True):
         loss = f"{group.best_loss:.4f}" + ("" if group.spread is None else f" ± {group.spread:.4f}")
         loss += "" if group.comparable else " (not comparable)"
         sizes = f"{group.parameters - group.table_parameters:,}", f"{group.table_parameters:,}"
-        costs = [format(getattr(group, name), ".2e" if name == "flops" else ",") for name in added]
+        costs = [format(getattr(group, name), ".2e" if name == "flops" else ",") for name in extra]
         results = [*sizes, f"{group.seconds:.1f}", *costs, loss, _names(group)]
-        rows.append([number, *results] if separate else settings + results)
+        rows.append([number, *results] if settings_apart else settings + results)
     lines = _aligned(rows)
-    if separate:
+    if settings_apart:
         rows_by_key = [list(row) for row in zip(keys, *values, strict=True)]
         lines += ["", *_aligned([["", *numbers], *rows_by_key])]
     if notes := list(caveats(groups)):

@@ -8,7 +8,7 @@ CURVE_WIDTH, CURVE_HEIGHT = 60, 8
 
 
 def curve(rows: list[Row]) -> list[str]:
-    """Returns the lines of a plot by step: training loss as dots, validation loss as circles."""
+    """Plots the rows of metrics.jsonl: training loss as dots, validation loss as circles."""
     rows = [row for row in rows if row["train_loss"] is not None]
     if len(rows) < 3:
         return []

@@ -15,8 +15,9 @@ from gpt_cli.config.schema import Config
 from gpt_cli.reporting.attention_image import attention_image
 from gpt_cli.terminal import harmless
 
-MAX_PROJECTED = 5000  # The embedding projector is very slow with more characters than this.
-PROJECTOR = """embeddings {{
+# TensorBoard's projector plots the characters' embeddings. It is very slow with more than this.
+MAX_PROJECTED = 5000
+PROJECTOR_CONFIG = """embeddings {{
   tensor_name: "characters"
   tensor_shape: [{rows}, {columns}]
   tensor_path: "embeddings.bytes"
@@ -67,7 +68,7 @@ class Dashboard:
         ]
         (self.folder / "embeddings.bytes").write_bytes(vectors.numpy().tobytes())
         (self.folder / "characters.tsv").write_text("\n".join(labels) + "\n", encoding="utf-8")
-        index = PROJECTOR.format(rows=len(vectors), columns=vectors.size(1))
+        index = PROJECTOR_CONFIG.format(rows=len(vectors), columns=vectors.size(1))
         (self.folder / "projector_config.pbtxt").write_text(index, encoding="utf-8")
 
     def hyperparameters(self, step: int, config: Config, losses: dict[str, float]) -> None:

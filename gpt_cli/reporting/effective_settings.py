@@ -1,4 +1,4 @@
-"""Which of a run's settings had an effect on it."""
+"""Which settings had an effect on a run. With no blocks, for example, `n_head` has none."""
 
 from gpt_cli.config.schema import Config, Settings
 

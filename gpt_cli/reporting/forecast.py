@@ -11,22 +11,19 @@ LONG = 120  # A run with fewer seconds left than this gets no estimate.
 
 class Forecast:
     def __init__(self, step: int, now: Callable[[], float]) -> None:
-        self._first, self._now = step, now
-        self._since = step, now()
-        self._made = False
+        self._first_step, self._now = step, now
+        self._timed_from = step, now()
+        self._is_done = False
 
     def news(self, step: int, steps: int) -> str | None:
-        """Returns a message about the time left, at most once and only for a long run.
-
-        Call it after each step. All other calls return None.
-        """
-        done, seconds = step - self._since[0], self._now() - self._since[1]
-        if step == self._first + 1 and seconds < SLOW_STEP:
-            self._since = step, self._now()
+        """Takes note of a step. Once in a long run, it returns a message about the time left."""
+        done, seconds = step - self._timed_from[0], self._now() - self._timed_from[1]
+        if step == self._first_step + 1 and seconds < SLOW_STEP:
+            self._timed_from = step, self._now()
             return None
-        if self._made or seconds < TRIAL:
+        if self._is_done or seconds < TRIAL:
             return None
-        self._made = True
+        self._is_done = True
         if (left := (steps - step) * seconds / done) < LONG:
             return None
         return (

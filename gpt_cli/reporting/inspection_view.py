@@ -9,8 +9,8 @@ import numpy as np
 from gpt_cli.inference.inspection import Character, Inspection
 from gpt_cli.reporting.symbols import padded, visible, width
 
-# The levels run from the least surprising to the most. Each has its lowest probability, a bar, and
-# an xterm colour.
+# A character's surprise is its loss in nats, which is -log of the probability that it was given.
+# Each level of surprise has its lowest probability, a bar, and an xterm colour.
 LEVELS = ((0.5, "▁", 194), (0.2, "▂", 230), (0.05, "▄", 222), (0.01, "▆", 215), (0, "█", 203))
 BARS = " ▁▂▃▄▅▆▇█"
 TOP_CHARACTERS = 10  # how many of the likeliest next characters are shown
@@ -74,7 +74,8 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
         return
     symbols = list(map(visible, inspection.window))
     sizes = np.array(list(map(width, symbols)))
-    shown = max(int((sizes[::-1].cumsum() <= columns - 4).sum()), 1)  # the symbols that fit
+    # Only as many of the last symbols are shown as fit on a line.
+    shown = max(int((sizes[::-1].cumsum() <= columns - 4).sum()), 1)
     yield from ("", f"Attention from the last character, {symbols[-1]}")
     for layer, heads in enumerate(inspection.attention, 1):
         for head, weights in enumerate(heads[:, -1], 1):

@@ -11,13 +11,14 @@ from gpt_cli.inference.sampling.sampler import Generated, Sampler
 from gpt_cli.kernels.inference_copy import copy_on
 from gpt_cli.model.gpt import GPT
 
-MAP_LENGTH = 32  # characters
-MAP_ITEMS = 4  # An item can be very short, so the maps show the longest of this many.
+MAP_LENGTH = 32  # An attention map, or picture of attention weights, spans this many characters.
+MAP_ITEMS = 4  # An item of a list, such as a name, can be short. Maps show the longest of so many.
 
 
 def sample_texts(model: GPT, tokenizer: Tokenizer, count: int, length: int) -> list[Generated]:
-    """Returns unfiltered samples without a prompt. The same model always gives the same ones."""
-    # MPS may compile attention again for each length of the cache, so it samples on the CPU.
+    """Returns samples with no prompt and the default options, always from the same seed."""
+    # A small model samples faster on the CPU. So does any model on Apple's GPUs (MPS), which may
+    # compile attention again for each length of the text.
     device = device_of(model)
     if device.type == "mps" or (device != CPU and is_small(model)):
         model = copy_on(model, CPU)
@@ -37,7 +38,7 @@ def preview_text(model: GPT, tokenizer: Tokenizer, length: int) -> str:
 def preview_attention(model: GPT, tokenizer: Tokenizer) -> tuple[list[torch.Tensor], str]:
     """Returns the attention maps of a short sample, and the window that they are maps of.
 
-    The pictures show their text and may be shared, so it is generated and not the training text.
+    The pictures show their text and may be shared. That is why they do not use the training text.
     """
     length = min(MAP_LENGTH, model.config.block_size)
     samples = sample_texts(model, tokenizer, MAP_ITEMS if tokenizer.is_list else 1, length)

@@ -16,13 +16,13 @@ from gpt_cli.reporting.preview import preview_attention, preview_text
 from gpt_cli.reporting.progress_bar import ProgressBar, notify_above_bar
 from gpt_cli.runs.checkpoint import Progress
 
-PICTURE_SHARE = 0.01  # Samples and attention maps may take about this share of the training time.
+PREVIEW_SHARE = 0.01  # Samples and attention maps may take about this share of the training time.
 
 
 class Reporter:
     """Reports on training through the progress bar and TensorBoard.
 
-    It shows nothing until `start` is called, which only rank 0 does.
+    It shows nothing until `start` is called. If a run has several processes, only one calls it.
     """
 
     def __init__(
@@ -34,15 +34,15 @@ class Reporter:
         self._bar: ProgressBar | None = None
         self._dashboard: Dashboard | None = None
         self._said = set[str]()
-        self._picture_seconds = 0.0
+        self._preview_seconds = 0.0
         self._forecast: Forecast | None = None
 
     def start(self, config: Config, step: int) -> None:
-        with self._optional("TensorBoard"):
+        with self._may_fail("TensorBoard"):
             first = step + 1 if step else 0
             self._dashboard = Dashboard(self.folder, first)
             self._dashboard.text(first, "config", as_yaml(config.shareable_settings()))
-        with self._optional("The progress bar"):
+        with self._may_fail("The progress bar"):
             self._bar = ProgressBar(step, config.train.steps, self.clock)
         if not config.train.time:
             self._forecast = Forecast(step, self.clock.now)
@@ -50,25 +50,22 @@ class Reporter:
     def close(self) -> None:
         for part in (self._bar, self._dashboard):
             if part:
-                with self._optional("Closing the display"):
+                with self._may_fail("Closing the display"):
                     part.close()
 
     def show_step(self, step: int, steps: int) -> None:
         if self._bar:
-            with self._optional("The progress bar"):
+            with self._may_fail("The progress bar"):
                 self._bar.move_to(step, steps)
         if self._forecast and (news := self._forecast.news(step, steps)):
             self._say_once(news)
 
     def show_metrics(self, step: int, metrics: dict[str, float], unused: list[str]) -> None:
-        """Shows the metrics, which are keyed by TensorBoard tag.
-
-        It also warns once about the `unused` parameters, on which the loss does not depend.
-        """
+        """Shows metrics such as "loss/train", and warns once about any `unused` parameters."""
         if self._bar:
             self._bar.show(metrics)
         if self._dashboard:
-            with self._optional("TensorBoard"):
+            with self._may_fail("TensorBoard"):
                 self._dashboard.scalars(step, metrics)
         if unused:
             self._say_once(f"The loss does not depend on {', '.join(unused)}. Is it ever used?")
@@ -81,27 +78,27 @@ class Reporter:
         final = step >= config.train.steps
         # Samples and maps are always logged at the first and the last evaluation. In between, they
         # are logged only while they stay within their share of the time.
-        if final or self._picture_seconds <= PICTURE_SHARE * progress.seconds:
+        if final or self._preview_seconds <= PREVIEW_SHARE * progress.seconds:
             started = time.perf_counter()
             self._show_samples(dashboard, config, step)
-            self._picture_seconds += time.perf_counter() - started
+            self._preview_seconds += time.perf_counter() - started
         if final:
-            with self._optional("TensorBoard"):
+            with self._may_fail("TensorBoard"):
                 results = {}
                 if progress.val_loss is not None:
                     results["result/final_val_loss"] = progress.val_loss
                     results["result/best_val_loss"] = best_loss
                 dashboard.hyperparameters(step, config, results)
         if final and self.writes_embeddings:
-            with self._optional("The projector"):
+            with self._may_fail("The projector"):
                 characters = self.tokenizer.vocabulary.characters
                 dashboard.embeddings(characters, self.model.embedding.characters.weight)
 
     def _show_samples(self, dashboard: Dashboard, config: Config, step: int) -> None:
-        with self._optional("Drawing attention maps"):
+        with self._may_fail("Drawing attention maps"):
             dashboard.attention(step, *preview_attention(self.model, self.tokenizer))
         if config.train.sample_length:
-            with self._optional("Sampling"):
+            with self._may_fail("Sampling"):
                 # If sampling fails, this empty entry keeps the summary from trying again.
                 self.samples[step] = ""
                 sample = preview_text(self.model, self.tokenizer, config.train.sample_length)
@@ -109,7 +106,7 @@ class Reporter:
                 dashboard.text(step, "sample", sample)
 
     @contextmanager
-    def _optional(self, what: str) -> Iterator[None]:
+    def _may_fail(self, what: str) -> Iterator[None]:
         """Turns any error in the block into a notice, so that training continues."""
         try:
             yield

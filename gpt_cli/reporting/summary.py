@@ -1,4 +1,4 @@
-"""The closing summary of a run."""
+"""What is printed when a run ends: a plot, the best loss, advice, a sample and commands to try."""
 
 import math
 import textwrap
@@ -40,18 +40,17 @@ def summary(outcome: Outcome) -> list[str]:
             f"{loss / math.log(2):.3f} bits.",
             _baseline(outcome, seconds),
         ]
-    lines += filter(None, [verdict(run, outcome.corpus), _on_everything(run, best)])
+    lines += filter(None, [verdict(run, outcome.corpus), _repeat_on_all_text(run, best)])
     if best.config.train.sample_length and (sample := _sample(outcome, best.progress.step)):
         lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
         # A fine-tuned model also knows its base's words, and reading that text would take too long.
         if not best.provenance.base and has_many_unknown_words(sample, outcome.corpus):
             sampling = command("gpt", "sample", run, "--known-words")
             lines += ["", f"Many of these words are not in the text. To avoid them: {sampling}"]
-    return [*lines, "", "Next:", *(f"  {command(*words)}" for words in _next(run, best))]
+    return [*lines, "", "Next:", *(f"  {command(*words)}" for words in _next_commands(run, best))]
 
 
-def _next(run: Path, best: Header) -> Iterator[list[str | Path]]:
-    """Yields the commands to suggest after a run, each as a list of words."""
+def _next_commands(run: Path, best: Header) -> Iterator[list[str | Path]]:
     sample: list[str | Path] = ["gpt", "sample", run]
     if best.tokenizer.is_list:
         sample += ["-n", "20" if best.tokenizer.has_one_line_items else "3"]
@@ -61,7 +60,7 @@ def _next(run: Path, best: Header) -> Iterator[list[str | Path]]:
     yield ["tensorboard", "--logdir", run]
 
 
-def _on_everything(run: Path, best: Header) -> str | None:
+def _repeat_on_all_text(run: Path, best: Header) -> str | None:
     """Returns the command that repeats a small run without giving up any text for validation."""
     data = best.config.data
     if best.progress.train_characters > SMALL_TEXT or data.val_path or not data.val_fraction:
@@ -77,17 +76,14 @@ def beside_baseline(bits: float) -> str:
 
 
 def _baseline(outcome: Outcome, seconds: float) -> str:
-    """Returns a line with the PPMd baseline, or a pointer to `gpt eval` if that takes too long."""
+    """Says how well the compressor PPMd does, or points to `gpt eval` if that takes too long."""
     if ppmd_seconds(outcome.corpus, within=seconds) is None:
         return "`gpt eval` sets that beside a compressor that has read the training text."
     return beside_baseline(ppmd_bits_per_char(outcome.validation, outcome.corpus))
 
 
 def _sample(outcome: Outcome, step: int) -> str:
-    """Returns a sample from the best weights, which are those of `step`.
-
-    The best weights are usually the last ones, for which a sample was already made during training.
-    """
+    """Returns a sample from the best weights, those of `step`. Training has usually made one."""
     if step in outcome.samples:
         return outcome.samples[step]
     try:

@@ -8,7 +8,7 @@ from gpt_cli.data.items import LONG_END_TOKEN
 from gpt_cli.data.tokenizer import FIRST_CATEGORY_TOKEN
 
 SYMBOLS = {" ": "␣", "\n": "↵", "\t": "⇥", LONG_END_TOKEN: "¶", "\u3000": "＿", "\xa0": "⍽"}
-CATEGORY = "§"
+CATEGORY = "§"  # This stands for any token that names an item's category.
 
 
 def visible(character: str) -> str:

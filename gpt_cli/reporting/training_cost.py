@@ -34,7 +34,7 @@ def read_costs(path: Path) -> list[Cost]:
 
 
 def newest_header(path: Path) -> Header:
-    """Returns the header of a run's newest checkpoint, or of the checkpoint that `path` names."""
+    """Returns the settings and progress in a run's newest checkpoint, or in the file `path`."""
     # The best checkpoint is the newer one if the run was killed before it could save again.
     files = [file for file in (path / checkpoint.LAST, checkpoint.locate(path)) if file.exists()]
     return max(map(checkpoint.read_header, files), key=lambda header: header.progress.step)
@@ -47,9 +47,10 @@ def estimate_flops(header: Header, steps: int, characters: int) -> float:
     config = header.config
     # With short items such as names, the windows are shorter than the model's context.
     mean_window = min(characters / (steps * config.train.batch_size), config.window)
-    # Each block multiplies a query by every key in the window, and its weights by every value.
+    # These are the multiply-adds of attention for one character. In each block, its query meets
+    # every key in the window, and its attention weights meet every value.
     attention = 2 * config.model.n_layer * config.model.n_embd * mean_window
-    # For one character, each of those and each matrix weight is one multiply-add, or two FLOPs.
+    # Each weight of a matrix is one more multiply-add, and a multiply-add is two FLOPs.
     forward = 2 * (header.size.matrix_parameters + attention)
     backward = 2 * forward
     teacher = forward if config.optim.distillation else 0

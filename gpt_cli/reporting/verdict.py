@@ -1,4 +1,8 @@
-"""The diagnosis of a run from its losses, with advice on what to do next."""
+"""The verdict on a run, such as "Overfitting" or "Still improving", with advice on what to do next.
+
+`last` is the header of the run's last checkpoint, which holds its settings and progress. A row is
+one line of its metrics.jsonl. The cool-down is the run's end, where the learning rate falls.
+"""
 
 import math
 import statistics
@@ -18,12 +22,13 @@ from gpt_cli.runs.record import Row, read_metrics
 from gpt_cli.runs.text import read_again, recorded_texts
 from gpt_cli.terminal import command, shown
 
-NOISE = 0.01  # nats
+NOISE = 0.01  # A loss can change by this many nats by chance.
+# The check for copying draws this many one-line samples, or this many others, of up to this length.
 CHECKED_ITEMS, CHECKED_TEXTS, CHECKED_LENGTH = 200, 16, 250
 # This is a wide gap between training and validation loss, as a share of the validation loss.
 WIDE_GAP = 0.2
-SPENT = 0.9  # More training is refused after this share of the most epochs that the recipe allows.
-FAIR_TRIAL = 50  # By this step, a sound model has begun to learn the patterns of a text.
+EPOCHS_SPENT = 0.9  # More training is refused after this share of the epochs that can help a text.
+STEPS_TO_JUDGE = 50  # By this step, a sound model has begun to learn the patterns of a text.
 PATTERN_SAMPLE = 2**16  # This many characters are examined to see whether a text has patterns.
 SHUFFLES = 30  # They are shuffled this many times, to see how much pattern chance alone gives.
 
@@ -32,9 +37,9 @@ def why_not_more(run: Path) -> str | None:
     """Returns a message on why more training would only overfit, or None if it could help."""
     last = checkpoint.read_header(run / LAST)
     progress = last.progress
-    if progress.epochs > SPENT * progress.most_epochs:
+    if progress.epochs > EPOCHS_SPENT * progress.most_epochs:
         reason = f"it has trained for {progress.epochs:.0f} epochs"
-    elif progress.step == last.config.train.steps and _overfits(_evaluated(run), last):
+    elif progress.step == last.config.train.steps and _overfits(_evaluation_rows(run), last):
         reason = "its validation loss has begun to rise"
     else:
         return None
@@ -47,15 +52,14 @@ def why_not_more(run: Path) -> str | None:
 def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     """Returns a diagnosis of the run with advice, or None if there is no evaluated run folder.
 
-    A run that has learnt nothing is also judged by its text, which is read if `corpus` is not
-    given.
+    Some diagnoses need the run's text, which is read again if `corpus` is not given.
     """
     try:
         last = checkpoint.read_header(run / LAST)
     except (GptError, OSError):
         return None
     rows = [row for row in read_metrics(run) if row["train_loss"] is not None]
-    evaluated = _evaluated(run)
+    evaluated = _evaluation_rows(run)
     if not rows or (last.config.data.has_validation and not evaluated):
         return None
     resume = command("gpt", "train", run, "--resume")
@@ -64,14 +68,14 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
         return f"Unfinished, at step {last.progress.step:,} of {steps:,}. To go on: {resume}"
 
     if not evaluated:
-        return _about_copying(run, last, corpus) or (
+        return _copying_verdict(run, last, corpus) or (
             "This run trained on all of its text, so it has no validation loss to judge it by."
         )
 
     best_step, final = checkpoint.read_header(checkpoint.locate(run)).progress.step, evaluated[-1]
     if not _beats_guessing(min(row["val_loss"] for row in evaluated), last):
         return _why_nothing_was_learnt(run, last, corpus or _text_of(run, last))
-    if copying := _about_copying(run, last, corpus):
+    if copying := _copying_verdict(run, last, corpus):
         return copying
     if _overfits(evaluated, last):
         return (
@@ -80,7 +84,7 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
             + command("gpt", "eval", run, "--novelty")
         )
     use_it = command("gpt", "sample", run)
-    if best_step <= last.config.optim.rewarm_at:
+    if best_step <= last.config.optim.rewarm_at:  # That is the step at which --more took over.
         return f"Going on brought no gain, so the earlier weights are the ones kept. Try: {use_it}"
     # In the first epoch all text is new to the model, so a gap then is not memorisation.
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
@@ -97,7 +101,7 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     )
 
 
-def _about_copying(run: Path, last: Header, corpus: Corpus | None) -> str | None:
+def _copying_verdict(run: Path, last: Header, corpus: Corpus | None) -> str | None:
     """Returns a verdict if the samples copy the training text far more than real text does.
 
     That takes sampling, so only a model that has read a small text several times is checked.
@@ -112,8 +116,8 @@ def _about_copying(run: Path, last: Header, corpus: Corpus | None) -> str | None
     batch = sample_texts(model, corpus.tokenizer, count, CHECKED_LENGTH)
     novelty = measure_novelty([sample.text for sample in batch], [corpus])
     copied = novelty.samples.copied_share
-    real = novelty.validation.copied_share if novelty.validation else 0
-    if copied <= 2 * real + 0.1:
+    copied_in_real_text = novelty.validation.copied_share if novelty.validation else 0
+    if copied <= 2 * copied_in_real_text + 0.1:
         return None
     new_only = command("gpt", "sample", run, "--new-only")
     return (
@@ -139,14 +143,11 @@ def _beats_guessing(loss: float, last: Header) -> bool:
 
 
 def _why_nothing_was_learnt(run: Path, last: Header, corpus: Corpus | None) -> str:
-    """Returns a message on why the model does no better than guessing.
-
-    The losses cannot tell a random text from a run that was too short, so it examines the text too.
-    """
+    """Says why the model only guesses: a random text, too few steps, or a bad setting."""
     finding = "it predicts unseen text no better than character frequencies do"
     if corpus and not _has_patterns(corpus):
         cause = "The text shows no more pattern than it does when shuffled, so it may be random"
-    elif last.progress.step < FAIR_TRIAL:
+    elif last.progress.step < STEPS_TO_JUDGE:
         more = command("gpt", "train", run, "--more", _twice_as_long(last))
         return f"Too short to judge: at step {last.progress.step}, {finding}. To go on: {more}"
     elif corpus:
@@ -183,7 +184,7 @@ def _text_of(run: Path, last: Header) -> Corpus | None:
         return None
 
 
-def _evaluated(run: Path) -> list[Row]:
+def _evaluation_rows(run: Path) -> list[Row]:
     return [row for row in read_metrics(run) if "val_loss" in row and row["train_loss"] is not None]
 
 
@@ -210,7 +211,7 @@ def _levelled_off(rows: list[Row], last: Header) -> bool:
     """
     optim = last.config.optim
     end = (1 - optim.cooldown) * last.config.train.steps
-    thirds = [
+    thirds = [  # the losses in the second and the last third of the steps before the cool-down
         [row["train_loss"] for row in rows if start < row["step"] <= start + end / 3]
         for start in (end / 3, 2 * end / 3)
     ]
