@@ -1,4 +1,8 @@
-"""The choice of the device that a model runs on, and of its precision."""
+"""Choosing the device that a model runs on and its precision, and finding its memory and cores.
+
+An accelerator is a GPU: NVIDIA's (cuda) or Apple's (mps). A precision is a format of numbers, with
+32 bits (fp32) or 16 (bf16 and fp16).
+"""
 
 import ctypes
 import math
@@ -19,7 +23,7 @@ from gpt_cli.torch_internals import onednn_uses_bf16
 
 CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# These GPUs have no tensor cores, although others of their generation do.
+# These GPUs have no tensor cores, which make fp16 fast, although others of their generation do.
 NO_TENSOR_CORES = re.compile(r"GTX 16|MX[45]|\bT\d{3,4}\b")
 # This folder holds a container's limits, which the usual system calls do not report.
 CGROUP = Path("/sys/fs/cgroup")
@@ -33,14 +37,14 @@ class UnfitDevice(GptError):
 
 
 def present_devices() -> list[str]:
-    # The count alone includes GPUs whose driver is too old for this torch.
+    # `device_count` also counts GPUs whose driver is too old for this torch.
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = [f"cuda:{index}" for index in range(count)]
     return gpus + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
 
 
 def choose_device(name: str, local_rank: int | None = None) -> torch.device:
-    """Resolves a device setting. Under torchrun, each process takes the GPU of its rank."""
+    """Returns the device for a name such as "auto". Under torchrun, `local_rank` picks the GPU."""
     if name == "cpu":
         return torch.device(name)
     present = present_devices()
@@ -59,7 +63,7 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
         raise UnfitDevice(f"There is no device {name} here. Present: {', '.join(present)}.")
     device = torch.device(name)
     if name in gpus:
-        # torch also lists a GPU that is too old for its kernels. Only running one reveals that.
+        # torch also lists a GPU that is too old for it. Only computing something reveals that.
         with explain_failure_of(device):
             torch.ones(1, device=name).add(1).item()
     return device
@@ -109,18 +113,16 @@ def device_of(model: torch.nn.Module) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """Resolves a precision setting for the device.
-
-    `auto` chooses 16 bits only if the hardware supports them, as emulation is far slower than fp32.
-    """
+    """Turns `auto` into 16 bits if the hardware has them. Emulating them is slower than fp32."""
     if name != "auto":
         return name
     if device.type == "cuda":
         capability = torch.cuda.get_device_capability(device)
         if capability >= (8, 0):
             return "bf16"
-        lacking = capability < (7, 0) or NO_TENSOR_CORES.search(torch.cuda.get_device_name(device))
-        return "fp32" if lacking else "fp16"
+        if capability < (7, 0) or NO_TENSOR_CORES.search(torch.cuda.get_device_name(device)):
+            return "fp32"
+        return "fp16"
     return "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"
 
 
@@ -188,7 +190,7 @@ def prepare(device: torch.device) -> None:
     if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         # By default glibc returns each large tensor's memory to the system, and the next tensor
         # then pays for page faults. Higher thresholds keep the memory in the process.
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold = -1, -3  # These are glibc's codes for the two options.
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_threshold, 2**25)
 

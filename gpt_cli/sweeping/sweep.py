@@ -1,4 +1,8 @@
-"""A sweep from start to end: check every row, then train the runs that are not finished."""
+"""A sweep from start to end: check every row, then train the runs that are not finished.
+
+A sweep compares settings. A row is one combination of them, such as n_layer=2 with lr=0.01, and is
+trained once for each seed. A worker is a process that trains one run at a time.
+"""
 
 import statistics
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -38,7 +42,8 @@ class Job:
     row: Row
     seed: int
     time_budget: float | None  # seconds
-    # With a time budget, this is the folder of the row's first run, whose settings this run reuses.
+    # A time budget chooses some settings by the clock, and all seeds must get the same ones. So
+    # this run then waits for the row's first run, in this folder, and reuses its settings.
     depends_on: Path | None
 
     def request(self, speeds: InSweep) -> Request:
@@ -79,7 +84,7 @@ def sweep(rows: list[Row], out: Path, num_workers: int) -> list[Path]:
 def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
     """Checks each row with a dry run, and returns a job for each row and seed.
 
-    Every row's first seed comes first, so that a sweep that is cut short still has all its rows.
+    The jobs are in order of seed, so that a sweep that is cut short has a run of every row.
     """
     jobs: list[Job] = []
     rows_by_problem: dict[str, list[str]] = {}
@@ -185,7 +190,7 @@ def _speeds(job: Job, workers: list[Worker], folder: SweepFolder) -> InSweep:
 def _shared_speed(device: str, precision: str, workers: list[Worker], folder: SweepFolder) -> float:
     """Returns the device's speed, which is measured once, on all workers at the same time.
 
-    All rows share the measurement, so that timing noise gives no row a larger model.
+    The speed decides a model's size. All rows share one figure, so that chance favours none.
     """
     key = f"{device} {precision}"
     if key not in folder.record.speeds:
