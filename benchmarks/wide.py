@@ -69,7 +69,8 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
     )
     yield "sample", command("sample", "--ckpt", run)
     yield "sample --json", command("sample", run, "--json")
-    yield "sample --known-words", command("sample", run, "--known-words")
+    if scored.read_text("utf-8").isascii():  # The option refuses a text in Chinese characters.
+        yield "sample --known-words", command("sample", run, "--known-words")
     yield "sample 200 new items", command("sample", "--ckpt", listed, "-n", 200, "--new-only")
     yield "eval", command("eval", "--ckpt", run)
     yield "eval 20 KB, per line", command("eval", "--ckpt", run, scored, "--per-line")

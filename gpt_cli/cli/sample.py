@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gpt_cli.cli import options
-from gpt_cli.config.sampling import TEMPERATURE, Sampling
+from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.errors import GptError, as_flag
 from gpt_cli.terminal import ignore_closed_pipe, notify, print_json, write_result
 
@@ -68,6 +68,9 @@ def sample(
         "top_p": top_p, "seed": seed, "stop": stop, "new_only": new_only, "category": category,
         "known_words": known_words, "match": match, "no_prompt": no_prompt,
     }  # fmt: skip
+
+    from gpt_cli.config.sampling import Sampling
+
     Sampling.checked(sampling)  # A mistake is reported before the model takes seconds to load.
     model = options.load(options.one_checkpoint(checkpoint, ckpt), device, data)
     with ignore_closed_pipe():

@@ -1,10 +1,11 @@
-"""The options of sampling."""
+"""Defines and validates the options for generating text, such as `temperature` and `top_k`."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.config.pattern import compile_pattern
 from gpt_cli.config.values import Count, Name, Real, Whole, listed
 from gpt_cli.errors import GptError, option
@@ -12,9 +13,8 @@ from gpt_cli.errors import GptError, option
 if TYPE_CHECKING:
     import regex
 
-TEMPERATURE = 0.8  # At a temperature of 1, the many unlikely characters add up to misspelt words.
-# These replace pydantic's words for some kinds of problem. Its others begin "Input should".
-PLAIN_WORDS = {
+# These replace pydantic's messages for some kinds of error. Each follows the name of an option.
+MESSAGES = {
     "extra_forbidden": "is not an option",
     "greater_than_equal": "should be at least {ge:,}",
     "less_than_equal": "should be at most {le:,}",
@@ -44,6 +44,11 @@ class Sampling(BaseModel):
     match: str | None = None
     no_prompt: bool = False
 
+    @property
+    def is_greedy(self) -> bool:
+        """Returns whether the likeliest character is always the one that is sampled."""
+        return self.temperature == 0 or self.top_k == 1
+
     @cached_property
     def pattern(self) -> "regex.Pattern[str] | None":
         return None if self.match is None else compile_pattern(self.match)
@@ -55,17 +60,17 @@ class Sampling(BaseModel):
             checked = cls(**options)
         except ValidationError as error:
             raise explain_invalid_options(error) from None
-        checked.pattern  # noqa: B018  (compiles it)
+        checked.pattern  # noqa: B018  (This compiles `match`, so that a bad one is refused now.)
         return checked
 
 
 def explain_invalid_options(error: ValidationError) -> GptError:
-    """Returns an error that says in plain words what is wrong with each of the first options."""
+    """Returns an error that says in plain words what is wrong with up to five options."""
     sentences = []
     for problem in error.errors()[:5]:
         name = option(f"{problem['loc'][0]!s:.60}") if problem["loc"] else "The request"
         words = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if problem["type"] in PLAIN_WORDS:
-            words = PLAIN_WORDS[problem["type"]].format(**problem.get("ctx", {}))
+        if problem["type"] in MESSAGES:
+            words = MESSAGES[problem["type"]].format(**problem.get("ctx", {}))
         sentences.append(f"{name} {words}.")
     return GptError("\n".join(sentences))

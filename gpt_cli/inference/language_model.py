@@ -1,4 +1,8 @@
-"""The `LanguageModel` class, which `gpt_cli.load` returns."""
+"""The `LanguageModel` class, which `gpt_cli.load` returns.
+
+A run is one training, and the folder that it wrote. Its text is either running text or a list of
+items, such as names. The text may have categories, such as authors, which a sample can ask for.
+"""
 
 import itertools
 import operator
@@ -37,7 +41,8 @@ from gpt_cli.runs.legacy.reading import READ_OPTIONS
 from gpt_cli.runs.text import read_again, read_base_texts, recorded_texts
 from gpt_cli.terminal import notify
 
-NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000  # numbers of samples to measure
+# `novelty` takes this many samples of running text, of multi-line items and of one-line items.
+NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000
 
 
 class LanguageModel:
@@ -51,7 +56,7 @@ class LanguageModel:
         self.tokenizer = saved.header.tokenizer
         self.vocabulary, self.categories = self.tokenizer.vocabulary, self.tokenizer.categories
         self.module = weights.restore(saved)
-        self._data, self._encoding = data, encoding
+        self._data, self._encoding = data, encoding  # where and how to read the training text
 
     def encode(self, text: str) -> list[int]:
         return self.vocabulary.encode(normalise(checked(text, str, "text"))).tolist()
@@ -96,8 +101,7 @@ class LanguageModel:
         if accept is not None and not callable(accept):
             raise GptError(f"accept should be a function of a sample's text, not {accept!r:.60}.")
         # Rounding could break a near tie, and greedy text should be the same on every machine.
-        exact = sampling.temperature == 0
-        model = DecodingModel.of(self.module, sampling.num_samples, exact)
+        model = DecodingModel.of(self.module, sampling.num_samples, exact=sampling.is_greedy)
         constraint = None
         if sampling.known_words:
             constraint = WordConstraint(self._known_words, self.vocabulary, prompt)
@@ -185,10 +189,10 @@ class LanguageModel:
 
     def inspect(self, text: str, category: str | None = None) -> Inspection:
         """Returns the per-character loss, next-character probabilities and attention for a text."""
-        seen = self.inspector(text, category)
-        return Inspection(
-            seen.characters(), seen.next(), [*seen.window], seen.attention(), seen.category
-        )
+        inspector = self.inspector(text, category)
+        characters, candidates = inspector.characters(), inspector.next()
+        window, attention = list(inspector.window), inspector.attention()
+        return Inspection(characters, candidates, window, attention, inspector.category)
 
     def inspector(self, text: str, category: str | None) -> Inspector:
         """Returns an `Inspector`, which computes the parts of `inspect` separately, on request."""
@@ -196,7 +200,7 @@ class LanguageModel:
         return Inspector(self.module, self.tokenizer, text, self.category_or_largest(category))
 
     def category_or_largest(self, name: str | None) -> Category:
-        """Returns the named category, or without a name the largest, if the model has any."""
+        """Returns the named category. The default is the largest, or None if there are none."""
         return self._find_category(next(iter(self.categories), None) if name is None else name)
 
     def novelty(self, seed: int = 0) -> Novelty:
@@ -253,12 +257,12 @@ class LanguageModel:
 
     def _window_sizes(self, context: int | None, stride: int | None) -> tuple[int, int]:
         """Returns the context and the stride, after filling in defaults and checking the ranges."""
-        most = self.config.model.block_size
-        context = most if context is None else checked(context, int, "context")
+        block_size = self.config.model.block_size
+        context = block_size if context is None else checked(context, int, "context")
         stride = context if stride is None else checked(stride, int, "stride")
-        if not 1 <= context <= most:
+        if not 1 <= context <= block_size:
             raise GptError(
-                f"{option('context')} should be from 1 to this model's block_size, {most}."
+                f"{option('context')} should be from 1 to this model's block_size, {block_size}."
             )
         if not 1 <= stride <= context:
             raise GptError(f"{option('stride')} should be from 1 to the context, {context}.")
@@ -291,7 +295,8 @@ class LanguageModel:
         ) as bar:
             losses = span_losses(fast_copy(self.module), split, *sizes, bar.update)
         totals = self.tokenizer.sum_by_category(split, losses)
-        counts = self.tokenizer.sum_by_category(split, split.spans[1])
+        _, lengths = split.spans
+        counts = self.tokenizer.sum_by_category(split, lengths)
         by_category = {
             name: Score(totals[name] / count, int(count), {})
             for name, count in counts.items()

@@ -15,8 +15,8 @@ EXPECTED_FINGERPRINT = "46b2e77a"
 # Attending with this many queries at a time makes memory grow with the window's length, not with
 # its square.
 CHUNK = 256
-# With fewer keys than this over all sequences and heads, a single bf16 query is run in fp32.
-MIN_BF16_KEYS = 6000
+# From this many keys over all sequences and heads, a CPU decodes faster without the fused kernel.
+MANY_KEYS = 6000
 
 
 def has_original_code(core: attention.AttentionCore) -> bool:
@@ -37,12 +37,8 @@ class AttentionCore(attention.AttentionCore):
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         T, S = q.shape[2], k.shape[2]
-        # A single query sees all keys, so it needs no causal mask.
         if T == 1 and not self.training:
-            if q.dtype == torch.bfloat16 and q.is_cpu and not torch.is_autocast_enabled("cpu"):
-                return self._one_bf16_query(q, k, v)
-            bias = None if self.alibi is None else self._mask(T, S, q)
-            return F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
+            return self._decode(q, k, v)
         # Two matrix products are faster than the CPU's fused kernel in 16 bits, and much faster in
         # the backward pass.
         unfused = q.is_cpu and (self.training or torch.is_autocast_enabled("cpu"))
@@ -62,20 +58,27 @@ class AttentionCore(attention.AttentionCore):
         causal = mask is None
         return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal, scale=self.scale)
 
-    def _one_bf16_query(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """Computes attention for a single bf16 query on a CPU.
+    def _decode(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Attends with one query for each sequence. It sees all keys, so needs no causal mask."""
+        B, H, S, _ = k.shape
+        if q.is_cpu and not torch.is_autocast_enabled("cpu"):
+            if B * H * S >= MANY_KEYS:
+                return self._decode_in_bulk(q, k, v)
+            if q.dtype == torch.bfloat16:  # The fused kernel is several times faster in fp32.
+                return self._decode(q.float(), k.float(), v.float()).bfloat16()
+        bias = None if self.alibi is None else self._mask(1, S, q)
+        return F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
 
-        For that case, the fused kernel is several times slower in bf16 than in fp32.
-        """
+    def _decode_in_bulk(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Does the same in two steps, which spare the fused kernel's set-up for each head."""
         B, H, S, D = k.shape
-        if B * H * S < MIN_BF16_KEYS:
-            return self.forward(q.float(), k.float(), v.float()).bfloat16()
-        # A product with only the filled part of the key-value cache would copy that part first.
-        keys, values = _whole_buffer(k), _whole_buffer(v)
+        # In bf16, a product with only the filled part of the cache would copy that part first.
+        keys = _whole_buffer(k) if k.dtype == torch.bfloat16 else k
         scores = ((q * self.scale) @ keys.mT)[..., :S]
         if self.alibi is not None:
             scores = scores + self._mask(1, S, scores)
         # An embedding bag takes the weighted sum of the filled rows of the values where they lie.
+        values = _whole_buffer(v)
         rows = torch.arange(B * H)[:, None] * values.size(2) + torch.arange(S)
         weights = scores.softmax(-1).view(B * H, S)
         sums = F.embedding_bag(rows, values.view(-1, D), mode="sum", per_sample_weights=weights)

@@ -34,6 +34,8 @@ class DecodingLinear(Linear):
         self.one_position = 1, 1, self.in_features
         self.columns = self.weight.T[None].contiguous()
         self.offsets = None if self.bias is None else self.bias[None, None]
+        if not CONVOLUTION_IS_FASTER:  # A batch's product is also faster with that memory layout.
+            vars(self)["weight"] = self.columns[0].T
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape != self.one_position:

@@ -35,28 +35,26 @@ def copy_on(model: Model, device: torch.device) -> Model:
     return copy.deepcopy(plain_copy(model)).to(device)
 
 
-def fast_copy(
-    model: Model, dtype: torch.dtype | None = None, single_sequence: bool = False
-) -> Model:
+def fast_copy(model: Model, dtype: torch.dtype | None = None, for_decoding: bool = False) -> Model:
     """Returns a copy in eval mode, with kernels and without nn.Module's overhead for each call.
 
-    In decoding, that overhead costs as much as a small layer's arithmetic. `single_sequence` tunes
-    the copy for decoding one sequence in fp32. The linear layers' weights are then copied, and no
-    longer follow the model's.
+    In decoding, that overhead costs as much as a small layer's arithmetic. `for_decoding` tunes the
+    copy for decoding in fp32. The linear layers' weights are then copied, and no longer follow the
+    model's.
     """
     clone = plain_copy(model)
     install_kernels(clone)
-    _remove_overhead(clone, dtype, single_sequence)
+    _remove_overhead(clone, dtype, for_decoding)
     return clone
 
 
-def _remove_overhead(module: nn.Module, dtype: torch.dtype | None, single_sequence: bool) -> None:
+def _remove_overhead(module: nn.Module, dtype: torch.dtype | None, for_decoding: bool) -> None:
     """Makes a module and its layers call `forward` directly and use plain attributes."""
     if is_hooked(module):
         return
-    if single_sequence and type(module) is Linear:
+    if for_decoding and type(module) is Linear:
         module.__class__ = DecodingLinear
-    elif single_sequence:
+    elif for_decoding:
         one_position.install_numpy_version(module)
     if type(module).__call__ is nn.Module.__call__:
         kind: type = type(module)
@@ -68,7 +66,7 @@ def _remove_overhead(module: nn.Module, dtype: torch.dtype | None, single_sequen
         attributes[name] = weight.detach().to(dtype)
     for name, layer in layers_of(module).items():
         attributes[name] = layer
-        _remove_overhead(layer, dtype, single_sequence)
+        _remove_overhead(layer, dtype, for_decoding)
     # A weight or bias that is None would be searched for in the same way, so it is stored too.
     if isinstance(module, nn.Linear | nn.LayerNorm):
         attributes.update(weight=module.weight, bias=module.bias)

@@ -15,10 +15,14 @@ MIN_BUFFER_LENGTH = 32
 
 
 class Cache:
-    """Holds up to `capacity` positions, in one buffer for each `owner`, which names a layer."""
+    """Holds up to `capacity` positions, in one buffer for each `owner`, which names a layer.
 
-    def __init__(self, capacity: int) -> None:
+    A buffer starts small and grows, unless `preallocate` gives it its full size at once.
+    """
+
+    def __init__(self, capacity: int, preallocate: bool = False) -> None:
         self.capacity = capacity
+        self.min_buffer_length = capacity if preallocate else MIN_BUFFER_LENGTH
         self.length = 0  # This many positions are held. Set it to 0 to start again.
         self.buffers: dict[Hashable, Tensor] = {}
 
@@ -27,7 +31,7 @@ class Cache:
         buffer, T = self.buffers.get(owner), x.shape[-2]
         if buffer is None or buffer.shape[-2] < self.length + T:
             # A buffer that doubles is seldom copied, and is never mostly empty.
-            size = min(max(2 * (self.length + T), MIN_BUFFER_LENGTH), self.capacity)
+            size = min(max(2 * (self.length + T), self.min_buffer_length), self.capacity)
             larger = x.new_empty(*x.shape[:-2], size, x.size(-1))
             if buffer is not None:
                 larger[..., : self.length, :] = buffer[..., : self.length, :]

@@ -153,7 +153,7 @@ def _read(path: Path) -> _Run:
     if not best.config.data.has_validation:
         raise GptError(f"{path} trained on all of its text, so it has no loss to compare.")
     if best.progress.val_loss is None:
-        raise GptError(f"{path} has not been evaluated yet.")
+        raise GptError(f"The weights in {path} have no validation loss to compare.")
     # A time budget or an extension can change a run after its best step.
     newest = newest_header(path)
     config, provenance = newest.config, newest.provenance

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from gpt_cli.config.sampling import TEMPERATURE
+from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.config.values import Count, Real, Whole, listed
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.inference.language_model import LanguageModel

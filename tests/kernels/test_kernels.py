@@ -198,7 +198,7 @@ def test_only_an_edit_to_the_code_itself_changes_its_fingerprint():
 def test_a_hook_inside_a_lookup_fires_when_one_position_is_decoded(name):
     model, calls = random_model(line_column=True), []
     model.lookups.get_submodule(name).register_forward_hook(lambda *_: calls.append(name))
-    fast, cache = fast_copy(model, single_sequence=True), Cache(3)
+    fast, cache = fast_copy(model, for_decoding=True), Cache(3)
     with torch.inference_mode():
         for _ in range(3):
             fast(torch.ones(1, 1, dtype=torch.long), cache)
@@ -211,14 +211,12 @@ def test_the_numpy_lookups_replace_the_present_code_and_no_other(monkeypatch):
         "make the same edit in kernels/one_position.py"
     )
     model = random_model()
-    assert isinstance(fast_copy(model, single_sequence=True).lookups.repeats, one_position.Repeats)
+    assert isinstance(fast_copy(model, for_decoding=True).lookups.repeats, one_position.Repeats)
     monkeypatch.setattr(Repeats, "forward", lambda self, ids, contexts, cache: None)
-    assert not isinstance(
-        fast_copy(model, single_sequence=True).lookups.repeats, one_position.Repeats
-    )
+    assert not isinstance(fast_copy(model, for_decoding=True).lookups.repeats, one_position.Repeats)
 
 
-@pytest.mark.parametrize("streams", [1, 20])
+@pytest.mark.parametrize("streams", [1, 20, 100])  # The last is too many for numpy, at first.
 @pytest.mark.parametrize(
     "settings",
     [
@@ -232,7 +230,7 @@ def test_decoding_with_kernels_gives_the_uncached_logits(settings, streams):
     model, ids = random_model(block_size=80, **settings), torch.randint(4, (streams, 80))
     ids[:, 9:40:7] = 10  # line breaks
     ids[:, 45:75] = 0  # a word longer than any context, which also repeats itself
-    fast, cache = fast_copy(model, single_sequence=streams == 1), Cache(80)
+    fast, cache = fast_copy(model, for_decoding=True), Cache(80)
     with torch.inference_mode():
         expected = model(ids)
         for at in range(80):  # On the way the cache grows, and some sequences are dropped.
@@ -245,7 +243,7 @@ def test_decoding_with_kernels_gives_the_uncached_logits(settings, streams):
 
 @pytest.mark.parametrize("settings", [{"tally": True}, {"preset": "classic"}])
 def test_decoding_in_bf16_gives_the_uncached_probabilities(settings, monkeypatch):
-    monkeypatch.setattr("gpt_cli.kernels.attention.MIN_BF16_KEYS", 100)
+    monkeypatch.setattr("gpt_cli.kernels.attention.MANY_KEYS", 100)
     model, ids = random_model(block_size=80, **settings), torch.randint(4, (5, 80))
     fast, cache = fast_copy(model, torch.bfloat16), Cache(80)
     with torch.inference_mode():

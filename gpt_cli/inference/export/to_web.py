@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from gpt_cli.config.sampling import TEMPERATURE
+from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.inference.export import web_runtime
 from gpt_cli.inference.export.onnx_step import trace_step
 from gpt_cli.inference.language_model import LanguageModel

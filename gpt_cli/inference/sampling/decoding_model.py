@@ -34,7 +34,7 @@ class DecodingModel:
     def of(cls, model: GPT, batch_size: int = 1, exact: bool = False) -> "DecodingModel":
         """Copies a model. A large model or batch gets bf16 where that is faster, unless `exact`."""
         device, parameters = device_of(model), _block_parameters(model)
-        module = fast_copy(model, single_sequence=batch_size == 1 and parameters < LARGE)
+        module = fast_copy(model, for_decoding=parameters < LARGE)
         uses_cache = cache_works(module)
         if not uses_cache and model not in _warned_about:
             _warned_about.add(model)

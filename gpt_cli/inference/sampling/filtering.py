@@ -148,9 +148,8 @@ class FilteredSamples:
         return self.is_search and time.monotonic() > self._deadline
 
     def _is_hopeless(self, found: int, attempts: int) -> bool:
-        is_greedy = self.options.temperature == 0 or self.options.top_k == 1
         category_varies = self.sampler.tokenizer.categories and not self.sampler.category
-        if is_greedy and not category_varies and attempts and not found:
+        if self.options.is_greedy and not category_varies and attempts and not found:
             return True  # Greedy decoding would only repeat the same rejected text.
         if self.is_search:
             return self._is_late()

@@ -126,7 +126,10 @@ class Sampler:
         model, tokenizer, block_size = self.model, self.tokenizer, self.model.block_size
         constraint = self.constraint
         window = tokenizer.encode_window(self.start, categories, block_size)  # [B, T]
-        cache = Cache(min(block_size, window.shape[1] + self.length))
+        # Samples that cannot stop early will fill the cache, so it is allocated at once. In bf16
+        # it still grows, because attention there also reads the empty part.
+        preallocate = not self.stop_sequences and model.dtype == torch.float32
+        cache = Cache(min(block_size, window.shape[1] + self.length), preallocate)
         banned = list(tokenizer.category_ids.values())
         rows, active = np.arange(len(window)), np.ones(len(window), bool)
         recent = np.full((len(window), self.longest_stop), -1)

@@ -69,4 +69,4 @@ def newest_follower_position(contexts: Tensor) -> Tensor:
     S = contexts.size(-1)
     # The newest position always matches itself, and gives the 0 that stands for no occurrence.
     after = torch.arange(1, S + 1, device=contexts.device, dtype=torch.int32) % S
-    return ((contexts == contexts[..., -1:]) * after).amax(-1, keepdim=True).long()
+    return torch.where(contexts == contexts[..., -1:], after, 0).amax(-1, keepdim=True).long()
