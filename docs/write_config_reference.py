@@ -49,8 +49,8 @@ checkpoint format keep the same text and split.
 The `classic` preset is the textbook Transformer, and the table shows its defaults where they
 differ. [The model](model.md) explains both presets and each part of `modern`.
 
-With `n_layer: 0`, the model has no blocks, so `classic` becomes a bigram model. With `ff_ratio: 0`,
-the blocks have no feed-forward layer.
+With `n_layer: 0`, the model has no blocks. If `positions` and `norm_position` are also `none`, the
+`classic` model is a bigram model. With `ff_ratio: 0`, the blocks have no feed-forward layer.
 
 `positions: learned` gives the textbook position embeddings. `alibi` lowers each attention score in
 proportion to the distance, and `rope` rotates the queries and keys by their position. With `alibi`,

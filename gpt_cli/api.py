@@ -58,12 +58,12 @@ def dry_run(
         request = _request(source, overrides, resume, more)
 
         from gpt_cli.planning import dry_run
-        from gpt_cli.planning.announcement import FINISHED, announce
+        from gpt_cli.planning.announcement import FINISHED_NOTICE, announce
         from gpt_cli.training.distributed import Ranks
 
         plan, model = dry_run.dry_run(request, clock)
         if plan.is_finished:
-            notify(FINISHED)
+            notify(FINISHED_NOTICE)
         else:
             announce(plan, model, Ranks())
 

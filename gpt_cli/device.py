@@ -97,7 +97,7 @@ def cpu_as_fallback(name: str, quiet: bool = False) -> Iterator[None]:
             notify(f"{problem} Using the CPU.")
 
 
-def unused_gpu() -> str | None:
+def unused_gpu_notice() -> str | None:
     """Returns a notice if the machine has NVIDIA's driver but torch sees no GPU, or else None."""
     hidden = "CUDA_VISIBLE_DEVICES" in os.environ
     if hidden or not shutil.which("nvidia-smi") or torch.cuda.is_available():
@@ -180,7 +180,7 @@ def usable_cores() -> int:
     return cores
 
 
-def prepare(device: torch.device) -> None:
+def tune_process(device: torch.device) -> None:
     """Tunes the whole process so that repeated forward and backward passes run faster."""
     if device.type == "cuda":
         torch.cuda.set_device(device)

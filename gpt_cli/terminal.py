@@ -19,12 +19,12 @@ ESCAPES = {
 }
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Returns the text with control characters escaped, except for newlines and tabs."""
     return text.translate(ESCAPES)
 
 
-def some_of(names: Sequence[str], most: int) -> str:
+def join_first(names: Sequence[str], most: int) -> str:
     """Joins the first `most` names with commas, and says how many more there are."""
     first = ", ".join(names[:most])
     return f"{first} and {len(names) - most:,} more" if len(names) > most else first
@@ -32,7 +32,7 @@ def some_of(names: Sequence[str], most: int) -> str:
 
 def write_result(text: str) -> None:
     """Writes text to stdout, escaping control characters on a terminal but not in a pipe."""
-    sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
+    sys.stdout.write(escape_controls(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
 
@@ -62,7 +62,7 @@ def ignore_closed_pipe() -> Iterator[None]:
 def notify(message: str) -> None:
     """Writes a message to stderr, and does nothing if stderr is closed."""
     with suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(harmless(message) + "\n")
+        sys.stderr.write(escape_controls(message) + "\n")
         sys.stderr.flush()
 
 

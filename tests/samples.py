@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -181,3 +182,11 @@ def assert_same_weights(one, other, tolerance=0.0):
     tensors = [load_file(Path(run, "last.safetensors")) for run in (one, other)]
     weights = [{k: v for k, v in each.items() if not k.startswith("state/")} for each in tensors]
     torch.testing.assert_close(*weights, rtol=0, atol=tolerance)
+
+
+def copy_stored_runs(format_name):
+    """Copies a release's runs to the working folder, whose path then replaces a placeholder."""
+    shutil.copytree(FIXTURES / format_name, ".", dirs_exist_ok=True)
+    for file in [*Path().glob("*/config.yaml"), *Path().glob("*/run.json")]:
+        settings = file.read_text("utf-8").replace("FIXTURE_FOLDER", Path.cwd().as_posix())
+        file.write_text(settings, "utf-8")

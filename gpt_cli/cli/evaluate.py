@@ -59,14 +59,14 @@ def evaluate(
         checkpoint, file = None, checkpoint
     if not file and (column or separator or by or text_format or errors):
         raise GptError("--column, --separator, --by, --format and --errors all need a FILE.")
-    if per_line and (file is None or novelty or context or stride):
+    if per_line and (file is None or novelty or (context, stride) != (None, None)):
         raise GptError(
             "--per-line needs a FILE, and cannot be combined with --novelty, --context or --stride."
         )
     model = options.load(
         options.one_checkpoint(checkpoint, ckpt), device, data, None if file else encoding
     )
-    from gpt_cli.reporting.summary import beside_baseline
+    from gpt_cli.reporting.summary import describe_baseline
     from gpt_cli.reporting.verdict import verdict
     from gpt_cli.runs.checkpoint import NAMES
 
@@ -105,7 +105,7 @@ def evaluate(
         if baseline is None:
             print_lines("There is no baseline without the training text. Pass --data for one.")
         else:
-            print_lines(beside_baseline(baseline))
+            print_lines(describe_baseline(baseline))
         if score.categories:
             _print_categories(score)
         if advice:
@@ -117,7 +117,7 @@ def evaluate(
 def _print_line_scores(
     model: "LanguageModel", path: Path, reading: dict[str, Any], as_json: bool
 ) -> None:
-    numbered = enumerate(model.files_in(path, **reading).lines(), 1)
+    numbered = enumerate(model.files_to_score(path, **reading).lines(), 1)
     rows = ((number, line, category) for number, (line, category) in numbered if line.strip())
     # `tee` lets three readers share the rows without holding the whole file in memory.
     to_print, for_lines, for_categories = itertools.tee(rows, 3)

@@ -128,9 +128,9 @@ def load(
     `gpt_cli.load` does no such tuning, because it runs in the caller's own process.
     """
     model = api.load(ckpt, device, data=data, encoding=encoding)
-    from gpt_cli.device import device_of, prepare
+    from gpt_cli.device import device_of, tune_process
 
-    prepare(device_of(model.module))
+    tune_process(device_of(model.module))
     return model
 
 

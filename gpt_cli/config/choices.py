@@ -16,7 +16,7 @@ from gpt_cli.errors import GptError
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 MODEL_SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
 # These say which patterns in the preceding characters the model counts or looks up.
-CONTEXTS = (
+CONTEXT_KEYS = (
     "model.ngram_order", "model.ngram_longer", "model.ngram_words", "model.ngram_outline",
     "model.repeats", "model.tally",
 )  # fmt: skip
@@ -29,7 +29,7 @@ FOR_LENGTH = (
     "optim.distillation", "optim.teacher_steps",
     "train.eval_interval", "train.first_eval", "train.counted_characters",
 )  # fmt: skip
-WINDOWS = ("model.block_size", "train.window", "train.batch_size")  # the shape of a batch
+BATCH_SHAPE_KEYS = ("model.block_size", "train.window", "train.batch_size")  # the shape of a batch
 
 # A new value for a key drops the settings listed with it, even those that the user gave, because it
 # makes them meaningless.
@@ -43,11 +43,17 @@ REPLACES = {
 DEPENDENTS = {
     "data.path": LOOKUP_SIZES,
     "data.separator": ("data.separator_position",),
-    "data.by": ("model.category", *WINDOWS),
-    "data.format": (*FOR_KIND_OF_TEXT, "model.repeats", "model.recall", *WINDOWS, *FOR_LENGTH),
-    "model.preset": (*PRESET, *FOR_KIND_OF_TEXT, "model.category", *WINDOWS, *FOR_LENGTH),
-    "model.positions": (*WINDOWS, *FOR_LENGTH),
-    "model.block_size": (*WINDOWS, *FOR_LENGTH),
+    "data.by": ("model.category", *BATCH_SHAPE_KEYS),
+    "data.format": (
+        *FOR_KIND_OF_TEXT,
+        "model.repeats",
+        "model.recall",
+        *BATCH_SHAPE_KEYS,
+        *FOR_LENGTH,
+    ),
+    "model.preset": (*PRESET, *FOR_KIND_OF_TEXT, "model.category", *BATCH_SHAPE_KEYS, *FOR_LENGTH),
+    "model.positions": (*BATCH_SHAPE_KEYS, *FOR_LENGTH),
+    "model.block_size": (*BATCH_SHAPE_KEYS, *FOR_LENGTH),
     "model.n_embd": ("model.n_head",),
     "optim.name": ("optim.lr", "optim.weight_decay"),
     "optim.schedule": ("optim.cooldown",),
@@ -99,7 +105,7 @@ def presumably_given(settings: Settings) -> set[str]:
     """
     given = set(present(settings))
     if given.issuperset(PRESET):
-        given -= {*PRESET, *FOR_KIND_OF_TEXT, *WINDOWS}
+        given -= {*PRESET, *FOR_KIND_OF_TEXT, *BATCH_SHAPE_KEYS}
         if settings.get("optim.lr") == default_lr(settings.get("optim.name", "muon")):
             given -= {"optim.lr"}
     return given

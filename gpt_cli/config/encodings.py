@@ -8,7 +8,7 @@ from typing import Any
 import webencodings
 
 # On Windows, these names mean the region's default encoding (its code page), which varies.
-WINDOWS_OWN = ("ansi", "mbcs", "dbcs")
+REGIONAL_CODE_PAGES = ("ansi", "mbcs", "dbcs")
 # Each of these encodings is replaced by the one that browsers use for it, which reads more files.
 SUPERSETS = {"gbk": "gb18030", "utf-16": "utf-16le"}
 
@@ -49,7 +49,7 @@ def find_encoding(label: str) -> webencodings.Encoding:
 
 def portable_name(label: str) -> str:
     """Returns a name for the encoding that means the same on any machine that a run may move to."""
-    if os.name == "nt" and label.lower() in (*WINDOWS_OWN, "oem"):
+    if os.name == "nt" and label.lower() in (*REGIONAL_CODE_PAGES, "oem"):
         if label.lower() == "oem":
             raise ValueError("should name its code page, such as cp437 or cp850")
         label = locale.getencoding()

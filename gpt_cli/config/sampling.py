@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.config.pattern import compile_pattern
-from gpt_cli.config.values import Count, Name, Real, Whole, listed
+from gpt_cli.config.values import Count, Name, Real, Whole, as_list
 from gpt_cli.errors import GptError, option
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Sampling(BaseModel):
     top_k: Count | None = None
     top_p: Annotated[Real, Field(gt=0, le=1)] | None = None
     seed: Whole | None = None
-    stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(listed)] = []
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list)] = []
     new_only: bool = False
     known_words: bool = False
     category: Name | None = None

@@ -23,7 +23,8 @@ from gpt_cli.config.values import (
 Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
 
 BUILTIN, STDIN = "builtin:", "-"
-PLACES = ("file", "folder")  # Besides a field, an item's file or folder can give its category.
+# Besides a field, an item's file or folder can give its category.
+PATH_CATEGORIES = ("file", "folder")
 MUON_LR, OTHER_LR = 0.02, 2e-3
 
 # The classic preset, the textbook model, differs in these values from the defaults below, which are

@@ -10,7 +10,7 @@ from gpt_cli.config.encodings import portable_name
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
-def listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """Turns None into an empty list and a string into a list of one. Other values are kept."""
     return [] if value is None else [value] if isinstance(value, str) else value
 

@@ -39,7 +39,7 @@ class Windows:
         Each window lies within one segment or item.
         """
         starts, lengths = split.spans
-        return cls(split, starts[lengths > 0], lengths[lengths > 0]).fitted(block_size)
+        return cls(split, starts[lengths > 0], lengths[lengths > 0]).cut_to_fit(block_size)
 
     @classmethod
     def overlapping(cls, split: Split, block_size: int, stride: int) -> "Windows":
@@ -65,7 +65,7 @@ class Windows:
         """Returns the number of characters that are scored."""
         return int(self.lengths.sum() - (0 if self.unscored is None else self.unscored.sum()))
 
-    def fitted(self, block_size: int) -> "Windows":
+    def cut_to_fit(self, block_size: int) -> "Windows":
         """Returns the same characters in windows that leave room for any category token."""
         return self.cut(block_size - self.split.prefix_length)
 

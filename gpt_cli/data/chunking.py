@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt_cli.data.fingerprints import HASH_MULTIPLIER, eight_bytes, hash_ngrams
+from gpt_cli.data.duplicates import HASH_MULTIPLIER, eight_bytes, hash_ngrams
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 PIECE = 2**18  # characters that are hashed at once

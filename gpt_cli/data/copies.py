@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpt_cli.data.fingerprints import RepeatedNgrams, repeated_items
+from gpt_cli.data.duplicates import RepeatedNgrams, repeated_items
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.vocabulary import Ids, Vocabulary
@@ -34,7 +34,7 @@ class TextCopies:
         equal = self.ngrams.repeats.equal_to(self.ngrams.inside(chosen))
         return self.ngrams.passages(equal).at_least(LONG_ITEM)
 
-    def not_new(self, held_out: Ranges) -> Ranges:
+    def seen_in_training(self, held_out: Ranges) -> Ranges:
         """Returns the held-out ranges that are mostly copies, and any long copied passages."""
         long_passages = self._trained_on(held_out).at_least(self.long_passage)
         return self.mostly_copied(held_out) | long_passages
@@ -46,7 +46,7 @@ class TextCopies:
 
     def overlap(self, held_out: Ranges) -> float:
         """Returns the share of the held-out characters that are copies of training text."""
-        copied = self.not_new(held_out) & self._trained_on(held_out)
+        copied = self.seen_in_training(held_out) & self._trained_on(held_out)
         return float(copied.lengths.sum() / max(held_out.lengths.sum(), 1))
 
     def repeated(self, train: Ranges) -> int:
@@ -96,13 +96,13 @@ class ItemCopies:
         duplicates = self.duplicates.equal_to(chosen[self.duplicates.positions])
         return self._item_mask(duplicates, self.ngrams.repeats.equal_to(self._ngrams_in(chosen)))
 
-    def not_new(self, held_out: Mask) -> Mask:
+    def seen_in_training(self, held_out: Mask) -> Mask:
         """Returns the held-out items that are copies of text that is trained on."""
         return held_out & (self.copies_of(~held_out) | self.known())
 
     def overlap(self, held_out: Mask) -> float:
         """Returns the share of the held-out characters that are in copies of training items."""
-        copied = self.lengths[self.not_new(held_out)].sum()
+        copied = self.lengths[self.seen_in_training(held_out)].sum()
         return float(copied / max(self.lengths[held_out].sum(), 1))
 
     def repeated(self, train: Mask) -> int:

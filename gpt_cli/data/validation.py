@@ -51,19 +51,20 @@ def choose_split(
 
 def _only_new(
     first_choice: Part,
-    not_new: Callable[[Part], Part],
+    seen_in_training: Callable[[Part], Part],
     copies_of: Callable[[Part], Part],
     choose_again: Callable[[float], Part],
     sizes: Callable[[Part], Ids],
 ) -> Part:
     """Returns validation text with no copy of training text, or `first_choice` if it finds none.
 
-    `not_new(part)` returns what in a part is a copy of training text, and `copies_of(part)` what
-    repeats it anywhere. `choose_again(x)` picks x times the first choice's amount, from text that
-    no base model has trained on. `sizes(part)` returns its size in each category.
+    `seen_in_training(part)` returns what in a part is a copy of training text, and
+    `copies_of(part)` what repeats it anywhere. `choose_again(x)` picks x times the first choice's
+    amount, from text that no base model has trained on. `sizes(part)` returns its size in each
+    category.
     """
     wanted = sizes(first_choice)
-    kept = _without_copies(first_choice, not_new)
+    kept = _without_copies(first_choice, seen_in_training)
     if (sizes(kept) >= ENOUGH_SHARE * wanted).all():
         return kept if wanted.any() else first_choice
 
@@ -77,18 +78,18 @@ def _only_new(
     whole_size = sizes(first_choice | ~first_choice).sum()
     # In a text such as one line over and over, the copies of any piece leave nothing to train on.
     if sizes(second_choice).sum() <= (wanted.sum() + whole_size) / 2:
-        second_choice = _without_copies(second_choice, not_new)
+        second_choice = _without_copies(second_choice, seen_in_training)
         if sizes(second_choice).sum() >= ENOUGH_SHARE * sizes(kept).sum():
             kept = second_choice
     return kept if sizes(kept).any() else first_choice
 
 
-def _without_copies(held_out: Part, not_new: Callable[[Part], Part]) -> Part:
+def _without_copies(held_out: Part, seen_in_training: Callable[[Part], Part]) -> Part:
     """Moves copies of training text from `held_out` back to training, until none is left.
 
     This takes several rounds, since text that is moved may make more held-out text a copy.
     """
-    while (copied := not_new(held_out)).any():
+    while (copied := seen_in_training(held_out)).any():
         held_out = held_out & ~copied
     return held_out
 
@@ -114,9 +115,9 @@ def _split_running_text(
 
     if not tail:
         has_few_copies = copies.overlap(held_out) < ORDINARY_OVERLAP
-        not_new = copies.mostly_copied if has_few_copies else copies.not_new
-        held_out = _only_new(held_out, not_new, copies.copies_of, choose_again, sizes)
-    overlap = copies.overlap(held_out) if tail or not_new(held_out).any() else 0.0
+        seen_in_training = copies.mostly_copied if has_few_copies else copies.seen_in_training
+        held_out = _only_new(held_out, seen_in_training, copies.copies_of, choose_again, sizes)
+    overlap = copies.overlap(held_out) if tail or seen_in_training(held_out).any() else 0.0
     return StoredSplit.of(held_out, copies.repeated(~held_out)), overlap
 
 
@@ -151,7 +152,9 @@ def _split_list(
     def sizes(part: Mask) -> Ids:
         return np.array([np.count_nonzero(part)])
 
-    held_out = _only_new(first_choice, copies.not_new, copies.copies_of, choose_again, sizes)
+    held_out = _only_new(
+        first_choice, copies.seen_in_training, copies.copies_of, choose_again, sizes
+    )
     return StoredSplit.of(held_out, copies.repeated(~held_out)), copies.overlap(held_out)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import some_of
+from gpt_cli.terminal import join_first
 
 Ids = NDArray[np.integer]
 UNKNOWN = -1
@@ -124,4 +124,4 @@ def name_characters(characters: Iterable[str]) -> str:
     names = [f"{character!r} (U+{ord(character):04X})" for character in distinct]
     if len(distinct) == 1 and (name := unicodedata.name(distinct[0], "")):
         return f"{names[0][:-1]} {name})"
-    return some_of(names, 8)
+    return join_first(names, 8)

@@ -128,7 +128,7 @@ class LanguageModel:
             if data.format == "records" and "\n" not in self.vocabulary.characters:
                 data = data.model_copy(update={"separator": EACH_LINE})
             reader = Reader(data, READ_OPTIONS[data.rules])
-            batches = reader.plain([normalise(checked(text, str, "text"))], category)
+            batches = reader.plain_text_batches([normalise(checked(text, str, "text"))], category)
             return self._score_pieces(reader.with_end_tokens([batches]), sizes)
         if category is not None:
             raise GptError(
@@ -156,7 +156,7 @@ class LanguageModel:
         `reading` holds the other options of `gpt eval`.
         """
         sizes = self._window_sizes(context, stride)
-        files = self.files_in(path, encoding=encoding, errors=errors, **reading)
+        files = self.files_to_score(path, encoding=encoding, errors=errors, **reading)
         return self._score_pieces(files.reader.with_end_tokens(files.batches()), sizes)
 
     def evaluate_lines(
@@ -219,7 +219,7 @@ class LanguageModel:
         return target
 
     @explain_file_errors()
-    def files_in(self, path: PathName, **reading: Any) -> ScoredFiles:
+    def files_to_score(self, path: PathName, **reading: Any) -> ScoredFiles:
         """Returns the files that training would read from this path."""
         if wrong := reading.keys() - FileOptions.__annotations__.keys():
             raise GptError(f"There is no option {min(wrong)} for reading a file.")

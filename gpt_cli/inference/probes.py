@@ -44,7 +44,7 @@ def cache_works(model: GPT) -> bool:
 
 
 @torch.inference_mode()
-def runs_at_all(model: GPT) -> bool:
+def forward_succeeds(model: GPT) -> bool:
     """Returns whether a forward pass runs without an error.
 
     A layer may insist on its own precision, and so fail when the model is cast to another.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import STDIN, DataConfig
-from gpt_cli.config.values import listed
+from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.inferred_settings import infer_settings, is_tabular_with
 from gpt_cli.data.reading.reader import EACH_LINE, Batch
 from gpt_cli.data.reading.text import lines_of
@@ -72,7 +72,7 @@ class ScoredFiles:
         weakref.finalize(self, stack.close)
         stdin = self.files.train[0].with_copy(stack)
         self.files.train = [stdin]
-        columns = listed(own.column)
+        columns = as_list(own.column)
         if is_tabular_with(columns, stdin, data):
             return True
         notify(f"Reading stdin as plain text, because it has no field {columns[0]!r}.")
@@ -83,8 +83,7 @@ class ScoredFiles:
         yield from map(self.reader.batches, self.files.train)
         if self.options.separator or self.data.column:
             self.reader.check()
-        for notice in self.files.omissions():
-            notify(notice)
+        self._report_omissions()
 
     def lines(self) -> Iterator[tuple[str, str | None]]:
         """Yields each line with its category.
@@ -98,3 +97,8 @@ class ScoredFiles:
         for file in self.files.train:
             category = self.reader.category_of(file)
             yield from ((line.rstrip("\n"), category) for line in lines_of(self.reader.read(file)))
+        self._report_omissions()
+
+    def _report_omissions(self) -> None:
+        for notice in self.files.omissions():
+            notify(notice)

@@ -25,7 +25,7 @@ PASSAGE = 2**12
 SHORT_EXCERPT, LONG_EXCERPT = 2**15, 2**20  # characters
 
 
-def fold(text: str) -> str:
+def lower_case_words(text: str) -> str:
     """Returns the text in lower case, with a space for each character that is not in a word."""
     # A letter whose lower case is two characters keeps the first, so that no position moves.
     return text.translate({ord(c): c.lower()[0] if is_in_word(c) else " " for c in set(text)})
@@ -49,7 +49,9 @@ def known_words(corpora: Sequence[Corpus]) -> list[str]:
 
 def has_words(corpus: Corpus) -> bool:
     """Returns whether the training text is mostly separate words, unlike Chinese or DNA."""
-    runs = fold(" ".join(_excerpt(corpus.train, corpus.vocabulary, SHORT_EXCERPT))).split()
+    runs = lower_case_words(
+        " ".join(_excerpt(corpus.train, corpus.vocabulary, SHORT_EXCERPT))
+    ).split()
     words = [run for run in runs if len(run) <= LONGEST_WORD and not UNSPACED_SCRIPT.search(run)]
     return sum(map(len, words)) > sum(map(len, runs)) / 2
 
@@ -66,7 +68,7 @@ def has_many_unknown_words(sample: str, corpus: Corpus) -> bool:
         return False
     known = set(_whole_words(_excerpt(corpus.train, corpus.vocabulary, LONG_EXCERPT)))
     # A sample may be labelled with the name of its category, such as its author.
-    known.update(fold(" ".join(corpus.tokenizer.categories)).split())
+    known.update(lower_case_words(" ".join(corpus.tokenizer.categories)).split())
     unknown = sum(word not in known for word in sample_words)
     expected = len(sample_words) * sum(word not in known for word in real) / len(real)
     # A sample is short, so the excess must be over two standard deviations of a Poisson count.
@@ -79,7 +81,8 @@ def _words_of(split: Split, vocabulary: Vocabulary) -> Iterator[list[str]]:
     The split consists of unbroken parts of the text. A word at the edge of one is left out, because
     it may have been cut in two.
     """
-    folded = Vocabulary(fold(vocabulary.characters))  # Decoding with it has the effect of `fold`.
+    # Decoding with it has the effect of `lower_case_words`.
+    folded = Vocabulary(lower_case_words(vocabulary.characters))
     for start, end in itertools.pairwise(split.edges.tolist()):
         unfinished = ""
         for at in range(start, end, PIECE):
@@ -98,4 +101,4 @@ def _excerpt(split: Split, vocabulary: Vocabulary, characters: int) -> list[str]
 
 def _whole_words(passages: list[str]) -> list[str]:
     """Returns the passages' words, without those at either end, which may be cut short."""
-    return [word for passage in passages for word in fold(passage).split()[1:-1]]
+    return [word for passage in passages for word in lower_case_words(passage).split()[1:-1]]

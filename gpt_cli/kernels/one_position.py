@@ -17,12 +17,12 @@ from gpt_cli.kernels.install import is_hooked
 from gpt_cli.model.cache import Cache, with_history
 from gpt_cli.model.modern import column, contexts, ngram_table, repeats
 from gpt_cli.model.modern.contexts import HASH_BITS, MAX_ORDER
-from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING, Followers
+from gpt_cli.model.modern.ngram_table import COUNT_BITS, LOG_COUNT_SCALE, Followers
 from gpt_cli.source_code import current_fingerprint
 
 # This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
 # as written.
-EXPECTED_FINGERPRINT = "79133889"
+EXPECTED_FINGERPRINT = "39c331af"
 MAX_SEQUENCES = 64  # For a larger batch, torch's threads and vector instructions are faster.
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
@@ -90,7 +90,7 @@ class NgramTable(ngram_table.NgramTable):
         is_match = entries >> (self.id_bits + COUNT_BITS) == fingerprints[..., None]
         ids = (entries >> COUNT_BITS) & (2**self.id_bits - 1)
         stored_counts = (entries & (2**COUNT_BITS - 1)) * is_match
-        log_counts = stored_counts.astype(np.float32) / STEPS_PER_DOUBLING
+        log_counts = stored_counts.astype(np.float32) / LOG_COUNT_SCALE
 
         B, counts = len(ids), np.exp2(log_counts) - 1
         total, distinct = counts @ ONES, np.sign(counts) @ ONES

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from gpt_cli.config.values import listed
+from gpt_cli.config.values import as_list
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.device import describe, unused_gpu
+from gpt_cli.device import describe, unused_gpu_notice
 from gpt_cli.kernels.install import has_plain_attention
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.plan import TrainingPlan
 from gpt_cli.runs.legacy.retired import RETIRED_NOTICE
 from gpt_cli.runs.weights import size_of
-from gpt_cli.terminal import some_of
+from gpt_cli.terminal import join_first
 from gpt_cli.training.distributed import Ranks
 
 SHOWN_LINES, SHOWN_LENGTH = 3, 72
 # This is shown in place of the plan when a run has nothing left to train.
-FINISHED = "This run is finished. To train it for 3 more minutes, pass --more 3m."
+FINISHED_NOTICE = "This run is finished. To train it for 3 more minutes, pass --more 3m."
 
 
 def announce(plan: TrainingPlan, model: GPT, ranks: Ranks) -> None:
@@ -67,13 +67,13 @@ def _about_text(plan: TrainingPlan) -> Iterator[str]:
     """Yields lines on the chosen fields, the categories, and how much text gives n-gram counts."""
     data, corpus = plan.config.data, plan.text.corpus
     if data.column and "data.column" not in plan.text.choices.given:
-        names = listed(data.column)
+        names = as_list(data.column)
         fields = "fields" if len(names) > 1 else "field"
         yield f"Reading the {fields} {', '.join(map(repr, names))}. --column chooses another."
 
     if categories := corpus.tokenizer.categories:
         described = [f"{name} ({size:,})" for name, size in categories.items()]
-        yield f"{len(categories):,} categories, by {data.by}: {some_of(described, 6)}."
+        yield f"{len(categories):,} categories, by {data.by}: {join_first(described, 6)}."
         train_characters = corpus.tokenizer.sum_by_category(corpus.train, corpus.train.spans[1])
         if unlearnt := ", ".join(name for name in categories if not train_characters[name]):
             yield f"These are wholly held out for validation, and so not learnt: {unlearnt:.200}."
@@ -111,7 +111,7 @@ def _hints(plan: TrainingPlan, model: GPT) -> Iterator[str]:
     """Yields lines on settings that no longer exist, and on what may make the run slow."""
     if retired := plan.start.request.retired:
         yield RETIRED_NOTICE.format(keys=", ".join(retired))
-    if plan.config.train.device == "auto" and (reason := unused_gpu()):
+    if plan.config.train.device == "auto" and (reason := unused_gpu_notice()):
         yield reason
     if has_plain_attention(model):
         yield "The attention core is edited or hooked, so it runs as written, without its kernel."

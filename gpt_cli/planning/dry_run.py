@@ -11,7 +11,7 @@ from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.device_trial import choose_common_device
 from gpt_cli.planning.plan import TrainingPlan, find_starting_point, make_plan
-from gpt_cli.planning.request import KEPT_STDIN, Request
+from gpt_cli.planning.request import STDIN_COPY, Request
 from gpt_cli.planning.run_folder import folder_to_resume
 from gpt_cli.planning.starting_point import download_if_missing
 from gpt_cli.runs.stdin import keeping_stdin
@@ -30,8 +30,8 @@ def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
         folder = folder_to_resume(request) if request.resume else scratch
         if request.reads_stdin:
             # A resumed run has a copy of its piped text. The new input is only compared with it.
-            stdin_dir = folder if (folder / KEPT_STDIN).exists() else scratch
-            stack.enter_context(keeping_stdin(stdin_dir / KEPT_STDIN, keep_if_exists=stdin_dir))
+            stdin_dir = folder if (folder / STDIN_COPY).exists() else scratch
+            stack.enter_context(keeping_stdin(stdin_dir / STDIN_COPY, keep_if_exists=stdin_dir))
             request = request.with_stdin_in(stdin_dir)
         start = find_starting_point(request, folder)
         device = choose_common_device(start.choices.config.train.device, ranks, quiet=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gpt_cli.config.choices import CONTEXTS, TABLE_SIZES, Choices, check_same, model_shape
+from gpt_cli.config.choices import CONTEXT_KEYS, TABLE_SIZES, Choices, check_same, model_shape
 from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.copies import LONG_ITEM, copied_from_bases
@@ -22,8 +22,8 @@ from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import name_characters
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, NgramTable
-from gpt_cli.planning.recipe import Base
-from gpt_cli.planning.run_folder import own_run
+from gpt_cli.planning.recipe import BaseStatistics
+from gpt_cli.planning.run_folder import run_of_config
 from gpt_cli.planning.starting_point import StartingPoint, TrainingText
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Checkpoint, Provenance
@@ -44,13 +44,13 @@ class FineTuning(StartingPoint):
         header, corpus, choices = self.base.header, text.corpus, text.choices
         new_characters = corpus.frequencies[len(header.vocabulary) :].sum()
         table = _largest_table(self.base)
-        base = Base(
+        base = BaseStatistics(
             new_share=float(new_characters / max(corpus.frequencies.sum(), 1)),
             characters=header.progress.train_characters,
             entries=0 if table is None else table.numel(),
         )
         if base.has_other_script:  # The base's n-gram lengths and kinds would not suit this text.
-            dropped = self.inherited & set(CONTEXTS)
+            dropped = self.inherited & set(CONTEXT_KEYS)
             values = {key: value for key, value in choices.values.items() if key not in dropped}
             choices = replace(choices, values=values)
         return replace(text, choices=choices, base=base)
@@ -112,7 +112,7 @@ def fine_tune(start: StartingPoint) -> FineTuning:
     shape = {key: value for key, value in model_shape(settings).items() if key not in TABLE_SIZES}
     # Fine-tuning on another script chooses the n-gram settings anew. So when a run is repeated from
     # its own config.yaml, those may differ from the base's.
-    free = CONTEXTS if own_run(start.request) else ()
+    free = CONTEXT_KEYS if run_of_config(start.request) else ()
     fixed = {key: value for key, value in shape.items() if key not in free}
     check_same(asked, fixed, "Cannot fine-tune a model of another shape")
 
@@ -131,12 +131,12 @@ def fine_tune(start: StartingPoint) -> FineTuning:
 
 
 @torch.no_grad()
-def copy_weights(model: GPT, source: GPT, base: Base | None) -> None:
+def copy_weights(model: GPT, source: GPT, base: BaseStatistics | None) -> None:
     """Loads the weights of `source` that the model has a place for, but not its n-gram tables.
 
     `base` is given when `source` was trained on another text.
     """
-    keys = {key.removeprefix("model.") for key in (*CONTEXTS, "model.category")}
+    keys = {key.removeprefix("model.") for key in (*CONTEXT_KEYS, "model.category")}
     ours, theirs = (each.config.model_dump(include=keys) for each in (model, source))
     same_contexts = ours == theirs and type(model.lookups) is type(source.lookups)
     # These layers have weights for each kind of n-gram, so they fit only if the kinds are the same.

@@ -15,7 +15,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.corpus import Corpus, check_size
 from gpt_cli.data.folds import Folds, assign_folds
-from gpt_cli.device import CPU, choose_precision, cpu_as_fallback, prepare, seed_generators
+from gpt_cli.device import CPU, choose_precision, cpu_as_fallback, seed_generators, tune_process
 from gpt_cli.errors import GptError, option
 from gpt_cli.inference.baselines import frequency_loss, ppmd_seconds
 from gpt_cli.model.gpt import GPT
@@ -129,7 +129,7 @@ def make_plan(
     The recipe adapts a run to its device. So after a failed trial, the run is planned again just as
     `--device cpu` would plan it, with the time that is left.
     """
-    prepare(device)
+    tune_process(device)
     asked = text.choices.config
     # Unless model.block_size is set, the window shrinks to suit the text.
     has_block_size = "model.block_size" in text.choices.values
@@ -226,6 +226,6 @@ def _validation_windows(corpus: Corpus, config: Config) -> Windows:
     """
     segment_size = block_size = config.model.block_size
     if len(corpus.val) > recipe.VALIDATION_CHARACTERS:
-        segment_size = max(block_size, READ_OPTIONS[config.data.rules].least_sampled)
+        segment_size = max(block_size, READ_OPTIONS[config.data.rules].min_sampled_segment)
     segments = Windows.covering(corpus.val, segment_size).thinned(recipe.VALIDATION_CHARACTERS)
-    return segments.fitted(block_size)
+    return segments.cut_to_fit(block_size)

@@ -43,20 +43,20 @@ class TextStatistics:
     vocab_size: int
     entropy: float  # in bits, of one character without any context
     # The other fields are only for lists. An item's length is in characters.
-    mean_item: float | None = None
-    longest_item: int | None = None
+    mean_item_length: float | None = None
+    longest_item_length: int | None = None
     bracket_share: float = 0.0
 
     @classmethod
     def of(cls, corpus: Corpus) -> "TextStatistics":
         train, val, frequencies = corpus.train, corpus.val, corpus.frequencies
         shares = frequencies[frequencies > 0] / frequencies.sum()
-        mean_item, longest_item, bracket_share = None, None, 0.0
+        mean_item_length, longest_item_length, bracket_share = None, None, 0.0
         if train.is_list:
             train_lengths, val_lengths = train.spans[1], val.spans[1]
-            mean_item = float(train_lengths.mean())
+            mean_item_length = float(train_lengths.mean())
             longest = max(train_lengths.max(), val_lengths.max(initial=0))
-            longest_item = int(longest) + train.prefix_length
+            longest_item_length = int(longest) + train.prefix_length
             is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
             bracket_share = float(frequencies[is_bracket].sum() / frequencies.sum())
         return cls(
@@ -64,14 +64,14 @@ class TextStatistics:
             val_characters=min(len(val), VALIDATION_CHARACTERS),
             vocab_size=len(corpus.vocabulary),
             entropy=float(-shares @ np.log2(shares)),
-            mean_item=mean_item,
-            longest_item=longest_item,
+            mean_item_length=mean_item_length,
+            longest_item_length=longest_item_length,
             bracket_share=bracket_share,
         )
 
     @property
     def has_short_items(self) -> bool:
-        return (self.mean_item or math.inf) < SHORT_ITEM
+        return (self.mean_item_length or math.inf) < SHORT_ITEM
 
     @property
     def has_nested_items(self) -> bool:
@@ -79,16 +79,16 @@ class TextStatistics:
 
     def mean_window(self, window: float) -> float:
         """Returns the mean number of characters in a training window of at most this length."""
-        if self.mean_item is None:
+        if self.mean_item_length is None:
             return window
-        if (self.longest_item or 0) <= window:
-            return self.mean_item
+        if (self.longest_item_length or 0) <= window:
+            return self.mean_item_length
         # An item that is cut into windows leaves the last one half empty, on average.
-        return self.mean_item / max(self.mean_item / window + 0.5, 1)
+        return self.mean_item_length / max(self.mean_item_length / window + 0.5, 1)
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseStatistics:
     """What the recipe needs to know about a model that is to be fine-tuned."""
 
     new_share: float  # the share of the new text that is in characters that it has never seen
@@ -105,7 +105,7 @@ def choose(
     choices: Choices,
     text: TextStatistics,
     work: float | None,
-    base: Base | None = None,
+    base: BaseStatistics | None = None,
     plotted: bool = False,
 ) -> Config:
     """Returns the config with all that `choices` leaves open filled in.
@@ -202,7 +202,7 @@ def _shape(decided: Settings, text: TextStatistics, work: float) -> Settings:
     n_embd = decided.get("model.n_embd", min(max(unit * round(width / unit), 64), 1024))
     # Each head costs a softmax, so long windows get few heads, of about 64 channels each.
     heads = 4 if n_embd <= 384 else 8
-    if n_embd <= (96 if text.mean_item else 160):
+    if n_embd <= (96 if text.mean_item_length else 160):
         heads = 2
     n_head = decided.get("model.n_head", math.gcd(n_embd, heads))
     n_embd = 8 * n_head * math.ceil(n_embd / n_head / 8)
@@ -211,7 +211,7 @@ def _shape(decided: Settings, text: TextStatistics, work: float) -> Settings:
 
 def _context(text: TextStatistics, is_modern: bool, has_alibi: bool) -> Settings:
     """Chooses how far back the model looks, and by what means."""
-    longest = text.longest_item or max(SHORTEST_WINDOW, text.characters // 16)
+    longest = text.longest_item_length or max(SHORTEST_WINDOW, text.characters // 16)
     chosen: Settings = {"model.block_size": min(longest, TRAINING_WINDOW)}
     if has_alibi:  # With ALiBi's positions, a model trained on short windows can read longer ones.
         chosen = {"model.block_size": min(longest, LONGEST_BLOCK), "train.window": TRAINING_WINDOW}
@@ -247,7 +247,7 @@ def _counted_characters(text: TextStatistics, seconds: float | None, trained: fl
 
 
 def _lookup_sizes(
-    settings: Settings, text: TextStatistics, base: Base | None, trained: float
+    settings: Settings, text: TextStatistics, base: BaseStatistics | None, trained: float
 ) -> Settings:
     """Chooses the sizes of the n-gram tables and of the word embedding.
 

@@ -9,11 +9,11 @@ from typing import Any
 from gpt_cli.arguments import as_paths
 from gpt_cli.config import loading
 from gpt_cli.config.schema import BUILTIN, STDIN, Settings
-from gpt_cli.config.values import listed
+from gpt_cli.config.values import as_list
 from gpt_cli.errors import GptError, option
 from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
-KEPT_STDIN = "stdin.txt"  # the file in a run's folder that keeps a copy of piped text
+STDIN_COPY = "stdin.txt"  # the file in a run's folder that keeps a copy of piped text
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ class Request:
 
     @property
     def reads_stdin(self) -> bool:
-        return STDIN in listed(self.asked("data.path"))
+        return STDIN in as_list(self.asked("data.path"))
 
     def with_stdin_in(self, folder: Path) -> "Request":
         """Returns the request with stdin replaced by the path of its copy in the folder."""
         if not self.reads_stdin:
             return self
-        paths, copy = self.asked("data.path"), str(folder / KEPT_STDIN)
+        paths, copy = self.asked("data.path"), str(folder / STDIN_COPY)
         if isinstance(paths, list):
             return self.with_flags({"data.path": [copy if p == STDIN else p for p in paths]})
         return self.with_flags({"data.path": copy})

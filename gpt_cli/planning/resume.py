@@ -8,7 +8,14 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt_cli.config.choices import WINDOWS, Choices, check_same, differences, model_shape, present
+from gpt_cli.config.choices import (
+    BATCH_SHAPE_KEYS,
+    Choices,
+    check_same,
+    differences,
+    model_shape,
+    present,
+)
 from gpt_cli.config.loading import is_config
 from gpt_cli.config.schema import INCIDENTAL, Config, Settings
 from gpt_cli.data.batches import Windows
@@ -19,14 +26,14 @@ from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.fine_tune import copy_weights
 from gpt_cli.planning.request import Request
-from gpt_cli.planning.run_folder import own_run
+from gpt_cli.planning.run_folder import run_of_config
 from gpt_cli.planning.starting_point import (
     StartingPoint,
     TrainingText,
     choose_new_split,
     find_files,
 )
-from gpt_cli.reporting.verdict import why_not_more
+from gpt_cli.reporting.verdict import reason_to_refuse_more
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header
 from gpt_cli.runs.legacy import head_start
@@ -138,7 +145,7 @@ def resume(request: Request, folder: Path) -> Resumed:
     last, record = checkpoint.load(folder / LAST), read_record(folder)
     header, is_head_start = last.header, head_start.is_needed(last.header)
     changes = _edits_to_own_config(folder, record)
-    if is_config(request.source) and own_run(request) != folder:
+    if is_config(request.source) and run_of_config(request) != folder:
         file = migrate_config(request.source, request.file)
         changes |= _edits_to_source(request.source, file, record)
         record = record.model_copy(update={"source": str(request.source), "source_settings": file})
@@ -163,7 +170,11 @@ def resume(request: Request, folder: Path) -> Resumed:
         saved["optim.rewarm_at"] = header.progress.step
     if budget:
         changes = {key: value for key, value in changes.items() if key not in LENGTH_KEYS}
-    kept = {*fixed, *WINDOWS, "data.path"}  # These are not chosen again when other settings change.
+    kept = {
+        *fixed,
+        *BATCH_SHAPE_KEYS,
+        "data.path",
+    }  # These are not chosen again when other settings change.
     choices = Choices(saved, frozenset(record.given)).changed(changes, kept)
     if budget:
         choices = _with_budget(choices, budget, header, bool(request.more), kept, folder)
@@ -172,7 +183,7 @@ def resume(request: Request, folder: Path) -> Resumed:
     old_budget = header.progress.budget if has_same_steps else None
     if is_head_start:
         choices = choices.with_values(head_start.new_schedule(choices.values, header, bool(budget)))
-    if request.more and (reason := why_not_more(folder)):
+    if request.more and (reason := reason_to_refuse_more(folder)):
         raise GptError(reason)
 
     progress = header.progress.changed(budget=budget or old_budget)

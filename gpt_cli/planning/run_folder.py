@@ -10,10 +10,10 @@ from pathlib import Path
 import filelock
 
 from gpt_cli.config.schema import STDIN
-from gpt_cli.config.values import listed
-from gpt_cli.data.reading.sources import is_empty, is_our_output
+from gpt_cli.config.values import as_list
+from gpt_cli.data.reading.finder import is_empty, is_our_output
 from gpt_cli.errors import GptError, option
-from gpt_cli.planning.request import KEPT_STDIN, Request
+from gpt_cli.planning.request import STDIN_COPY, Request
 from gpt_cli.runs.checkpoint import LAST
 from gpt_cli.runs.record import CONFIG, LOCK, Record, has_own_config, is_run, read_record
 from gpt_cli.runs.stdin import keeping_stdin
@@ -22,7 +22,7 @@ from gpt_cli.terminal import shown
 LOG_SUFFIXES = (".log", ".out", ".err")
 
 
-def own_run(request: Request) -> Path | None:
+def run_of_config(request: Request) -> Path | None:
     """Returns runs/x if the request's source is runs/x/config.yaml, which a run wrote."""
     folder = request.source.parent
     return folder if request.source.name == CONFIG and has_own_config(folder) else None
@@ -57,12 +57,16 @@ def claim_folder(request: Request) -> Iterator[Path]:
                 f"with {option('train.out_dir')}."
             ) from None
         if request.reads_stdin:
-            stack.enter_context(keeping_stdin(folder / KEPT_STDIN, keep_if_exists=folder / LAST))
+            stack.enter_context(keeping_stdin(folder / STDIN_COPY, keep_if_exists=folder / LAST))
         yield folder
 
 
 def _named_folder(request: Request) -> Path | None:
-    named = request.flags.get("train.out_dir") or own_run(request) or request.asked("train.out_dir")
+    named = (
+        request.flags.get("train.out_dir")
+        or run_of_config(request)
+        or request.asked("train.out_dir")
+    )
     return Path(named).resolve() if named else None
 
 
@@ -146,5 +150,5 @@ def _match_score(record: Record, request: Request) -> int:
         return 2
     if not same_source and record.source and Path(record.source).exists():
         return 0
-    text_is_gone = not any(Path(path).exists() for path in listed(text))
+    text_is_gone = not any(Path(path).exists() for path in as_list(text))
     return 1 if same_text or text_is_gone else 0

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gpt_cli.config.choices import Choices, differences, present, presumably_given
 from gpt_cli.config.loading import is_config
-from gpt_cli.config.schema import PLACES, Config, DataConfig
+from gpt_cli.config.schema import PATH_CATEGORIES, Config, DataConfig
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus, WholeText
 from gpt_cli.data.reading.download import download
@@ -21,9 +21,9 @@ from gpt_cli.data.reading.inferred_settings import infer_settings
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.validation import choose_split
 from gpt_cli.model.gpt import GPT
-from gpt_cli.planning.recipe import DEFAULT_SECONDS, Base
+from gpt_cli.planning.recipe import DEFAULT_SECONDS, BaseStatistics
 from gpt_cli.planning.request import Request
-from gpt_cli.planning.run_folder import own_run
+from gpt_cli.planning.run_folder import run_of_config
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Checkpoint, Header, Progress, Provenance
 from gpt_cli.runs.legacy.migrations import migrate_config
@@ -44,7 +44,9 @@ class TrainingText:
     choices: Choices  # These include the data settings that the files imply.
     record: TextRecord
     notices: list[str]
-    base: Base | None = None  # This tells how well a model to be fine-tuned fits the text.
+    base: BaseStatistics | None = (
+        None  # This tells how well a model to be fine-tuned fits the text.
+    )
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
     """Returns the starting point of a run that trains a new model."""
     file = migrate_config(request.source, request.file) if is_config(request.source) else {}
     left_out: list[str] = []
-    if repeated := own_run(request):  # The command names an earlier run's config.yaml.
+    if repeated := run_of_config(request):  # The command names an earlier run's config.yaml.
         earlier = read_record(repeated)
         left_out = earlier.text.left_out
         choices = Choices(present(earlier.written), frozenset(earlier.given))
@@ -142,7 +144,7 @@ def download_if_missing(data: DataConfig, folder: Path | None = None) -> str | l
 def _with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
     """Adds the data settings that the files imply, such as the only column that holds text."""
     data, has_format = choices.config.data, "data.format" in choices.given
-    as_plain_text = has_format and data.format != "records" and data.by in (None, *PLACES)
+    as_plain_text = has_format and data.format != "records" and data.by in (None, *PATH_CATEGORIES)
     base_data, known = (base.config.data, base.vocabulary) if base else (None, "")
     found = infer_settings(data, files.train, as_plain_text, base_data, known)
     has_records = found.keys() & {"column", "separator"} or data.column or data.separator
@@ -159,7 +161,7 @@ def choose_new_split(
     A run that repeats another from its config.yaml takes that run's split, unless the text, the
     data settings or the base model differ.
     """
-    repeated = own_run(start.request)
+    repeated = run_of_config(start.request)
     if repeated and (repeated / checkpoint.LAST).is_file():
         header, earlier = checkpoint.read_header(repeated / checkpoint.LAST), read_record(repeated)
         same_text = earlier.text.files == text.files and earlier.text.settings == files.settings

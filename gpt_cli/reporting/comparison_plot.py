@@ -15,7 +15,7 @@ from gpt_cli.reporting.compare import Group
 from gpt_cli.reporting.training_cost import read_costs
 from gpt_cli.reporting.x_axis import X_LABELS, XAxis
 from gpt_cli.runs import checkpoint
-from gpt_cli.terminal import harmless, notify
+from gpt_cli.terminal import escape_controls, notify
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +55,7 @@ def figure(groups: list[Group], x: XAxis = "seconds") -> "Figure":
         axes.vlines(xs[-1], losses[:, -1].min(), losses[:, -1].max(), colour, linewidth=1)
         end_marker = {"marker": marker, "markersize": 4, "markevery": [len(xs) - 1]}
         lines += axes.plot(xs, losses.mean(0), color=colour, linewidth=1.3, **end_marker)  # type: ignore[arg-type]
-        label = harmless(group.label) + ("" if group.comparable else " (another text)")
+        label = escape_controls(group.label) + ("" if group.comparable else " (another text)")
         label = textwrap.fill(label, 40)
         labels.append(f"{label} (n={len(losses)})" if len(losses) > 1 else label)
     axes.set(xlabel=X_LABELS[x], ylabel="Validation loss (nats per character)")

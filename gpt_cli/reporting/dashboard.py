@@ -13,7 +13,7 @@ from torch.utils.tensorboard import summary
 
 from gpt_cli.config.schema import Config
 from gpt_cli.reporting.attention_image import attention_image
-from gpt_cli.terminal import harmless
+from gpt_cli.terminal import escape_controls
 
 # TensorBoard's projector plots the characters' embeddings. It is very slow with more than this.
 MAX_PROJECTED = 5000
@@ -50,7 +50,7 @@ class Dashboard:
 
     def text(self, step: int, tag: str, text: str) -> None:
         # Indenting makes the text a Markdown code block, which no backtick inside can close.
-        block = re.sub(r"(?m)^", "    ", harmless(text))
+        block = re.sub(r"(?m)^", "    ", escape_controls(text))
         self._write(step, summary=summary.text(tag, block))
 
     def attention(self, step: int, layers: list[Tensor], text: str) -> None:

@@ -16,7 +16,7 @@ from gpt_cli.reporting.verdict import verdict
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.record import CONFIG, read_metrics
-from gpt_cli.terminal import command, harmless, notify
+from gpt_cli.terminal import command, escape_controls, notify
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def summary(outcome: Outcome) -> list[str]:
         ]
     lines += filter(None, [verdict(run, outcome.corpus), _repeat_on_all_text(run, best)])
     if best.config.train.sample_length and (sample := _sample(outcome, best.progress.step)):
-        lines += ["", textwrap.indent(harmless(sample).strip("\n"), "    ")]
+        lines += ["", textwrap.indent(escape_controls(sample).strip("\n"), "    ")]
         # A fine-tuned model also knows its base's words, and reading that text would take too long.
         if not best.provenance.base and has_many_unknown_words(sample, outcome.corpus):
             sampling = command("gpt", "sample", run, "--known-words")
@@ -71,7 +71,7 @@ def _repeat_on_all_text(run: Path, best: Header) -> str | None:
     return f"To repeat it with the held-out text included: {command(*words, '--out', f'{run}-all')}"
 
 
-def beside_baseline(bits: float) -> str:
+def describe_baseline(bits: float) -> str:
     return f"PPMd, a compressor that has read the training text, needs {bits:.3f} bits."
 
 
@@ -79,7 +79,7 @@ def _baseline(outcome: Outcome, seconds: float) -> str:
     """Says how well the compressor PPMd does, or points to `gpt eval` if that takes too long."""
     if ppmd_seconds(outcome.corpus, within=seconds) is None:
         return "`gpt eval` sets that beside a compressor that has read the training text."
-    return beside_baseline(ppmd_bits_per_char(outcome.validation, outcome.corpus))
+    return describe_baseline(ppmd_bits_per_char(outcome.validation, outcome.corpus))
 
 
 def _sample(outcome: Outcome, step: int) -> str:

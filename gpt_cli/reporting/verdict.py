@@ -33,7 +33,7 @@ PATTERN_SAMPLE = 2**16  # This many characters are examined to see whether a tex
 SHUFFLES = 30  # They are shuffled this many times, to see how much pattern chance alone gives.
 
 
-def why_not_more(run: Path) -> str | None:
+def reason_to_refuse_more(run: Path) -> str | None:
     """Returns a message on why more training would only overfit, or None if it could help."""
     last = checkpoint.read_header(run / LAST)
     progress = last.progress

@@ -63,7 +63,7 @@ def read_again(
     if moved_to:
         old, val_path = settings["path"], settings["val_path"]
         settings["path"] = [str(absolute(path)) for path in moved_to]
-        if isinstance(val_path, str) and not Path(val_path).is_file():  # It has moved too.
+        if isinstance(val_path, str) and not Path(val_path).exists():  # It has moved too.
             inside = isinstance(old, str) and old and Path(val_path).is_relative_to(old)
             found = moved_to[0] / Path(val_path).relative_to(old) if inside else Path(val_path)
             # Without the validation text, only the training split can be read.

@@ -7,19 +7,19 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from gpt_cli.config.schema import DataConfig, Settings
-from gpt_cli.config.values import listed
+from gpt_cli.config.values import as_list
 from gpt_cli.data.corpus import Corpus, WholeText, read_whole_text
 from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.finder import Finder, find_copies, is_empty, is_our_output
 from gpt_cli.data.reading.formats import with_format
 from gpt_cli.data.reading.hints import hints_for_categories, hints_for_text
 from gpt_cli.data.reading.inferred_settings import with_tabular_marked
 from gpt_cli.data.reading.reader import Reader, ReadOptions
-from gpt_cli.data.reading.sources import Finder, find_copies, is_empty, is_our_output
 from gpt_cli.data.tokenizer import Tokenizer
 from gpt_cli.errors import GptError
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
 from gpt_cli.runs.record import TextRecord, is_run
-from gpt_cli.terminal import command, shown, some_of
+from gpt_cli.terminal import command, join_first, shown
 
 
 class TextFiles:
@@ -80,7 +80,7 @@ class TextFiles:
     def omissions(self) -> Iterator[str]:
         """Yields lines on the files and rows that were left out. Call it after reading the text."""
         left_out: dict[str, Sequence[str | File]] = {**self.skipped}
-        left_out["they lack that field"] = self._reader.lacking
+        left_out["they lack that field"] = self._reader.files_without_column
         left_out["they are logs or empty"] = sorted(self.logs)
         for reason, files in left_out.items():
             if files:
@@ -99,7 +99,7 @@ class TextFiles:
         )
 
     def _find(self, paths: str | list[str]) -> list[File]:
-        for path in listed(paths):
+        for path in as_list(paths):
             if is_run(Path(path)):
                 raise GptError(
                     f"{shown(path)} is a run, not a text. To continue it: "
@@ -140,4 +140,4 @@ class TextFiles:
 
 
 def name_files(files: Collection[str | File], most: int = 8) -> str:
-    return some_of([shown(str(file)) for file in files], most)
+    return join_first([shown(str(file)) for file in files], most)

@@ -21,7 +21,7 @@ from gpt_cli.model.modern.lookups import tables_of
 from gpt_cli.runs.checkpoint import Checkpoint, Header, Size
 from gpt_cli.runs.legacy.learned_table import LearnedLookups, LearnedTable
 from gpt_cli.source_code import fingerprint
-from gpt_cli.terminal import notify, some_of
+from gpt_cli.terminal import join_first, notify
 
 # PyTorch's meta device has shapes but no data. It takes a second to start, so small models skip it.
 LARGE_MODEL = 10**8  # parameters
@@ -124,7 +124,7 @@ def _check_fit(model: GPT, weights: dict[str, Tensor]) -> None:
             if held.get(name, shape) != shape
         ],
     }
-    lines = [f"  {kind}: {some_of(names, 6)}" for kind, names in problems.items() if names]
+    lines = [f"  {kind}: {join_first(names, 6)}" for kind, names in problems.items() if names]
     if lines:
         heading = "The checkpoint does not fit the code in gpt_cli/model. Has that been edited?"
         raise GptError("\n".join([heading, *lines]))

@@ -18,7 +18,7 @@ from gpt_cli.config.loading import refuse
 from gpt_cli.device import present_devices, usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted, as_flag
 from gpt_cli.planning.dry_run import dry_run
-from gpt_cli.planning.request import KEPT_STDIN, InSweep, Request, read_request
+from gpt_cli.planning.request import STDIN_COPY, InSweep, Request, read_request
 from gpt_cli.reporting.progress_bar import live_bar, notify_above_bar
 from gpt_cli.runs import checkpoint, stdin
 from gpt_cli.runs.record import CONFIG
@@ -64,7 +64,7 @@ def sweep(rows: list[Row], out: Path, num_workers: int) -> list[Path]:
     with ExitStack() as stack:
         folder = stack.enter_context(SweepFolder(out))
         if any(row.request.reads_stdin for row in rows):
-            stack.enter_context(stdin.keeping_stdin(out / KEPT_STDIN, keep_if_exists=out / RECORD))
+            stack.enter_context(stdin.keeping_stdin(out / STDIN_COPY, keep_if_exists=out / RECORD))
         rows = [replace(row, request=row.request.with_stdin_in(out)) for row in rows]
         jobs = _checked_jobs(rows, folder)
         waiting = [j for j in jobs if not is_finished(j.folder) and not folder.diverged(j.folder)]

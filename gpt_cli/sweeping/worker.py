@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 import torch
 
 from gpt_cli.clock import Clock
-from gpt_cli.device import CPU, choose_device, choose_precision, cpu_as_fallback, prepare
+from gpt_cli.device import CPU, choose_device, choose_precision, cpu_as_fallback, tune_process
 from gpt_cli.errors import GptError, explain_file_errors
 from gpt_cli.planning.device_trial import measure_speed
 from gpt_cli.planning.request import Request
@@ -121,7 +121,7 @@ def speed(device_name: str, precision: str) -> float:
     # The fallback is quiet here, because each run will report the reason itself.
     with cpu_as_fallback(device_name, quiet=True):
         device = choose_device(device_name)
-        prepare(device)
+        tune_process(device)
         return measure_speed(device, choose_precision(precision, device))
     # This is reached only if `cpu_as_fallback` has suppressed an error from the block above.
     return measure_speed(CPU, choose_precision(precision, CPU))

@@ -28,7 +28,7 @@ from gpt_cli.model.modern.ngram_table import (
     BUCKET_SIZE,
     COUNT_BITS,
     ENTRY_BITS,
-    STEPS_PER_DOUBLING,
+    LOG_COUNT_SCALE,
     NgramTable,
 )
 
@@ -38,7 +38,8 @@ BUCKET_SHIFT = COUNT_BITS + ENTRY_BITS  # the bits of a sortable entry that lie 
 MOST_KEYS = 100_000_000  # in memory at once, at 8 bytes each
 HASHED_AT_ONCE = 2**14  # characters, few enough to stay in a CPU's cache
 COUNTED_AT_ONCE = 2**18  # keys, for the same reason
-MOST_STEPS = 2**COUNT_BITS - 1  # A count is stored as a number of steps on a logarithmic scale.
+# A count is stored as a number of steps on a logarithmic scale.
+MAX_STORED_COUNT = 2**COUNT_BITS - 1
 CHARACTERS_PER_ENTRY = 3  # `min_count` rises by 1 for this many characters of text per table entry.
 
 Part = tuple[Windows, Ids]  # segments of one text, and the fold of each
@@ -154,11 +155,11 @@ def _worth_keeping(pairs: Ids, counts: Ids, min_count: int) -> NDArray[np.bool_]
 def _sortable_entries(table: NgramTable, pairs: Ids, counts: Ids) -> Ids:
     """Returns each pair's entry, with bits above it that sort by bucket, then by falling count."""
     buckets, fingerprints = table.address(pairs >> ID_BITS)
-    steps = np.rint(STEPS_PER_DOUBLING * np.log2(counts + 1, dtype=np.float32)).astype(np.int64)
-    steps = np.minimum(steps, MOST_STEPS)
+    steps = np.rint(LOG_COUNT_SCALE * np.log2(counts + 1, dtype=np.float32)).astype(np.int64)
+    steps = np.minimum(steps, MAX_STORED_COUNT)
     ids = pairs & (2**ID_BITS - 1)
     entries = (fingerprints << table.id_bits | ids) << COUNT_BITS | steps
-    return buckets << BUCKET_SHIFT | (MOST_STEPS - steps) << ENTRY_BITS | entries
+    return buckets << BUCKET_SHIFT | (MAX_STORED_COUNT - steps) << ENTRY_BITS | entries
 
 
 def _fill_buckets(table: NgramTable, sortable: Ids) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from gpt_cli.clock import Clock
 from gpt_cli.device import keeping_random_state
 from gpt_cli.errors import explain_out_of_memory
-from gpt_cli.planning.announcement import FINISHED, announce
+from gpt_cli.planning.announcement import FINISHED_NOTICE, announce
 from gpt_cli.planning.device_trial import choose_common_device
 from gpt_cli.planning.plan import TrainingPlan, find_starting_point, make_plan
 from gpt_cli.planning.request import Request
@@ -33,7 +33,7 @@ def train(request: Request, clock: Clock) -> Outcome:
         text = start.read_text(ranks)
         plan = make_plan(start, text, device, ranks, clock)
         if plan.is_finished:
-            ranks.notify(FINISHED)
+            ranks.notify(FINISHED_NOTICE)
             return Outcome(start.folder, text.corpus, plan.validation, samples={})
 
         trainer, progress = build_trainer(plan, ranks, clock)

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from gpt_cli.config.defaults import TEMPERATURE
-from gpt_cli.config.values import Count, Real, Whole, listed
+from gpt_cli.config.values import Count, Real, Whole, as_list
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.inference.sampling.filtering import Sample
@@ -44,12 +44,12 @@ class CompletionRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     model: str | None = None
-    prompt: Annotated[list[Prompt], BeforeValidator(listed), Field(min_length=1)] = [""]
+    prompt: Annotated[list[Prompt], BeforeValidator(as_list), Field(min_length=1)] = [""]
     max_tokens: Annotated[Whole, Field(le=MAX_TOKENS)] | None = None
     temperature: Real = TEMPERATURE
     top_p: Annotated[Real, Field(le=1)] | None = None
     n: Count = 1
-    stop: Annotated[list[ShortText], BeforeValidator(listed), Field(max_length=4)] = []
+    stop: Annotated[list[ShortText], BeforeValidator(as_list), Field(max_length=4)] = []
     seed: int | None = None
     echo: bool = False
     logprobs: Annotated[Whole, Field(le=MAX_LOGPROBS)] | None = None

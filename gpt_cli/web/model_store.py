@@ -13,7 +13,7 @@ from pathlib import Path
 from starlette.exceptions import HTTPException
 
 from gpt_cli import api
-from gpt_cli.device import device_of, prepare
+from gpt_cli.device import device_of, tune_process
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.runs import checkpoint
@@ -39,7 +39,7 @@ class ModelStore:
                 headers[path] = checkpoint.read_header(checkpoint.locate(path))
         self.all_small = all(header.size.is_small for header in headers.values())
         first_path = next(iter(headers or self.runs.paths.values()))
-        prepare(device_of(self._newest(first_path).module))  # This tunes the process for speed.
+        tune_process(device_of(self._newest(first_path).module))
 
     def model(self, name: str | None, with_text: bool = False) -> LanguageModel:
         """Returns a run's model. `with_text` also reads the texts that it was trained on."""

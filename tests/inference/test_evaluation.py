@@ -19,7 +19,7 @@ from gpt_cli.data.vocabulary import encode_new_text
 from gpt_cli.inference import copy_search, novelty
 from gpt_cli.reporting.summary import summary
 from gpt_cli.runs import checkpoint
-from tests.samples import TINY, gpt, invented_names, prose
+from tests.samples import TINY, gpt, gpt_in_process, invented_names, prose
 
 
 def item_loss(model, item):
@@ -193,3 +193,10 @@ def test_context_and_stride_on_the_command_line(run):
     for wrong in ({"context": 17}, {"context": 0}, {"context": 4, "stride": 5}):
         with pytest.raises(GptError, match="should be from 1"):
             model.evaluate(**wrong)
+
+
+def test_per_line_names_the_files_that_it_leaves_out(run):
+    Path("folder").mkdir()
+    Path("folder/a.txt").write_text("The cat\n")
+    Path("folder/picture.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(100))
+    assert "picture.png" in gpt_in_process("eval", run, "folder", "--per-line").stderr

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import gpt_cli
 from gpt_cli import torch_internals
 from gpt_cli.inference.sampling import decoding_model
 from gpt_cli.kernels import attention, cpu_layers, one_position
@@ -115,6 +116,15 @@ def test_a_large_model_decodes_in_bf16_and_stays_as_it_was(monkeypatch, position
         decoding_model.DecodingModel.of(model, exact=True).module(ids), exact
     )
     assert [type(layer) for layer in model.modules()] == kinds
+
+
+@pytest.mark.parametrize("greedy", [{"temperature": 0}, {"top_k": 1}])
+def test_greedy_text_is_never_decoded_in_bf16(run, monkeypatch, greedy):
+    monkeypatch.setattr(decoding_model, "LARGE", 0)
+    monkeypatch.setattr(decoding_model, "choose_precision", lambda *_: "bf16")
+    model = gpt_cli.load(run, "cpu")
+    assert model.samples().sampler.model.dtype == torch.bfloat16
+    assert model.samples(**greedy).sampler.model.dtype == torch.float32
 
 
 def test_no_kernel_replaces_what_someone_has_changed(monkeypatch):

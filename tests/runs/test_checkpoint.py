@@ -89,6 +89,16 @@ def test_a_moved_text_serves_the_copy_check_without_its_validation_file(train, t
     assert gpt_cli.load(run, data=text_file).novelty().validation is None
 
 
+def test_a_validation_folder_that_has_not_moved_is_still_read(train):
+    Path("texts/held").mkdir(parents=True)
+    Path("texts/a.txt").write_text(prose(100), encoding="utf-8")
+    Path("texts/held/b.txt").write_text(prose(20, seed=2), encoding="utf-8")
+    run = train(Path("texts"), data__val_path="texts/held")
+    expected = gpt_cli.load(run).evaluate()
+    moved = Path("texts/a.txt").rename("a.txt")
+    assert gpt_cli.load(run, data=moved).evaluate() == expected
+
+
 def test_a_damaged_best_does_not_keep_a_run_from_resuming(train):
     run = train()
     (run / "best.safetensors").write_bytes(b"broken")

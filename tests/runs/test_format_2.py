@@ -13,39 +13,12 @@ from gpt_cli.runs import checkpoint
 from gpt_cli.runs.legacy.retired import RETIRED
 from gpt_cli.training import loop
 from gpt_cli.training.step import Trainer
-from tests.samples import FIXTURES, assert_same_weights, metrics
-
-RUNS = sorted(path.parent.name for path in FIXTURES.glob("format-2/*/expected.json"))
+from tests.samples import assert_same_weights, copy_stored_runs, metrics
 
 
 @pytest.fixture(autouse=True)
-def _unpack(_work_in_a_scratch_folder):
-    """The runs name their texts by absolute paths, for which the fixtures hold a placeholder."""
-    shutil.copytree(FIXTURES / "format-2", ".", dirs_exist_ok=True)
-    for file in [*Path().glob("*/config.yaml"), *Path().glob("*/run.json")]:
-        settings = file.read_text("utf-8").replace("FIXTURE_FOLDER", Path.cwd().as_posix())
-        file.write_text(settings, "utf-8")
-
-
-@pytest.mark.parametrize("name", RUNS)
-@pytest.mark.parametrize("weights", ["best", "last"])
-def test_it_gives_its_logits_and_finds_its_text(name, weights):
-    expected = json.loads(Path(name, "expected.json").read_text())[weights]
-    model = gpt_cli.load(f"{name}/{weights}.safetensors", "cpu")
-    logits = model.module(torch.tensor([expected["ids"]]))[0, -3:]
-    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
-    score = model.evaluate()
-    assert score.characters == expected["val_characters"]
-    assert score.loss == pytest.approx(expected["val_loss"], abs=1e-5)
-
-
-@pytest.mark.parametrize("name", RUNS)
-def test_it_resumes_on_the_same_text_and_opens_again(name):
-    before = checkpoint.read_header(Path(name, "last.safetensors"))
-    steps = before.config.train.steps + 10
-    gpt_cli.train(name, {"train.steps": steps}, resume=True)
-    assert metrics(name)[-1]["step"] == steps
-    assert gpt_cli.load(f"{name}/last.safetensors").corpus.hashes == before.hashes
+def _stored_runs(_work_in_a_scratch_folder):
+    copy_stored_runs("format-2")
 
 
 def test_a_fine_tuned_run_finds_the_text_of_its_base():

@@ -101,7 +101,7 @@ class CellRows(Rows):
                 yield row  # Other programs add empty cells to every row.
             else:
                 reason = f"The row has {len(row)} fields, but the header has {width}."
-                self.source.broken(number, reason)
+                self.source.report_broken_row(number, reason)
 
 
 def cell_rows(source: Source, lines: Iterable[Row]) -> CellRows:

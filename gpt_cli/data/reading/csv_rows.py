@@ -83,7 +83,7 @@ class CsvRows(CellRows):
                 )
             except csv.Error:
                 reason = "A quote in the row is not closed, or not doubled."
-            self.source.broken(number, reason)
+            self.source.report_broken_row(number, reason)
             to_reread.extendleft(reversed(row_lines[1:]))
             number += 1
             row_lines.clear()

@@ -160,7 +160,7 @@ def too_large(source: object) -> GptError:
 
 
 @contextmanager
-def explain_damage(problem: str, *kinds: type[Exception]) -> Iterator[None]:
+def explain_damaged_file(problem: str, *kinds: type[Exception]) -> Iterator[None]:
     """Turns these kinds of error, which a library raises for a damaged file, into a `GptError`."""
     try:
         yield
@@ -172,4 +172,4 @@ def explain_damage(problem: str, *kinds: type[Exception]) -> Iterator[None]:
 
 def _unpacking_errors(path: Path) -> AbstractContextManager[None]:
     kinds = OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
-    return explain_damage(f"Cannot unpack {shown(path)}", *kinds)
+    return explain_damaged_file(f"Cannot unpack {shown(path)}", *kinds)

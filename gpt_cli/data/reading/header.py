@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from gpt_cli.data.reading.rows import NOT_WORDS
+from gpt_cli.data.reading.rows import NUMBER_LIKE
 from gpt_cli.data.reading.text import normalise
 
 Row = list[str]
@@ -51,7 +51,7 @@ def is_surely_header(first: Row, others: list[Row]) -> bool:
     above_numbers = {
         index: cell for index, cell in enumerate(first) if _holds_numbers(others, index)
     }
-    if any(NOT_WORDS.fullmatch(cell) for cell in above_numbers.values()):
+    if any(NUMBER_LIKE.fullmatch(cell) for cell in above_numbers.values()):
         return False
     if any(not MISSING_NUMBER.fullmatch(cell) for cell in above_numbers.values()):
         return True
@@ -65,4 +65,4 @@ def is_surely_header(first: Row, others: list[Row]) -> bool:
 def _holds_numbers(rows: list[Row], index: int) -> bool:
     cells = [row[index].strip() for row in rows if index < len(row)]
     filled = [cell for cell in cells if not MISSING_NUMBER.fullmatch(cell)]
-    return bool(filled) and all(map(NOT_WORDS.fullmatch, filled))
+    return bool(filled) and all(map(NUMBER_LIKE.fullmatch, filled))

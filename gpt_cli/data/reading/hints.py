@@ -4,12 +4,12 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 
-from gpt_cli.config.schema import PLACES, DataConfig
+from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig
 from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.formats import format_of
 from gpt_cli.data.reading.formats.javascript import ASSIGNMENT
-from gpt_cli.data.reading.rows import NOT_WORDS, Source
+from gpt_cli.data.reading.rows import NUMBER_LIKE, Source
 from gpt_cli.terminal import quoted
 
 WEB_PAGE = re.compile(r"(?is)(\s*(<\?xml[^>]*>|<!--.*?-->))*+\s*<(!doctype\s+html|html|head)\b")
@@ -35,8 +35,8 @@ def hints_for_text(file: File, opening: str, data: DataConfig) -> Iterator[str]:
 
 def hints_for_categories(names: Collection[str], by: str | None) -> Iterator[str]:
     """Yields a hint if `--by` names a field with many numbers, which each become a category."""
-    numbers = [name for name in names if NOT_WORDS.fullmatch(name)]
-    if by not in PLACES and len(numbers) >= max(MANY_CATEGORIES, 0.9 * len(names)):
+    numbers = [name for name in names if NUMBER_LIKE.fullmatch(name)]
+    if by not in PATH_CATEGORIES and len(numbers) >= max(MANY_CATEGORIES, 0.9 * len(names)):
         yield (
             f"The field {by!r} is numeric, and each of its {len(names):,} values is a separate "
             "category: the model is not told which are close. Group them into a few ranges, or "
@@ -84,7 +84,7 @@ def _likely_column(file: File, opening: str) -> str | None:
     with_words = [field for field in filled if field.has_words]
     if len(filled) < 2 or not with_words or len(rows.sample) < min(len(lines) / 2, 100):
         return None
-    has_numbers = any(all(map(NOT_WORDS.fullmatch, field.examples)) for field in filled)
+    has_numbers = any(all(map(NUMBER_LIKE.fullmatch, field.examples)) for field in filled)
     if not has_numbers and rows.looks_like_prose:
         return None
     if rows.may_lack_header(by=None):

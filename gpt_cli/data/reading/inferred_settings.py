@@ -1,15 +1,15 @@
 """Looks into the files to choose the data settings that the user left unset.
 
 `data.column` names the field of a tabular file (CSV, JSON...) that holds the text. `data.by` says
-what gives each text its category, such as an author: another field, or one of `PLACES` ("file" or
-"folder"). `data.separator` divides a plain file into records, such as poems with `%` between them.
+what gives each text its category, such as an author: another field, or the word "file" or "folder".
+`data.separator` divides a plain file into records, such as poems with `%` between them.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpt_cli.config.schema import PLACES, DataConfig, Settings
-from gpt_cli.config.values import listed
+from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig, Settings
+from gpt_cli.config.values import as_list
 from gpt_cli.data.items import has_one_line_items
 from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
@@ -48,7 +48,7 @@ def infer_settings(
         separator = earlier.separator
         if not separator and data.format == "records" and has_one_line_items("records", vocabulary):
             separator = EACH_LINE
-    if earlier and earlier.by in PLACES and not by:
+    if earlier and earlier.by in PATH_CATEGORIES and not by:
         by = earlier.by
 
     if data.separator:
@@ -80,7 +80,7 @@ def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
         return [replace(file, is_tabular=file.format is not None) for file in files]
     if any(file.named for file in files):
         return [replace(file, is_tabular=file.named) for file in files]
-    columns = listed(data.column)
+    columns = as_list(data.column)
     marked = [replace(file, is_tabular=is_tabular_with(columns, file, data)) for file in files]
     if not any(file.is_tabular for file in marked):
         raise GptError(
@@ -92,7 +92,7 @@ def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
 
 def _has_earlier_column(file: File, data: DataConfig, earlier: DataConfig) -> bool:
     """Returns whether a file such as a `.txt` has the earlier run's column among several fields."""
-    columns = listed(earlier.column)
+    columns = as_list(earlier.column)
     if not (columns and file.can_be_read_again and is_tabular_with(columns, file, data)):
         return False
     fields = _open_rows(file, data, columns, errors="ignore").fields()
@@ -133,14 +133,14 @@ def _infer_fields(
         return column, by
 
     for file in named_files or tabular:
-        rows = _open_rows(file, data, listed(column or earlier_column), data.errors)
+        rows = _open_rows(file, data, as_list(column or earlier_column), data.errors)
         if rows.fields():  # The first files of a data set may be empty.
             break
     # An older release of this tool may have mistaken a CSV file's first row of data for a header.
     from_other_release = earlier is not None and earlier.rules != data.rules
     if from_other_release and rows.may_lack_header(earlier_by):
         earlier_column = None
-    if not column and earlier_column and all(rows.has(name) for name in listed(earlier_column)):
+    if not column and earlier_column and all(rows.has(name) for name in as_list(earlier_column)):
         column = earlier_column
     if not by and earlier_by and rows.has(earlier_by):
         by = earlier_by

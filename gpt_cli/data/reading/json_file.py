@@ -47,7 +47,7 @@ def parse_lines(source: Source, lines: Iterable[str]) -> Iterator[list[Row]]:
             rows.append(as_row(_decode(line)))
         except (ValueError, RecursionError) as error:
             if not line.isspace():
-                source.broken(number, _explain(error))
+                source.report_broken_row(number, _explain(error))
         size += len(line)
         if size > BATCH_CHARACTERS:
             yield from in_batches(rows)
@@ -62,14 +62,16 @@ def parse_document(source: Source, lines: Iterable[str]) -> Any:
         parts.append(line)
         size += len(line)
         if size > MAX_DOCUMENT_CHARACTERS:
-            source.broken(number, "The JSON document is over 512 MB. Save it as JSON Lines.")
+            source.report_broken_row(
+                number, "The JSON document is over 512 MB. Save it as JSON Lines."
+            )
             return []
     text = "".join(parts)
     parts.clear()
     try:
         return _decode(text) if text.strip() else []
     except (ValueError, RecursionError) as error:
-        source.broken(getattr(error, "lineno", 1), _explain(error))
+        source.report_broken_row(getattr(error, "lineno", 1), _explain(error))
         return []
 
 

@@ -77,12 +77,12 @@ class Paths:
         """Returns the paths that a name stands for: at most one in each list."""
         found = self.ending_in(name)
         # Fields in lists win: "title" means the titles of an album's songs, and not the album's.
-        in_lists = {path: found[path] for path in found if self.list_of(path) is not None}
+        in_lists = {path: found[path] for path in found if self.enclosing_list(path) is not None}
         found = in_lists or found
         # Outer fields win: "text" means the text of a post, and not that of a reply inside it.
         owners = set(found.values())
         paths = [path for path, owner in found.items() if owners.isdisjoint(prefixes(owner)[:-1])]
-        if len(set(map(self.list_of, paths))) < len(paths):
+        if len(set(map(self.enclosing_list, paths))) < len(paths):
             raise self.ambiguous(name, paths)
         return paths
 
@@ -99,7 +99,7 @@ class Paths:
             if () not in self.lists and shared != path[:-1]:
                 # A field in another list describes other things, so it cannot go with this one.
                 own_lists = {None, *prefixes(path)}
-                others = [other for other in others if self.list_of(other) in own_lists]
+                others = [other for other in others if self.enclosing_list(other) in own_lists]
             shortest = min(map(len, others), default=0)
             others = [other for other in others if len(other) == shortest]
             if len(others) > 1:
@@ -107,7 +107,7 @@ class Paths:
             found.append(others[0] if others else None)
         return found
 
-    def list_of(self, path: KeyPath) -> KeyPath | None:
+    def enclosing_list(self, path: KeyPath) -> KeyPath | None:
         """Returns the innermost list that the path runs through, or else the one it ends in."""
         for prefix in [*reversed(prefixes(path)[:-1]), path]:
             if prefix in self.lists:

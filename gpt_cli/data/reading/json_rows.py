@@ -19,7 +19,7 @@ from gpt_cli.data.reading.json_paths import (
     value_at,
 )
 from gpt_cli.data.reading.rows import Field, FieldError, Rows, Source, describe_fields
-from gpt_cli.terminal import some_of
+from gpt_cli.terminal import join_first
 
 # This holds the path of the first field that the user asked for, and the paths of the other fields
 # that go with it. None stands for a field that is missing there.
@@ -64,7 +64,7 @@ class JsonRows(Rows):
         others = [path for path in paths.fields if path not in excluded]
         with_words = [path for path in others if paths.fields[path].has_words]
         # Fields in lists win, since a value outside them, such as an album's title, occurs once.
-        in_lists = [path for path in with_words if paths.list_of(path) is not None]
+        in_lists = [path for path in with_words if paths.enclosing_list(path) is not None]
         found = in_lists or with_words or others
         if len(found) == 1 and not self._has_rows and len(paths.ending_in(found[0][-1])) == 1:
             # "title", unlike "songs.title", also works for a file that calls its list "tracks".
@@ -109,9 +109,9 @@ class JsonRows(Rows):
     def notes(self) -> Iterator[str]:
         yield from super().notes()
         file, unread = self.source.file, [self._paths.fields[path] for path in self._unread]
-        if names := some_of([f".{field.name}" for field in unread if field.count], 5):
+        if names := join_first([f".{field.name}" for field in unread if field.count], 5):
             yield f"In {file}, other fields of the same name were not read: {names}."
-        if keys := some_of(sorted(self._late_keys), 5):
+        if keys := join_first(sorted(self._late_keys), 5):
             yield f"In {file}, later rows lack the chosen field, and have new ones: {keys}."
 
     def _next_batch(self) -> list[Row]:
@@ -160,7 +160,7 @@ class JsonRows(Rows):
             depth = len(common_prefix(item_path, path))
             rest = path[depth:]
             values.append([value_at(each, rest) for each in items[depth]])
-        if self._paths.list_of(first) == first:  # The layout is {"title": ["A", "B"], ...}.
+        if self._paths.enclosing_list(first) == first:  # The layout is {"title": ["A", "B"], ...}.
             return _pad_columns([column[0] for column in values])
         return values
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gpt_cli.config.schema import PLACES, DataConfig
-from gpt_cli.config.values import listed
+from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig
+from gpt_cli.config.values import as_list
 from gpt_cli.data.items import END_TOKENS, split_items, trim_paragraph, trim_record
 from gpt_cli.data.reading.file import MAX_BYTES, File, too_large
 from gpt_cli.data.reading.formats import FORMATS, Format, format_of, read_as_text
@@ -47,7 +47,7 @@ class ReadOptions:
     # A repeated item that makes up more than this share of its list is not held out.
     common_share: float = 0.001
     # A large validation split is sampled in segments of at least this many characters.
-    least_sampled: int = 1024
+    min_sampled_segment: int = 1024
     formats: tuple[Format, ...] = FORMATS
     utf8_zip_names: bool = True  # whether a name in a zip is UTF-8 even without the flag for that
     # If these are set, they replace the usual ways to find a text's files and to choose its split.
@@ -68,7 +68,7 @@ class Reader:
         self._notes: list[str] = []  # notes for the user on rows that were skipped
         self.opening = ""  # the start of the text, as the files have it
         self._characters = 0
-        self.lacking: list[File] = []  # tabular files that lack the column
+        self.files_without_column: list[File] = []  # tabular files that lack the column
         self._missing_column: GptError | None = None  # the error of the first such file
         self._found_column = False
         self._empty_fields = 0
@@ -82,7 +82,7 @@ class Reader:
             return self._tabular_batches(file)
         if self.data.separator not in (None, EACH_LINE):
             return self._separated_batches(file)
-        return self.plain(self.read(file), self.category_of(file))
+        return self.plain_text_batches(self.read(file), self.category_of(file))
 
     def check(self) -> None:
         """Raises an error if no file had the column or the separator. Call it after reading."""
@@ -119,7 +119,7 @@ class Reader:
             yield piece
         self.checksums[str(file.path)] = checksum
 
-    def plain(self, pieces: Iterable[str], category: str | None) -> Iterator[Batch]:
+    def plain_text_batches(self, pieces: Iterable[str], category: str | None) -> Iterator[Batch]:
         """Yields the batches of a text that is not tabular data, all in the given category."""
         batches: Iterable[list[str]]
         if not self.end_token:
@@ -157,7 +157,7 @@ class Reader:
 
     def _tabular_batches(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a tabular file."""
-        source = Source(file, self.read(file), listed(self.data.column), self.data.errors)
+        source = Source(file, self.read(file), as_list(self.data.column), self.data.errors)
         rows = format_of(source, self.options.formats).read_rows(source)
         if rows.has(source.columns[0]):
             self._found_column = True
@@ -171,17 +171,17 @@ class Reader:
                 raise missing
             # A folder may hold other tabular files too, such as the users in a chat's export.
             self._missing_column = self._missing_column or missing
-            self.lacking.append(file)
+            self.files_without_column.append(file)
         self._notes += rows.notes()
 
     def _batches_of_rows(self, rows: Rows) -> Iterator[Batch]:
         """Yields the rows' text in batches, with categories from a field or from the file's path.
 
-        `data.by` names a field, or is one of `PLACES`: "file" or "folder". If the rows have a field
-        of that name, the field wins.
+        `data.by` names a field, or is the word "file" or "folder". If the rows have a field of that
+        name, the field wins.
         """
-        columns, by = listed(self.data.column), None if self.category else self.data.by
-        if by is None or (by in PLACES and not rows.has_in_rows(by)):
+        columns, by = as_list(self.data.column), None if self.category else self.data.by
+        if by is None or (by in PATH_CATEGORIES and not rows.has_in_rows(by)):
             category = self.category_of(rows.source.file)
             for records in map(self._join_fields, rows.texts(columns)):
                 yield self._to_batch(records, _repeated(category, records))
@@ -237,7 +237,7 @@ class Reader:
         """Returns the category that applies to a whole file, or None if there are no categories."""
         if self.category or self.data.by is None:
             return self.category
-        if self.data.by not in PLACES:
+        if self.data.by not in PATH_CATEGORIES:
             raise GptError(
                 f"{file} is not read as tabular data, so it has no field {self.data.by!r} to give "
                 f"its category. To train, pass {option('data.by')} file, {option('data.by')} "

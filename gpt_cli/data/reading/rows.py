@@ -15,7 +15,7 @@ from gpt_cli.data.reading.text import normalise, peek
 from gpt_cli.errors import GptError, option
 
 # This matches a number, a price, a date or a boolean, such as `$1,200` or `2024-05-01`.
-NOT_WORDS = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
+NUMBER_LIKE = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
 
 
 class Source:
@@ -30,7 +30,7 @@ class Source:
         # Messages about a binary file, such as a workbook, say "row", since it has no lines.
         self._unit = "row" if file.is_binary else "line"
 
-    def broken(self, line: int, reason: str) -> None:
+    def report_broken_row(self, line: int, reason: str) -> None:
         """Raises an error for a row that cannot be read, unless such rows are to be left out."""
         if self.errors == "strict":
             raise GptError(
@@ -55,7 +55,7 @@ class Field:
     @property
     def has_words(self) -> bool:
         """Returns whether the field could be the text: not numbers, dates or a constant value."""
-        words = Counter(text for text in self.examples if not NOT_WORDS.fullmatch(text))
+        words = Counter(text for text in self.examples if not NUMBER_LIKE.fullmatch(text))
         varies = len(words) > 1 or len(self.examples) == 1
         return varies and words.total() > len(self.examples) / 2
 

@@ -5,7 +5,7 @@ field. That is valid CSV, just like a "real field": one that is meant to have li
 poem. The difference is that the lines of merged rows look like the file's other rows.
 """
 
-from gpt_cli.data.reading.rows import NOT_WORDS, Source
+from gpt_cli.data.reading.rows import NUMBER_LIKE, Source
 
 # A file that has this many real fields with line breaks was written by a program that quotes them.
 ENOUGH_REAL_FIELDS = 3
@@ -22,7 +22,7 @@ class StrayQuotes:
         self._number_columns = [
             index
             for index, cells in enumerate(zip(*sample, strict=False))
-            if any(cells) and all(NOT_WORDS.fullmatch(cell) for cell in cells if cell)
+            if any(cells) and all(NUMBER_LIKE.fullmatch(cell) for cell in cells if cell)
         ]
         multiline = [row for row in sample if "\n" in "".join(row)]
         self._line_breaks_are_rare = len(multiline) <= max(len(sample) / 10, 1)
@@ -63,6 +63,6 @@ class StrayQuotes:
             return False
         for index in self._number_columns:
             cell = cells[index].strip() if index < width else ""
-            if cell and not NOT_WORDS.fullmatch(cell):
+            if cell and not NUMBER_LIKE.fullmatch(cell):
                 return False
         return True

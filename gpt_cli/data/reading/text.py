@@ -14,8 +14,8 @@ import webencodings
 from gpt_cli.config.encodings import find_encoding
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import CHUNK_BYTES, File, chunks_of
-from gpt_cli.data.reading.kinds import HEAD_BYTES, UTF16_BOMS, refuse_other_kinds
-from gpt_cli.data.reading.sources import PYTHON_DOCS
+from gpt_cli.data.reading.finder import PYTHON_DOCS
+from gpt_cli.data.reading.not_text import HEAD_BYTES, UTF16_BOMS, refuse_if_not_text
 from gpt_cli.errors import GptError, explain_file_errors, option
 
 # A piece may end between a letter and its accents, so its last characters are normalised again with
@@ -90,7 +90,7 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         for chunk in chunks_of(stream, file):
             if offset == 0:
                 has_bom = chunk.startswith((codecs.BOM_UTF8, *UTF16_BOMS))
-                refuse_other_kinds(file, chunk[:HEAD_BYTES], encoding.codec_info.name)
+                refuse_if_not_text(file, chunk[:HEAD_BYTES], encoding.codec_info.name)
             offset += len(chunk)
             yield chunk
 

@@ -90,7 +90,8 @@ def _load_and_check(opt: "transformers.OPTForCausalLM", model: LanguageModel) ->
     size = 2, min(model.config.model.block_size, 512)
     ids = torch.randint(len(model.vocabulary), size, generator=torch.Generator().manual_seed(0))
     ours, theirs = model.module(ids), opt(ids).logits
-    if (gap := (ours - theirs).abs().max()) > 1e-4 * (1 + ours.abs().max()):
+    gap = (ours - theirs).abs().max()
+    if gap.isnan() or gap > 1e-4 * (1 + ours.abs().max()):
         raise GptError(CANNOT_EXPORT.format(f"its logits would differ by up to {gap:.2g}"))
 
 

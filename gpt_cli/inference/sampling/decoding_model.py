@@ -6,7 +6,7 @@ from weakref import WeakSet
 import torch
 
 from gpt_cli.device import choose_precision, device_of
-from gpt_cli.inference.probes import cache_works, runs_at_all
+from gpt_cli.inference.probes import cache_works, forward_succeeds
 from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.kernels.install import is_hooked
 from gpt_cli.model.gpt import GPT
@@ -47,7 +47,7 @@ class DecodingModel:
         wants_bf16 = is_heavy and not exact and choose_precision("auto", device) == "bf16"
         if wants_bf16 and not any(map(is_hooked, model.modules())):
             in_bf16 = fast_copy(model, torch.bfloat16)
-            if runs_at_all(in_bf16):
+            if forward_succeeds(in_bf16):
                 module, dtype = in_bf16, torch.bfloat16
         multiplications = parameters + model.vocab_size * model.config.n_embd
         return cls(module, device, model.config.block_size, uses_cache, multiplications, dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt_cli.data.vocabulary import Ids, Vocabulary
-from gpt_cli.inference.words import fold
+from gpt_cli.inference.words import lower_case_words
 
 CACHED_MASKS = 2**14
 LAST_CHARACTER = chr(sys.maxunicode)  # It sorts after every letter.
@@ -26,9 +26,10 @@ class WordConstraint:
     """Allows only the known words, which must be folded and sorted, and those of the prompt."""
 
     def __init__(self, known_words: list[str], vocabulary: Vocabulary, prompt: str) -> None:
-        self._words = sorted(known_words + fold(prompt).split())
-        self.first_prefix = fold(prompt).rpartition(" ")[2]  # The prompt may end inside a word.
-        folded = fold(vocabulary.characters)
+        self._words = sorted(known_words + lower_case_words(prompt).split())
+        # The prompt may end inside a word.
+        self.first_prefix = lower_case_words(prompt).rpartition(" ")[2]
+        folded = lower_case_words(vocabulary.characters)
         self._characters = np.array(list(folded), object)  # [V]
         self._ends_word = self._characters == " "  # [V]
         self._ids_of = defaultdict[str, list[int]](list)  # A letter has an id for each case.

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 # These numbers are part of the checkpoint format.
 BUCKET_SIZE = 16  # This many entries fill one line of a CPU's cache.
 ENTRY_BITS, COUNT_BITS = 31, 8
-STEPS_PER_DOUBLING = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 4%.
+LOG_COUNT_SCALE = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 4%.
 SLOTS = 128  # A hint tells this many characters apart. In a larger vocabulary, they share slots.
 
 Hashes = TypeVar("Hashes", bound=Any)  # Hashes are tensors here, and numpy arrays in counting.
@@ -55,7 +55,7 @@ class NgramTable(nn.Module):
         is_match = entries >> (self.id_bits + COUNT_BITS) == fingerprints.int().unsqueeze(-1)
         ids = (entries >> COUNT_BITS) & (2**self.id_bits - 1)
         stored_counts = (entries & (2**COUNT_BITS - 1)) * is_match
-        return ids.long(), stored_counts.float() / STEPS_PER_DOUBLING
+        return ids.long(), stored_counts.float() / LOG_COUNT_SCALE
 
     def forward(self, contexts: Tensor) -> tuple[Tensor, Followers]:
         """Returns a hint [B, T, C] of what the counts predict and how surely, and the followers."""

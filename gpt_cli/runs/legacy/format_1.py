@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import Tensor
 
-from gpt_cli.config.encodings import WINDOWS_OWN
+from gpt_cli.config.encodings import REGIONAL_CODE_PAGES
 from gpt_cli.config.schema import Config, Settings
-from gpt_cli.config.values import listed
+from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.sources import Finder
+from gpt_cli.data.reading.finder import Finder
 from gpt_cli.source_code import fingerprint
 
 CONFIG_HEADING = b"# Every setting of this run."
@@ -44,7 +44,7 @@ def migrate_settings(settings: Settings) -> Settings:
     replaced = {"train.window": window}
     # Outside Windows, the code page that was meant is unknown, so assume cp1252. If that is wrong,
     # the text's hash will not match.
-    if os.name != "nt" and str(settings.get("data.encoding")).lower() in WINDOWS_OWN:
+    if os.name != "nt" and str(settings.get("data.encoding")).lower() in REGIONAL_CODE_PAGES:
         replaced["data.encoding"] = "cp1252"
     implied_by_bias = {"model.small_embeddings": bool(settings.get("model.bias"))}
     return IMPLIED | implied_by_bias | settings | replaced
@@ -107,7 +107,7 @@ def migrate_tensors(
 
 def text_files(paths: str | list[str]) -> list[File]:
     files = []
-    for path in listed(paths):
+    for path in as_list(paths):
         # If no file is found, `Finder` handles the path and reports anything that is missing.
         files += [*map(File, _walk(Path(path)))] or Finder(lambda *_: False).find(path)
     return sorted(files, key=lambda file: file.path)

@@ -14,7 +14,7 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.reading import file, sources
+from gpt_cli.data.reading import file, finder
 from gpt_cli.runs.text_files import TextFiles
 from tests.samples import (
     TINY,
@@ -110,7 +110,7 @@ def test_an_archives_files_can_be_sent_to_another_rank(expected):
 
 
 def test_the_limit_counts_unpacked_bytes(monkeypatch):
-    for module in (file, sources):
+    for module in (file, finder):
         monkeypatch.setattr(module, "MAX_BYTES", 2**21)
     Path("a.gz").write_bytes(gzip.compress(b"a" * 2**24) + b"damaged, but never reached")
     Path("b.xz").write_bytes(lzma.compress(b"b" * (2**20 + 1)))

@@ -239,7 +239,7 @@ def test_stdin_is_tabular_only_if_it_has_the_field_of_the_run(column, train, mon
 
     def lines_of(content):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
-        return [line for line, _ in model.files_in("-").lines()]
+        return [line for line, _ in model.files_to_score("-").lines()]
 
     assert lines_of("bako\nmile\n") == ["bako", "mile"]
     assert lines_of("bako, mile\n") == ["bako, mile"]

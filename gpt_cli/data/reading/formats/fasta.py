@@ -33,9 +33,11 @@ def _rows(source: Source) -> Iterator[dict[str, str]]:
         elif not line or line.startswith((";", "#")):  # These lines are blank, or comments.
             continue
         elif header is None:
-            source.broken(number, "A FASTA file must start with a header, such as '>name'.")
+            source.report_broken_row(
+                number, "A FASTA file must start with a header, such as '>name'."
+            )
         elif ">" in line:  # Two files were joined, and the first lacked a final line break.
-            source.broken(number, "A header starts in the middle of the line.")
+            source.report_broken_row(number, "A header starts in the middle of the line.")
             header = None
         else:
             parts += line.split()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.reading.file import File, explain_damage
+from gpt_cli.data.reading.file import File, explain_damaged_file
 from gpt_cli.data.reading.json_file import parse_lines
 from gpt_cli.data.reading.json_rows import JsonRows
 from gpt_cli.data.reading.rows import Rows, Source
@@ -21,7 +21,7 @@ def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
     from pyarrow.parquet import ParquetFile
 
     encode = json.JSONEncoder(ensure_ascii=False, default=_as_string).encode
-    with explain_damage(f"Cannot read {file} as Parquet", Exception), file.open() as stream:
+    with explain_damaged_file(f"Cannot read {file} as Parquet", Exception), file.open() as stream:
         for batch in ParquetFile(stream).iter_batches(BATCH_ROWS, use_threads=False):
             if len(set(batch.schema.names)) < batch.num_columns:
                 raise ValueError("two of its columns have the same name")

@@ -5,7 +5,7 @@ import statistics
 
 from gpt_cli.data.reading.cell_rows import SAMPLE_ROWS, cell_rows
 from gpt_cli.data.reading.csv_rows import DELIMITERS, CsvRows
-from gpt_cli.data.reading.rows import NOT_WORDS, Rows, Source
+from gpt_cli.data.reading.rows import NUMBER_LIKE, Rows, Source
 from gpt_cli.data.reading.text import lines_of
 
 
@@ -51,6 +51,6 @@ def _count_last_numbers(line: str) -> int:
     """Returns how many numbers a line ends in, not counting its first word."""
     words = line.split()[1:]
     count = 0
-    while words and NOT_WORDS.fullmatch(words.pop()):
+    while words and NUMBER_LIKE.fullmatch(words.pop()):
         count += 1
     return count

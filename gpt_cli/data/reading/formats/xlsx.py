@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.config.values import listed
+from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.cell_rows import cell_rows
-from gpt_cli.data.reading.file import MAX_BYTES, File, explain_damage, too_large
+from gpt_cli.data.reading.file import MAX_BYTES, File, explain_damaged_file, too_large
 from gpt_cli.data.reading.header import MAX_TITLE_ROWS, has_column
 from gpt_cli.data.reading.rows import Rows, Source
 from gpt_cli.data.reading.text import lines_of, normalise
 from gpt_cli.errors import require_extra
-from gpt_cli.terminal import some_of
+from gpt_cli.terminal import join_first
 
 
 def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
@@ -26,7 +26,10 @@ def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
 
     # openpyxl warns of styles that it would lose on saving, but nothing is saved here.
     warnings.filterwarnings("ignore", module="openpyxl")
-    with explain_damage(f"Cannot read {file} as a workbook", Exception), file.open() as stream:
+    with (
+        explain_damaged_file(f"Cannot read {file} as a workbook", Exception),
+        file.open() as stream,
+    ):
         if sum(part.file_size for part in zipfile.ZipFile(stream).infolist()) > MAX_BYTES:
             raise too_large(file)
         workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
@@ -38,7 +41,7 @@ def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
         chosen = next((sheet for sheet in filled if _has_column(sheet, data)), filled[0])
         if others := [repr(sheet.title) for sheet in filled if sheet is not chosen]:
             notes.append(
-                f"In {file}, the sheet {chosen.title!r} was read, but not {some_of(others, 5)}. "
+                f"In {file}, the sheet {chosen.title!r} was read, but not {join_first(others, 5)}. "
                 "To read another sheet, move it to the front."
             )
         for row in _rows(chosen, widths[chosen.title]):
@@ -51,7 +54,7 @@ def read_rows(source: Source) -> Rows:
 
 def _has_column(sheet: Any, data: DataConfig) -> bool:
     top_rows = itertools.islice(filter(any, _rows(sheet, 0)), MAX_TITLE_ROWS)
-    return any(has_column(row, listed(data.column)) for row in top_rows)
+    return any(has_column(row, as_list(data.column)) for row in top_rows)
 
 
 def _rows(sheet: Any, width: int) -> Iterator[list[str]]:

@@ -56,7 +56,7 @@ def is_not_text(file: File) -> bool:
     return is_binary or head.startswith(tuple(SIGNATURES))
 
 
-def refuse_other_kinds(file: File, head: bytes, encoding: str) -> None:
+def refuse_if_not_text(file: File, head: bytes, encoding: str) -> None:
     """Raises an error if a file's suffix or first bytes show that it cannot be read as text."""
     if file.suffix in DOCUMENTS:
         raise GptError(f"{file} is a {file.suffix} document. {SAVE_AS_TEXT}")

@@ -23,7 +23,7 @@ LOW_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
 
 
 @dataclass(frozen=True)
-class Repeats:
+class Duplicates:
     """The n-grams or items of a text that occur again, in it or in a base model's text."""
 
     positions: Ids  # the index of each repeat among all the hashes, in ascending order
@@ -31,7 +31,7 @@ class Repeats:
     in_bases: Mask  # whether a base model trained on each group
 
     @classmethod
-    def among(cls, hashes: Ids, own_count: int) -> "Repeats":
+    def among(cls, hashes: Ids, own_count: int) -> "Duplicates":
         """Finds equal hashes. The first `own_count` are the text's, and the rest base models'."""
         ordered = np.sort(hashes)
         repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)[0]
@@ -75,7 +75,7 @@ class RepeatedNgrams:
         # The larger the text, the thinner the sample: 1 in 8 for 1 MB, and 1 in 256 for 1 GB.
         self.spacing = min(max(round(math.sqrt(sum(map(len, texts))) / 128), 1), 256)
         positions, hashes = _sample(texts, self.spacing)
-        self.repeats = Repeats.among(hashes, int(positions.searchsorted(self.text_size)))
+        self.repeats = Duplicates.among(hashes, int(positions.searchsorted(self.text_size)))
         self.starts = positions[self.repeats.positions]
         # In a thin sample, an n-gram stands for the text up to the next one.
         following = positions.take(self.repeats.positions + 1, mode="clip")
@@ -155,7 +155,7 @@ def eight_bytes(text: Ids | bytes) -> NDArray[np.uint64]:
     return np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
 
 
-def repeated_items(items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> Repeats:
+def repeated_items(items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> Duplicates:
     """Finds the repeated items of a list. Letter case is ignored, unless they are formulas."""
     end_id = items.end_id
     same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)  # will map "a" and "A" alike
@@ -168,7 +168,7 @@ def repeated_items(items: Split, bases: Sequence[Split], vocabulary: Vocabulary)
     # A base model's running text is divided into items at the list's end token.
     base_lists = [Split(base.ids, end_id) if base.end_id is None else base for base in bases]
     parts = (part for split in (items, *base_lists) for part in _hash_items(split, same_letter))
-    return Repeats.among(np.concatenate(list(parts)), len(items.spans[0]))
+    return Duplicates.among(np.concatenate(list(parts)), len(items.spans[0]))
 
 
 def _are_formulas(items: list[str]) -> bool:

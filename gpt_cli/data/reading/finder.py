@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from gpt_cli.config.schema import BUILTIN, STDIN
-from gpt_cli.config.values import listed
+from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import MAX_BYTES, Archive, File, too_large
-from gpt_cli.data.reading.kinds import is_not_text
+from gpt_cli.data.reading.not_text import is_not_text
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import shown, some_of
+from gpt_cli.terminal import join_first, shown
 
 PYTHON_DOCS = f"{BUILTIN}python-docs"
 UTF8_FLAG = 1 << 11  # In a zip archive, this bit says that a file's name is in UTF-8.
@@ -43,11 +43,13 @@ class Finder:
     def find(self, paths: str | Sequence[str]) -> list[File]:
         """Returns the files that a path or a list of paths names, in the order given."""
         files: list[File] = []
-        for path in map(Path, listed(paths)):
+        for path in map(Path, as_list(paths)):
             skipped_before = len(self.not_text)
             found = list(self._expand(path))
             if not found:
-                others = some_of([shown(str(file)) for file in self.not_text[skipped_before:]], 3)
+                others = join_first(
+                    [shown(str(file)) for file in self.not_text[skipped_before:]], 3
+                )
                 advice = f" It has only {others}. Save them as plain text." if others else ""
                 raise GptError(f"{path} holds no text.{advice}")
             files += found
