@@ -37,7 +37,7 @@ LOG = "train.log"
 PROGRAM = f"""
 import gc, signal
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-gc.set_threshold(100_000)
+gc.set_threshold(500_000)
 from {__name__} import main
 main()
 """
