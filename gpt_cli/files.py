@@ -2,11 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from gpt_cli.errors import GptError
+
+Result = TypeVar("Result")
 
 
 def is_new_or_empty(folder: Path) -> bool:
@@ -32,10 +35,7 @@ def write_atomically(path: Path, content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            if os.name == "nt":
-                _replace_with_retries(partial, path)
-            else:
-                partial.replace(path)
+            retry_on_windows(lambda: partial.replace(path))
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -48,11 +48,13 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.close(folder)
 
 
-def _replace_with_retries(source: Path, target: Path) -> None:
-    """Retries for five seconds, because Windows cannot replace a file that a reader has open."""
-    for _ in range(50):
+def retry_on_windows(action: Callable[[], Result]) -> Result:
+    """Calls `action`, and on Windows tries again for five seconds if it is denied a file.
+
+    Windows cannot replace a file that a reader has open, or open one that is being replaced.
+    """
+    for _ in range(50 if os.name == "nt" else 0):
         with suppress(PermissionError):
-            source.replace(target)
-            return
+            return action()
         time.sleep(0.1)
-    source.replace(target)
+    return action()

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from gpt_cli.model.modern.contexts import MAX_ORDER, ngram_orders
-from gpt_cli.model.modern.ngram_table import COUNT_BITS, STEPS_PER_DOUBLING
+from gpt_cli.model.modern.ngram_table import COUNT_BITS, LOG_COUNT_SCALE
 
 # These tables have so much room that no count of a test's text is crowded out.
 ROOMY = {"model__ngram_entries": 2**19}
@@ -82,7 +82,7 @@ def followers_in(model, table):
     table, totals = model.module.lookups.table(table), Counter()
     entries = table.entries[table.entries != 0]
     ids = (entries >> COUNT_BITS) % 2**table.id_bits
-    counts = 2 ** (entries % 2**COUNT_BITS / STEPS_PER_DOUBLING) - 1
+    counts = 2 ** (entries % 2**COUNT_BITS / LOG_COUNT_SCALE) - 1
     for number, count in zip(ids.tolist(), counts.tolist(), strict=True):
         totals[model.vocabulary.characters[number]] += count / model.module.lookups.contexts.count
     return totals

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from gpt_cli.cli import options
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import ignore_closed_pipe, notify, print_json, print_lines
+from gpt_cli.terminal import ignore_closed_pipe, join_first, notify, print_json, print_lines, shown
 
 if TYPE_CHECKING:
     from gpt_cli.inference.evaluation import Score
@@ -74,6 +74,8 @@ def evaluate(
         "encoding": encoding, "errors": errors, "column": column or None,
         "separator": separator, "by": by, "category": category, "format": text_format,
     }  # fmt: skip
+    if file and model.was_trained_on(file):
+        notify(f"The model has trained on {shown(file)}, so this loss flatters it.")
     with ignore_closed_pipe():
         if file and per_line:
             _print_line_scores(model, file, reading, as_json)
@@ -108,6 +110,9 @@ def evaluate(
             print_lines(describe_baseline(baseline))
         if score.categories:
             _print_categories(score)
+        if not (file or category) and (left_out := model.categories.keys() - score.categories):
+            names = join_first(sorted(left_out), 5)
+            print_lines(f"These categories have no validation text, so are not scored: {names}.")
         if advice:
             print_lines(advice)
         if copying:

@@ -15,7 +15,9 @@ import numpy as np
 from tqdm import tqdm
 
 from gpt_cli.arguments import PathName, as_path, checked
+from gpt_cli.config.loading import absolute
 from gpt_cli.config.sampling import Sampling
+from gpt_cli.config.values import as_list
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import trim_record
@@ -219,6 +221,11 @@ class LanguageModel:
         return target
 
     @explain_file_errors()
+    def was_trained_on(self, file: Path) -> bool:
+        """Returns whether the run's folder records `file` as part of its own or a base's text."""
+        texts = recorded_texts(self.path, self.header)
+        return any(str(absolute(file)) in as_list(text.settings.get("data.path")) for text in texts)
+
     def files_to_score(self, path: PathName, **reading: Any) -> ScoredFiles:
         """Returns the files that training would read from this path."""
         if wrong := reading.keys() - FileOptions.__annotations__.keys():

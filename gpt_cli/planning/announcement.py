@@ -16,7 +16,7 @@ from gpt_cli.training.distributed import Ranks
 
 SHOWN_LINES, SHOWN_LENGTH = 3, 72
 # This is shown in place of the plan when a run has nothing left to train.
-FINISHED_NOTICE = "This run is finished. To train it for 3 more minutes, pass --more 3m."
+FINISHED_NOTICE = "This run is finished. To train it for longer, pass --more with a time."
 
 
 def announce(plan: TrainingPlan, model: GPT, ranks: Ranks) -> None:

@@ -81,7 +81,8 @@ class Size(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         rest, table = self.outside_table, self.table_parameters
-        return f"{rest:,} parameters" + (f" and an n-gram table of {table:,}" if table else "")
+        with_table = f" and an n-gram table of {table:,} entries" if table else ""
+        return f"{rest:,} parameters{with_table}"
 
 
 class Header(BaseModel, frozen=True):

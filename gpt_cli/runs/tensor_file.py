@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gpt_cli.errors import GptError
-from gpt_cli.files import write_atomically
+from gpt_cli.files import retry_on_windows, write_atomically
 
 FORMAT = 3
 LONGEST_INDEX = 10**8  # safetensors' own limit
@@ -35,7 +35,7 @@ def write(path: Path, header: str, tensors: dict[str, Tensor]) -> None:
 def read(path: Path) -> tuple[int, str, dict[str, Tensor]]:
     """Returns a file's format version, header and tensors, after verifying its checksum."""
     # The file is opened once and not memory-mapped, because training may replace it at any moment.
-    with path.open("rb") as file:
+    with retry_on_windows(lambda: path.open("rb")) as file:
         metadata, _ = _read_index(file, path)
         file.seek(0)
         try:
@@ -49,7 +49,7 @@ def read(path: Path) -> tuple[int, str, dict[str, Tensor]]:
 
 def peek(path: Path) -> tuple[int, str, dict[str, list[int]]]:
     """Returns the format version, header and tensor shapes. The rest is not read or checked."""
-    with path.open("rb") as file:
+    with retry_on_windows(lambda: path.open("rb")) as file:
         metadata, shapes = _read_index(file, path)
     return int(metadata["gpt_format"]), metadata["header"], shapes
 

@@ -126,5 +126,8 @@ def _check_fit(model: GPT, weights: dict[str, Tensor]) -> None:
     }
     lines = [f"  {kind}: {join_first(names, 6)}" for kind, names in problems.items() if names]
     if lines:
-        heading = "The checkpoint does not fit the code in gpt_cli/model. Has that been edited?"
+        heading = (
+            "The checkpoint does not fit the code in gpt_cli/model. A checkpoint needs the code "
+            "that trained it, so restore that code, or train again."
+        )
         raise GptError("\n".join([heading, *lines]))

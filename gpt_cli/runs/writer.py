@@ -60,7 +60,7 @@ class RunWriter:
 
     def note_change(self, change: str) -> None:
         """Makes later checkpoints say that a setting or the code was changed during the run."""
-        changes = [*self.provenance.changes, change]
+        changes = list(dict.fromkeys([*self.provenance.changes, change]))  # Each is listed once.
         self.provenance = self.provenance.model_copy(update={"changes": changes})
 
     def _header(self, config: Config, progress: Progress) -> Header:

@@ -151,6 +151,9 @@ def main() -> None:
     results = os.fdopen(os.dup(1), "wb")
     # Redirect stdout to stderr, so that a print in an edited model cannot garble the results.
     os.dup2(2, 1)
+    # A handler runs in the main thread. Without one, both threads could end the process at once,
+    # which can hang on Windows.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     calls = queue.SimpleQueue[Any]()
     threading.Thread(target=_listen, args=[calls], daemon=True).start()
     with suppress(KeyboardInterrupt, BrokenPipeError):

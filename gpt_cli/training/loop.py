@@ -190,8 +190,7 @@ class Loop:
             # Once the learning rate is falling, it depends on the number of steps. A change then
             # means that the config no longer reproduces the run, so it is noted.
             if optim.is_cooling(step, planned) and not optim.rewarm_at:
-                change = f"at step {step:,}, changed from {planned:,} steps to end on time"
-                self.writer.note_change(change)
+                self.writer.note_change("its length, during the cool-down, to end on time")
 
     def collect_metrics(self) -> None:
         """Averages the steps since the last log, and adds their time to the run's progress."""

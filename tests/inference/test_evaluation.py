@@ -200,3 +200,17 @@ def test_per_line_names_the_files_that_it_leaves_out(run):
     Path("folder/a.txt").write_text("The cat\n")
     Path("folder/picture.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(100))
     assert "picture.png" in gpt_in_process("eval", run, "folder", "--per-line").stderr
+
+
+def test_scoring_the_training_file_is_called_out(run, text_file):
+    assert "has trained on" in gpt_in_process("eval", run, text_file).stderr
+    Path("other.txt").write_text(prose(5, seed=3), encoding="utf-8")
+    assert "has trained on" not in gpt_in_process("eval", run, "other.txt").stderr
+
+
+def test_a_category_without_validation_text_is_named(train):
+    rows = [f"common,{name}" for name in invented_names()[:200]]
+    Path("a.csv").write_text("\n".join(["kind,name", *rows, "rare,bo"]))
+    Path("val.csv").write_text("kind,name\ncommon,ba\n")
+    run = train(Path("a.csv"), data__column="name", data__by="kind", data__val_path="val.csv")
+    assert "so are not scored: rare." in gpt_in_process("eval", run).stdout

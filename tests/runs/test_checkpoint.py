@@ -3,6 +3,7 @@
 import random
 import shutil
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -116,7 +117,8 @@ def test_a_checkpoint_loads_while_training_replaces_it(train):
         while not done.is_set():
             versions.reverse()
             path.with_name("new").write_bytes(versions[0])
-            path.with_name("new").replace(path)
+            with suppress(PermissionError):  # Windows refuses while a reader has it open.
+                path.with_name("new").replace(path)
 
     writer = threading.Thread(target=keep_replacing)
     writer.start()
