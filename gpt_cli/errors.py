@@ -16,7 +16,9 @@ def option(name: str) -> str:
 
 def as_flag(name: str) -> str:
     """Returns the command line's name for an argument, or for a setting such as `data.column`."""
-    last_part = "out" if name == "train.out_dir" else name.rpartition(".")[2]
+    if name == "train.out_dir":  # This is the only flag that is not named after its setting.
+        return "--out"
+    last_part = name.rpartition(".")[2]
     return "--" + last_part.replace("_", "-")
 
 

@@ -43,7 +43,8 @@ def ppmd_seconds(corpus: Corpus, within: float) -> float | None:
     Returns None if that is too large a share of a run that lasts `within` seconds.
     """
     opening = corpus.vocabulary.decode(corpus.train.ids[:10_000])
-    train_bytes = len(corpus.train.ids) * len(opening.encode()) / len(opening)
+    bytes_per_character = len(opening.encode()) / len(opening)
+    train_bytes = len(corpus.train.ids) * bytes_per_character
     seconds = min(train_bytes, PPMD_PRIMER_BYTES) / PPMD_SPEED
     return seconds if seconds <= PPMD_SHARE * within else None
 

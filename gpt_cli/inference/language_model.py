@@ -223,7 +223,10 @@ class LanguageModel:
     @explain_file_errors()
     def was_trained_on(self, file: Path) -> bool:
         """Returns whether the run's folder records `file` as part of its own or a base's text."""
-        texts = recorded_texts(self.path, self.header)
+        try:
+            texts = recorded_texts(self.path, self.header)
+        except GptError:  # A file can be scored even if the run's folder is damaged.
+            return False
         return any(str(absolute(file)) in as_list(text.settings.get("data.path")) for text in texts)
 
     def files_to_score(self, path: PathName, **reading: Any) -> ScoredFiles:

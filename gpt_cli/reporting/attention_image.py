@@ -23,7 +23,8 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 def attention_image(weights: NDArray[np.float32], text: str) -> Pixels:
     """Draws attention weights [T, T] as a greyscale image, labelled with the text.
 
-    Rows attend to columns, and a brighter cell means a larger weight.
+    Rows attend to columns, and within a row a brighter cell means a larger weight. The square root
+    keeps small weights visible.
     """
     shades = (255 * np.sqrt(weights / weights.max(-1, keepdims=True))).astype(np.uint8)
     image = np.pad(shades.repeat(CELL, 0).repeat(CELL, 1), (CELL, 0), constant_values=255)

@@ -62,8 +62,9 @@ def _next_characters(inspection: Inspection, columns: int) -> Iterator[str]:
     yield "Next character"
     likeliest = [(visible(c), chance) for c, chance in inspection.next[:TOP_CHARACTERS]]
     widest = max(width(symbol) for symbol, _ in likeliest)
+    full_bar = min(columns - widest - 12, 50)  # The percentage and the spaces take 12 columns.
     for symbol, chance in likeliest:
-        whole, eighths = divmod(round(8 * chance * min(columns - widest - 12, 50)), 8)
+        whole, eighths = divmod(round(8 * chance * full_bar), 8)
         bar = "█" * whole + " ▏▎▍▌▋▊▉"[eighths]
         yield f"  {padded(symbol, widest)} {chance:6.1%}  {bar}".rstrip()
 
@@ -83,6 +84,7 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
                 f"{weights[key]:.0%} on [{symbols[key]}] {distance(len(weights) - 1 - key)}"
                 for key in np.argsort(-weights, kind="stable")[:TOP_WEIGHTS]
             )
+            # A weight gets no bar at all if it is under a quarter of the lowest one's height.
             heights = np.ceil((len(BARS) - 1) * weights / weights.max() - 0.25).astype(int)
             bars = [BARS[height] * size for height, size in zip(heights, sizes, strict=True)]
             yield f"  Layer {layer}, head {head}: {strongest}"

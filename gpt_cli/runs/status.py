@@ -30,8 +30,10 @@ def is_training(run: Path) -> bool:
     try:
         if (run / LOCK).exists():
             filelock.FileLock(run / LOCK).acquire(blocking=False).lock.release()
-    except OSError as error:  # In a folder that cannot be written, the lock cannot be tried.
-        return isinstance(error, filelock.Timeout)
+    except filelock.Timeout:
+        return True
+    except OSError:  # In a folder that cannot be written, the lock cannot be tried.
+        return False
     return False
 
 

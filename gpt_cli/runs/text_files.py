@@ -34,7 +34,8 @@ class TextFiles:
         self.skipped: dict[str, list[File]] = {}  # the files left out for each reason
         self.val = self._find(data.val_path) if data.val_path else []
         self.train = self._find(data.path)
-        if not self.options.find_files:  # Only format 1 sets this, and it kept duplicate files.
+        # Only runs of release 0.1.0 have their own way to find files, which keeps duplicates.
+        if self.options.find_files is None:
             self._drop_copies()
 
     @property

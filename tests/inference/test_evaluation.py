@@ -208,6 +208,13 @@ def test_scoring_the_training_file_is_called_out(run, text_file):
     assert "has trained on" not in gpt_in_process("eval", run, "other.txt").stderr
 
 
+def test_a_file_is_scored_although_the_runs_record_is_damaged(run):
+    shutil.copytree(run, "copy")
+    Path("copy/config.yaml").write_text("data: [")
+    Path("a.txt").write_text("The cat\n")
+    assert "The cat" in gpt_in_process("eval", "copy", "a.txt", "--per-line").stdout
+
+
 def test_a_category_without_validation_text_is_named(train):
     rows = [f"common,{name}" for name in invented_names()[:200]]
     Path("a.csv").write_text("\n".join(["kind,name", *rows, "rare,bo"]))

@@ -70,7 +70,11 @@ class CsvRows(CellRows):
         while True:
             try:
                 for row in csv.reader(lines(), strict=True, **dialect):
-                    if may_merge and len(row_lines) > 1 and quotes.merged(row, row_lines, number):
+                    if (
+                        may_merge
+                        and len(row_lines) > 1
+                        and quotes.check_merged(row, row_lines, number)
+                    ):
                         break
                     yield number, row
                     number += len(row_lines)

@@ -87,7 +87,11 @@ class Paths:
         return paths
 
     def nearest(self, name: str, paths: Sequence[KeyPath]) -> list[KeyPath | None]:
-        """Returns for each path the field called `name` that shares most keys with it, or None."""
+        """Returns for each path the field called `name` that shares most keys with it, or None.
+
+        For example, the `from` that goes with messages.text is messages.from, not drafts.from.
+        """
+        has_rows = () in self.lists  # The empty path is a list if the file is a list of rows.
         below = defaultdict(list)  # For each prefix, this holds the fields of that name under it.
         for other in self.ending_in(name):
             for prefix in prefixes(other)[:-1]:
@@ -96,7 +100,7 @@ class Paths:
         for path in paths:
             shared = next((prefix for prefix in prefixes(path)[::-1] if prefix in below), ())
             others = below.get(shared, [])
-            if () not in self.lists and shared != path[:-1]:
+            if not has_rows and shared != path[:-1]:
                 # A field in another list describes other things, so it cannot go with this one.
                 own_lists = {None, *prefixes(path)}
                 others = [other for other in others if self.enclosing_list(other) in own_lists]

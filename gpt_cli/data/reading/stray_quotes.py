@@ -30,8 +30,11 @@ class StrayQuotes:
         # Where real fields with line breaks are common, the program that wrote them quotes well.
         self.are_worth_checking = self._real_fields < max(len(sample) / 4, ENOUGH_REAL_FIELDS)
 
-    def merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
-        """Returns whether a row that was read from several lines is surely several rows."""
+    def check_merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
+        """Returns whether a row that was read from several lines is surely several rows.
+
+        A row that only may be several is kept, and recorded for a warning.
+        """
         inside = self._rows_inside(row)
         if not inside or "".join(lines).count('"') > 2:  # More quotes suggest deliberate quoting.
             self._real_fields += 1
