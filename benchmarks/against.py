@@ -13,11 +13,8 @@ from benchmarks.nanogpt import SHAPES
 from benchmarks.process import machine, print_heading, print_row
 
 HERE = Path(__file__).parents[1]
-BULK = {
-    "shakespeare": 2000,
-    "small": 2000,
-    "baby": 64,
-}  # How many samples each model draws in bulk.
+# Each model draws this many samples in bulk.
+BULK = {"shakespeare": 2000, "small": 2000, "baby": 64}
 
 
 def timings(configs: Path, corpus: Path, scratch: Path) -> Iterator[tuple[str, float]]:

@@ -229,6 +229,7 @@ class LanguageModel:
             return False
         return any(str(absolute(file)) in as_list(text.settings.get("data.path")) for text in texts)
 
+    @explain_file_errors()
     def files_to_score(self, path: PathName, **reading: Any) -> ScoredFiles:
         """Returns the files that training would read from this path."""
         if wrong := reading.keys() - FileOptions.__annotations__.keys():
