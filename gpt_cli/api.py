@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
-from gpt_cli.arguments import PathName, as_path, as_paths, as_settings, checked
+from gpt_cli.arguments import PathName, as_path, as_paths, as_settings, check_type
 from gpt_cli.clock import Clock
+from gpt_cli.config.defaults import XAxis
 from gpt_cli.errors import GptError, explain_file_errors, option, require_extra
-from gpt_cli.reporting.x_axis import X_LABELS, XAxis
-from gpt_cli.terminal import notify
 
 if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
@@ -58,14 +57,8 @@ def dry_run(
         request = _request(source, overrides, resume, more)
 
         from gpt_cli.planning import dry_run
-        from gpt_cli.planning.announcement import FINISHED_NOTICE, announce
-        from gpt_cli.training.distributed import Ranks
 
-        plan, model = dry_run.dry_run(request, clock)
-        if plan.is_finished:
-            notify(FINISHED_NOTICE)
-        else:
-            announce(plan, model, Ranks())
+        dry_run.announce_dry_run(request, clock)
 
 
 @explain_file_errors()
@@ -81,13 +74,13 @@ def load(
     `data` says where the training text is, if it has moved.
     """
     path, texts = as_path(checkpoint, "checkpoint"), as_paths(data, "data") if data else []
-    checked(encoding or "", str, "encoding")
+    check_type(encoding or "", str, "encoding")
 
     from gpt_cli.inference.language_model import LanguageModel
-    from gpt_cli.inference.placement import place
+    from gpt_cli.inference.placement import move_to_device
 
     model = LanguageModel(path, texts, encoding)
-    model.module = place(model.module, str(device))
+    model.module = move_to_device(model.module, str(device))
     return model
 
 
@@ -110,13 +103,13 @@ def sweep(
     """
     from gpt_cli.sweeping.grid import rows_of
 
-    if checked(jobs, int, "jobs") < 1:
+    if check_type(jobs, int, "jobs") < 1:
         raise GptError(f"{option('jobs')} should be 1 or more.")
     if isinstance(then, str) or not isinstance(then, Iterable):
         raise GptError(f"then should be a list of dictionaries of settings, not {then!r:.60}.")
     stages = [as_settings(stage, "Each of then") for stage in then]
-    settings = as_settings(overrides, "overrides"), as_settings(grid, "grid")
-    rows, folder = rows_of(_sources(source), *settings, stages, seeds), as_path(out, "out")
+    overrides, grid = as_settings(overrides, "overrides"), as_settings(grid, "grid")
+    rows, folder = rows_of(_sources(source), overrides, grid, stages, seeds), as_path(out, "out")
     _plot_file(plot)
     _check_x(x)
 
@@ -157,7 +150,7 @@ def export(
 
     An `offline` page holds its runtime, which is downloaded unless `runtime` names its package.
     """
-    arguments = checked(to, str, "to"), as_path(out, "out"), checked(offline, bool, "offline")
+    arguments = check_type(to, str, "to"), as_path(out, "out"), check_type(offline, bool, "offline")
     package = None if runtime is None else as_path(runtime, "runtime")
 
     from gpt_cli.inference.export import folder
@@ -185,8 +178,8 @@ def _sources(source: object) -> list[Path]:
 
 
 def _check_x(x: object) -> None:
-    if checked(x, str, "x") not in X_LABELS:
-        raise GptError(f"x should be one of {', '.join(X_LABELS)}, not {x!r:.60}.")
+    if check_type(x, str, "x") not in get_args(XAxis):
+        raise GptError(f"x should be one of {', '.join(get_args(XAxis))}, not {x!r:.60}.")
 
 
 def _plot_file(plot: object) -> Path | None:

@@ -11,7 +11,7 @@ PathName = str | os.PathLike[str]
 Value = TypeVar("Value")
 
 
-def checked(value: object, kind: type[Value], name: str) -> Value:
+def check_type(value: object, kind: type[Value], name: str) -> Value:
     """Returns `value` if it has the type `kind`, and raises `GptError` otherwise."""
     if not isinstance(value, kind):
         raise GptError(f"{name} should be of type {kind.__name__}, not {value!r:.60}.")

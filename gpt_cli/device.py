@@ -40,7 +40,7 @@ def present_devices() -> list[str]:
     # `device_count` also counts GPUs whose driver is too old for this torch.
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = [f"cuda:{index}" for index in range(count)]
-    return gpus + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    return [*gpus, "mps", "cpu"] if torch.backends.mps.is_available() else [*gpus, "cpu"]
 
 
 def choose_device(name: str, local_rank: int | None = None) -> torch.device:
@@ -136,7 +136,7 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     threads = torch.get_num_threads()
-    return f"cpu ({threads} thread{'s' * (threads > 1)})" if device.type == "cpu" else str(device)
+    return f"cpu ({threads} thread{'s' if threads > 1 else ''})" if device == CPU else str(device)
 
 
 def seed_generators(device: torch.device, seed: int) -> None:

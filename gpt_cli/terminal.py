@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 # Control characters, which could move the cursor or retitle a window, are shown as escapes.
@@ -66,14 +66,19 @@ def notify(message: str) -> None:
         sys.stderr.flush()
 
 
-def shown(path: str | os.PathLike[str]) -> str:
+def show_path(path: str | os.PathLike[str]) -> str:
     """Returns a path for display, relative to the working folder if it is inside that folder."""
     return os.fspath(path).removeprefix(os.path.join(os.getcwd(), ""))  # noqa: PTH109, PTH118
 
 
+def name_files(files: Iterable[object], most: int = 8) -> str:
+    """Lists the first `most` files for a message."""
+    return join_first([show_path(str(file)) for file in files], most)
+
+
 def command(*words: str | os.PathLike[str]) -> str:
     """Returns the words as a quoted command line that is ready to paste into a shell."""
-    return quoted([shown(word) for word in words])
+    return quoted([show_path(word) for word in words])
 
 
 def quoted(words: list[str]) -> str:

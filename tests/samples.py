@@ -16,14 +16,15 @@ from typer.testing import CliRunner
 
 from gpt_cli.cli.app import app
 from gpt_cli.config.schema import DataConfig, ModelConfig
+from gpt_cli.data.corpus import read_whole_text
 from gpt_cli.data.validation import choose_split
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.lookups import tables_of
 from gpt_cli.model.modern.ngram_table import BUCKET_SIZE, COUNT_BITS
 from gpt_cli.planning.plan import find_starting_point
 from gpt_cli.planning.request import read_request
-from gpt_cli.runs.text_files import TextFiles
-from gpt_cli.training.distributed import Ranks
+from gpt_cli.runs.legacy.reading import derive_split
+from gpt_cli.runs.text import find_files
 from tests import forked
 
 ROOT = Path(__file__).parents[1]
@@ -96,19 +97,16 @@ def invent_counts(table, vocab_size):
 
 def corpus_from(**data):
     """Reads a text with exactly these settings, and infers none from the files."""
-    files = TextFiles(DataConfig(**data))
-    text = files.read(files.data, known=None)
-    options = files.options
-    if options.derive_split:
-        return text.divide(options.derive_split(text, files.data, options.common_share))
-    return text.divide(choose_split(text, files.data, options.common_share, bases=[])[0])
+    data = DataConfig(**data)
+    text = read_whole_text(find_files(data), data, known=None)
+    return text.divide(derive_split(text) or choose_split(text, bases=[])[0])
 
 
 def read(sources, **data):
     """Reads a text as `gpt train` does. Returns it, and what a run would say about it."""
     sources = [*map(Path, sources if isinstance(sources, list) else [sources])]
     request = read_request(sources, {f"data.{key}": value for key, value in data.items()})
-    text = find_starting_point(request, Path("no run")).read_text(Ranks())
+    text = find_starting_point(request, Path("no run")).read_text()
     return text.corpus, "\n".join(text.notices)
 
 

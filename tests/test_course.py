@@ -16,7 +16,7 @@ from jupyter_client.manager import start_new_kernel
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.planning.request import read_request
-from gpt_cli.reporting import forecast
+from gpt_cli.reporting import progress_bar
 from gpt_cli.training.schedule import lr_factor
 from tests.samples import ROOT, TINY, metrics, random_model
 
@@ -93,7 +93,7 @@ def test_the_lecture_config():
 )
 def test_a_long_run_says_how_long_once_and_early(first, later, expected):
     now, said = [0], {}
-    teller = forecast.Forecast(0, lambda: now[0])
+    teller = progress_bar.Forecast(0, lambda: now[0])
     for step in range(1, 5001):
         now[0] += later if step > 1 else first
         if news := teller.news(step, 5000):
@@ -102,8 +102,8 @@ def test_a_long_run_says_how_long_once_and_early(first, later, expected):
 
 
 def test_training_gives_that_forecast(train, monkeypatch, capsys):
-    monkeypatch.setattr(forecast, "TRIAL", 0)
-    monkeypatch.setattr(forecast, "LONG", 0)
+    monkeypatch.setattr(progress_bar, "FORECAST_AFTER", 0)
+    monkeypatch.setattr(progress_bar, "LONG_RUN", 0)
     train()
     assert capsys.readouterr().err.count("12 steps will take about") == 1
 

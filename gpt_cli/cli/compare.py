@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from gpt_cli import api
 from gpt_cli.cli import options
-from gpt_cli.reporting.x_axis import XAxis
+from gpt_cli.config.defaults import XAxis
 from gpt_cli.terminal import notify, print_json, print_lines, write_result
 
 if TYPE_CHECKING:

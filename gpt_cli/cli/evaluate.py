@@ -11,7 +11,14 @@ from typer import Argument, Option
 
 from gpt_cli.cli import options
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import ignore_closed_pipe, join_first, notify, print_json, print_lines, shown
+from gpt_cli.terminal import (
+    ignore_closed_pipe,
+    join_first,
+    notify,
+    print_json,
+    print_lines,
+    show_path,
+)
 
 if TYPE_CHECKING:
     from gpt_cli.inference.evaluation import Score
@@ -66,16 +73,12 @@ def evaluate(
     model = options.load(
         options.one_checkpoint(checkpoint, ckpt), device, data, None if file else encoding
     )
-    from gpt_cli.reporting.summary import describe_baseline
-    from gpt_cli.reporting.verdict import verdict
-    from gpt_cli.runs.checkpoint import NAMES
-
     reading: dict[str, Any] = {
         "encoding": encoding, "errors": errors, "column": column or None,
         "separator": separator, "by": by, "category": category, "format": text_format,
     }  # fmt: skip
     if file and model.was_trained_on(file):
-        notify(f"The model has trained on {shown(file)}, so this loss flatters it.")
+        notify(f"The model has trained on {show_path(file)}, so this loss flatters it.")
     with ignore_closed_pipe():
         if file and per_line:
             _print_line_scores(model, file, reading, as_json)
@@ -85,38 +88,48 @@ def evaluate(
         else:
             score = model.evaluate(context=context, stride=stride, category=category)
         _report_unknown(score.unknown, "They were skipped.")
-        is_in_run = model.path.name in NAMES
-        # A verdict is advice on how the training went, such as that the model is overfitting.
-        advice = verdict(model.path.parent) if is_in_run else None
-        copying = model.novelty() if novelty else None
-        baseline = score.baseline_bits_per_char
-        if as_json:
-            fields = _as_dict(score) | {"bzip2_bits_per_char": score.bzip2_bits_per_char}
-            fields |= {"baseline_bits_per_char": baseline, "verdict": advice}
-            if model.categories:
-                fields["categories"] = {name: _as_dict(s) for name, s in score.categories.items()}
-            print_json(fields | _novelty_fields(copying))
-            return
-        result = (
-            f"Loss {score.loss:.4f} nats per character over {score.characters:,} characters: "
-            f"{score.bits_per_char:.3f} bits."
-        )
-        if skipped := sum(score.unknown.values()):
-            result += f" That leaves out {skipped:,} that the model cannot write at all."
-        print_lines(result)
-        if baseline is None:
-            print_lines("There is no baseline without the training text. Pass --data for one.")
-        else:
-            print_lines(describe_baseline(baseline))
-        if score.categories:
-            _print_categories(score)
-        if not (file or category) and (left_out := model.categories.keys() - score.categories):
-            names = join_first(sorted(left_out), 5)
-            print_lines(f"These categories have no validation text, so are not scored: {names}.")
-        if advice:
-            print_lines(advice)
-        if copying:
-            _print_novelty(copying, is_list=model.tokenizer.is_list)
+        _print_score(model, score, model.novelty() if novelty else None, as_json, file is None)
+
+
+def _print_score(
+    model: "LanguageModel", score: "Score", novelty: "Novelty | None", as_json: bool, is_own: bool
+) -> None:
+    """Prints a text's loss beside a baseline. `is_own` says that it is the validation text."""
+    from gpt_cli.reporting.summary import describe_baseline
+    from gpt_cli.reporting.verdict import verdict
+    from gpt_cli.runs.checkpoint import NAMES
+
+    # A verdict is advice on how the training went, such as that the model is overfitting.
+    advice = verdict(model.path.parent) if model.path.name in NAMES else None
+    baseline = score.baseline_bits_per_char
+    if as_json:
+        fields = _as_dict(score) | {"bzip2_bits_per_char": score.bzip2_bits_per_char}
+        fields |= {"baseline_bits_per_char": baseline, "verdict": advice}
+        if model.categories:
+            fields["categories"] = {name: _as_dict(s) for name, s in score.categories.items()}
+        print_json(fields | _novelty_fields(novelty))
+        return
+
+    result = (
+        f"Loss {score.loss:.4f} nats per character over {score.characters:,} characters: "
+        f"{score.bits_per_char:.3f} bits."
+    )
+    if skipped := sum(score.unknown.values()):
+        result += f" That leaves out {skipped:,} that the model cannot write at all."
+    print_lines(result)
+    if baseline is None:
+        print_lines("There is no baseline without the training text. Pass --data for one.")
+    else:
+        print_lines(describe_baseline(baseline))
+    if score.categories:
+        _print_categories(score)
+    if is_own and (left_out := model.categories.keys() - score.categories):
+        names = join_first(sorted(left_out), 5)
+        print_lines(f"These categories have no validation text, so are not scored: {names}.")
+    if advice:
+        print_lines(advice)
+    if novelty:
+        _print_novelty(novelty, is_list=model.tokenizer.is_list)
 
 
 def _print_line_scores(

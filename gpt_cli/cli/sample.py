@@ -71,7 +71,7 @@ def sample(
 
     from gpt_cli.config.sampling import Sampling
 
-    Sampling.checked(sampling)  # A mistake is reported before the model takes seconds to load.
+    Sampling.parse(sampling)  # A mistake is reported before the model takes seconds to load.
     model = options.load(options.one_checkpoint(checkpoint, ckpt), device, data)
     with ignore_closed_pipe():
         if not interactive:

@@ -103,7 +103,7 @@ def presumably_given(settings: Settings) -> set[str]:
     A config that lists every key in `PRESET` was written by a run, not by hand, so the keys that a
     run chooses automatically are not counted.
     """
-    given = set(present(settings))
+    given = set(without_unset(settings))
     if given.issuperset(PRESET):
         given -= {*PRESET, *FOR_KIND_OF_TEXT, *BATCH_SHAPE_KEYS}
         if settings.get("optim.lr") == default_lr(settings.get("optim.name", "muon")):
@@ -133,6 +133,6 @@ def differences(old: Settings, new: Settings) -> Settings:
     return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
 
 
-def present(settings: Settings) -> Settings:
+def without_unset(settings: Settings) -> Settings:
     """Returns the settings whose value is not None."""
     return {key: value for key, value in settings.items() if value is not None}

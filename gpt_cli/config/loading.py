@@ -2,7 +2,7 @@
 
 `Settings` is a flat dictionary such as {"train.steps": 100}. It has no defaults in it, so those of
 a saved run, a file and the command line can be merged with `|`. The value None unsets a key.
-`places` tells error messages where each key was set, such as "config.yaml, line 7".
+`locations` tells error messages where each key was set, such as "config.yaml, line 7".
 """
 
 import difflib
@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from gpt_cli.arguments import as_path
 from gpt_cli.config.schema import BUILTIN, KEYS, PATH_KEYS, SECTIONS, STDIN, Config, Settings
+from gpt_cli.config.values import without_subject
 from gpt_cli.config.yaml_file import read_yaml
 from gpt_cli.errors import GptError
 
@@ -51,25 +52,27 @@ def read_untyped(path: Path) -> tuple[Settings, dict[str, str]]:
     if not path.is_file():
         raise GptError(f"There is no config {path}. `gpt init` writes one.")
     settings: Settings = {}
-    places: dict[str, str] = {}
-    for key, value, place in read_yaml(path):
-        settings[key], places[key] = with_absolute_paths(key, value, path.parent), place
-    return settings, places
+    locations: dict[str, str] = {}
+    for key, value, location in read_yaml(path):
+        settings[key], locations[key] = with_absolute_paths(key, value, path.parent), location
+    return settings, locations
 
 
-def convert_types(settings: Settings, places: Mapping[str, str]) -> tuple[Settings, list[str]]:
+def convert_types(settings: Settings, locations: Mapping[str, str]) -> tuple[Settings, list[str]]:
     """Returns the known settings with each value converted to its type, and any problems."""
     if not settings:
         return {}, []
     # `data.path` is required, but may be given later, so an empty one stands in for it here.
     with_path = settings | {"data.path": settings.get("data.path") or ""}
-    config, problems = _try_config(with_path, places)
+    config, problems = _try_config(with_path, locations)
     typed = config.settings() if config and not problems else settings
     known = (key for key in settings if key in KEYS)
     return {key: None if settings[key] is None else typed[key] for key in known}, problems
 
 
-def _try_config(settings: Settings, places: Mapping[str, str]) -> tuple[Config | None, list[str]]:
+def _try_config(
+    settings: Settings, locations: Mapping[str, str]
+) -> tuple[Config | None, list[str]]:
     """Returns the config, or None if a value is invalid, and a message for each problem."""
     problems: dict[str, str] = {}
     for key, value in settings.items():
@@ -79,19 +82,19 @@ def _try_config(settings: Settings, places: Mapping[str, str]) -> tuple[Config |
             problems[key] = f"is not a setting. Did you mean {_closest_key(key)}?"
     config = None
     try:
-        present = {k: value for k, value in settings.items() if k in KEYS and value is not None}
-        config = Config.model_validate(_by_section(present))
+        known = {k: value for k, value in settings.items() if k in KEYS and value is not None}
+        config = Config.model_validate(_by_section(known))
     except ValidationError as error:
         for found in error.errors():
             key = ".".join(map(str, found["loc"][:2]))
-            message = found["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            message = without_subject(found["msg"])
             if found["type"] == "missing":
                 message = NO_PATH.removeprefix(f"{key} ")
             elif key in settings:
                 message = f"{message.split(', unable')[0]}, not {settings[key]!r:.60}"
             problems.setdefault(key, message)
     return config, [
-        f"{places[key]}: {key} {message}" if key in places else f"{key} {message}"
+        f"{locations[key]}: {key} {message}" if key in locations else f"{key} {message}"
         for key, message in problems.items()
     ]
 
@@ -119,12 +122,16 @@ def with_absolute_paths(key: str, value: Any, folder: Path) -> Any:
         return [with_absolute_paths(key, path, folder) for path in value]
     if key not in PATH_KEYS or not isinstance(value, str | os.PathLike):
         return value
-    if value == "" or str(value).startswith(BUILTIN) or (key, str(value)) == ("data.path", STDIN):
-        return str(value) or None
+    if value == "":
+        return None
+    if str(value).startswith(BUILTIN) or (key == "data.path" and str(value) == STDIN):
+        return str(value)
     path = folder / as_path(value, key)
-    if key.startswith("data.") and os.path.exists(path) and path.is_fifo():  # noqa: PTH110
+    if not key.startswith("data."):
+        return str(path.resolve())
+    if os.path.exists(path) and path.is_fifo():  # noqa: PTH110
         raise GptError(f"{value} is a pipe. Name - instead, so that the run can keep the text.")
-    return str(absolute(path) if key.startswith("data.") else path.resolve())
+    return str(absolute(path))
 
 
 def absolute(path: Path) -> Path:

@@ -7,7 +7,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.config.pattern import compile_pattern
-from gpt_cli.config.values import Count, Name, Real, Whole, as_list
+from gpt_cli.config.values import (
+    Name,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    as_list,
+    without_subject,
+)
 from gpt_cli.errors import GptError, option
 
 if TYPE_CHECKING:
@@ -31,12 +38,12 @@ MESSAGES = {
 class Sampling(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    length: Whole | None = None
-    num_samples: Count = 1
-    temperature: Real = TEMPERATURE
-    top_k: Count | None = None
-    top_p: Annotated[Real, Field(gt=0, le=1)] | None = None
-    seed: Whole | None = None
+    length: NonNegativeInt | None = None
+    num_samples: PositiveInt = 1
+    temperature: NonNegativeFloat = TEMPERATURE
+    top_k: PositiveInt | None = None
+    top_p: Annotated[NonNegativeFloat, Field(gt=0, le=1)] | None = None
+    seed: NonNegativeInt | None = None
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list)] = []
     new_only: bool = False
     known_words: bool = False
@@ -54,14 +61,14 @@ class Sampling(BaseModel):
         return None if self.match is None else compile_pattern(self.match)
 
     @classmethod
-    def checked(cls, options: dict[str, Any]) -> Self:
+    def parse(cls, options: dict[str, Any]) -> Self:
         """Returns the validated options, or raises a `GptError` that names each bad one."""
         try:
-            checked = cls(**options)
+            parsed = cls(**options)
         except ValidationError as error:
             raise explain_invalid_options(error) from None
-        checked.pattern  # noqa: B018  (This compiles `match`, so that a bad one is refused now.)
-        return checked
+        parsed.pattern  # noqa: B018  (This compiles `match`, so that a bad one is refused now.)
+        return parsed
 
 
 def explain_invalid_options(error: ValidationError) -> GptError:
@@ -69,7 +76,7 @@ def explain_invalid_options(error: ValidationError) -> GptError:
     sentences = []
     for problem in error.errors()[:5]:
         name = option(f"{problem['loc'][0]!s:.60}") if problem["loc"] else "The request"
-        words = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        words = without_subject(problem["msg"])
         if problem["type"] in MESSAGES:
             words = MESSAGES[problem["type"]].format(**problem.get("ctx", {}))
         sentences.append(f"{name} {words}.")

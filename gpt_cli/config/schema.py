@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gpt_cli.config.values import (
-    Count,
     DeviceName,
     Duration,
     EncodingName,
+    Fraction,
     Name,
     Names,
-    Real,
-    Share,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
     Switch,
-    Whole,
 )
 
 Settings = dict[str, Any]  # by dotted key, such as "model.n_layer"
@@ -72,7 +72,7 @@ class DataConfig(Section):
     """Undecodable bytes and broken rows stop the run, or are dropped."""
     split: Literal["spread", "tail"] = "spread"
     """Take validation text from throughout the text, or from its end."""
-    val_fraction: Share = 0.1
+    val_fraction: Fraction = 0.1
     """Hold out this share for validation. 0 trains on everything."""
     val_path: str | list[str] | None = None
     """Validate on this separate text instead of a held-out share."""
@@ -87,19 +87,22 @@ class DataConfig(Section):
     def has_validation(self) -> bool:
         return self.val_fraction > 0 or self.val_path is not None
 
+    def settings(self) -> Settings:
+        return {f"data.{key}": value for key, value in self}
+
 
 class ModelConfig(Section):
     preset: Literal["modern", "classic"] = "modern"
     """The preset sets the defaults of the other `model` keys."""
-    n_layer: Annotated[Whole, Field(le=256)] = 2
+    n_layer: Annotated[NonNegativeInt, Field(le=256)] = 2
     """The model has this many Transformer blocks."""
-    n_head: Count = 4
+    n_head: PositiveInt = 4
     """Each block has this many attention heads. The number must divide `n_embd`."""
-    n_embd: Annotated[Count, Field(le=16384)] = 128
+    n_embd: Annotated[PositiveInt, Field(le=16384)] = 128
     """The embeddings and the residual stream have this many channels."""
-    block_size: Annotated[Count, Field(le=8192)] = 256
+    block_size: Annotated[PositiveInt, Field(le=8192)] = 256
     """The model sees at most this many characters of context."""
-    dropout: Share = 0.0
+    dropout: Fraction = 0.0
     """Attention weights and sublayer outputs are dropped with this probability."""
     norm_position: Literal["pre", "post", "none"] = "pre"
     """LayerNorm comes before each sublayer, after the residual sum, or nowhere."""
@@ -111,7 +114,7 @@ class ModelConfig(Section):
     """Divide attention scores by the square root of the head size or `n_embd`."""
     bias: bool = False
     """Give linear layers a bias, and norms a gain and a shift."""
-    ff_ratio: Annotated[Whole, Field(le=16)] = 2
+    ff_ratio: Annotated[NonNegativeInt, Field(le=16)] = 2
     """The feed-forward layer is this many times as wide as `n_embd`."""
     activation: Literal["relu", "relu2", "gelu", "swiglu"] = "relu2"
     """The feed-forward layer uses this activation. `relu2` is ReLU squared."""
@@ -119,19 +122,19 @@ class ModelConfig(Section):
     """Initialise embeddings with a standard deviation of 0.05 instead of 1."""
     token_shift: bool = True
     """Add a learned share of the previous position to each sublayer's input."""
-    ngram_order: Annotated[Count, Field(le=16)] = 5
+    ngram_order: Annotated[PositiveInt, Field(le=16)] = 5
     """Count contexts of up to this many characters. 1 turns the table off."""
-    ngram_longer: Annotated[Whole, Field(le=4)] = 1
+    ngram_longer: Annotated[NonNegativeInt, Field(le=4)] = 1
     """Also count this many longer contexts of characters."""
-    ngram_words: Annotated[Whole, Field(le=4)] = 3
+    ngram_words: Annotated[NonNegativeInt, Field(le=4)] = 3
     """Also count contexts of up to this many words."""
     ngram_outline: bool = False
     """Also count bracket n-grams, which skip closed brackets and track open ones."""
-    ngram_entries: Annotated[Count, Field(le=2**28)] = 2**16
+    ngram_entries: Annotated[PositiveInt, Field(le=2**28)] = 2**16
     """The n-gram table holds this many counts, of 4 bytes each."""
-    base_ngram_entries: Annotated[Whole, Field(le=2**28)] = 0
+    base_ngram_entries: Annotated[NonNegativeInt, Field(le=2**28)] = 0
     """In fine-tuning, a second table holds this many counts of the base model's text."""
-    word_rows: Annotated[Whole, Field(le=2**22)] = 0
+    word_rows: Annotated[NonNegativeInt, Field(le=2**22)] = 0
     """A learned embedding of words has this many rows. 0 turns it off."""
     repeats: bool = True
     """Look up what followed the same context earlier in the window."""
@@ -144,6 +147,11 @@ class ModelConfig(Section):
     category: bool = False
     """With `data.by`, add the category's embedding at every position, not only the first."""
 
+    @property
+    def has_counts(self) -> bool:
+        """Returns whether the model has an n-gram table, with counts from the training text."""
+        return self.ngram_order > 1
+
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: Settings) -> Settings:
@@ -152,7 +160,8 @@ class ModelConfig(Section):
         with suppress(KeyError, TypeError, ValueError, ArithmeticError):
             # If only one of `n_embd` and `n_head` is given, the other is chosen to fit it.
             if "n_embd" not in given:
-                defaults["n_embd"] = 128 + -128 % abs(int(given["n_head"]))
+                n_head = abs(int(given["n_head"]))
+                defaults["n_embd"] = n_head * math.ceil(128 / n_head)
             else:
                 defaults["n_head"] = math.gcd(int(given["n_embd"]), 4)
         return defaults | given
@@ -161,25 +170,25 @@ class ModelConfig(Section):
 class OptimConfig(Section):
     name: str = "muon"
     """The optimiser is `muon`, `adamw`, `sgd` or one that you add."""
-    lr: Real = MUON_LR
+    lr: NonNegativeFloat = MUON_LR
     """This is the peak learning rate."""
-    weight_decay: Real = 0.1
+    weight_decay: NonNegativeFloat = 0.1
     """This weight decay applies to matrices, and never to norms or biases."""
-    distillation: Share = 0.0
+    distillation: Fraction = 0.0
     """This share of the loss is the distillation loss. 0 turns it off."""
-    teacher_steps: Count = 100
+    teacher_steps: PositiveInt = 100
     """The teacher averages the model's weights over about this many steps."""
-    head_loss: Real = 0.3
+    head_loss: NonNegativeFloat = 0.3
     """The auxiliary loss, which leaves out the n-gram mixer, has this weight."""
-    warmup_steps: Whole = 10
+    warmup_steps: NonNegativeInt = 10
     """The learning rate rises to its peak over this many steps."""
     schedule: Literal["linear", "cosine"] = "linear"
     """The learning rate falls along a straight line, or along half a cosine."""
-    cooldown: Annotated[Real, Field(le=1)] = 0.6
+    cooldown: Annotated[NonNegativeFloat, Field(le=1)] = 0.6
     """The learning rate falls to zero over this final share of the run."""
-    rewarm_at: Whole = 0
+    rewarm_at: NonNegativeInt = 0
     """The warm-up starts again at this step. `--more` sets it."""
-    grad_clip: Real = 1.0
+    grad_clip: NonNegativeFloat = 1.0
     """Clip the gradient to this norm. 0 turns clipping off."""
 
     @model_validator(mode="before")
@@ -199,25 +208,25 @@ class OptimConfig(Section):
 
 
 class TrainConfig(Section):
-    steps: Whole = 650
+    steps: NonNegativeInt = 650
     """Train for this many steps, or for fewer if `time` runs out."""
     time: Duration | None = None
     """The whole command has this time budget, such as `90s` or `10m`."""
-    batch_size: Annotated[Count, Field(le=2**20)] = 24
+    batch_size: Annotated[PositiveInt, Field(le=2**20)] = 24
     """Each step trains on this many windows, summed over all processes."""
-    micro_batch_size: Count | None = None
+    micro_batch_size: PositiveInt | None = None
     """Accumulate gradients over micro-batches of this many windows."""
-    window: Count | None = None
+    window: PositiveInt | None = None
     """Train on windows of this many characters, at most `block_size`."""
-    eval_interval: Count = 250
+    eval_interval: PositiveInt = 250
     """Measure the validation loss every this many steps."""
-    first_eval: Whole = 0
+    first_eval: NonNegativeInt = 0
     """Also evaluate at this step, to save a model early. 0 turns this off."""
-    checkpoint_interval: Count | None = None
+    checkpoint_interval: PositiveInt | None = None
     """Save `last.safetensors` every this many steps. If unset, save every 45 seconds."""
-    sample_length: Whole = 240
+    sample_length: NonNegativeInt = 240
     """Samples for TensorBoard and the summary have this length. 0 turns them off."""
-    seed: Whole = 1
+    seed: NonNegativeInt = 1
     """The seed decides the initial weights, the batches and dropout."""
     device: DeviceName = "auto"
     """Train on `auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
@@ -227,7 +236,7 @@ class TrainConfig(Section):
     """`true` or `false` turns `torch.compile` on or off. `auto` compiles long CUDA runs."""
     init_from: str | None = None
     """Fine-tune this checkpoint or run."""
-    counted_characters: Count = 2**22
+    counted_characters: PositiveInt = 2**22
     """Count n-grams in at most this many characters, taken from throughout the text."""
     out_dir: str | None = None
     """Save the run in this folder. If unset, the folder is `runs/<name>`."""

@@ -12,7 +12,14 @@ SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 def as_list(value: Any) -> Any:
     """Turns None into an empty list and a string into a list of one. Other values are kept."""
-    return [] if value is None else [value] if isinstance(value, str) else value
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
+
+
+def without_subject(message: str) -> str:
+    """Shortens pydantic's "Input should be..." to "should be...", which can follow a name."""
+    return message.removeprefix("Value error, ").removeprefix("Input ")
 
 
 def _parse_number(value: Any) -> Any:
@@ -60,10 +67,12 @@ def _check_device(name: str) -> str:
     return name
 
 
-Whole = Annotated[int, BeforeValidator(_parse_number), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_parse_number), Field(ge=1)]
-Real = Annotated[float, BeforeValidator(_parse_number), Field(ge=0, allow_inf_nan=False)]
-Share = Annotated[Real, Field(lt=1)]
+NonNegativeInt = Annotated[int, BeforeValidator(_parse_number), Field(ge=0)]
+PositiveInt = Annotated[int, BeforeValidator(_parse_number), Field(ge=1)]
+NonNegativeFloat = Annotated[
+    float, BeforeValidator(_parse_number), Field(ge=0, allow_inf_nan=False)
+]
+Fraction = Annotated[NonNegativeFloat, Field(lt=1)]
 Duration = Annotated[float, BeforeValidator(_parse_seconds), Field(gt=0, allow_inf_nan=False)]
 EncodingName = Annotated[str, AfterValidator(portable_name)]
 Name = Annotated[str, BeforeValidator(_int_to_name), Field(pattern=r"\S")]

@@ -33,10 +33,10 @@ def read_yaml(path: Path) -> Iterator[tuple[str, Value, str]]:
         raise GptError(f"{path} should hold sections such as 'data:'. `gpt init` writes one.")
 
 
-def read_value(text: str, place: str) -> Value:
+def read_value(text: str, location: str) -> Value:
     """Parses the value of a `--set`, which is plain text unless it is a [list] or null."""
-    if text.startswith("[") and text.endswith("]") and (node := _parse(text, place)):
-        return _value(node, place)
+    if text.startswith("[") and text.endswith("]") and (node := _parse(text, location)):
+        return _value(node, location)
     return None if text in ("", "~", "null") else text
 
 
@@ -76,32 +76,32 @@ def _settings(
     """Yields the settings of a mapping. `lines` collects the line of each key in the file."""
     for name, node in mapping.value:
         line = name.start_mark.line + 1
-        place = f"{path}, line {line}"
+        location = f"{path}, line {line}"
         if not isinstance(name, yaml.ScalarNode):
-            raise GptError(f"{place}: {NESTING}.")
+            raise GptError(f"{location}: {NESTING}.")
         key = prefix + name.value
         if "\N{NO-BREAK SPACE}" in key:
             key = key.replace("\N{NO-BREAK SPACE}", " ").strip()
-            raise GptError(f"{place}: {key} has no-break spaces. Type ordinary spaces instead.")
+            raise GptError(f"{location}: {key} has no-break spaces. Type ordinary spaces instead.")
         if key in lines:
-            raise GptError(f"{place}: {key} is a duplicate of line {lines[key]}. Keep one.")
+            raise GptError(f"{location}: {key} is a duplicate of line {lines[key]}. Keep one.")
         lines[key] = line
         if isinstance(node, yaml.MappingNode) and not prefix:
             yield from _settings(node, f"{key}.", path, lines)
         else:
-            yield key, _value(node, place), place
+            yield key, _value(node, location), location
 
 
-def _value(node: yaml.Node, place: str) -> Value:
+def _value(node: yaml.Node, location: str) -> Value:
     if isinstance(node, yaml.SequenceNode):
-        return [_scalar(item, place) for item in node.value]
-    return None if node.tag.endswith(":null") else _scalar(node, place)
+        return [_scalar(item, location) for item in node.value]
+    return None if node.tag.endswith(":null") else _scalar(node, location)
 
 
-def _scalar(node: yaml.Node, place: str) -> str:
+def _scalar(node: yaml.Node, location: str) -> str:
     if not isinstance(node, yaml.ScalarNode):
-        raise GptError(f"{place}: {NESTING}.")
+        raise GptError(f"{location}: {NESTING}.")
     # A Windows path in double quotes, such as "C:\new", gets a control character from its `\n`.
     if node.style == '"' and re.search("[\0-\x1f\x85\xa0\u2028\u2029]", node.value):
-        raise GptError(f"{place}: {BACKSLASH}.")
+        raise GptError(f"{location}: {BACKSLASH}.")
     return node.value

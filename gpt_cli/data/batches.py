@@ -4,6 +4,7 @@ A window is the piece of text that the model reads at once. In "hello", the wind
 length 4 has the inputs "hell" and the targets "ello". `split.py` explains items and segments.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -38,8 +39,9 @@ class Windows:
 
         Each window lies within one segment or item.
         """
-        starts, lengths = split.spans
-        return cls(split, starts[lengths > 0], lengths[lengths > 0]).cut_to_fit(block_size)
+        not_empty = split.lengths > 0
+        spans = cls(split, split.starts[not_empty], split.lengths[not_empty])
+        return spans.cut_to_fit(block_size)
 
     @classmethod
     def overlapping(cls, split: Split, block_size: int, stride: int) -> "Windows":
@@ -49,7 +51,7 @@ class Windows:
         """
         stride = max(stride, 1 + split.prefix_length)
         scored = cls.covering(split, stride)
-        available = scored.starts - split.spans[0][split.span_at(scored.starts)]
+        available = scored.starts - split.starts[split.span_at(scored.starts)]
         context = np.minimum(available, max(block_size - stride, 0))
         return cls(split, scored.starts - context, scored.lengths + context, context)
 
@@ -73,15 +75,19 @@ class Windows:
         """Returns the same characters in windows that are at most `size` long."""
         if self.lengths.max(initial=0) <= size:
             return self
-        counts = -(-self.lengths // size)  # This division rounds up.
-        skipped = size * (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
+        # A window of 10 characters, with a size of 4, has 3 parts, which skip 0, 4 and 8 of them.
+        counts = (self.lengths + size - 1) // size
+        first_parts = counts.cumsum() - counts
+        skipped = size * (np.arange(counts.sum()) - np.repeat(first_parts, counts))
         lengths = np.minimum(np.repeat(self.lengths, counts) - skipped, size)
         return Windows(self.split, np.repeat(self.starts, counts) + skipped, lengths)
 
     def thinned(self, characters: int) -> "Windows":
         """Returns an evenly spread subset of the windows, with up to about `characters` in all."""
-        kept = max(min(len(self), 1), len(self) * characters // max(self.characters, characters))
-        return self[np.arange(kept) * len(self) // max(kept, 1)]
+        if self.characters <= characters:
+            return self
+        count = max(len(self) * characters // self.characters, 1)
+        return self[np.arange(count) * len(self) // count]
 
     def texts(self, vocabulary: Vocabulary) -> Iterator[str]:
         """Yields the targets of each window as a string."""
@@ -97,9 +103,11 @@ class Windows:
         order = np.argsort(-self.lengths, kind="stable")
         while len(order):
             longest, shortest = self.lengths[order[[0, -1]]].tolist()
-            count = -(-len(order) // max(1, characters // longest))
-            rows = -(-len(order) // count)
-            rows = rows if longest == shortest else _round_up(rows)
+            most_rows = max(characters // longest, 1)
+            micro_batches = math.ceil(len(order) / most_rows)
+            rows = math.ceil(len(order) / micro_batches)  # This makes them equally large.
+            if longest != shortest:  # `tensors` would add this many rows of padding anyway.
+                rows = _round_up(rows)
             yield order[:rows]
             order = order[rows:]
 
@@ -187,7 +195,7 @@ class Batches:
         random = np.random.default_rng([self.seed, epoch])
         order = np.arange(len(self.windows), dtype=np.uint32)
         random.shuffle(order)
-        if self.fold_numbers is not None:
+        if self.fold_numbers is not None:  # The folds take turns, in a random order.
             turns = random.permutation(self.fold_numbers.max() + 1).astype(np.uint8)
             order = order[np.argsort(turns[self.fold_numbers[order]], kind="stable")]
         return order, int(random.integers(self.most_slack + 1))
@@ -196,4 +204,4 @@ class Batches:
 def _round_up(count: int) -> int:
     """Rounds `count` up to three significant bits: 8, 10, 12, 14, 16, 20, 24 and so on."""
     unit = 2 ** max(count.bit_length() - 3, 0)
-    return -(-count // unit) * unit
+    return math.ceil(count / unit) * unit

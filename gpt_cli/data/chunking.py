@@ -45,10 +45,10 @@ def _cuts(ids: Ids, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
     """
     for start in range(0, len(ids), REGION):
         first = max(start - reach, 0)
-        places, hashes = _candidates(
+        positions, hashes = _candidates(
             ids[first : start + REGION + reach + HASHED_LENGTH], codes, share
         )
-        cuts = first + _local_minima(places, hashes, reach)
+        cuts = first + _local_minima(positions, hashes, reach)
         yield cuts[(start <= cuts) & (cuts < start + REGION)]
 
 
@@ -58,31 +58,33 @@ def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uin
     A cheap hash of 8 characters picks the fraction `share` of all positions. Only those get a full
     hash of `HASHED_LENGTH` characters.
     """
-    places, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
+    positions, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
     for offset in range(0, len(ids) - HASHED_LENGTH, PIECE):
         piece = codes.take(ids[offset : offset + PIECE + HASHED_LENGTH])
         cheap_hashes = eight_bytes(piece)[: len(piece) - HASHED_LENGTH] * HASH_MULTIPLIER
         picked = np.flatnonzero(cheap_hashes < np.uint64(share * 2**64))
-        places.append(picked + offset)
+        positions.append(picked + offset)
         hashes.append(hash_ngrams(piece, picked, HASHED_LENGTH))
-    return np.concatenate(places), np.concatenate(hashes)
+    return np.concatenate(positions), np.concatenate(hashes)
 
 
-def _local_minima(places: Ids, hashes: NDArray[np.uint64], reach: int) -> Ids:
+def _local_minima(positions: Ids, hashes: NDArray[np.uint64], reach: int) -> Ids:
     """Returns the positions whose hash is the lowest within `reach` characters on either side.
 
     Among equal hashes, the first counts as the lowest.
     """
-    minima = np.arange(len(places))
+    minima = np.arange(len(positions))
     step, unsettled = 0, True
     # Each round compares with neighbours one step farther away, which soon leaves very few minima.
     while unsettled:
         step += 1
-        left, right = np.maximum(minima - step, 0), np.minimum(minima + step, len(places) - 1)
-        near_left = (minima >= step) & (places[minima] - places[left] <= reach)
-        near_right = (minima + step < len(places)) & (places[right] - places[minima] <= reach)
+        left, right = np.maximum(minima - step, 0), np.minimum(minima + step, len(positions) - 1)
+        near_left = (minima >= step) & (positions[minima] - positions[left] <= reach)
+        near_right = (minima + step < len(positions)) & (
+            positions[right] - positions[minima] <= reach
+        )
         beaten = near_left & (hashes[left] <= hashes[minima])
         beaten |= near_right & (hashes[right] < hashes[minima])
         minima = minima[~beaten]
         unsettled = bool((near_left | near_right).any())
-    return places[minima]
+    return positions[minima]

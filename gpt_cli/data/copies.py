@@ -77,10 +77,10 @@ class TextCopies:
 class ItemCopies:
     def __init__(self, items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> None:
         self.duplicates = repeated_items(items, bases, vocabulary)
-        starts, self.lengths = items.spans  # Each length includes the item's end token.
+        self.lengths = items.lengths  # Each length includes the item's end token.
         # Only long items are compared by their n-grams.
         self.long_items = np.flatnonzero(self.lengths > LONG_ITEM)
-        self.starts = starts[self.long_items]
+        self.starts = items.starts[self.long_items]
         self.ends = self.starts + self.lengths[self.long_items]
         if len(self.long_items):
             self.ngrams = RepeatedNgrams(items.ids, bases)
@@ -142,5 +142,5 @@ def copied_from_bases(train: Split, bases: Sequence[Split], vocabulary: Vocabula
     if not train.is_list:
         return TextCopies(train, bases).known()
     known = ItemCopies(train, bases, vocabulary).known()
-    starts, lengths = train.spans[0][known] + 1, train.spans[1][known]
+    starts, lengths = train.starts[known] + 1, train.lengths[known]
     return Ranges.merged(starts, starts + lengths, len(train.ids))

@@ -16,8 +16,10 @@ import numpy as np
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.hints import hints_for_categories, hints_for_text
 from gpt_cli.data.reading.reader import Reader
-from gpt_cli.data.split import Split, divide_list, divide_text, sorted_by_category
+from gpt_cli.data.reading.text_files import TextFiles
+from gpt_cli.data.split import Split, sorted_by_category
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.tokenizer import LONGEST_NAME, MOST_CATEGORIES, Tokenizer, category_tokens
 from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary, encode_new_text
@@ -69,27 +71,25 @@ class WholeText:
     given_val: Split | None  # the text of data.val_path
     all_ids: Ids  # the ids of `whole`, followed by those of `given_val`
     item_hashes: Ids  # a checksum of each item of a list that is to be divided
-    files: dict[str, int]
+    data: DataConfig  # the settings that it was read with
+    files: dict[str, int]  # a checksum of each file's text
+    notices: list[str]  # what was left out, and hints on better ways to read it
 
     def divide(self, stored: StoredSplit | None) -> Corpus:
         """Holds out the parts that `stored` names. It moves the ids in place, so call it once."""
-        whole, vocabulary = self.whole, self.tokenizer.vocabulary
+        vocabulary = self.tokenizer.vocabulary
         if self.given_val is not None:
-            train, val, stored = whole, self.given_val, None
+            train, val, stored = self.whole, self.given_val, None
         else:
             assert stored is not None
-            if whole.is_list:
-                train, val = divide_list(whole, stored.mask(len(self.item_hashes)))
-            else:
-                train, val = divide_text(whole, stored.ranges(len(whole.ids)))
-            train = replace(train, repeated=stored.repeated)
+            train, val = stored.divide(self.whole)
 
         sizes = dict(self.tokenizer.category_sizes)  # in items, or in characters of running text
-        for split in (train, val) if sizes else ():
-            lengths = split.spans[1]
-            amounts = np.ones_like(lengths) if split.is_list else lengths
-            for name, size in self.tokenizer.sum_by_category(split, amounts).items():
-                sizes[name] += int(size)
+        if sizes:
+            for split in (train, val):
+                amounts = np.ones_like(split.lengths) if split.is_list else split.lengths
+                for name, size in self.tokenizer.sum_by_category(split, amounts).items():
+                    sizes[name] += int(size)
         sample = train.ids[:: len(train.ids) // PIECE + 1]
         frequencies = np.bincount(sample, minlength=len(vocabulary))
         opening = _choose_opening(train, vocabulary, frequencies)
@@ -147,16 +147,17 @@ class _Pieces:
         return tokenizer.split_of(ids, token_ids[np.concatenate(self.category_indices)], self.sizes)
 
 
-def read_whole_text(
-    files: Sequence[File], val_files: Sequence[File], reader: Reader, known: Tokenizer | None
-) -> WholeText:
+def read_whole_text(files: TextFiles, data: DataConfig, known: Tokenizer | None) -> WholeText:
     """Reads and encodes a text. The characters and categories that are `known` keep their ids."""
-    data, has_val_path = reader.data, reader.data.val_path is not None
+    files, reader = files.readable_with(data), Reader(data, files.options)
+    has_val_path = data.val_path is not None
     old_categories = list(known.category_sizes) if known else []
     categories = {name: index for index, name in enumerate(old_categories)}
-    text = _Pieces(files, reader, categories, hashed=data.format != "text" and not has_val_path)
-    val_text = _Pieces(val_files, reader, categories, hashed=False)
-    pieces = itertools.chain(text, val_text if val_files else ())
+    text = _Pieces(
+        files.train, reader, categories, hashed=data.format != "text" and not has_val_path
+    )
+    val_text = _Pieces(files.val, reader, categories, hashed=False)
+    pieces = itertools.chain(text, val_text if files.val else ())
     vocabulary, ids = encode_new_text(pieces, known.vocabulary.characters if known else "")
     reader.check()
 
@@ -176,7 +177,12 @@ def read_whole_text(
     elif whole.category_ids is not None:
         whole = sorted_by_category(whole)
         ids = whole.ids
-    return WholeText(tokenizer, whole, given_val, ids, hashes, reader.checksums)
+    notices = [
+        *reader.notices(files),
+        *hints_for_text(files.train[0], reader.beginning, data),
+        *hints_for_categories(categories, data.by),
+    ]
+    return WholeText(tokenizer, whole, given_val, ids, hashes, data, reader.checksums, notices)
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:

@@ -168,7 +168,7 @@ def repeated_items(items: Split, bases: Sequence[Split], vocabulary: Vocabulary)
     # A base model's running text is divided into items at the list's end token.
     base_lists = [Split(base.ids, end_id) if base.end_id is None else base for base in bases]
     parts = (part for split in (items, *base_lists) for part in _hash_items(split, same_letter))
-    return Duplicates.among(np.concatenate(list(parts)), len(items.spans[0]))
+    return Duplicates.among(np.concatenate(list(parts)), len(items.starts))
 
 
 def _are_formulas(items: list[str]) -> bool:
@@ -186,7 +186,7 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
 
     It hashes many items at once, 8 bytes at a time, which is far faster than one by one.
     """
-    item_starts, lengths = split.spans
+    item_starts, lengths = split.starts, split.lengths
     firsts = np.unique(item_starts.searchsorted(np.arange(0, len(split.ids), CHUNK)))
     for first, end in itertools.pairwise([*firsts[firsts < len(item_starts)], len(item_starts)]):
         ids = split.ids[item_starts[first] + 1 : item_starts[end - 1] + lengths[end - 1] + 1]

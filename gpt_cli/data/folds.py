@@ -72,7 +72,7 @@ def assign_folds(split: Split) -> Folds:
 
 def segments_outside(split: Split, ranges: Ranges) -> Windows:
     """Returns the text outside the ranges, as windows that each lie in one segment or item."""
-    starts, lengths = split.spans
+    starts, lengths = split.starts, split.lengths
     if split.is_list:
         outside = ranges.count_between(starts + 1, starts + 2) == 0
         return Windows(split, starts[outside], lengths[outside])
@@ -123,7 +123,7 @@ def _assign_items(split: Split) -> Folds:
     Equal items share a fold, just as they share a side of the validation split. A common short item
     will come again in any further text, so its occurrences are spread over all the folds.
     """
-    hashes, is_long = _hash_items(split), split.spans[1] > LONG_ITEM
+    hashes, is_long = _hash_items(split), split.lengths > LONG_ITEM
     distinct, counts = np.unique(hashes, return_counts=True)
     common = distinct[counts >= max(FOLDS, COMMON_SHARE * len(hashes))]
     anywhere = np.random.default_rng(0).integers(FOLDS, size=len(hashes), dtype=np.uint8)
@@ -140,7 +140,7 @@ def _assign_items(split: Split) -> Folds:
 def _hash_items(split: Split) -> Ids:
     """Returns a hash of each item: the sum of a random number for each adjacent character pair."""
     random_numbers = np.random.default_rng(0).integers(2**63, size=2**16)
-    ends = np.append(split.spans[0], len(split.ids) - 1)
+    ends = np.append(split.starts, len(split.ids) - 1)
     hashes = []
     for first in range(0, len(ends) - 1, HASHED_ITEMS):
         edges = ends[first : first + HASHED_ITEMS + 1]

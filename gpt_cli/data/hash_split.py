@@ -10,14 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpt_cli.data.chunking import cut_by_content
+from gpt_cli.data.corpus import WholeText
 from gpt_cli.data.ranges import Ranges
-from gpt_cli.data.split import Mask, Split
+from gpt_cli.data.split import Mask
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 SEGMENT = 3072  # characters, on average
 # The fewest segments to hold out. A small text gets shorter segments to reach this number.
 FEWEST_SEGMENTS = 3
 SHORTEST_SPREAD = 48  # Fewer held-out characters than this are not worth spreading over the text.
+COMMON_SHARE = 0.001  # A repeated item that is more than this share of a list is not held out.
 LEEWAY = 0.25  # how far the share held out may stray from the one asked for
 
 
@@ -31,17 +33,17 @@ class Segments:
     held: Ids  # how many characters are held out at the start of each
 
 
-def choose_segments(
-    whole: Split, vocabulary: Vocabulary, share: float, tail: bool
-) -> list[Segments]:
+def choose_segments(text: WholeText) -> list[Segments]:
     """Chooses the held-out segments of running text, separately for each category.
 
-    They come from all over the category, or from its end if `tail` is set or it is very short.
+    They come from all over the category, or from its end if that is asked for or it is short.
     """
+    whole, share = text.whole, text.data.val_fraction
     categories = []
     for start, end in itertools.pairwise(whole.edges.tolist()):
-        ids = whole.ids[start:end] if whole.cuts else whole.ids
-        spread = None if tail else _hold_out_spread(ids, vocabulary, share, start)
+        spread = None
+        if text.data.split == "spread":
+            spread = _hold_out_spread(whole.ids[start:end], text.tokenizer.vocabulary, share, start)
         categories.append(spread or _hold_out_tail(start, end, share))
     return categories
 
@@ -92,7 +94,7 @@ def shares_taken(sizes: np.ndarray, amount: float) -> np.ndarray:
     return np.clip((amount - before) / np.maximum(sizes, 1), 0, 1)
 
 
-def common_items(hashes: Ids, common_share: float) -> Mask:
+def common_items(hashes: Ids, common_share: float = COMMON_SHARE) -> Mask:
     """Finds the items that are repeated, and each make up more than `common_share` of the list."""
     distinct, counts = np.unique(hashes, return_counts=True)
     return np.isin(hashes, distinct[counts > max(1, common_share * len(hashes))])

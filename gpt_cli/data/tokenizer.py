@@ -128,11 +128,13 @@ class Tokenizer:
     def encode_window(self, text: str, categories: Sequence[Category], block_size: int) -> Ids:
         """Returns the model's input [B, T] for the end of a text, once for each category."""
         ids = self.vocabulary.encode(self.end_token + text).astype(np.int64)
+        rows = np.tile(ids[-self.room_in(block_size) :], (len(categories), 1))
         category_ids = self._ids_of(categories)
-        if category_ids is None:
-            return np.tile(ids[-block_size:], (len(categories), 1))
-        rows = np.tile(ids[-(block_size - 1) :], (len(categories), 1))
-        return np.column_stack([category_ids, rows])
+        return rows if category_ids is None else np.column_stack([category_ids, rows])
+
+    def room_in(self, block_size: int) -> int:
+        """Returns how many characters fit in a window, beside any category token."""
+        return block_size - 1 if self.categories else block_size
 
     def keep_last(self, window: Ids, count: int) -> Ids:
         """Shortens a window [B, T] to its last `count` characters, and keeps its category."""

@@ -13,7 +13,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpt_cli.config.schema import DataConfig
 from gpt_cli.data import hash_split
 from gpt_cli.data.copies import LONG_ITEM, ItemCopies, TextCopies
 from gpt_cli.data.corpus import WholeText
@@ -35,18 +34,14 @@ SEARCH_STEPS = 256
 Part = TypeVar("Part", Ranges, Mask)  # some characters of running text, or some items of a list
 
 
-def choose_split(
-    text: WholeText, data: DataConfig, common_share: float, bases: Sequence[Split]
-) -> tuple[StoredSplit | None, float]:
+def choose_split(text: WholeText, bases: Sequence[Split]) -> tuple[StoredSplit | None, float]:
     """Returns the split, and the share of its validation text that is a copy of training text.
 
     That share is 0 unless the user has chosen the validation text, or none of the text is new.
     """
     if text.given_val is not None:
         return None, _overlap_of_given(text, text.given_val, bases)
-    if not text.whole.is_list:
-        return _split_running_text(text, data, bases)
-    return _split_list(text, data.val_fraction, common_share, bases)
+    return _split_list(text, bases) if text.whole.is_list else _split_running_text(text, bases)
 
 
 def _only_new(
@@ -72,12 +67,13 @@ def _only_new(
         chosen = choose_again(step / SEARCH_STEPS)
         return chosen | copies_of(chosen)
 
+    # A binary search finds the largest choice that, with its copies, is no larger than wanted.
     steps = range(1, SEARCH_STEPS + 1)
     step = bisect.bisect(steps, wanted.sum(), key=lambda step: sizes(with_copies(step)).sum())
     second_choice = with_copies(max(step, 1))
-    whole_size = sizes(first_choice | ~first_choice).sum()
     # In a text such as one line over and over, the copies of any piece leave nothing to train on.
-    if sizes(second_choice).sum() <= (wanted.sum() + whole_size) / 2:
+    left_for_training = sizes(first_choice | ~first_choice).sum() - wanted.sum()
+    if sizes(second_choice).sum() <= wanted.sum() + left_for_training / 2:
         second_choice = _without_copies(second_choice, seen_in_training)
         if sizes(second_choice).sum() >= ENOUGH_SHARE * sizes(kept).sum():
             kept = second_choice
@@ -94,13 +90,9 @@ def _without_copies(held_out: Part, seen_in_training: Callable[[Part], Part]) ->
     return held_out
 
 
-def _split_running_text(
-    text: WholeText, data: DataConfig, bases: Sequence[Split]
-) -> tuple[StoredSplit, float]:
-    whole, size, tail = text.whole, len(text.whole.ids), data.split == "tail"
-    categories = hash_split.choose_segments(
-        whole, text.tokenizer.vocabulary, data.val_fraction, tail
-    )
+def _split_running_text(text: WholeText, bases: Sequence[Split]) -> tuple[StoredSplit, float]:
+    whole, size, tail = text.whole, len(text.whole.ids), text.data.split == "tail"
+    categories = hash_split.choose_segments(text)
     held_out = hash_split.held_out_ranges(categories, size)
     copies = TextCopies(whole, bases)
     unseen = ~copies.known()
@@ -137,11 +129,9 @@ def _lowest_segments(
     return replace(segments, held=held)
 
 
-def _split_list(
-    text: WholeText, share: float, common_share: float, bases: Sequence[Split]
-) -> tuple[StoredSplit, float]:
+def _split_list(text: WholeText, bases: Sequence[Split]) -> tuple[StoredSplit, float]:
     hashes = text.item_hashes
-    first_choice, common = _first_choice_of_items(text, share, common_share)
+    first_choice, common = _first_choice_of_items(text)
     copies = ItemCopies(text.whole, bases, text.tokenizer.vocabulary)
     usable = ~(common | copies.copies_of(common) | copies.known())
     count = min(first_choice.sum(), usable.sum() / 2)  # Training needs new items too.
@@ -158,15 +148,15 @@ def _split_list(
     return StoredSplit.of(held_out, copies.repeated(~held_out)), copies.overlap(held_out)
 
 
-def _first_choice_of_items(text: WholeText, share: float, common_share: float) -> tuple[Mask, Mask]:
+def _first_choice_of_items(text: WholeText) -> tuple[Mask, Mask]:
     """Returns the items that hashes hold out, and those that are too common to be held out."""
-    hashes = text.item_hashes
-    common = hash_split.common_items(hashes, common_share)
+    hashes, share = text.item_hashes, text.data.val_fraction
+    common = hash_split.common_items(hashes)
     if not common.any():
         return hash_split.choose_items(hashes, share, common), common
     # A short item recurs because it is common, as words do. A long one has been copied, so it may
     # be held out, unless it is dominant: so frequent that it would crowd the validation split.
-    short = text.whole.spans[1] <= LONG_ITEM
+    short = text.whole.lengths <= LONG_ITEM
     dominant = hash_split.common_items(hashes, share / FEWEST_ITEMS)
     common &= short | dominant
     first_choice = hash_split.choose_items(hashes, share, common)
@@ -180,5 +170,5 @@ def _overlap_of_given(text: WholeText, val: Split, bases: Sequence[Split]) -> fl
         return 0.0
     both, start = Split(text.all_ids, val.end_id), len(text.whole.ids)
     if both.is_list:
-        return ItemCopies(both, bases, text.tokenizer.vocabulary).overlap(both.spans[0] >= start)
+        return ItemCopies(both, bases, text.tokenizer.vocabulary).overlap(both.starts >= start)
     return TextCopies(both, bases).overlap(Ranges.merged([start], [len(both.ids)], len(both.ids)))

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional as F
+from tqdm import tqdm
 
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.split import Split
@@ -73,7 +74,11 @@ def window_losses(
 
 
 def span_losses(
-    model: GPT, split: Split, context: int, stride: int, advance: Callable[[int], object]
+    model: GPT,
+    split: Split,
+    context: int,
+    stride: int,
+    advance: Callable[[int], object] = lambda characters: None,
 ) -> NDArray[np.float64]:
     """Returns the summed loss of each span of the split.
 
@@ -81,8 +86,21 @@ def span_losses(
     """
     windows = Windows.overlapping(split, context, stride)
     losses = window_losses(model, windows, advance)
-    totals = np.bincount(split.span_at(windows.starts), losses, len(split.spans[0]))
+    totals = np.bincount(split.span_at(windows.starts), losses, len(split.starts))
     return totals.astype(np.float64)
+
+
+def score_split(model: GPT, tokenizer: Tokenizer, split: Split, context: int, stride: int) -> Score:
+    """Returns the mean loss of a split, and of each category in it."""
+    size = len(split)
+    with tqdm(total=size, unit="char", unit_scale=True, delay=2, leave=False, disable=None) as bar:
+        losses = span_losses(model, split, context, stride, bar.update)
+    totals = tokenizer.sum_by_category(split, losses)
+    counts = tokenizer.sum_by_category(split, split.lengths)
+    categories = {
+        name: Score(totals[name] / count, int(count), {}) for name, count in counts.items() if count
+    }
+    return Score(float(losses.sum()) / size, size, {}, categories=categories)
 
 
 def sample_losses(
@@ -96,7 +114,7 @@ def sample_losses(
 
     def total_losses(texts: list[str], categories: Sequence[Category]) -> list[float]:
         split = tokenizer.encode_texts(texts, categories)
-        return span_losses(model, split, block_size, block_size, lambda characters: None).tolist()
+        return span_losses(model, split, block_size, block_size).tolist()
 
     added = [text + tokenizer.end_token for text, _ in samples]
     categories = [category for _, category in samples]
@@ -121,9 +139,8 @@ def line_scores(
         texts, categories = zip(*pairs, strict=True)
         scorable = [text if known.issuperset(text) else None for text in texts]
         split = tokenizer.encode_lines(scorable, categories)
-        totals = span_losses(model, split, block_size, block_size, lambda characters: None)
-        _, lengths = split.spans
-        for text, total, count in zip(texts, totals.tolist(), lengths.tolist(), strict=True):
+        totals = span_losses(model, split, block_size, block_size)
+        for text, total, count in zip(texts, totals.tolist(), split.lengths.tolist(), strict=True):
             if count:
                 yield Score(total / count, count, {})
             else:

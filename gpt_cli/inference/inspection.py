@@ -1,8 +1,4 @@
-"""Inspects a model on a text: each character's loss, the next character, and attention.
-
-The model may read two tokens before the text. One is the token of its category, such as its author.
-The other is the end token, which precedes each item if the model was trained on a list.
-"""
+"""Inspects a model on a text: each character's loss, the next character, and attention."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -54,9 +50,10 @@ class Inspector:
         if not text and not tokenizer.is_list:
             raise GptError("There is nothing to inspect, because the text is empty.")
         self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
-        self._prefix_length = tokenizer.encode_texts([text], [category]).prefix_length
-        self._window_size = model.config.block_size - self._prefix_length
-        self._stride = max(self._window_size // 2, 1)
+        self._block_size = model.config.block_size
+        self._stride = max(tokenizer.room_in(self._block_size) // 2, 1)
+        # The tokenizer may put tokens of its own before any text, such as that of its category.
+        self._tokens_before = tokenizer.encode_window("", [category], self._block_size).shape[1]
         self._window_ids = self._window_before(len(text))
         self.window = tokenizer.vocabulary.decode(self._window_ids[0])
 
@@ -69,7 +66,7 @@ class Inspector:
         if not self.tokenizer.is_list:
             yield None
             position = 1
-        window_end = self._window_size - len(self.tokenizer.end_token)
+        window_end = self._block_size - self._tokens_before
         while position <= last:
             end = min(window_end, last)
             new_count = end - position + 1  # The window's earlier characters were already yielded.
@@ -100,10 +97,10 @@ class Inspector:
 
     def _window_before(self, position: int) -> Ids:
         """Returns the ids [1, T] from which the character at `position` is predicted."""
-        available = len(self.tokenizer.end_token) + position
-        strides = math.ceil(max(available - self._window_size, 0) / self._stride)
-        length = self._prefix_length + available - strides * self._stride
-        context = self.text[max(position - self._window_size, 0) : position]
+        length = self._tokens_before + position
+        if length > self._block_size:  # The window's start moves on by whole strides.
+            length -= self._stride * math.ceil((length - self._block_size) / self._stride)
+        context = self.text[max(position - self._block_size, 0) : position]
         return self.tokenizer.encode_window(context, [self.category], length)
 
 

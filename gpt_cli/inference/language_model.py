@@ -7,27 +7,27 @@ items, such as names. The text may have categories, such as authors, which a sam
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from gpt_cli.arguments import PathName, as_path, checked
+from gpt_cli.arguments import PathName, as_path, check_type
 from gpt_cli.config.loading import absolute
 from gpt_cli.config.sampling import Sampling
-from gpt_cli.config.values import as_list
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import trim_record
-from gpt_cli.data.reading.reader import EACH_LINE, Reader
+from gpt_cli.data.reading.inferred_settings import separator_of_plain_text
+from gpt_cli.data.reading.reader import Reader
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
 from gpt_cli.data.tokenizer import Category
 from gpt_cli.errors import GptError, explain_file_errors, option
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
-from gpt_cli.inference.evaluation import Score, line_scores, span_losses
+from gpt_cli.inference.evaluation import Score, line_scores, score_split
 from gpt_cli.inference.inspection import Inspection, Inspector
 from gpt_cli.inference.novelty import Novelty, measure_novelty
 from gpt_cli.inference.sampling.decoding_model import DecodingModel
@@ -40,6 +40,7 @@ from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.changed_model import save_changed_model
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
+from gpt_cli.runs.record import TextRecord
 from gpt_cli.runs.text import read_again, read_base_texts, recorded_texts
 from gpt_cli.terminal import notify
 
@@ -61,7 +62,7 @@ class LanguageModel:
         self._data, self._encoding = data, encoding  # where and how to read the training text
 
     def encode(self, text: str) -> list[int]:
-        return self.vocabulary.encode(normalise(checked(text, str, "text"))).tolist()
+        return self.vocabulary.encode(normalise(check_type(text, str, "text"))).tolist()
 
     def decode(self, ids: Iterable[int]) -> str:
         try:
@@ -99,7 +100,7 @@ class LanguageModel:
         Each sample also has a `category`. `on_step` is called after each decoding step, and may
         raise an exception to stop the work.
         """
-        sampling, prompt = Sampling.checked(options), normalise(checked(prompt, str, "prompt"))
+        sampling, prompt = Sampling.parse(options), normalise(check_type(prompt, str, "prompt"))
         if accept is not None and not callable(accept):
             raise GptError(f"accept should be a function of a sample's text, not {accept!r:.60}.")
         # Rounding could break a near tie, and greedy text should be the same on every machine.
@@ -126,12 +127,7 @@ class LanguageModel:
         sizes = self._window_sizes(context, stride)
         if text is not None:
             category = self._find_category(category)
-            data = self.config.data
-            if data.format == "records" and "\n" not in self.vocabulary.characters:
-                data = data.model_copy(update={"separator": EACH_LINE})
-            reader = Reader(data, READ_OPTIONS[data.rules])
-            batches = reader.plain_text_batches([normalise(checked(text, str, "text"))], category)
-            return self._score_pieces(reader.with_end_tokens([batches]), sizes)
+            return self._score_pieces(self._pieces_of(text, category), sizes)
         if category is not None:
             raise GptError(
                 f"{option('category')} is for another text. The run's own has its categories."
@@ -180,7 +176,7 @@ class LanguageModel:
             "records": trim_record,
         }
         trim = trims.get(data.format, lambda line: line.rstrip("\r\n"))
-        cleaned = (normalise(trim(checked(line, str, "Each line"))) for line in lines)
+        cleaned = (normalise(trim(check_type(line, str, "Each line"))) for line in lines)
         categories: Iterable[Category]
         if isinstance(category, Iterable) and not isinstance(category, str):
             categories = self._category_of_each_line(category)
@@ -198,7 +194,7 @@ class LanguageModel:
 
     def inspector(self, text: str, category: str | None) -> Inspector:
         """Returns an `Inspector`, which computes the parts of `inspect` separately, on request."""
-        text = normalise(checked(text, str, "text"))
+        text = normalise(check_type(text, str, "text"))
         return Inspector(self.module, self.tokenizer, text, self.category_or_largest(category))
 
     def category_or_largest(self, name: str | None) -> Category:
@@ -220,14 +216,13 @@ class LanguageModel:
         save_changed_model(self.module, self.header, self.path, target)
         return target
 
-    @explain_file_errors()
-    def was_trained_on(self, file: Path) -> bool:
-        """Returns whether the run's folder records `file` as part of its own or a base's text."""
+    def was_trained_on(self, path: Path) -> bool:
+        """Returns whether the run's folder records `path` as part of its own or a base's text."""
         try:
-            texts = recorded_texts(self.path, self.header)
+            texts = self._recorded_texts
         except GptError:  # A file can be scored even if the run's folder is damaged.
             return False
-        return any(str(absolute(file)) in as_list(text.settings.get("data.path")) for text in texts)
+        return any(text.has_trained_on(absolute(path)) for text in texts)
 
     @explain_file_errors()
     def files_to_score(self, path: PathName, **reading: Any) -> ScoredFiles:
@@ -243,7 +238,7 @@ class LanguageModel:
         A checkpoint does not hold the text itself.
         """
         with explain_file_errors():
-            own = recorded_texts(self.path, self.header)[0]
+            own = self._recorded_texts[0]
             if not (self._data or own.settings["data.path"]):
                 raise GptError(
                     f"This needs the text that {self.path} was trained on. Pass {option('data')}."
@@ -254,7 +249,7 @@ class LanguageModel:
     def corpora(self) -> list[Corpus]:
         """Returns the run's text, then the texts of the models that it was fine-tuned from."""
         own = self.corpus
-        bases, problems = read_base_texts(recorded_texts(self.path, self.header)[1:], self.header)
+        bases, problems = read_base_texts(self._recorded_texts[1:], self.header)
         for problem in problems:
             notify(
                 "Copies from the base model's text cannot be told from new text, and its words "
@@ -263,14 +258,19 @@ class LanguageModel:
         return [own, *bases]
 
     @cached_property
+    @explain_file_errors()
+    def _recorded_texts(self) -> list[TextRecord]:
+        return recorded_texts(self.path, self.header)
+
+    @cached_property
     def _known_words(self) -> list[str]:
         return known_words(self.corpora)
 
     def _window_sizes(self, context: int | None, stride: int | None) -> tuple[int, int]:
         """Returns the context and the stride, after filling in defaults and checking the ranges."""
         block_size = self.config.model.block_size
-        context = block_size if context is None else checked(context, int, "context")
-        stride = context if stride is None else checked(stride, int, "stride")
+        context = block_size if context is None else check_type(context, int, "context")
+        stride = context if stride is None else check_type(stride, int, "stride")
         if not 1 <= context <= block_size:
             raise GptError(
                 f"{option('context')} should be from 1 to this model's block_size, {block_size}."
@@ -281,13 +281,22 @@ class LanguageModel:
 
     def _find_category(self, name: object) -> Category:
         return self.tokenizer.find_category(
-            None if name is None else checked(name, str, "category")
+            None if name is None else check_type(name, str, "category")
         )
 
     def _category_of_each_line(self, names: Iterable[str | None]) -> Iterator[Category]:
         """Yields the named categories, and raises an error if it is asked for one more."""
         yield from map(cache(self._find_category), names)
         raise GptError("There are more lines than categories. Give one category for each line.")
+
+    def _pieces_of(self, text: str, category: Category) -> Iterator[tuple[str, list[str]]]:
+        """Divides a string as a plain file would be, into any items, with their end tokens."""
+        data = self.config.data
+        if separator := separator_of_plain_text(data, self.vocabulary.characters):
+            data = data.model_copy(update={"separator": separator})
+        reader = Reader(data, READ_OPTIONS[data.rules])
+        batches = reader.plain_text_batches([normalise(check_type(text, str, "text"))], category)
+        return reader.with_end_tokens([batches])
 
     def _score_pieces(
         self, pieces: Iterable[tuple[str, list[str]]], sizes: tuple[int, int]
@@ -300,19 +309,9 @@ class LanguageModel:
         return self._score(split, unknown, sizes)
 
     def _score(self, split: Split, unknown: dict[str, int], sizes: tuple[int, int]) -> Score:
+        """Scores a split, with a progress bar if that takes long, and beside the baselines."""
+        score = score_split(fast_copy(self.module), self.tokenizer, split, *sizes)
         windows = Windows.covering(split, self.config.model.block_size)
-        with tqdm(
-            total=len(split), unit="char", unit_scale=True, delay=2, leave=False, disable=None
-        ) as bar:
-            losses = span_losses(fast_copy(self.module), split, *sizes, bar.update)
-        totals = self.tokenizer.sum_by_category(split, losses)
-        _, lengths = split.spans
-        counts = self.tokenizer.sum_by_category(split, lengths)
-        by_category = {
-            name: Score(totals[name] / count, int(count), {})
-            for name, count in counts.items()
-            if count
-        }
 
         def baseline() -> float | None:
             try:
@@ -324,6 +323,4 @@ class LanguageModel:
                 return None
 
         bzip2 = bzip2_bits_per_char(windows, self.vocabulary)
-        return Score(
-            float(losses.sum()) / len(split), len(split), unknown, bzip2, baseline, by_category
-        )
+        return replace(score, unknown=unknown, bzip2_bits_per_char=bzip2, baseline=baseline)

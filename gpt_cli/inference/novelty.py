@@ -118,7 +118,7 @@ def _measure_real_items(check: CopyCheck) -> Copying:
     """
     own, vocabulary = check.corpora[0], check.vocabulary
     splits = [own.train, own.val] if len(own.val) else [own.train]
-    step = math.ceil(sum(len(split.spans[0]) for split in splits) / REAL_ITEMS)
+    step = math.ceil(sum(len(split.starts) for split in splits) / REAL_ITEMS)
     real = [item for split in splits for items in split.items(vocabulary) for item in items[::step]]
     # Each item finds itself once, which does not count.
     repeated = count_items(real, [*check.sources, *splits[1:]], vocabulary) - Counter(set(real))
@@ -147,7 +147,7 @@ def _search_for_own_items(sources: Sequence[Split], vocabulary: Vocabulary) -> C
     that leaves no items.
     """
     own = sources[0]
-    starts, lengths = own.spans
+    starts, lengths = own.starts, own.lengths
     step = max(SEARCHED_STEP, len(starts) // SEARCHED_ITEMS, len(own) // REAL_TEXT)
     indices = np.arange(0, len(starts), step)
     windows = Windows(own, starts[indices], lengths[indices] - 1)  # without their end tokens

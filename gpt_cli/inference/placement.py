@@ -28,7 +28,7 @@ DISTINCT_IDS = 8  # With so few different ids, the random windows repeat themsel
 WARM_UP_CHARACTERS, TIMED_CHARACTERS = 3, 9
 
 
-def place(model: GPT, name: str) -> GPT:
+def move_to_device(model: GPT, name: str) -> GPT:
     """Takes a model on the CPU, and returns it on the device `name`, such as "cuda" or "auto"."""
     if name == "auto" and is_small(model):
         return model

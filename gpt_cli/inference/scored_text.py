@@ -4,19 +4,19 @@ import itertools
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import STDIN, DataConfig
 from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.inferred_settings import infer_settings, is_tabular_with
-from gpt_cli.data.reading.reader import EACH_LINE, Batch
+from gpt_cli.data.reading.reader import EACH_LINE, Batch, Reader
 from gpt_cli.data.reading.text import lines_of
 from gpt_cli.errors import GptError, option
 from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.legacy.reading import options_for_scoring
-from gpt_cli.runs.text_files import TextFiles
+from gpt_cli.runs.text import find_files
 from gpt_cli.terminal import notify
 
 
@@ -38,30 +38,18 @@ class ScoredFiles:
 
     def __init__(self, path: Path, header: Header, options: FileOptions) -> None:
         own, self.options = header.config.data, options
-        if options.format not in (None, "text"):
-            raise GptError(
-                f"{option('format')} must be text here, because FILE is divided as the model's "
-                "own text was."
-            )
-        if options.by and not own.by:
-            raise GptError(f"This model has no categories, so {option('by')} has no use.")
-        settings = {f"data.{key}": getattr(options, key) for key in ("column", "separator", "by")}
-        settings |= {
-            f"data.{key}": getattr(options, key) or getattr(own, key)
-            for key in ("encoding", "errors")
-        }
-        as_plain_text = options.format == "text" or header.raw_tables
-        settings |= {"data.path": str(path), "data.format": own.format, "data.rules": own.rules}
-        data = validate(settings).data
+        data = _data_settings(path, own, options)
         read_options = options_for_scoring(own.rules, bool(own.column or options.column))
-        self.files = TextFiles(data, options=read_options)  # Its `train` lists the files to score.
+        self.files = find_files(data, options=read_options)  # Its `train` lists the files to score.
+
+        as_plain_text = options.format == "text" or header.raw_tables
         may_be_tabular = own.column and not (as_plain_text or options.separator or options.column)
         if str(path) == STDIN and may_be_tabular and self._stdin_is_tabular(own, data):
             data = data.model_copy(update={"column": own.column})
         inferred = infer_settings(data, self.files.train, as_plain_text, own, header.vocabulary)
-        data = data.model_copy(update=inferred)
-        self.data: DataConfig = data.model_copy(update={"by": data.by or own.by})
-        self.reader = self.files.reader(self.data, options.category)
+        self.data = data.model_copy(update={"by": data.by or own.by} | inferred)
+        self.files = self.files.readable_with(self.data)
+        self.reader = Reader(self.data, read_options, options.category)
 
     def _stdin_is_tabular(self, own: DataConfig, data: DataConfig) -> bool:
         """Returns whether stdin is tabular data that has the column the run was trained on.
@@ -71,7 +59,7 @@ class ScoredFiles:
         stack = ExitStack()
         weakref.finalize(self, stack.close)
         stdin = self.files.train[0].with_copy(stack)
-        self.files.train = [stdin]
+        self.files = replace(self.files, train=[stdin])
         columns = as_list(own.column)
         if is_tabular_with(columns, stdin, data):
             return True
@@ -100,5 +88,27 @@ class ScoredFiles:
         self._report_omissions()
 
     def _report_omissions(self) -> None:
-        for notice in self.files.omissions():
+        for notice in self.reader.notices(self.files):
             notify(notice)
+
+
+def _data_settings(path: Path, own: DataConfig, options: FileOptions) -> DataConfig:
+    """Returns the settings for reading `path`: the user's options, and then the run's `own`."""
+    if options.format not in (None, "text"):
+        raise GptError(
+            f"{option('format')} must be text here, because FILE is divided as the model's own "
+            "text was."
+        )
+    if options.by and not own.by:
+        raise GptError(f"This model has no categories, so {option('by')} has no use.")
+    settings = {
+        "data.path": str(path),
+        "data.format": own.format,
+        "data.rules": own.rules,
+        "data.encoding": options.encoding or own.encoding,
+        "data.errors": options.errors or own.errors,
+        "data.column": options.column,
+        "data.separator": options.separator,
+        "data.by": options.by,
+    }
+    return validate(settings).data

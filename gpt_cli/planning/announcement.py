@@ -12,17 +12,15 @@ from gpt_cli.planning.plan import TrainingPlan
 from gpt_cli.runs.legacy.retired import RETIRED_NOTICE
 from gpt_cli.runs.weights import size_of
 from gpt_cli.terminal import join_first
-from gpt_cli.training.distributed import Ranks
 
 SHOWN_LINES, SHOWN_LENGTH = 3, 72
 # This is shown in place of the plan when a run has nothing left to train.
 FINISHED_NOTICE = "This run is finished. To train it for longer, pass --more with a time."
 
 
-def announce(plan: TrainingPlan, model: GPT, ranks: Ranks) -> None:
-    """Prints the plan once, however many processes (`ranks`) share the training."""
+def announcement(plan: TrainingPlan, model: GPT, processes: int = 1) -> str:
     lines = [
-        _headline(plan, model, ranks.size),
+        _headline(plan, model, processes),
         *_about_budget(plan),
         *plan.start.describe(plan.config, plan.text.corpus),
         *_about_text(plan),
@@ -30,15 +28,14 @@ def announce(plan: TrainingPlan, model: GPT, ranks: Ranks) -> None:
         *_hints(plan, model),
         *_first_lines(plan.text.corpus),
     ]
-    ranks.notify("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _headline(plan: TrainingPlan, model: GPT, processes: int) -> str:
     """Returns one line that describes the text, the model and the device."""
     corpus = plan.text.corpus
     if corpus.tokenizer.is_list:
-        # `spans` holds two arrays: the starts of the items, and their lengths.
-        items = len(corpus.train.spans[0]) + len(corpus.val.spans[0])
+        items = len(corpus.train.starts) + len(corpus.val.starts)
         size = f"{items:,} {plan.config.data.format}"
     else:
         size = f"{len(corpus.train.ids) + len(corpus.val.ids):,} characters"
@@ -74,7 +71,7 @@ def _about_text(plan: TrainingPlan) -> Iterator[str]:
     if categories := corpus.tokenizer.categories:
         described = [f"{name} ({size:,})" for name, size in categories.items()]
         yield f"{len(categories):,} categories, by {data.by}: {join_first(described, 6)}."
-        train_characters = corpus.tokenizer.sum_by_category(corpus.train, corpus.train.spans[1])
+        train_characters = corpus.tokenizer.sum_by_category(corpus.train, corpus.train.lengths)
         if unlearnt := ", ".join(name for name in categories if not train_characters[name]):
             yield f"These are wholly held out for validation, and so not learnt: {unlearnt:.200}."
 
@@ -93,7 +90,7 @@ def _first_lines(corpus: Corpus) -> Iterator[str]:
     tokenizer, train = corpus.tokenizer, corpus.train
     if tokenizer.is_list:
         yield "The first items, as the model will see them:"
-        starts, lengths = (array[:SHOWN_LINES] for array in train.spans)
+        starts, lengths = train.starts[:SHOWN_LINES], train.lengths[:SHOWN_LINES]
         # An item's length includes its end token, which is not shown.
         texts = list(Windows(train, starts, lengths - 1).texts(corpus.vocabulary))
     else:

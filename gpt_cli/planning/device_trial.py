@@ -33,7 +33,7 @@ from gpt_cli.device import (
 )
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning import recipe
-from gpt_cli.training.counting import count_ngrams
+from gpt_cli.training.counting import entries_for
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.memory import MEMORY_ADVICE
 from gpt_cli.training.step import Trainer
@@ -96,11 +96,9 @@ def _speed(device: torch.device, precision: str) -> float:
 
 def check_device(device: torch.device, model: GPT, config: Config, batch: Windows) -> None:
     """Checks that the device agrees with the CPU and, if `auto` chose it, that it is no slower."""
-    if config.model.ngram_order > 1:  # An empty n-gram table would hide a fault in looking it up.
-        table, segments = model.lookups.table("text"), batch.cut(SEGMENT)
-        folds = np.zeros(len(segments), np.uint8)  # No part is left out, so one fold holds all.
-        counts = count_ngrams([(segments, folds)], model.lookups.contexts, table)
-        table.entries.copy_(counts.pack(table))
+    if config.model.has_counts:  # An empty n-gram table would hide a fault in looking it up.
+        table = model.lookups.table("text")
+        table.entries.copy_(entries_for([batch.cut(SEGMENT)], model.lookups.contexts, table))
     small_batch = batch.thinned(SMALL_BATCH)
     # The CPU goes first, so that a fault in the model's code is not blamed on the device.
     expected = compute_results(CPU, model, config, small_batch)

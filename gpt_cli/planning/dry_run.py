@@ -9,14 +9,21 @@ from gpt_cli.clock import Clock
 from gpt_cli.device import CPU, keeping_random_state
 from gpt_cli.kernels.install import install_kernels
 from gpt_cli.model.gpt import GPT
+from gpt_cli.planning.announcement import FINISHED_NOTICE, announcement
 from gpt_cli.planning.device_trial import choose_common_device
 from gpt_cli.planning.plan import TrainingPlan, find_starting_point, make_plan
 from gpt_cli.planning.request import STDIN_COPY, Request
 from gpt_cli.planning.run_folder import folder_to_resume
 from gpt_cli.planning.starting_point import download_if_missing
 from gpt_cli.runs.stdin import keeping_stdin
+from gpt_cli.terminal import notify
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.optimizer import Optimizer
+
+
+def announce_dry_run(request: Request, clock: Clock) -> None:
+    plan, model = dry_run(request, clock)
+    notify(FINISHED_NOTICE if plan.is_finished else announcement(plan, model))
 
 
 def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
@@ -39,7 +46,7 @@ def dry_run(request: Request, clock: Clock) -> tuple[TrainingPlan, GPT]:
             path = download_if_missing(start.choices.config.data, scratch)
             start = replace(start, choices=start.choices.with_values({"data.path": path}))
 
-        plan = make_plan(start, start.read_text(ranks), device, ranks, clock, is_dry_run=True)
+        plan = make_plan(start, start.read_text(), device, ranks, clock, is_dry_run=True)
         model = plan.build_model()
         Optimizer(model, plan.config, plan.precision)  # This checks the optimiser's settings.
         install_kernels(model)

@@ -29,8 +29,7 @@ from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Checkpoint, Provenance
 from gpt_cli.runs.text import read_base_texts, recorded_texts
 from gpt_cli.terminal import notify
-from gpt_cli.training.counting import count_ngrams
-from gpt_cli.training.distributed import Ranks
+from gpt_cli.training.counting import entries_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +37,9 @@ class FineTuning(StartingPoint):
     base: Checkpoint
     inherited: frozenset[str]  # the settings that come from the base, and that nobody asked for
 
-    def read_text(self, ranks: Ranks) -> TrainingText:
+    def read_text(self) -> TrainingText:
         """Reads the text with the base's vocabulary, and holds out text that the base never saw."""
-        text = super().read_text(ranks)
+        text = super().read_text()
         header, corpus, choices = self.base.header, text.corpus, text.choices
         new_characters = corpus.frequencies[len(header.vocabulary) :].sum()
         table = _largest_table(self.base)
@@ -58,13 +57,6 @@ class FineTuning(StartingPoint):
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         copy_weights(model, weights.restore(self.base), text.base)
 
-    def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
-        """Fills the n-gram table for the base's text. A resumed run finds it in its checkpoint."""
-        if "base_text" in model.lookups.tables:
-            most = config.train.counted_characters
-            entries = ranks.on_leader(lambda: self._base_entries(model, corpus, most))
-            model.lookups.table("base_text").entries.copy_(entries)
-
     def describe(self, config: Config, corpus: Corpus) -> list[str]:
         known = set(self.base.header.vocabulary)
         new = [character for character in corpus.tokenizer.characters if character not in known]
@@ -73,12 +65,14 @@ class FineTuning(StartingPoint):
             added = f"{len(new)} new character{'s' if len(new) > 1 else ''}: {name_characters(new)}"
         return [f"Fine-tuning at learning rate {config.optim.lr:g}, with {added}."]
 
-    def _base_entries(self, model: GPT, corpus: Corpus, most_characters: int) -> torch.Tensor:
-        """Returns the n-gram table entries for the base model's text.
+    def count_base_text(self, model: GPT, corpus: Corpus, config: Config) -> torch.Tensor | None:
+        """Returns the n-gram table entries for the base's text. A resumed run has them already.
 
         Passages that also occur in the new text are left out. Otherwise this table would know the
         training windows and the validation text.
         """
+        if "base_text" not in model.lookups.tables:
+            return None
         table, stored = model.lookups.table("base_text"), _largest_table(self.base)
         texts, problems = read_base_texts(self.record.base_texts, self.base.header)
         if problems and stored is not None and stored.shape == table.entries.shape:
@@ -97,10 +91,9 @@ class FineTuning(StartingPoint):
         parts, counted = [], [corpus.train, corpus.val]
         for text in texts:
             segments = _not_yet_counted(text.train, counted, corpus)
-            segments = segments.thinned(most_characters // len(texts))
-            parts.append((segments, np.zeros(len(segments), np.uint8)))
+            parts.append(segments.thinned(config.train.counted_characters // len(texts)))
             counted.append(text.train)
-        return count_ngrams(parts, model.lookups.contexts, table).pack(table)
+        return entries_for(parts, model.lookups.contexts, table)
 
 
 def fine_tune(start: StartingPoint) -> FineTuning:
@@ -117,7 +110,7 @@ def fine_tune(start: StartingPoint) -> FineTuning:
     check_same(asked, fixed, "Cannot fine-tune a model of another shape")
 
     inherited = shape | {key: settings[key] for key in ("data.format", "data.split")}
-    base_id = hashlib.sha256(base.header.model_dump_json().encode()).hexdigest()[:8]
+    base_id = hashlib.sha256(base.header.as_json().encode()).hexdigest()[:8]
     return FineTuning(
         request=start.request,
         folder=start.folder,
@@ -137,8 +130,8 @@ def copy_weights(model: GPT, source: GPT, base: BaseStatistics | None) -> None:
     `base` is given when `source` was trained on another text.
     """
     keys = {key.removeprefix("model.") for key in (*CONTEXT_KEYS, "model.category")}
-    ours, theirs = (each.config.model_dump(include=keys) for each in (model, source))
-    same_contexts = ours == theirs and type(model.lookups) is type(source.lookups)
+    same_contexts = model.config.model_dump(include=keys) == source.config.model_dump(include=keys)
+    same_contexts &= type(model.lookups) is type(source.lookups)  # An old model has other lookups.
     # These layers have weights for each kind of n-gram, so they fit only if the kinds are the same.
     by_context = ("lookups.tables.", "lookups.repeats.", "lookups.mixer.")
     reusable = {
@@ -154,7 +147,7 @@ def copy_weights(model: GPT, source: GPT, base: BaseStatistics | None) -> None:
         learned = reusable.get(name.replace(".base_text.", ".text.") if base else name)
         if learned is not None:
             # New characters keep their initial weights, so that they differ from each other.
-            part = weight[tuple(map(slice, learned.shape))]
+            part = weight[tuple(slice(size) for size in learned.shape)]
             part.copy_(part.lerp(learned, share) if part.is_floating_point() else learned)
 
 

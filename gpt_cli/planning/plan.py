@@ -7,6 +7,7 @@ told how much work fits: the device's measured speed times the seconds that are 
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -27,9 +28,9 @@ from gpt_cli.planning.resume import resume
 from gpt_cli.planning.starting_point import StartingPoint, TrainingText, new_run
 from gpt_cli.runs import weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Progress, Provenance
-from gpt_cli.runs.legacy.reading import READ_OPTIONS
-from gpt_cli.runs.record import Record
-from gpt_cli.terminal import shown
+from gpt_cli.runs.legacy.reading import samples_whole_segments
+from gpt_cli.runs.record import RunRecord
+from gpt_cli.terminal import show_path
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.memory import check_memory
 from gpt_cli.training.step import derive_seed
@@ -63,7 +64,7 @@ class TrainingPlan:
     def progress(self) -> Progress:
         """Returns the run's progress so far, with the facts by which its losses are judged."""
         corpus = self.text.corpus
-        characters = len(corpus.train) - corpus.train.repeated
+        characters = corpus.train.distinct_characters
         most_epochs = recipe.most_epochs(characters, self.config.settings())
         return self.start.progress.changed(
             most_epochs=most_epochs * characters / len(corpus.train),
@@ -73,7 +74,7 @@ class TrainingPlan:
         )
 
     @property
-    def record(self) -> Record:
+    def record(self) -> RunRecord:
         update = {"given": sorted(self.text.choices.given), "text": self.text.record}
         return self.start.record.model_copy(update=update)
 
@@ -107,11 +108,11 @@ def find_starting_point(request: Request, folder: Path) -> StartingPoint:
         return resume(request, folder)
     if (folder / BEST).exists():
         raise GptError(
-            f"{shown(folder)} has no {LAST} to resume from. To go on from its best weights, start "
-            f"a new run with {option('train.init_from')} {shown(folder)}."
+            f"{show_path(folder)} has no {LAST} to resume from. To go on from its best weights, "
+            f"start a new run with {option('train.init_from')} {show_path(folder)}."
         )
     if request.more:
-        raise GptError(f"There is no run in {shown(folder)} for {option('more')} to continue.")
+        raise GptError(f"There is no run in {show_path(folder)} for {option('more')} to continue.")
     start = new_run(request, folder)
     return fine_tune(start) if "train.init_from" in start.choices.values else start
 
@@ -153,43 +154,36 @@ def _plan_for(
     precision = choose_precision(asked.train.precision, device)
     statistics, sweep = recipe.TextStatistics.of(corpus), start.request.sweep
 
-    work_left = total_work = None
+    time_left = total_work = None
     if asked.train.time:
-        seconds_left = asked.train.time - progress.seconds
-        # The summary compares the model with the compressor PPMd, which takes time too.
-        usable_seconds = seconds_left - (ppmd_seconds(corpus, within=asked.train.time) or 0)
-        deadline = usable_seconds - CLOSING_SECONDS
-        if sweep and sweep.speed:
-            # A sweep ignores the time spent so far, or chance would give its runs other settings.
-            speed = sweep.cpu_speed if device == CPU and sweep.cpu_speed else sweep.speed
-            seconds = seconds_left - CLOSING_SECONDS
-        else:
-            speed = ranks.size * ranks.on_each(lambda: measure_speed(device, precision))
-            seconds = deadline - clock.now()
-        work_left = ranks.on_leader(lambda: speed * max(seconds, 0.1))
+        time_left = _time_left(asked.train.time, start, corpus, device, precision, ranks, clock)
         # The recipe plans the whole run, so it is also told of the work from before resuming.
         character_cost = recipe.cost(asked.settings(), statistics.vocab_size)
-        total_work = work_left + progress.epochs * len(corpus.train) * character_cost
+        total_work = time_left.work + progress.epochs * len(corpus.train) * character_cost
     config = recipe.choose(text.choices, statistics, total_work, text.base, plotted=bool(sweep))
     if config.train.batch_size < ranks.size:
         raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
 
-    folds = assign_folds(corpus.train) if config.model.ngram_order > 1 else None
+    folds = assign_folds(corpus.train) if config.model.has_counts else None
     batches = Batches(
         corpus.train, config.window, config.train.batch_size, config.train.seed, folds
     )
     settings, step_size = config.settings(), batches.characters_per_step
     step_cost = step_size * recipe.cost(settings, statistics.vocab_size)
     budget, ends_early = None, False
-    if work_left:
+    if time_left:
         # The recipe chose the most steps that would not overfit, and time may allow fewer.
         most_steps = config.train.steps
-        affordable = progress.step + max(int(work_left / step_cost), 10)
+        affordable = progress.step + max(int(time_left.work / step_cost), 10)
         ends_early = most_steps < 0.9 * affordable and "train.steps" not in text.choices.values
         config = config.with_steps(min(most_steps, affordable))
-        eval_cost = recipe.evaluation_cost(settings, statistics, step_size)
-        repeatable = bool(sweep and sweep.speed)
-        budget = TimeBudget(max(usable_seconds, 1), deadline, most_steps, eval_cost, repeatable)
+        budget = TimeBudget(
+            seconds=max(time_left.seconds, 1),
+            deadline=time_left.seconds - CLOSING_SECONDS,
+            most_steps=most_steps,
+            eval_cost=recipe.evaluation_cost(settings, statistics, step_size),
+            repeatable=bool(sweep and sweep.speed),
+        )
 
     return TrainingPlan(
         start=start,
@@ -204,6 +198,34 @@ def _plan_for(
         budget=budget,
         ends_early=ends_early,
     )
+
+
+class _TimeLeft(NamedTuple):
+    seconds: float  # from the start of this command
+    work: float  # that the device can do from now on, in the units of `recipe.cost`
+
+
+def _time_left(
+    budget: float,
+    start: StartingPoint,
+    corpus: Corpus,
+    device: torch.device,
+    precision: str,
+    ranks: Ranks,
+    clock: Clock,
+) -> _TimeLeft:
+    """Works out how much of a budget, in seconds, is left for training, and how much work fits."""
+    unspent, sweep = budget - start.progress.seconds, start.request.sweep
+    # The summary compares the model with the compressor PPMd, which takes time too.
+    seconds = unspent - (ppmd_seconds(corpus, within=budget) or 0)
+    if sweep and sweep.speed:
+        # A sweep ignores the time spent so far, or chance would give its runs other settings.
+        speed = sweep.cpu_speed if device == CPU and sweep.cpu_speed else sweep.speed
+        training_seconds = unspent - CLOSING_SECONDS
+    else:
+        speed = ranks.size * ranks.on_each(lambda: measure_speed(device, precision))
+        training_seconds = seconds - CLOSING_SECONDS - clock.now()
+    return _TimeLeft(seconds, work=ranks.on_leader(lambda: speed * max(training_seconds, 0.1)))
 
 
 def should_compile(config: Config, device: torch.device, step_cost: float) -> bool:
@@ -225,7 +247,7 @@ def _validation_windows(corpus: Corpus, config: Config) -> Windows:
     way, models with different context lengths are scored on the same characters.
     """
     segment_size = block_size = config.model.block_size
-    if len(corpus.val) > recipe.VALIDATION_CHARACTERS:
-        segment_size = max(block_size, READ_OPTIONS[config.data.rules].min_sampled_segment)
+    if len(corpus.val) > recipe.VALIDATION_CHARACTERS and samples_whole_segments(config.data):
+        segment_size = max(block_size, recipe.LONGEST_BLOCK)
     segments = Windows.covering(corpus.val, segment_size).thinned(recipe.VALIDATION_CHARACTERS)
     return segments.cut_to_fit(block_size)

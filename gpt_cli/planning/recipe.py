@@ -2,11 +2,15 @@
 
 They depend on the text, and on the work that fits in the time budget. Work is a number of
 characters times the `cost` of training on one. A list is a text of separate items, such as names.
-Counts are the model's n-gram counts. docs/performance.md gives the reasons for the constants.
+Counts are the model's n-gram counts.
+
+The numbers in these formulas were fitted to training runs, and do not follow from any theory.
+docs/performance.md says what was measured.
 """
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -30,10 +34,12 @@ EVALUATION_SHARE = 0.05  # Evaluations may take this share of the time.
 # These are numbers of characters.
 LARGE_TEXT = 2e6
 SHORTEST_WINDOW, TRAINING_WINDOW, LONGEST_BLOCK = 8, 256, 1024
-SMALL_STEP, SMALLEST_STEP = 512, 128  # Only a tiny text has steps between the two.
+USUAL_STEP, SMALL_STEP, SMALLEST_STEP = 3072, 512, 128  # Only a tiny text has under SMALL_STEP.
 SHORT_ITEM = 64  # A list's items are short if their mean length is below this.
 COUNTED_PER_SECOND = 5e5  # N-grams are counted in this much text for each second of a short budget.
 VALIDATION_CHARACTERS = 2**17  # the most that an evaluation during a run reads
+
+Number = TypeVar("Number", bound=float)
 
 
 @dataclass(frozen=True)
@@ -53,14 +59,14 @@ class TextStatistics:
         shares = frequencies[frequencies > 0] / frequencies.sum()
         mean_item_length, longest_item_length, bracket_share = None, None, 0.0
         if train.is_list:
-            train_lengths, val_lengths = train.spans[1], val.spans[1]
+            train_lengths, val_lengths = train.lengths, val.lengths
             mean_item_length = float(train_lengths.mean())
             longest = max(train_lengths.max(), val_lengths.max(initial=0))
             longest_item_length = int(longest) + train.prefix_length
             is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
             bracket_share = float(frequencies[is_bracket].sum() / frequencies.sum())
         return cls(
-            characters=len(train) - train.repeated,
+            characters=train.distinct_characters,
             val_characters=min(len(val), VALIDATION_CHARACTERS),
             vocab_size=len(corpus.vocabulary),
             entropy=float(-shares @ np.log2(shares)),
@@ -123,7 +129,7 @@ def choose(
         suggest(_shape(choices.values, text, work))
     suggest(_context(text, is_modern, settings["model.positions"] == "alibi"))
     suggest({"model.category": is_modern and settings["data.by"] is not None})
-    has_counts = settings["model.ngram_order"] > 1
+    has_counts = _has_counts(settings)
 
     # Work out how many characters the run will train on.
     affordable = work / cost(settings, text.vocab_size) if work else USUAL_CHARACTERS
@@ -134,31 +140,25 @@ def choose(
     trained = min(useful, affordable)
 
     # Divide those into steps. A step's size is its number of characters.
-    window = text.mean_window(
-        min(settings["train.window"] or math.inf, settings["model.block_size"])
-    )
-    exponent = 0.6 if trained < USUAL_CHARACTERS else 0.3
-    least_step_size = min(max(trained / 60, SMALLEST_STEP), SMALL_STEP)
-    step_size = max(3072 * (trained / USUAL_CHARACTERS) ** exponent, least_step_size)
-    suggest({"train.batch_size": max(2, round(step_size / window))})
+    longest_window = min(settings["train.window"] or math.inf, settings["model.block_size"])
+    window = text.mean_window(longest_window)
+    suggest({"train.batch_size": max(2, round(_step_size(trained) / window))})
     step_size = settings["train.batch_size"] * window
     suggest({"train.steps": max(FEWEST_STEPS, round((useful if work else trained) / step_size))})
     steps = settings["train.steps"]
     if work:  # Under a budget, train.steps is only a ceiling, and the deadline may come first.
         steps = min(steps, max(trained / step_size, FEWEST_STEPS))
 
+    # The remaining settings depend on the number of steps.
     if settings["optim.distillation"]:
-        suggest({"optim.teacher_steps": min(max(round(steps / 8), 5), 100)})
+        suggest({"optim.teacher_steps": _clamp(round(steps / 8), 5, 100)})
     if has_counts and settings["optim.schedule"] == "linear":
         suggest({"optim.cooldown": 0.8})
     if has_counts:
         suggest(_counted_characters(text, settings["train.time"], steps * step_size))
         suggest(_lookup_sizes(settings, text, base, steps * step_size))
     if settings["optim.name"] == "muon":
-        lr_scale = min(600 / max(steps, 1), 1) ** 0.3  # A long run does better with small updates.
-        if settings["train.init_from"] is not None and not (base and base.has_other_script):
-            lr_scale = min(lr_scale, 0.25)  # Large updates would undo what the base has learned.
-        suggest({"optim.lr": _two_digits(MUON_LR * lr_scale)})
+        suggest({"optim.lr": _muon_lr(steps, settings["train.init_from"] is not None, base)})
     suggest(_regularisation(settings["optim.name"], steps, text.characters / step_size))
     if "train.eval_interval" not in choices.values:
         spare_steps = EVALUATION_SHARE * max(affordable / step_size, steps)
@@ -170,36 +170,61 @@ def choose(
 def cost(settings: Settings, vocab_size: int) -> float:
     """Returns the relative time that training takes for one character."""
     width = settings["model.n_embd"]
-    products = (4 + 2 * settings["model.ff_ratio"]) * width**2  # one per weight of a block
+    products = _weights_in_block(settings)
     elementwise = 600 * width  # Norms, sums and the softmax are limited by the memory's speed.
     head = (vocab_size + 200) * (width + 100)
-    lookups = 1.2e5 if settings["model.ngram_order"] > 1 else 0
+    lookups = 1.2e5 if _has_counts(settings) else 0
     total = settings["model.n_layer"] * (products + elementwise) + head + lookups
     return total * DISTILLATION_COST if settings["optim.distillation"] else total
 
 
 def evaluation_cost(settings: Settings, text: TextStatistics, step_size: float) -> float:
     """Returns the time that it takes to evaluate and save the model, measured in steps."""
-    entries = settings["model.ngram_entries"] if settings["model.ngram_order"] > 1 else 0
+    entries = settings["model.ngram_entries"] if _has_counts(settings) else 0
     return (0.4 * text.val_characters + 4000 + entries / 400) / step_size
 
 
 def most_epochs(characters: int, settings: Settings) -> float:
     """Returns the number of epochs after which the model would only learn its text by heart."""
-    most = min(max(6.5 * (characters / 1e5) ** 0.15, 4), 11)
-    has_counts = settings["model.ngram_order"] > 1
-    return most if has_counts else 6 * most  # Without counts, a model learns more slowly.
+    most = _clamp(6.5 * (characters / 1e5) ** 0.15, 4, 11)
+    return most if _has_counts(settings) else 6 * most  # Without counts, it learns more slowly.
+
+
+def _has_counts(settings: Settings) -> bool:
+    return settings["model.ngram_order"] > 1
+
+
+def _weights_in_block(settings: Settings) -> int:
+    """Counts the weights of attention's four matrices, and of the feed-forward layer's two."""
+    return (4 + 2 * settings["model.ff_ratio"]) * settings["model.n_embd"] ** 2
+
+
+def _step_size(trained: float) -> float:
+    """Chooses the characters in a step. It grows slowly with the number that are `trained` on."""
+    exponent = 0.6 if trained < USUAL_CHARACTERS else 0.3
+    smallest = _clamp(trained / 60, SMALLEST_STEP, SMALL_STEP)
+    return max(USUAL_STEP * (trained / USUAL_CHARACTERS) ** exponent, smallest)
+
+
+def _muon_lr(steps: float, is_fine_tuning: bool, base: BaseStatistics | None) -> float:
+    scale = min(600 / max(steps, 1), 1) ** 0.3  # A long run does better with small updates.
+    if is_fine_tuning and not (base and base.has_other_script):
+        scale = min(scale, 0.25)  # Large updates would undo what the base has learned.
+    return _two_digits(MUON_LR * scale)
 
 
 def _shape(decided: Settings, text: TextStatistics, work: float) -> Settings:
     """Chooses the model's size. More work buys a larger one, as far as the text can fill it."""
     scale = min(work / USUAL_WORK, max(text.characters / 1e5, 1))
-    depth, width = 2 * scale**0.2, 128 * max(min(scale, 1), scale / 3) ** 0.18
+    depth = 2 * scale**0.2
+    # With up to three times the usual work, the model grows deeper but not wider.
+    width_scale = scale if scale < 1 else max(scale / 3, 1)
+    width = 128 * width_scale**0.18
     if text.has_nested_items:  # The n-grams that track brackets let a smaller model do well.
         depth, width = 0.85 * depth, 0.8 * width
-    n_layer = min(max(round(depth), 1), 12)
+    n_layer = _clamp(round(depth), 1, 12)
     unit = 64 if width > 384 else 32  # This makes a head's size a multiple of 8.
-    n_embd = decided.get("model.n_embd", min(max(unit * round(width / unit), 64), 1024))
+    n_embd = decided.get("model.n_embd", _clamp(unit * round(width / unit), 64, 1024))
     # Each head costs a softmax, so long windows get few heads, of about 64 channels each.
     heads = 4 if n_embd <= 384 else 8
     if n_embd <= (96 if text.mean_item_length else 160):
@@ -218,7 +243,7 @@ def _context(text: TextStatistics, is_modern: bool, has_alibi: bool) -> Settings
     if not is_modern:
         return chosen
     # An n-gram that holds more than about 24 bits of information rarely occurs twice.
-    chosen["model.ngram_order"] = min(max(round(24 / max(text.entropy, 1)), 2), 5)
+    chosen["model.ngram_order"] = _clamp(round(24 / max(text.entropy, 1)), 2, 5)
     chosen["model.line_column"] = not text.has_short_items
     if chosen["model.ngram_order"] < 4:  # Here, as in Chinese, a character is nearly a word.
         chosen |= {"model.ngram_longer": 0, "model.ngram_words": 0}
@@ -256,12 +281,11 @@ def _lookup_sizes(
     """
     work = trained * cost(settings, text.vocab_size)
     minutes = (settings["train.time"] or math.inf) / DEFAULT_SECONDS
-    growth = max(min(work / (2 * USUAL_WORK), minutes, 4), 1)
-    width = settings["model.n_embd"]
-    weights = settings["model.n_layer"] * (4 + 2 * settings["model.ff_ratio"]) * width**2
-    weights += width * (3 * text.vocab_size + 1500)
+    growth = _clamp(min(work / (2 * USUAL_WORK), minutes), 1, 4)
+    weights = settings["model.n_layer"] * _weights_in_block(settings)
+    weights += settings["model.n_embd"] * (3 * text.vocab_size + 1500)  # outside the blocks
     # A table of over 10 million entries would take gigabytes of memory to count.
-    available = min(max(growth * CHECKPOINT_BYTES / 4 - weights, 1e6), 1e7)
+    available = _clamp(growth * CHECKPOINT_BYTES / 4 - weights, 1e6, 1e7)
 
     def entries_for(characters: int) -> float:
         return min(3 * min(characters, settings["train.counted_characters"]) + 2**14, available)
@@ -282,7 +306,7 @@ def _lookup_sizes(
 def _regularisation(optimizer: str, steps: float, steps_per_epoch: float) -> Settings:
     """Chooses dropout and weight decay. Both grow with the number of epochs."""
     log2_epochs = math.log2(max(steps / steps_per_epoch, 1))
-    chosen = {"model.dropout": _two_digits(min(max(0.05 * (log2_epochs - 3.5), 0), 0.2))}
+    chosen = {"model.dropout": _two_digits(_clamp(0.05 * (log2_epochs - 3.5), 0, 0.2))}
     if optimizer == "muon":
         period = max(min(steps, steps_per_epoch), 20)
         chosen["optim.weight_decay"] = _two_digits(0.1 * (1 + log2_epochs) / period / MUON_LR)
@@ -300,6 +324,10 @@ def _evaluations(steps: float, affordable: float, plotted: bool) -> Settings:
         "train.eval_interval": interval if count >= 3 else 2 * interval,
         "train.first_eval": math.ceil(steps / 12) if has_early_one else 0,
     }
+
+
+def _clamp(value: Number, lowest: Number, highest: Number) -> Number:
+    return min(max(value, lowest), highest)
 
 
 def _two_digits(value: float) -> float:

@@ -82,16 +82,16 @@ def read_request(
     if len(paths) > 1 and any(map(loading.is_config, paths)):
         raise GptError("Name one config, or any number of texts. --data changes a config's text.")
     file: Settings = {}
-    places: dict[str, str] = {}  # where each setting stands in the file, for error messages
+    locations: dict[str, str] = {}  # where each setting stands in the file, for error messages
     flags = dict(loading.flatten(overrides))
     if loading.is_config(source):
-        file, places = loading.read_untyped(source)
+        file, locations = loading.read_untyped(source)
     else:
         flags = {"data.path": paths if len(paths) > 1 else source} | flags
     flags = {key: loading.with_absolute_paths(key, value, Path()) for key, value in flags.items()}
     retired = tuple(key for key in RETIRED if key in file or key in flags)
 
-    file, file_problems = loading.convert_types(without_retired(file), places)
+    file, file_problems = loading.convert_types(without_retired(file), locations)
     flags, flag_problems = loading.convert_types(without_retired(flags), {})
     problems = file_problems + flag_problems
     seconds = None

@@ -7,6 +7,7 @@ remembers what the config files said, so that edits to them can be found.
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpt_cli.config.choices import (
     BATCH_SHAPE_KEYS,
@@ -14,12 +15,12 @@ from gpt_cli.config.choices import (
     check_same,
     differences,
     model_shape,
-    present,
+    without_unset,
 )
 from gpt_cli.config.loading import is_config
 from gpt_cli.config.schema import INCIDENTAL, Config, Settings
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.corpus import Corpus, read_whole_text
 from gpt_cli.errors import GptError, option
 from gpt_cli.inference.evaluation import window_losses
 from gpt_cli.kernels.inference_copy import fast_copy
@@ -30,38 +31,42 @@ from gpt_cli.planning.run_folder import run_of_config
 from gpt_cli.planning.starting_point import (
     StartingPoint,
     TrainingText,
-    choose_new_split,
-    find_files,
+    download_if_missing,
 )
 from gpt_cli.reporting.verdict import reason_to_refuse_more
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header
 from gpt_cli.runs.legacy import head_start
 from gpt_cli.runs.legacy.migrations import migrate_config
-from gpt_cli.runs.record import PRIVATE_KEYS, Record, read_own_config, read_record
-from gpt_cli.runs.text import what_changed
-from gpt_cli.terminal import notify, shown
-from gpt_cli.training.distributed import Ranks
+from gpt_cli.runs.record import PRIVATE_KEYS, RunRecord, TextRecord, read_own_config, read_record
+from gpt_cli.runs.text import find_files, what_changed
+from gpt_cli.terminal import notify, show_path
 
 SPLIT_KEYS = {"format", "split", "val_fraction"}  # the data settings that decide the split
 LENGTH_KEYS = {"train.time", "train.steps"}
 
-Budget = tuple[float, int | None]  # the seconds of a whole run, and the most steps that it may take
+
+class Budget(NamedTuple):
+    """The time budget of a whole run, including the part that is already done."""
+
+    seconds: float
+    most_steps: int | None
 
 
 @dataclass(frozen=True)
 class Resumed(StartingPoint):
     last: Checkpoint
 
-    def read_text(self, ranks: Ranks) -> TrainingText:
+    def read_text(self) -> TrainingText:
         """Reads the text again, and refuses it if it or its split has changed."""
         header, data = self.last.header, self.choices.config.data
-        files = ranks.on_leader(lambda: find_files(self))
-        text = ranks.on_each(lambda: files.read(data, header.tokenizer))
-        split, notices = header.split, list[str]()
-        saved_settings = header.config.data.model_dump(include=SPLIT_KEYS)
-        if split is None or saved_settings != data.model_dump(include=SPLIT_KEYS):
-            split, notices = ranks.on_leader(lambda: choose_new_split(self, files, text))
+        download_if_missing(data)
+        files = find_files(data, self.record.text.left_out)
+        text = read_whole_text(files, data, header.tokenizer)
+        split, warnings = header.split, list[str]()
+        is_split_alike = all(getattr(data, k) == getattr(header.config.data, k) for k in SPLIT_KEYS)
+        if split is None or not is_split_alike:
+            split, warnings = self.choose_split(text)
         corpus = text.divide(split)
 
         if corpus.hashes != header.hashes:
@@ -71,9 +76,8 @@ class Resumed(StartingPoint):
                 f"began with.\n{what_changed(self.record.text, corpus)}\nPut it back as it was, "
                 f"or train on from this model with {option('train.init_from')}."
             )
-        return TrainingText(
-            corpus, self.choices, files.record(corpus), [*files.notices(), *notices]
-        )
+        record = TextRecord.of(corpus, data, files.logs)
+        return TrainingText(corpus, self.choices, record, text.notices + warnings)
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         model.load_state_dict(weights.restore(self.last).state_dict())
@@ -143,7 +147,7 @@ def resume(request: Request, folder: Path) -> Resumed:
     Flags take precedence over edits to a config file, and those over the saved settings.
     """
     last, record = checkpoint.load(folder / LAST), read_record(folder)
-    header, is_head_start = last.header, head_start.is_needed(last.header)
+    header = last.header
     changes = _edits_to_own_config(folder, record)
     if is_config(request.source) and run_of_config(request) != folder:
         file = migrate_config(request.source, request.file)
@@ -151,88 +155,89 @@ def resume(request: Request, folder: Path) -> Resumed:
         record = record.model_copy(update={"source": str(request.source), "source_settings": file})
     changes |= request.flags
 
-    # Checkpoints hold no paths. Only a run that has lost its config.yaml needs the request's.
-    paths = record.written if record.written.get("data.path") else request.file | request.flags
-    saved = header.config.settings() | {key: paths.get(key) for key in PRIVATE_KEYS}
-    saved = present(saved | {"train.time": None})
-    if is_head_start:
-        saved = head_start.reusable_settings(saved)
-    fixed = model_shape(saved) | {key: saved[key] for key in ("model.category", "optim.name")}
-    check_same(changes, fixed, f"Cannot resume {shown(folder)} with other settings")
-    if changes.pop("train.init_from", None) and header.provenance.base is None:
-        raise GptError(
-            f"{shown(folder)} was not fine-tuned, and {option('train.init_from')} needs a new "
-            "folder."
-        )
-
-    budget = _asked_budget(request, changes, header)
-    if request.more:
-        saved["optim.rewarm_at"] = header.progress.step
-    if budget:
-        changes = {key: value for key, value in changes.items() if key not in LENGTH_KEYS}
-    kept = {
-        *fixed,
-        *BATCH_SHAPE_KEYS,
-        "data.path",
-    }  # These are not chosen again when other settings change.
-    choices = Choices(saved, frozenset(record.given)).changed(changes, kept)
-    if budget:
-        choices = _with_budget(choices, budget, header, bool(request.more), kept, folder)
-    # The old budget still describes the run, unless another number of steps has replaced it.
-    has_same_steps = choices.values.get("train.steps") == header.config.train.steps
-    old_budget = header.progress.budget if has_same_steps else None
-    if is_head_start:
-        choices = choices.with_values(head_start.new_schedule(choices.values, header, bool(budget)))
+    choices, budget = _apply_changes(request, folder, header, record, changes)
     if request.more and (reason := reason_to_refuse_more(folder)):
         raise GptError(reason)
+    progress = header.progress
+    # The old budget still describes the run, unless another one or a number of steps replaces it.
+    if budget or choices.values.get("train.steps") != header.config.train.steps:
+        progress = progress.changed(budget=budget)
 
-    progress = header.progress.changed(budget=budget or old_budget)
-    fields = request, folder, choices, record, progress, header.provenance, last
-    return HeadStart(*fields) if is_head_start else Resumed(*fields, optimizer_state=last.state)
+    if head_start.is_needed(header):
+        choices = choices.with_values(head_start.new_schedule(choices.values, header, bool(budget)))
+        return HeadStart(request, folder, choices, record, progress, header.provenance, last)
+    return Resumed(
+        request, folder, choices, record, progress, header.provenance, last,
+        optimizer_state=last.state,
+    )  # fmt: skip
 
 
-def _edits_to_own_config(folder: Path, record: Record) -> Settings:
+def _apply_changes(
+    request: Request, folder: Path, header: Header, record: RunRecord, changes: Settings
+) -> tuple[Choices, Budget | None]:
+    """Returns the saved settings with the user's changes, and any time budget that is asked for."""
+    # Checkpoints hold no paths. Only a run that has lost its config.yaml needs the request's.
+    paths = record.written if record.written.get("data.path") else request.file | request.flags
+    saved = head_start.reusable_settings(header) | {key: paths.get(key) for key in PRIVATE_KEYS}
+    saved = without_unset(saved | {"train.time": None})
+    if request.more:
+        saved["optim.rewarm_at"] = header.progress.step
+
+    fixed = model_shape(saved) | {key: saved[key] for key in ("model.category", "optim.name")}
+    check_same(changes, fixed, f"Cannot resume {show_path(folder)} with other settings")
+    if changes.pop("train.init_from", None) and header.provenance.base is None:
+        raise GptError(
+            f"{show_path(folder)} was not fine-tuned, and {option('train.init_from')} needs a "
+            "new folder."
+        )
+    # These are not chosen again when other settings change.
+    kept = {*fixed, *BATCH_SHAPE_KEYS, "data.path"}
+    choices = Choices(saved, frozenset(record.given))
+    budget = _asked_budget(request, changes, header)
+    if budget is None:
+        return choices.changed(changes, kept), None
+
+    choices = choices.changed({k: v for k, v in changes.items() if k not in LENGTH_KEYS}, kept)
+    progress, steps = header.progress, header.config.train.steps
+    if budget == progress.budget and not request.more:  # The run goes on as it was planned.
+        if progress.step == steps or header.config.optim.is_cooling(progress.step, steps):
+            return choices, budget  # Its length is settled.
+        kept = set(header.config.settings()) - {"train.steps"}  # Only its length is chosen again.
+    if budget.seconds <= progress.seconds:
+        raise GptError(
+            f"{show_path(folder)} has trained for {progress.seconds:.0f} s already, and "
+            f"{option('train.time')} is the budget of the whole run. Raise it, or leave it out to "
+            "finish as planned."
+        )
+    length = {"train.time": budget.seconds, "train.steps": budget.most_steps}
+    return choices.changed(length, kept), budget
+
+
+def _edits_to_own_config(folder: Path, record: RunRecord) -> Settings:
     """Returns the values that the user has edited in the run folder's own config.yaml."""
     current = read_own_config(folder)
     return {key: new for key, new in differences(record.written, current).items() if key in current}
 
 
-def _edits_to_source(source: Path, file: Settings, record: Record) -> Settings:
+def _edits_to_source(source: Path, file: Settings, record: RunRecord) -> Settings:
     """Returns how the config that the command names differs from the one that was last named."""
     edits = differences(record.source_settings, file)
     if edits.keys() & LENGTH_KEYS:  # If a file has both time and steps, neither replaces the other.
-        edits |= present({key: file.get(key) for key in LENGTH_KEYS})
+        edits |= without_unset({key: file.get(key) for key in LENGTH_KEYS})
     same_file = Path(record.source).name == source.name
     # A key that a different file omits does not count as an edit.
-    return edits if same_file else present(edits)
+    return edits if same_file else without_unset(edits)
 
 
 def _asked_budget(request: Request, changes: Settings, header: Header) -> Budget | None:
     """Returns the budget of the whole run, or None if this command does not ask for one."""
     if request.more:
-        return header.progress.seconds + request.more, None
-    seconds, most_steps = header.progress.budget or (None, None)
-    if changes.get("train.time") not in (None, seconds):
-        return changes["train.time"], changes.get("train.steps")
+        return Budget(header.progress.seconds + request.more, None)
+    old_seconds, old_most_steps = header.progress.budget or (None, None)
+    if changes.get("train.time") not in (None, old_seconds):
+        return Budget(changes["train.time"], changes.get("train.steps"))
+    # The old budget applies only if the command names it again, and sets no steps in its place.
     has_only_steps = "train.steps" in changes and changes.get("train.time") is None
-    if seconds is None or has_only_steps or request.asked("train.time") is None:
+    if old_seconds is None or has_only_steps or request.asked("train.time") is None:
         return None
-    return seconds, changes.get("train.steps", most_steps)
-
-
-def _with_budget(
-    choices: Choices, budget: Budget, header: Header, is_more: bool, kept: set[str], folder: Path
-) -> Choices:
-    """Returns the choices with this budget, and without the values that must be chosen again."""
-    progress, steps = header.progress, header.config.train.steps
-    if budget == progress.budget and not is_more:
-        if progress.step == steps or header.config.optim.is_cooling(progress.step, steps):
-            return choices  # The run's length is settled.
-        kept = set(header.config.settings()) - {"train.steps"}  # Only its length is chosen again.
-    if budget[0] <= progress.seconds:
-        raise GptError(
-            f"{shown(folder)} has trained for {progress.seconds:.0f} s already, and "
-            f"{option('train.time')} is the budget of the whole run. Raise it, or leave it out to "
-            "finish as planned."
-        )
-    return choices.changed({"train.time": budget[0], "train.steps": budget[1]}, kept)
+    return Budget(old_seconds, changes.get("train.steps", old_most_steps))

@@ -15,9 +15,9 @@ from gpt_cli.data.reading.finder import is_empty, is_our_output
 from gpt_cli.errors import GptError, option
 from gpt_cli.planning.request import STDIN_COPY, Request
 from gpt_cli.runs.checkpoint import LAST
-from gpt_cli.runs.record import CONFIG, LOCK, Record, has_own_config, is_run, read_record
+from gpt_cli.runs.record import CONFIG, LOCK, RunRecord, has_own_config, is_run, read_record
 from gpt_cli.runs.stdin import keeping_stdin
-from gpt_cli.terminal import shown
+from gpt_cli.terminal import show_path
 
 LOG_SUFFIXES = (".log", ".out", ".err")
 
@@ -50,11 +50,11 @@ def claim_folder(request: Request) -> Iterator[Path]:
             stack.enter_context(filelock.FileLock(folder / LOCK).acquire(timeout=0.2))
             _check_contents(folder, request)
         except filelock.Timeout:
-            raise GptError(f"Another process is training in {shown(folder)}.") from None
+            raise GptError(f"Another process is training in {show_path(folder)}.") from None
         except OSError as error:
             raise GptError(
-                f"Cannot write the run folder {shown(folder)}: {error.strerror}. Choose another "
-                f"with {option('train.out_dir')}."
+                f"Cannot write the run folder {show_path(folder)}: {error.strerror}. Choose "
+                f"another with {option('train.out_dir')}."
             ) from None
         if request.reads_stdin:
             stack.enter_context(keeping_stdin(folder / STDIN_COPY, keep_if_exists=folder / LAST))
@@ -86,13 +86,13 @@ def _check_contents(folder: Path, request: Request) -> None:
     if is_run(folder) and not has_other_config:
         if not request.resume:
             raise GptError(
-                f"{shown(folder)} holds a run already. Continue it with {option('resume')}, or "
+                f"{show_path(folder)} holds a run already. Continue it with {option('resume')}, or "
                 f"name a new folder with {option('train.out_dir')}."
             )
     elif others := sorted(file.name for file in folder.iterdir() if not _is_hidden_or_log(file)):
         raise GptError(
-            f"{shown(folder)} holds files that are not a run's ({', '.join(others[:3])}), which a "
-            "run would overwrite or mix with. Name a new or empty folder with "
+            f"{show_path(folder)} holds files that are not a run's ({', '.join(others[:3])}), "
+            "which a run would overwrite or mix with. Name a new or empty folder with "
             f"{option('train.out_dir')}."
         )
 
@@ -126,14 +126,14 @@ def _newest_run(request: Request) -> Path:
                 found.append((score, record.started, int(numbered[1] or 1), folder))
     if not found:
         raise GptError(
-            f"There is no run of {shown(request.source)} in {shown(first.parent)} to resume. Name "
-            f"its folder with {option('train.out_dir')}, or leave out {option('resume')} to start "
-            "a new one."
+            f"There is no run of {show_path(request.source)} in {show_path(first.parent)} to "
+            f"resume. Name its folder with {option('train.out_dir')}, or leave out "
+            f"{option('resume')} to start a new one."
         )
     return max(found)[-1]
 
 
-def _match_score(record: Record, request: Request) -> int:
+def _match_score(record: RunRecord, request: Request) -> int:
     """Scores from 0 to 3 how well a recorded run matches the request.
 
     The score is 3 for the same source and text, and 2 for the same source if it now names another

@@ -1,7 +1,6 @@
 """What a new run starts from. resume.py and fine_tune.py make the other kinds of starting point.
 
-A base is a trained model that is to be fine-tuned. `ranks` stands for the run's processes, usually
-just one, and the leader is the first of them.
+A base is a trained model that is to be fine-tuned.
 """
 
 import math
@@ -11,15 +10,16 @@ from pathlib import Path
 
 from torch import Tensor
 
-from gpt_cli.config.choices import Choices, differences, present, presumably_given
+from gpt_cli.config.choices import Choices, differences, presumably_given, without_unset
 from gpt_cli.config.loading import is_config
 from gpt_cli.config.schema import PATH_CATEGORIES, Config, DataConfig
+from gpt_cli.data import validation
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.corpus import Corpus, WholeText
+from gpt_cli.data.corpus import Corpus, WholeText, read_whole_text
 from gpt_cli.data.reading.download import download
 from gpt_cli.data.reading.inferred_settings import infer_settings
+from gpt_cli.data.reading.text_files import TextFiles
 from gpt_cli.data.stored_split import StoredSplit
-from gpt_cli.data.validation import choose_split
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.recipe import DEFAULT_SECONDS, BaseStatistics
 from gpt_cli.planning.request import Request
@@ -27,11 +27,10 @@ from gpt_cli.planning.run_folder import run_of_config
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Checkpoint, Header, Progress, Provenance
 from gpt_cli.runs.legacy.migrations import migrate_config
-from gpt_cli.runs.record import Record, TextRecord, read_own_config, read_record
-from gpt_cli.runs.text import read_base_texts
-from gpt_cli.runs.text_files import TextFiles
+from gpt_cli.runs.legacy.reading import derive_split
+from gpt_cli.runs.record import RunRecord, TextRecord, read_own_config, read_record
+from gpt_cli.runs.text import find_files, read_base_texts
 from gpt_cli.terminal import notify
-from gpt_cli.training.distributed import Ranks
 
 NOTABLE_OVERLAP = 0.001  # A run warns if this share of its validation text is also training text.
 
@@ -44,9 +43,7 @@ class TrainingText:
     choices: Choices  # These include the data settings that the files imply.
     record: TextRecord
     notices: list[str]
-    base: BaseStatistics | None = (
-        None  # This tells how well a model to be fine-tuned fits the text.
-    )
+    base: BaseStatistics | None = None  # how well a model that is to be fine-tuned fits the text
 
 
 @dataclass(frozen=True)
@@ -59,30 +56,53 @@ class StartingPoint:
     request: Request
     folder: Path
     choices: Choices  # the settings that are decided so far
-    record: Record  # the contents of run.json
+    record: RunRecord  # the contents of run.json
     progress: Progress
     provenance: Provenance  # what shaped the weights, besides the settings and the text
     _: KW_ONLY
     base: Checkpoint | None = None  # the model that a new run fine-tunes
     optimizer_state: dict[str, Tensor] | None = None  # With None, the optimiser starts afresh.
 
-    def read_text(self, ranks: Ranks) -> TrainingText:
+    def read_text(self) -> TrainingText:
         """Reads the text, and splits it into training and validation text."""
+        download_if_missing(self.choices.config.data)
+        files = find_files(self.choices.config.data, self.record.text.left_out)
         base = self.base.header if self.base else None
+        choices = _with_inferred_settings(self.choices, files, base)
         known = base.tokenizer if base else None  # The base's characters keep their ids.
-        files = ranks.on_leader(lambda: find_files(self))
-        choices = ranks.on_each(lambda: _with_inferred_settings(self.choices, files, base))
-        text = ranks.on_each(lambda: files.read(choices.config.data, known))
-        # The leader chooses for all, because another machine may not have the base model's text.
-        split, warnings = ranks.on_leader(lambda: choose_new_split(self, files, text))
+        text = read_whole_text(files, choices.config.data, known)
+        split, warnings = self.choose_split(text)
         corpus = text.divide(split)
-        return TrainingText(corpus, choices, files.record(corpus), [*files.notices(), *warnings])
+        record = TextRecord.of(corpus, text.data, files.logs)
+        return TrainingText(corpus, choices, record, text.notices + warnings)
+
+    def choose_split(self, text: WholeText) -> tuple[StoredSplit | None, list[str]]:
+        """Chooses validation text that is new to the model. Also returns any warnings about it."""
+        if split := self._split_of_repeated_run(text) or derive_split(text):
+            return split, []
+        base_texts, problems = list[Corpus](), list[str]()
+        if self.base and text.data.has_validation:
+            base_texts, problems = read_base_texts(self.record.base_texts, self.base.header)
+        split, overlap = validation.choose_split(text, [corpus.train for corpus in base_texts])
+        warnings = []
+        if overlap >= NOTABLE_OVERLAP:
+            warnings.append(
+                f"{overlap:.1%} of the validation text is a copy of text that the model trains on "
+                "or has trained on, so the validation loss may flatter it."
+            )
+        for problem in dict.fromkeys(problems):
+            warnings.append(
+                "The validation loss may flatter this model, because the base model's text could "
+                f"not be checked for copies of the validation text. {problem}"
+            )
+        return split, warnings
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         """Replaces the model's initial weights with trained ones, if there are any."""
 
-    def count_base_text(self, model: GPT, corpus: Corpus, config: Config, ranks: Ranks) -> None:
-        """Fills the n-gram table for the text of a base model, if there is one."""
+    def count_base_text(self, model: GPT, corpus: Corpus, config: Config) -> Tensor | None:
+        """Returns the entries of the n-gram table for a base model's text, if there is one."""
+        return None
 
     def best_loss(self, validation: Windows) -> float:
         """Returns the validation loss that the model must beat to be saved as the best."""
@@ -96,6 +116,16 @@ class StartingPoint:
         """Returns the lines that tell the user where the weights come from."""
         return []
 
+    def _split_of_repeated_run(self, text: WholeText) -> StoredSplit | None:
+        """Returns the split of the run whose config.yaml this one repeats, if it still applies."""
+        folder = run_of_config(self.request)
+        if folder is None or not (folder / checkpoint.LAST).is_file():
+            return None
+        header, earlier = checkpoint.read_header(folder / checkpoint.LAST), read_record(folder).text
+        same_text = earlier.files == text.files and earlier.settings == text.data.settings()
+        same_base = header.provenance.base == self.provenance.base
+        return header.split if same_text and same_base else None
+
 
 def new_run(request: Request, folder: Path) -> StartingPoint:
     """Returns the starting point of a run that trains a new model."""
@@ -104,17 +134,17 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
     if repeated := run_of_config(request):  # The command names an earlier run's config.yaml.
         earlier = read_record(repeated)
         left_out = earlier.text.left_out
-        choices = Choices(present(earlier.written), frozenset(earlier.given))
+        choices = Choices(without_unset(earlier.written), frozenset(earlier.given))
         choices = choices.changed(differences(earlier.written, read_own_config(repeated)))
     elif is_config(request.source):
-        choices = Choices(present(file), frozenset(presumably_given(file)))
+        choices = Choices(without_unset(file), frozenset(presumably_given(file)))
     elif request.flags.get("train.steps") is None:
         choices = Choices({"train.time": DEFAULT_SECONDS})
     else:
         choices = Choices()
     choices = choices.changed(request.flags)
 
-    record = Record(
+    record = RunRecord(
         started=time.time(),
         source=str(request.source),
         source_settings=file,
@@ -123,11 +153,6 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
     seconds, steps = choices.values.get("train.time"), choices.values.get("train.steps")
     progress = Progress(budget=(seconds, steps) if seconds else None)
     return StartingPoint(request, folder, choices, record, progress, Provenance())
-
-
-def find_files(start: StartingPoint) -> TextFiles:
-    download_if_missing(start.choices.config.data)
-    return TextFiles(start.choices.config.data, start.record.text.left_out)
 
 
 def download_if_missing(data: DataConfig, folder: Path | None = None) -> str | list[str]:
@@ -144,46 +169,12 @@ def download_if_missing(data: DataConfig, folder: Path | None = None) -> str | l
 def _with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
     """Adds the data settings that the files imply, such as the only column that holds text."""
     data, has_format = choices.config.data, "data.format" in choices.given
-    as_plain_text = has_format and data.format != "records" and data.by in (None, *PATH_CATEGORIES)
+    # `--format lines` on a CSV file means its raw lines, unless `--by` asks for one of its fields.
+    asks_for_field = data.by not in (None, *PATH_CATEGORIES)
+    as_plain_text = has_format and data.format != "records" and not asks_for_field
     base_data, known = (base.config.data, base.vocabulary) if base else (None, "")
     found = infer_settings(data, files.train, as_plain_text, base_data, known)
     has_records = found.keys() & {"column", "separator"} or data.column or data.separator
     if has_records and data.format == "text" and not has_format:
         found["format"] = "records"
     return choices.with_values({f"data.{key}": value for key, value in found.items()})
-
-
-def choose_new_split(
-    start: StartingPoint, files: TextFiles, text: WholeText
-) -> tuple[StoredSplit | None, list[str]]:
-    """Chooses validation text that is new to the model, and returns it with any warnings about it.
-
-    A run that repeats another from its config.yaml takes that run's split, unless the text, the
-    data settings or the base model differ.
-    """
-    repeated = run_of_config(start.request)
-    if repeated and (repeated / checkpoint.LAST).is_file():
-        header, earlier = checkpoint.read_header(repeated / checkpoint.LAST), read_record(repeated)
-        same_text = earlier.text.files == text.files and earlier.text.settings == files.settings
-        if same_text and header.provenance.base == start.provenance.base and header.split:
-            return header.split, []
-    if files.options.derive_split and files.data.has_validation:
-        return files.options.derive_split(text, files.data, files.options.common_share), []
-
-    base_texts, problems = list[Corpus](), list[str]()
-    if start.base and files.data.has_validation:
-        base_texts, problems = read_base_texts(start.record.base_texts, start.base.header)
-    trained_on = [corpus.train for corpus in base_texts]
-    split, overlap = choose_split(text, files.data, files.options.common_share, trained_on)
-    warnings = []
-    if overlap >= NOTABLE_OVERLAP:
-        warnings.append(
-            f"{overlap:.1%} of the validation text is a copy of text that the model trains on or "
-            "has trained on, so the validation loss may flatter it."
-        )
-    for problem in dict.fromkeys(problems):
-        warnings.append(
-            "The validation loss may flatter this model, because the base model's text could not "
-            f"be checked for copies of the validation text. {problem}"
-        )
-    return split, warnings

@@ -16,7 +16,7 @@ from gpt_cli.reporting.training_cost import Cost, newest_header, read_costs
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Size
 from gpt_cli.runs.status import runs_in
-from gpt_cli.terminal import notify, shown
+from gpt_cli.terminal import notify, show_path
 
 MAX_SETTINGS_IN_LABEL = 3
 
@@ -26,6 +26,7 @@ class Group:
     """The results of runs that differ only in their seed."""
 
     runs: list[str]
+    seeds: int  # This is less than the number of runs if some of them repeat each other exactly.
     settings: Settings  # those on which the groups differ, with None where one had no effect
     parameters: int
     table_parameters: int  # how many of the parameters are in the n-gram table
@@ -58,51 +59,46 @@ def compare(paths: Iterable[Path]) -> list[Group]:
 
     A folder that holds no finished evaluation is skipped, with a notice.
     """
-    runs = []
-    for path in dict.fromkeys(run for named in paths for run in runs_in(named)):
-        try:
-            runs.append(_read(path))
-        except GptError as error:
-            if not path.exists():
-                raise
-            notify(f"A run was skipped. {error}")
-    if not runs:
-        raise GptError("There are no runs to compare.")
-
+    runs = _read_all(paths)
     differing = _differing_keys(runs)
-    common_val_hash = statistics.mode(run.val_hash for run in runs)
+    usual_val_hash = statistics.mode(run.val_hash for run in runs)
     runs_by_settings = defaultdict(list)
     for run in runs:
         runs_by_settings[run.val_hash, *run.settings.items()].append(run)
+
     groups: list[Group] = []
     for members in runs_by_settings.values():
-        first, costs = members[0], [run.cost for run in members]
-        # Runs that differ only in a setting without effect repeat each other, and count once.
-        losses = [loss for _, loss in {(run.seed, run.best_loss) for run in members}]
-        groups.append(
-            Group(
-                runs=[run.name for run in members],
-                settings={key: first.settings.get(key) for key in differing},
-                parameters=first.size.parameters,
-                table_parameters=first.size.table_parameters,
-                seconds=statistics.mean(cost.seconds for cost in costs),
-                steps=round(statistics.mean(cost.steps for cost in costs)),
-                characters=round(statistics.mean(cost.characters for cost in costs)),
-                flops=statistics.mean(cost.flops for cost in costs),
-                best_loss=statistics.mean(losses),
-                spread=statistics.stdev(losses) if len(losses) > 1 else None,
-                comparable=first.val_hash == common_val_hash,
-                label=_label(members, differing, [group.label for group in groups]),
-                tied_with=[],
-            )
-        )
+        label = _label(members, differing, taken=[group.label for group in groups])
+        groups.append(_group(members, differing, label, members[0].val_hash == usual_val_hash))
     groups.sort(key=lambda group: (not group.comparable, group.best_loss))
+
     for one, other in itertools.permutations(groups, 2):
         # Two single runs, one from each group, would differ by about this much by chance.
         noise = math.hypot(one.spread or 0, other.spread or 0)
         if one.comparable and other.comparable and abs(one.best_loss - other.best_loss) < noise:
             one.tied_with.append(other.label)
     return groups
+
+
+def _group(runs: list[_Run], differing: list[str], label: str, comparable: bool) -> Group:
+    # Runs that differ only in a setting without effect repeat each other, and count once.
+    losses = [loss for _, loss in {(run.seed, run.best_loss) for run in runs}]
+    return Group(
+        runs=[run.name for run in runs],
+        seeds=len(losses),
+        settings={key: runs[0].settings.get(key) for key in differing},
+        parameters=runs[0].size.parameters,
+        table_parameters=runs[0].size.table_parameters,
+        seconds=statistics.mean(run.cost.seconds for run in runs),
+        steps=round(statistics.mean(run.cost.steps for run in runs)),
+        characters=round(statistics.mean(run.cost.characters for run in runs)),
+        flops=statistics.mean(run.cost.flops for run in runs),
+        best_loss=statistics.mean(losses),
+        spread=statistics.stdev(losses) if len(losses) > 1 else None,
+        comparable=comparable,
+        label=label,
+        tied_with=[],
+    )
 
 
 def _differing_keys(runs: list[_Run]) -> list[str]:
@@ -135,17 +131,29 @@ def _label(members: list[_Run], differing: list[str], taken: list[str]) -> str:
     steps = first.settings["train.steps"]
     if isinstance(steps, str):  # For an unfinished run, it is a text such as "10 of 30".
         label += f" (stopped at step {steps})"
-    unique, number = label, 1
-    while unique in taken:
-        number += 1
-        unique = f"{label} ({number})"
-    return unique
+    numbered = (f"{label} ({number})" for number in itertools.count(2))
+    return next(each for each in itertools.chain([label], numbered) if each not in taken)
 
 
 def _parts_of_row_name(run: str) -> list[str]:
     """Turns the name of a sweep's run, `n_layer=2_lr=0.01_seed=1`, into [n_layer=2, lr=0.01]."""
     row_name = f"_{Path(run).name}".rpartition("_seed=")[0][1:]
+    # An underscore between a value and the next key divides two parts. Any other is in a name.
     return re.sub(r"(=[^_=]*)_(?=[a-z_]+=)", r"\1\n", row_name).splitlines()
+
+
+def _read_all(paths: Iterable[Path]) -> list[_Run]:
+    runs = []
+    for path in dict.fromkeys(run for named in paths for run in runs_in(named)):
+        try:
+            runs.append(_read(path))
+        except GptError as error:
+            if not path.exists():
+                raise
+            notify(f"A run was skipped. {error}")
+    if not runs:
+        raise GptError("There are no runs to compare.")
+    return runs
 
 
 def _read(path: Path) -> _Run:
@@ -169,4 +177,6 @@ def _read(path: Path) -> _Run:
     cost, loss = read_costs(path)[-1], best.progress.val_loss
     if path.is_dir() and cost.steps < config.train.steps:
         settings["train.steps"] = f"{cost.steps} of {config.train.steps}"
-    return _Run(shown(path), settings, config.train.seed, best.hashes["val"], best.size, cost, loss)
+    return _Run(
+        show_path(path), settings, config.train.seed, best.hashes["val"], best.size, cost, loss
+    )

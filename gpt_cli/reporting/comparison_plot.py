@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt_cli.config.defaults import XAxis
 from gpt_cli.files import write_atomically
 from gpt_cli.reporting.compare import Group
 from gpt_cli.reporting.training_cost import read_costs
-from gpt_cli.reporting.x_axis import X_LABELS, XAxis
 from gpt_cli.runs import checkpoint
 from gpt_cli.terminal import escape_controls, notify
 
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+X_LABELS: dict[XAxis, str] = {
+    "seconds": "Training time (s)",
+    "steps": "Training steps",
+    "characters": "Characters trained on",
+    "flops": "Training FLOPs (estimated)",
+    "parameters": "Parameters (without the n-gram table)",
+}
 # Okabe and Ito's colours can be told apart by colour-blind readers. The markers tell the lines
 # apart in greyscale print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

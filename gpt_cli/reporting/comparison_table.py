@@ -2,13 +2,14 @@
 
 import csv
 import io
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gpt_cli.config.defaults import XAxis
 from gpt_cli.reporting.compare import Group
 from gpt_cli.reporting.symbols import padded, width
-from gpt_cli.reporting.x_axis import XAxis
 
 # Up to this many settings are shown as columns. More go into a separate table, one on each line.
 MAX_SETTING_COLUMNS = 5
@@ -18,27 +19,37 @@ NOT_TEXT = re.compile(r"\s*[=+\-@].*|[\t\r].*|\d[\d\s.,:/eE+%-]*", re.DOTALL)
 
 def as_text(groups: list[Group], x: XAxis = "seconds") -> list[str]:
     """Returns the table's lines. `x` names a measure of cost that must be among its columns."""
-    extra = [] if x in ("parameters", "seconds") else [x]
     keys = list(groups[0].settings)
-    settings_apart = len(keys) > MAX_SETTING_COLUMNS
-    numbers = [f"#{number}" for number in range(1, len(groups) + 1)]
-    values = [["-" if v is None else str(v) for v in group.settings.values()] for group in groups]
-    headings = ["parameters", "n-gram table", "seconds", *extra, "best loss", "runs"]
-    rows = [["", *headings] if settings_apart else keys + headings]
-    for group, number, settings in zip(groups, numbers, values, strict=True):
-        loss = f"{group.best_loss:.4f}" + ("" if group.spread is None else f" ± {group.spread:.4f}")
-        loss += "" if group.comparable else " (not comparable)"
-        sizes = f"{group.parameters - group.table_parameters:,}", f"{group.table_parameters:,}"
-        costs = [format(getattr(group, name), ".2e" if name == "flops" else ",") for name in extra]
-        results = [*sizes, f"{group.seconds:.1f}", *costs, loss, _names(group)]
-        rows.append([number, *results] if settings_apart else settings + results)
-    lines = _aligned(rows)
-    if settings_apart:
-        rows_by_key = [list(row) for row in zip(keys, *values, strict=True)]
-        lines += ["", *_aligned([["", *numbers], *rows_by_key])]
+    settings = [["-" if v is None else str(v) for v in group.settings.values()] for group in groups]
+    results = [_results(group, x) for group in groups]
+    headings, figures = list(results[0]), [list(each.values()) for each in results]
+    if len(keys) <= MAX_SETTING_COLUMNS:
+        lines = _aligned([keys + headings, *map(operator.add, settings, figures)])
+    else:  # Each group gets a number, which names it in both tables.
+        numbers = [[f"#{number}"] for number in range(1, len(groups) + 1)]
+        lines = _aligned([["", *headings], *map(operator.add, numbers, figures)])
+        columns = [["", *keys], *map(operator.add, numbers, settings)]
+        lines += ["", *_aligned(list(zip(*columns, strict=True)))]
     if notes := list(caveats(groups)):
         lines += ["", *notes]
     return lines
+
+
+def _results(group: Group, x: XAxis) -> dict[str, str]:
+    """Returns a group's cells in the table, by the heading of their column."""
+    cells = {
+        "parameters": f"{group.parameters - group.table_parameters:,}",
+        "n-gram table": f"{group.table_parameters:,}",
+        "seconds": f"{group.seconds:.1f}",
+    }
+    if x not in cells:
+        cells[x] = f"{group.flops:.2e}" if x == "flops" else f"{getattr(group, x):,}"
+    loss = f"{group.best_loss:.4f}"
+    if group.spread is not None:
+        loss += f" ± {group.spread:.4f}"
+    if not group.comparable:
+        loss += " (not comparable)"
+    return cells | {"best loss": loss, "runs": _names(group)}
 
 
 def caveats(groups: list[Group]) -> Iterator[str]:
@@ -62,7 +73,7 @@ def as_csv(groups: list[Group]) -> str:
     ]
     for group in groups:
         cells = [group.label, *group.settings.values(), *(getattr(group, f) for f in fields)]
-        rows.append([*cells, "; ".join(group.tied_with), len(group.runs), "; ".join(group.runs)])
+        rows.append([*cells, "; ".join(group.tied_with), group.seeds, "; ".join(group.runs)])
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows(map(_kept_as_text, row) for row in rows)
@@ -85,6 +96,6 @@ def _names(group: Group) -> str:
     return ", ".join([first, *(name.removeprefix(shared) for name in others)])
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(padded, row, widths)).rstrip() for row in rows]

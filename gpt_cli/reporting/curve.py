@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpt_cli.runs.record import Row
+from gpt_cli.runs.record import Metrics
 
 CURVE_WIDTH, CURVE_HEIGHT = 60, 8
 
 
-def curve(rows: list[Row]) -> list[str]:
+def curve(rows: list[Metrics]) -> list[str]:
     """Plots the rows of metrics.jsonl: training loss as dots, validation loss as circles."""
     rows = [row for row in rows if row["train_loss"] is not None]
     if len(rows) < 3:

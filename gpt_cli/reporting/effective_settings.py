@@ -6,7 +6,7 @@ from gpt_cli.config.schema import Config, Settings
 def effective_settings(config: Config) -> Settings:
     """Returns the settings without those that belong to a part which the run does not have."""
     data, model = config.data, config.model
-    has_blocks, has_table = model.n_layer > 0, model.ngram_order > 1
+    has_blocks, has_table = model.n_layer > 0, model.has_counts
     has_contexts = has_table or model.repeats
     # A setting that is not listed here always has an effect.
     has_effect = {

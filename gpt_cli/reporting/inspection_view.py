@@ -3,15 +3,29 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gpt_cli.inference.inspection import Character, Inspection
 from gpt_cli.reporting.symbols import padded, visible, width
 
-# A character's surprise is its loss in nats, which is -log of the probability that it was given.
-# Each level of surprise has its lowest probability, a bar, and an xterm colour.
-LEVELS = ((0.5, "▁", 194), (0.2, "▂", 230), (0.05, "▄", 222), (0.01, "▆", 215), (0, "█", 203))
+
+class Level(NamedTuple):
+    """A level of surprise. The less probable a character was, the more it surprised the model."""
+
+    lowest_probability: float
+    bar: str
+    colour: int  # one of xterm's 256, from green to red
+
+
+LEVELS = (
+    Level(0.5, "▁", 194),
+    Level(0.2, "▂", 230),
+    Level(0.05, "▄", 222),
+    Level(0.01, "▆", 215),
+    Level(0, "█", 203),
+)
 BARS = " ▁▂▃▄▅▆▇█"
 TOP_CHARACTERS = 10  # how many of the likeliest next characters are shown
 TOP_WEIGHTS = 3  # how many of each head's largest attention weights are named
@@ -32,10 +46,11 @@ def surprise_level(nats: float | None) -> int | None:
     """Returns the index in `LEVELS` for a character's loss, or None if it was not scored."""
     if nats is None:
         return None
-    return len([lowest for lowest, _, _ in LEVELS if math.exp(-nats) < lowest])
+    return len([level for level in LEVELS if math.exp(-nats) < level.lowest_probability])
 
 
 def _surprise(characters: list[Character], columns: int, paint: Paint) -> Iterator[str]:
+    """Yields the text, wrapped to `columns`, with a bar under each character for its surprise."""
     scored = [nats for _, nats in characters if nats is not None]
     yield "Surprise" + (f": {statistics.mean(scored):.2f} nats per character" if scored else "")
     sizes = [width(visible(character)) for character, _ in characters]
@@ -52,8 +67,9 @@ def _surprise(characters: list[Character], columns: int, paint: Paint) -> Iterat
         if is_last or character == "\n" or len(bars) + sizes[index + 1] > columns:
             yield from (text, bars)
             text, bars = "  ", "  "
-    names = [f"over {lowest:.0%}" for lowest, _, _ in LEVELS[:-1]] + ["less"]
-    legend = [paint(f"{bar} {name}", c) for name, (_, bar, c) in zip(names, LEVELS, strict=True)]
+    legend = []
+    for lowest, bar, colour in LEVELS:
+        legend.append(paint(f"{bar} over {lowest:.0%}" if lowest else f"{bar} less", colour))
     yield from ("", "  The chance that the model gave to each character:")
     yield from ("  " + "  ".join(legend), "")
 
@@ -76,10 +92,11 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
     symbols = list(map(visible, inspection.window))
     sizes = np.array(list(map(width, symbols)))
     # Only as many of the last symbols are shown as fit on a line.
-    shown = max(int((sizes[::-1].cumsum() <= columns - 4).sum()), 1)
+    widths_from_end = sizes[::-1].cumsum()
+    shown = max(int(np.count_nonzero(widths_from_end <= columns - 4)), 1)
     yield from ("", f"Attention from the last character, {symbols[-1]}")
     for layer, heads in enumerate(inspection.attention, 1):
-        for head, weights in enumerate(heads[:, -1], 1):
+        for head, weights in enumerate(heads[:, -1], 1):  # The last query has these weights.
             strongest = ", ".join(
                 f"{weights[key]:.0%} on [{symbols[key]}] {distance(len(weights) - 1 - key)}"
                 for key in np.argsort(-weights, kind="stable")[:TOP_WEIGHTS]

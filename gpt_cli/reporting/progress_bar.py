@@ -1,6 +1,7 @@
-"""The progress bar. Its clock ticks even while a slow step or an evaluation runs."""
+"""Shows how far a run has come, and how long the rest will take."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,9 @@ from gpt_cli.clock import Clock
 from gpt_cli.terminal import notify
 
 FORMAT = "{percentage:3.0f}%|{bar}| step {n}/{total}{postfix} [{elapsed}, {remaining} left]"
+FORECAST_AFTER = 3  # A forecast is based on at least this many seconds of training steps.
+LONG_RUN = 120  # A run with fewer seconds left than this gets no forecast.
+SLOW_STEP = 30  # seconds
 
 
 def live_bar(**options: Any) -> "tqdm[Any]":
@@ -29,6 +33,8 @@ def notify_above_bar(message: str) -> None:
 
 
 class ProgressBar:
+    """A bar of steps, whose clock ticks even while a slow step or an evaluation runs."""
+
     def __init__(self, step: int, steps: int, clock: Clock) -> None:
         self._bar = live_bar(
             total=steps, initial=step, bar_format=FORMAT, smoothing=0.05, miniters=1
@@ -55,3 +61,36 @@ class ProgressBar:
     def _refresh(self) -> None:
         with suppress(OSError, ValueError):  # The terminal may have been closed.
             self._bar.refresh()
+
+
+class Forecast:
+    """Tells the user early that a run will take long, even where no progress bar is shown."""
+
+    def __init__(self, step: int, now: Callable[[], float]) -> None:
+        self._first_step, self._now = step, now
+        self._from_step, self._from_time = step, now()
+        self._is_done = False
+
+    def news(self, step: int, steps: int) -> str | None:
+        """Takes note of a step. Once in a long run, it returns a message about the time left."""
+        seconds = self._now() - self._from_time
+        # The first step is slower than the rest, so it is left out, unless it took very long.
+        if step == self._first_step + 1 and seconds < SLOW_STEP:
+            self._from_step, self._from_time = step, self._now()
+            return None
+        if self._is_done or seconds < FORECAST_AFTER:
+            return None
+        self._is_done = True
+        left = (steps - step) * seconds / (step - self._from_step)
+        if left < LONG_RUN:
+            return None
+        return (
+            f"At this speed, {steps:,} steps will take about {_duration(left)}. Ctrl-C saves the "
+            "run at any time; for a shorter one, pass --time 1m."
+        )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:.1f} hours" if seconds < 48 * 3600 else f"{seconds / 86400:.0f} days"

@@ -11,9 +11,8 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.tokenizer import Tokenizer
 from gpt_cli.model.gpt import GPT
 from gpt_cli.reporting.dashboard import Dashboard
-from gpt_cli.reporting.forecast import Forecast
 from gpt_cli.reporting.preview import preview_attention, preview_text
-from gpt_cli.reporting.progress_bar import ProgressBar, notify_above_bar
+from gpt_cli.reporting.progress_bar import Forecast, ProgressBar, notify_above_bar
 from gpt_cli.runs.checkpoint import Progress
 
 PREVIEW_SHARE = 0.01  # Samples and attention maps may take about this share of the training time.

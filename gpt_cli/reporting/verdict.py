@@ -18,9 +18,9 @@ from gpt_cli.inference.novelty import measure_novelty
 from gpt_cli.reporting.preview import sample_texts
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import LAST, Header
-from gpt_cli.runs.record import Row, read_metrics
+from gpt_cli.runs.record import Metrics, read_metrics
 from gpt_cli.runs.text import read_again, recorded_texts
-from gpt_cli.terminal import command, shown
+from gpt_cli.terminal import command, show_path
 
 NOISE = 0.01  # A loss can change by this many nats by chance.
 # The check for copying draws this many one-line samples, or this many others, of up to this length.
@@ -39,12 +39,12 @@ def reason_to_refuse_more(run: Path) -> str | None:
     progress = last.progress
     if progress.epochs > EPOCHS_SPENT * progress.most_epochs:
         reason = f"it has trained for {progress.epochs:.0f} epochs"
-    elif progress.step == last.config.train.steps and _overfits(_evaluation_rows(run), last):
+    elif progress.step == last.config.train.steps and _overfits(read_metrics(run), last):
         reason = "its validation loss has begun to rise"
     else:
         return None
     return (
-        f"More training would only overfit {shown(run)}: {reason}. Nothing was changed.\n"
+        f"More training would only overfit {show_path(run)}: {reason}. Nothing was changed.\n"
         f"More text would help: {command('gpt', 'train', 'OLD', 'NEW', '--init-from', run)}"
     )
 
@@ -59,25 +59,28 @@ def verdict(run: Path, corpus: Corpus | None = None) -> str | None:
     except (GptError, OSError):
         return None
     rows = [row for row in read_metrics(run) if row["train_loss"] is not None]
-    evaluated = _evaluation_rows(run)
-    if not rows or (last.config.data.has_validation and not evaluated):
+    val_losses = [row["val_loss"] for row in rows if "val_loss" in row]
+    if not rows or (last.config.data.has_validation and not val_losses):
         return None
-    resume = command("gpt", "train", run, "--resume")
-    steps = last.config.train.steps
-    if last.progress.step < steps:
-        return f"Unfinished, at step {last.progress.step:,} of {steps:,}. To go on: {resume}"
 
-    if not evaluated:
-        return _copying_verdict(run, last, corpus) or (
-            "This run trained on all of its text, so it has no validation loss to judge it by."
-        )
-
-    best_step, final = checkpoint.read_header(checkpoint.locate(run)).progress.step, evaluated[-1]
-    if not _beats_guessing(min(row["val_loss"] for row in evaluated), last):
+    step, steps = last.progress.step, last.config.train.steps
+    if step < steps:
+        resume = command("gpt", "train", run, "--resume")
+        return f"Unfinished, at step {step:,} of {steps:,}. To go on: {resume}"
+    if val_losses and not _beats_guessing(min(val_losses), last):
         return _why_nothing_was_learnt(run, last, corpus or _text_of(run, last))
     if copying := _copying_verdict(run, last, corpus):
         return copying
-    if _overfits(evaluated, last):
+    if not val_losses:
+        return "This run trained on all of its text, so it has no validation loss to judge it by."
+    return _verdict_on_length(run, last, rows)
+
+
+def _verdict_on_length(run: Path, last: Header, rows: list[Metrics]) -> str:
+    """Says whether a run that has learnt its text was too long, too short or about right."""
+    best_step = checkpoint.read_header(checkpoint.locate(run)).progress.step
+    final = [row for row in rows if "val_loss" in row][-1]
+    if _overfits(rows, last):
         return (
             f"Overfitting: validation loss rose after step {best_step:,}, whose weights are "
             "the ones kept. More text would help; more steps would not. To check it for quoting: "
@@ -184,15 +187,12 @@ def _text_of(run: Path, last: Header) -> Corpus | None:
         return None
 
 
-def _evaluation_rows(run: Path) -> list[Row]:
-    return [row for row in read_metrics(run) if "val_loss" in row and row["train_loss"] is not None]
-
-
-def _overfits(evaluated: list[Row], last: Header) -> bool:
+def _overfits(rows: list[Metrics], last: Header) -> bool:
     """Returns whether a finished run's validation loss ended clearly above its minimum.
 
     This does not apply to an unfinished run, where a high learning rate can raise the loss too.
     """
+    evaluated = [row for row in rows if "val_loss" in row and row["train_loss"] is not None]
     losses = [row["val_loss"] for row in evaluated if row["step"] > last.config.optim.rewarm_at]
     return bool(losses) and losses[-1] > min(losses) + max(2 * NOISE, last.progress.noise)
 
@@ -203,23 +203,22 @@ def _twice_as_long(last: Header) -> str:
     return f"{round(seconds, -1):.0f}s" if seconds < 90 else f"{seconds / 60:.0f}m"
 
 
-def _levelled_off(rows: list[Row], last: Header) -> bool:
+def _levelled_off(rows: list[Metrics], last: Header) -> bool:
     """Returns whether the loss had stopped falling before the cool-down.
 
     The cool-down lowers any run's loss, so only the steps at the peak learning rate are evidence. A
     loss that seems flat there may only be noisy, so the cool-down must have gained little too.
     """
-    optim = last.config.optim
-    end = (1 - optim.cooldown) * last.config.train.steps
-    thirds = [  # the losses in the second and the last third of the steps before the cool-down
-        [row["train_loss"] for row in rows if start < row["step"] <= start + end / 3]
-        for start in (end / 3, 2 * end / 3)
-    ]
-    if min(map(len, thirds)) < 2:
+    third = (1 - last.config.optim.cooldown) * last.config.train.steps / 3
+    # These are the losses in the second and the last third of the steps before the cool-down.
+    earlier = [row["train_loss"] for row in rows if third < row["step"] <= 2 * third]
+    later = [row["train_loss"] for row in rows if 2 * third < row["step"] <= 3 * third]
+    if min(len(earlier), len(later)) < 2:
         # A short run logs too few training losses, so its second half is judged by validation.
         evaluated = [row for row in rows if "val_loss" in row]
         first_half = [row for row in evaluated if row["step"] <= last.config.train.steps / 2]
         return bool(first_half) and first_half[-1]["val_loss"] - evaluated[-1]["val_loss"] < NOISE
-    earlier, later = map(statistics.mean, thirds)
-    closing = statistics.mean(row["train_loss"] for row in rows[-len(thirds[1]) :])
-    return earlier - later < NOISE and later - closing < 5 * NOISE
+    final = [row["train_loss"] for row in rows[-len(later) :]]
+    gain_before_cooldown = statistics.mean(earlier) - statistics.mean(later)
+    gain_in_cooldown = statistics.mean(later) - statistics.mean(final)
+    return gain_before_cooldown < NOISE and gain_in_cooldown < 5 * NOISE

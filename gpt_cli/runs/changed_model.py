@@ -10,16 +10,16 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, Checkpoint, Header
 from gpt_cli.runs.record import RECORD
-from gpt_cli.terminal import shown
+from gpt_cli.terminal import show_path
 
 
 def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -> None:
     """Saves a model in a new folder. It came from the checkpoint `source`, which has `header`."""
     if not is_new_or_empty(folder):
-        raise GptError(f"{shown(folder)} already holds files. Name a new or empty folder.")
+        raise GptError(f"{show_path(folder)} already holds files. Name a new or empty folder.")
     # Loading the weights into a newly built model shows that the file can be opened again. The
-    # header's "witness" is the old weights' probe loss (a loss on fixed ids), so it is cleared.
-    unchecked = header.model_copy(update={"witness": None})
+    # header's probe loss, a loss on some fixed ids, is that of the old weights, so it is cleared.
+    unchecked = header.model_copy(update={"probe_loss": None})
     try:
         rebuilt = weights.restore(Checkpoint(unchecked, model.state_dict()))
     except GptError as error:
@@ -37,7 +37,7 @@ def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -
     fields = {
         "progress": header.progress.changed(val_loss=None),
         "provenance": header.provenance.model_copy(update=provenance),
-        "witness": probe_loss,
+        "probe_loss": probe_loss,
     }
     folder.mkdir(parents=True, exist_ok=True)
     checkpoint.save(

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from torch import Tensor
 
 from gpt_cli.config.loading import validate
@@ -99,9 +99,12 @@ class Header(BaseModel, frozen=True):
     size: Size
     progress: Progress
     provenance: Provenance
-    # The probe loss: the model's loss on fixed ids. It reveals a change in the model's code.
-    witness: float | None = None
+    # This is the model's loss on some fixed ids. It reveals a change in the model's code.
+    probe_loss: float | None = Field(default=None, alias="witness")
     learned_table: LearnedTable | None = None  # the shape of the n-gram table, before format 3
+
+    def as_json(self) -> str:
+        return self.model_dump_json(by_alias=True)  # An alias is a field's name in the file.
 
     @cached_property
     def config(self) -> Config:
@@ -122,7 +125,7 @@ class Checkpoint:
 
 def save(checkpoint: Checkpoint, path: Path) -> None:
     state = {STATE_PREFIX + name: tensor for name, tensor in checkpoint.state.items()}
-    tensor_file.write(path, checkpoint.header.model_dump_json(), checkpoint.weights | state)
+    tensor_file.write(path, checkpoint.header.as_json(), checkpoint.weights | state)
 
 
 def locate(path: Path) -> Path:

@@ -9,13 +9,15 @@ import json
 import textwrap
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from gpt_cli.config.choices import presumably_given
 from gpt_cli.config.loading import as_yaml, convert_types, read_untyped, refuse
-from gpt_cli.config.schema import PATH_KEYS, Config, Settings
+from gpt_cli.config.schema import PATH_KEYS, Config, DataConfig, Settings
+from gpt_cli.config.values import as_list
+from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
@@ -28,7 +30,7 @@ from gpt_cli.runs.tensor_file import FORMAT
 CONFIG, RECORD, METRICS, LOCK = "config.yaml", "run.json", "metrics.jsonl", ".lock"
 PRIVATE_KEYS = (*PATH_KEYS, "data.url")
 
-Row = dict[str, Any]  # one line of metrics.jsonl
+Metrics = dict[str, Any]  # one line of metrics.jsonl
 
 
 class TextRecord(BaseModel, frozen=True):
@@ -40,8 +42,23 @@ class TextRecord(BaseModel, frozen=True):
     files: dict[str, int] = {}  # the checksum of each file, by path
     left_out: list[str] = []  # the logs and empty files in the text's folder
 
+    @classmethod
+    def of(cls, corpus: Corpus, data: DataConfig, logs: list[str]) -> Self:
+        return cls(
+            settings=data.settings(), hashes=corpus.hashes, files=corpus.files, left_out=logs
+        )
 
-class Record(BaseModel, frozen=True):
+    def has_trained_on(self, path: Path) -> bool:
+        """Returns whether `path` is one of the training files, or a folder that holds some."""
+        val_paths = as_list(self.settings.get("data.val_path"))
+        files = [*self.files, *as_list(self.settings.get("data.path"))]
+        return any(
+            Path(file).is_relative_to(path) and not any(map(Path(file).is_relative_to, val_paths))
+            for file in files
+        )
+
+
+class RunRecord(BaseModel, frozen=True):
     """The contents of run.json."""
 
     gpt_run: bool = True  # tells this file from another program's run.json
@@ -80,32 +97,32 @@ def has_own_config(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and logged and is_run(folder)
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> RunRecord:
     """Reads a run's run.json, or reconstructs it from the checkpoint and config.yaml.
 
     The file may have been lost, and runs of format 1 never had one.
     """
     if fields := _record_fields(folder):
-        return Record.model_validate(format_2.migrate_record(fields))
+        return RunRecord.model_validate(format_2.migrate_record(fields))
     saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
     header, own_config = checkpoint.read_header(saved), read_own_config(folder)
     written = header.settings | {key: own_config.get(key) for key in PRIVATE_KEYS}
     written |= {"train.time": None, "train.out_dir": None}
-    text = TextRecord(settings=section(written, "data"), hashes=header.hashes)
-    return Record(written=written, given=sorted(presumably_given(written)), text=text)
+    text = TextRecord(settings=data_settings(written), hashes=header.hashes)
+    return RunRecord(written=written, given=sorted(presumably_given(written)), text=text)
 
 
 def read_own_config(folder: Path) -> Settings:
     """Returns what the run's config.yaml says now, which its user may have edited."""
     if not has_own_config(folder):
         return {}
-    untyped, places = read_untyped(folder / CONFIG)
-    settings, problems = convert_types(without_retired(untyped), places)
+    untyped, locations = read_untyped(folder / CONFIG)
+    settings, problems = convert_types(without_retired(untyped), locations)
     refuse(problems)
     return migrations.migrate_config(folder / CONFIG, settings, _record_fields(folder) or {})
 
 
-def read_metrics(folder: Path) -> list[Row]:
+def read_metrics(folder: Path) -> list[Metrics]:
     rows = []
     with suppress(FileNotFoundError):
         for line in (folder / METRICS).read_bytes().splitlines():
@@ -114,7 +131,7 @@ def read_metrics(folder: Path) -> list[Row]:
     return rows
 
 
-def write_record(folder: Path, record: Record, config: Config, provenance: Provenance) -> None:
+def write_record(folder: Path, record: RunRecord, config: Config, provenance: Provenance) -> None:
     """Writes the run's config.yaml and run.json."""
     # Two settings are cleared: the time budget has been converted into steps, and the run folder is
     # wherever this file is.
@@ -126,8 +143,8 @@ def write_record(folder: Path, record: Record, config: Config, provenance: Prove
     write_atomically(folder / RECORD, json.dumps(fields, indent=1).encode())
 
 
-def section(settings: Settings, name: str) -> Settings:
-    return {key: value for key, value in settings.items() if key.startswith(f"{name}.")}
+def data_settings(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key.startswith("data.")}
 
 
 def _relative_paths(paths: str | list[str], folder: Path) -> object:

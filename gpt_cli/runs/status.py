@@ -16,7 +16,7 @@ def runs_in(path: Path) -> list[Path]:
     if not path.is_dir() or is_run(path):
         return [path]
     runs = filter(is_run, filter(Path.is_dir, path.iterdir()))
-    return sorted(runs, key=lambda run: natural_order(run.name)) or [path]
+    return sorted(runs, key=natural_order) or [path]
 
 
 def is_sweep(folder: Path) -> bool:
@@ -33,7 +33,7 @@ def is_training(run: Path) -> bool:
     except filelock.Timeout:
         return True
     except OSError:  # In a folder that cannot be written, the lock cannot be tried.
-        return False
+        pass
     return False
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpt_cli.data.reading.file import chunks_of
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import notify, shown
+from gpt_cli.terminal import notify, show_path
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def keeping_stdin(kept: Path, keep_if_exists: Path) -> Iterator[None]:
             partial.replace(kept)
         elif partial.stat().st_size and not filecmp.cmp(partial, kept, shallow=False):
             raise GptError(
-                f"Cannot resume: this is not the text that was piped into {shown(kept)}."
+                f"Cannot resume: this is not the text that was piped into {show_path(kept)}."
             )
         partial.unlink(missing_ok=True)
         yield

@@ -16,7 +16,7 @@ from gpt_cli.config.schema import Settings
 from gpt_cli.errors import GptError, option
 from gpt_cli.files import write_atomically
 from gpt_cli.runs.record import LOCK, is_run
-from gpt_cli.terminal import shown
+from gpt_cli.terminal import show_path
 
 RECORD = ".sweep.json"  # The file is hidden, so that `gpt compare FOLDER/*` names only runs.
 
@@ -45,14 +45,15 @@ class SweepFolder:
     def __enter__(self) -> Self:
         if is_run(self.path):
             raise GptError(
-                f"{shown(self.path)} is a run. Name a folder for the sweep with {option('out')}."
+                f"{show_path(self.path)} is a run. Name a folder for the sweep with "
+                f"{option('out')}."
             )
         self._is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise GptError(f"Another sweep is running in {shown(self.path)}.") from None
+            raise GptError(f"Another sweep is running in {show_path(self.path)}.") from None
         with suppress(FileNotFoundError, ValidationError):
             self.record = SweepRecord.model_validate_json((self.path / RECORD).read_bytes())
         return self
@@ -81,14 +82,14 @@ class SweepFolder:
         advice = f"Name a new folder with {option('out')}."
         if row is None:
             raise GptError(
-                f"{shown(self.path)} already has these runs, but no sweep made them. {advice}"
+                f"{show_path(self.path)} already has these runs, but no sweep made them. {advice}"
             )
         changed = list(differences(row.settings, settings))
         if row.hashes != hashes:
             changed.append("the text or base model")
         if changed:
             raise GptError(
-                f"The sweep in {shown(self.path)} differs in {', '.join(changed)}. {advice}"
+                f"The sweep in {show_path(self.path)} differs in {', '.join(changed)}. {advice}"
             )
         if not has_first_run:  # The first run may have been deleted.
             row.first = next(filter(is_run, runs), runs[0]).name

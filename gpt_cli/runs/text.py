@@ -4,17 +4,20 @@ A `TextRecord` has a text's hashes and, if it is known, its path. A fine-tuned m
 records for its base model (the one that it started from), for that model's base, and so on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gpt_cli.config.loading import absolute
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.corpus import Corpus
+from gpt_cli.data.corpus import Corpus, read_whole_text
+from gpt_cli.data.reading.reader import ReadOptions
+from gpt_cli.data.reading.text_files import TextFiles, find_text_files
 from gpt_cli.errors import GptError, as_flag, explain_file_errors, option
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.record import TextRecord, is_run, read_own_config, read_record, section
-from gpt_cli.runs.text_files import TextFiles, name_files
+from gpt_cli.runs.legacy.reading import READ_OPTIONS, derive_split
+from gpt_cli.runs.record import TextRecord, data_settings, is_run, read_own_config, read_record
+from gpt_cli.terminal import name_files
 
 
 class ChangedText(GptError):
@@ -26,21 +29,32 @@ class ChangedText(GptError):
         self.changes = changes
 
 
+def find_files(
+    data: DataConfig, logs: Collection[str] = (), options: ReadOptions | None = None
+) -> TextFiles:
+    """Finds a text's files, without any run folder among them or the `logs` that a run left out."""
+    return find_text_files(data, options or READ_OPTIONS[data.rules], is_run, logs)
+
+
 def recorded_texts(path: Path, header: Header) -> list[TextRecord]:
     """Returns records of a checkpoint's text, then of the texts of its chain of base models."""
-    if path.name in checkpoint.NAMES and is_run(path.parent):
-        record = read_record(path.parent)
-        if record.text.hashes == header.hashes:
-            # If the text has moved, config.yaml has its new path.
-            own_config = read_own_config(path.parent) or record.written
-            keys = "data.path", "data.val_path", "data.encoding"
-            settings = record.text.settings | {key: own_config.get(key) for key in keys}
-            own = record.text.model_copy(update={"settings": settings, "split": header.split})
-            base = record.written.get("train.init_from")
-            return [own, *(record.base_texts or (_texts_of_base(base) if base else []))]
-    settings = section(header.settings, "data")
-    without_path = TextRecord(settings=settings, hashes=header.hashes, split=header.split)
-    return [without_path, *([TextRecord()] if header.provenance.base else [])]
+    is_in_run = path.name in checkpoint.NAMES and is_run(path.parent)
+    record = read_record(path.parent) if is_in_run else None
+    if record is None or record.text.hashes != header.hashes:
+        # A checkpoint alone does not say where its text is, and says nothing of its base's text.
+        settings = data_settings(header.settings)
+        own = TextRecord(settings=settings, hashes=header.hashes, split=header.split)
+        return [own, TextRecord()] if header.provenance.base else [own]
+
+    # If the text has moved, config.yaml has its new path.
+    own_config = read_own_config(path.parent) or record.written
+    keys = "data.path", "data.val_path", "data.encoding"
+    settings = record.text.settings | {key: own_config.get(key) for key in keys}
+    own = record.text.model_copy(update={"settings": settings, "split": header.split})
+    base = record.written.get("train.init_from")
+    if base and not record.base_texts:  # The run has lost its run.json, but its base may have one.
+        return [own, *_texts_of_base(base)]
+    return [own, *record.base_texts]
 
 
 def _texts_of_base(base: str) -> list[TextRecord]:
@@ -61,24 +75,31 @@ def read_again(
     """
     settings = {key.removeprefix("data."): value for key, value in text.settings.items()}
     if moved_to:
-        old, val_path = settings["path"], settings["val_path"]
+        settings["val_path"] = _moved_val_path(settings["val_path"], settings["path"], moved_to[0])
         settings["path"] = [str(absolute(path)) for path in moved_to]
-        if isinstance(val_path, str) and not Path(val_path).exists():  # It has moved too.
-            inside = isinstance(old, str) and old and Path(val_path).is_relative_to(old)
-            found = moved_to[0] / Path(val_path).relative_to(old) if inside else Path(val_path)
-            # Without the validation text, only the training split can be read.
-            settings["val_path"] = str(found) if val_path and found.exists() else ""
     settings["encoding"] = encoding or settings["encoding"] or "utf-8"
-    files = TextFiles(DataConfig.model_construct(**settings), text.left_out)
-    whole, split = files.read(files.data, known.tokenizer), text.split
-    if split is None and files.options.derive_split:  # Old checkpoints did not store their split.
-        split = files.options.derive_split(whole, files.data, files.options.common_share)
-    corpus = whole.divide(split)
+    data = DataConfig.model_construct(**settings)
+    whole = read_whole_text(find_files(data, text.left_out), data, known.tokenizer)
+    corpus = whole.divide(text.split or derive_split(whole))
     sides = ("train", "val") if len(corpus.val) else ("train",)
     keys = (key for side in sides for key in (side, f"{side} categories"))
     if any(corpus.hashes.get(key) != text.hashes.get(key) for key in keys):
         raise ChangedText(what_changed(text, corpus))
     return corpus
+
+
+def _moved_val_path(val_path: object, old_folder: object, new_folder: Path) -> object:
+    """Returns where `data.val_path` is now, given that the training text has moved.
+
+    Returns "" if it cannot be found. Then only the training split is read.
+    """
+    if not isinstance(val_path, str) or Path(val_path).exists():
+        return val_path
+    if isinstance(old_folder, str) and old_folder and Path(val_path).is_relative_to(old_folder):
+        moved = new_folder / Path(val_path).relative_to(old_folder)
+        if moved.exists():
+            return str(moved)
+    return ""
 
 
 def read_base_texts(texts: Sequence[TextRecord], known: Header) -> tuple[list[Corpus], list[str]]:
@@ -115,7 +136,7 @@ def what_changed(then: TextRecord, now: Corpus) -> str:
     """
     old = {(Path(file).name, checksum): file for file, checksum in then.files.items()}
     new = {(Path(file).name, checksum): file for file, checksum in now.files.items()}
-    gone = {key[0]: file for key, file in old.items() if key not in new}
+    gone = {name: file for (name, checksum), file in old.items() if (name, checksum) not in new}
     appeared = [file for key, file in new.items() if key not in old]
     appeared_names = {Path(file).name for file in appeared}
     kinds = {

@@ -1,7 +1,7 @@
 """Building a model, loading saved weights into it, and noticing if its code has been edited since.
 
-A checkpoint stores a fingerprint (a hash) of the model's source code, and as its `witness` the
-probe loss: the model's loss on some fixed ids. If both differ now, an edit has changed the results.
+A checkpoint stores a fingerprint (a hash) of the model's source code, and the probe loss, which is
+the model's loss on some fixed ids. If both differ now, an edit has changed the results.
 """
 
 import math
@@ -72,7 +72,7 @@ def restore(saved: Checkpoint) -> GPT:
         _check_fit(model, saved.weights)
         model.load_state_dict(saved.weights)
         if has_other_code(header) and not math.isclose(
-            probe_loss(model), header.witness or 0, abs_tol=PROBE_TOLERANCE
+            probe_loss(model), header.probe_loss or 0, abs_tol=PROBE_TOLERANCE
         ):
             notify(
                 "The code in gpt_cli/model computes something else than when this checkpoint was "
@@ -83,7 +83,7 @@ def restore(saved: Checkpoint) -> GPT:
 
 def has_other_code(header: Header) -> bool:
     """Returns whether the model's code has changed since this checkpoint was saved, if known."""
-    return header.witness is not None and header.provenance.code != model_code()
+    return header.probe_loss is not None and header.provenance.code != model_code()
 
 
 @torch.inference_mode()

@@ -8,18 +8,18 @@ from torch import Tensor
 from gpt_cli.config.schema import Config
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats import TABULAR_SUFFIXES
+from gpt_cli.data.reading.tabular.file_types import TABULAR_SUFFIXES
 from gpt_cli.files import explain_write_errors, write_atomically
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
-from gpt_cli.runs.record import METRICS, Record, read_metrics, write_record
+from gpt_cli.runs.record import METRICS, RunRecord, read_metrics, write_record
 from gpt_cli.runs.weights import probe_loss, size_of
 
 
 class RunWriter:
     def __init__(
-        self, folder: Path, model: GPT, corpus: Corpus, record: Record, provenance: Provenance
+        self, folder: Path, model: GPT, corpus: Corpus, record: RunRecord, provenance: Provenance
     ) -> None:
         self.folder, self.model, self.corpus = folder, model, corpus
         self.record, self.provenance = record, provenance

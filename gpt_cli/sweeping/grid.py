@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpt_cli.arguments import checked
+from gpt_cli.arguments import check_type
 from gpt_cli.config.loading import flatten, refuse
 from gpt_cli.config.schema import PATH_KEYS, Settings, TrainConfig
 from gpt_cli.errors import GptError, option
@@ -84,7 +84,7 @@ def _check(axes: dict[str, list[Any]], stages: list[Settings], base: Settings, s
     """Raises a `GptError` that lists all that is wrong with the grid, the stages and the seeds."""
     problems = []
     outside_grid = set(base).union(*stages)
-    if checked(seeds, int, "seeds") < 1:
+    if check_type(seeds, int, "seeds") < 1:
         problems.append(f"{option('seeds')} should be 1 or more.")
     if not (axes or stages or seeds > 1):
         problems.append(

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from gpt_cli.clock import Clock
-from gpt_cli.config.choices import present
+from gpt_cli.config.choices import without_unset
 from gpt_cli.config.loading import refuse
 from gpt_cli.device import present_devices, usable_cores
 from gpt_cli.errors import Diverged, GptError, Interrupted, as_flag
@@ -26,7 +26,7 @@ from gpt_cli.runs.status import is_finished, share_done
 from gpt_cli.runs.sweep_folder import RECORD, SweepFolder
 from gpt_cli.sweeping.grid import SEED, Row
 from gpt_cli.sweeping.worker import Worker, speed, start_workers, train
-from gpt_cli.terminal import command, notify, shown
+from gpt_cli.terminal import command, notify, show_path
 from gpt_cli.training.signals import StopRequest
 
 # Checking a row does not measure the device. It assumes roughly the speed of two CPU cores.
@@ -51,11 +51,11 @@ class Job:
         flags = {SEED: self.seed, "train.out_dir": str(self.folder)}
         if self.depends_on:
             # The text may have moved since the first run, so its paths are given again.
-            texts = present({key: asked.asked(key) for key in ("data.path", "data.val_path")})
+            texts = without_unset({key: asked.asked(key) for key in ("data.path", "data.val_path")})
             repeat = read_request(self.depends_on / CONFIG, flags | texts, resume=True)
             return replace(repeat, sweep=InSweep())
         # A default time budget is set explicitly too, or it would not apply when the run resumes.
-        flags |= present({"train.time": self.time_budget})
+        flags |= without_unset({"train.time": self.time_budget})
         return replace(asked.with_flags(flags), resume=True, sweep=speeds)
 
 
@@ -69,7 +69,7 @@ def sweep(rows: list[Row], out: Path, num_workers: int) -> list[Path]:
         jobs = _checked_jobs(rows, folder)
         waiting = [j for j in jobs if not is_finished(j.folder) and not folder.diverged(j.folder)]
         done = f", of which {len(jobs) - len(waiting)} are done" if len(waiting) < len(jobs) else ""
-        notify(f"The sweep has {len(jobs)} runs in {shown(out)}{done}.")
+        notify(f"The sweep has {len(jobs)} runs in {show_path(out)}{done}.")
         failed = _train_jobs(waiting, len(jobs), folder, num_workers) if waiting else set()
         if diverged := [job.folder.name for job in jobs if folder.diverged(job.folder)]:
             notify(f"These runs diverged before they finished: {', '.join(diverged)}.")
@@ -115,11 +115,7 @@ def _checked_jobs(rows: list[Row], folder: SweepFolder) -> list[Job]:
 
 def _train_jobs(waiting: list[Job], total: int, folder: SweepFolder, num_workers: int) -> set[Path]:
     """Hands the waiting jobs to idle workers, and returns the folders of those that failed."""
-    cores = max(usable_cores(), torch.cuda.device_count())
-    if num_workers > cores:
-        notify(f"This machine has {cores} cores, so only {cores} runs train at once.")
-        num_workers = cores
-    threads = max(min(torch.get_num_threads(), usable_cores()) // num_workers, 1)
+    num_workers, threads = _share_cores(num_workers)
     folder.set_workers(num_workers, threads)
     devices = {job.row.request.asked("train.device") for job in waiting}
     one_gpu_each = num_workers > 1 and devices <= {None, "auto", "cuda"}
@@ -167,6 +163,15 @@ def _train_jobs(waiting: list[Job], total: int, folder: SweepFolder, num_workers
         message = "The sweep is stopped and saved. Run the same command to resume it."
         raise Interrupted(message, stop.signal_number)
     return failed
+
+
+def _share_cores(num_workers: int) -> tuple[int, int]:
+    """Returns how many of the workers this machine can run at once, and the threads of each."""
+    cores = max(usable_cores(), torch.cuda.device_count())
+    if num_workers > cores:
+        notify(f"This machine has {cores} cores, so only {cores} runs train at once.")
+        num_workers = cores
+    return num_workers, max(min(torch.get_num_threads(), usable_cores()) // num_workers, 1)
 
 
 def _run_job(job: Job, speeds: InSweep, first_run_failed: bool) -> None:

@@ -90,6 +90,12 @@ def count_ngrams(parts: Sequence[Part], contexts: Contexts, table: NgramTable) -
     return Counts(pieces, min_count)
 
 
+def entries_for(texts: Sequence[Windows], contexts: Contexts, table: NgramTable) -> Tensor:
+    """Returns the table's entries for some segments of text, of which no part is ever left out."""
+    in_one_fold = [(segments, np.zeros(len(segments), np.uint8)) for segments in texts]
+    return count_ngrams(in_one_fold, contexts, table).pack(table)
+
+
 def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds: int) -> Ids:
     """Returns the keys whose hashes fall in range `number` out of `rounds` equal ranges."""
     # The two shifts clear the bits below the hash, so all the keys of a context are in one range.

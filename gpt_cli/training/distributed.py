@@ -7,10 +7,10 @@ of every batch, and DistributedDataParallel (DDP) averages their gradients.
 import gc
 import importlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import distributed
@@ -32,7 +32,7 @@ class Ranks:
 
     @property
     def is_leader(self) -> bool:
-        """Returns whether this is the leader, rank 0, which alone writes files and reports."""
+        """Returns whether this is the leader, rank 0, which alone reads and writes files."""
         return self.rank == 0
 
     @classmethod
@@ -88,25 +88,31 @@ class Ranks:
 
     def on_leader(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on the leader only. Every rank gets its result, or raises its error."""
-        return self._gather(work if self.is_leader else lambda: None)[0]
+        if self.size == 1:
+            return work()
+        outcomes = [_result_or_error(work) if self.is_leader else None]
+        distributed.broadcast_object_list(outcomes, src=0)
+        _raise_any_error(outcomes)
+        return cast(Result, outcomes[0])
 
     def on_each(self, work: Callable[[], Result]) -> Result:
-        """Runs `work` on every rank. If it fails on one, all raise."""
-        results = []
-        self._gather(lambda: results.append(work()))
-        return results[0]
-
-    def _gather(self, work: Callable[[], Any]) -> list[Any]:
-        """Runs `work`, and returns the results of all ranks, or raises the first one's error."""
+        """Runs `work` on every rank. If it fails on one, all raise that error, and none waits."""
         if self.size == 1:
-            return [work()]
-        try:
-            outcome = work()
-        except (GptError, OSError) as error:
-            outcome = error
-        outcomes = [None] * self.size
-        distributed.all_gather_object(outcomes, outcome)
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
-        return outcomes
+            return work()
+        outcome, errors = _result_or_error(work), [None] * self.size
+        distributed.all_gather_object(errors, outcome if isinstance(outcome, Exception) else None)
+        _raise_any_error(errors)
+        return cast(Result, outcome)
+
+
+def _result_or_error(work: Callable[[], object]) -> object:
+    try:
+        return work()
+    except (GptError, OSError) as error:
+        return error
+
+
+def _raise_any_error(outcomes: Sequence[object]) -> None:
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome

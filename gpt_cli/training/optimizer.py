@@ -64,7 +64,7 @@ def muon(groups: Groups, config: Config, precision: str) -> Optimizers:
     optim, scale = config.optim, config.optim.lr / default_lr("muon")
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     embeddings = AdamW(groups.embeddings, scale * EMBEDDING_LR)
-    if config.model.ngram_order > 1:  # Large embeddings would drown what the counts add to them.
+    if config.model.has_counts:  # Large embeddings would drown what the counts add to them.
         embeddings = AdamW(groups.embeddings, scale * EMBEDDING_LR / 3, weight_decay=1.0)
     return [
         Muon(groups.matrices, optim.lr, optim.weight_decay, dtype),

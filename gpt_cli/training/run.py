@@ -1,7 +1,8 @@
 """A training run from start to end: read the text, make the plan, build the model, and loop.
 
 `start` is what the request begins from: a new model, a run to resume, or a model to fine-tune.
-`ranks` stands for the processes that train together. Without torchrun there is only one.
+`ranks` stands for the processes that train together. Without torchrun there is only one. The
+first of them, the leader, reads the text for all.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import torch
 from gpt_cli.clock import Clock
 from gpt_cli.device import keeping_random_state
 from gpt_cli.errors import explain_out_of_memory
-from gpt_cli.planning.announcement import FINISHED_NOTICE, announce
+from gpt_cli.planning.announcement import FINISHED_NOTICE, announcement
 from gpt_cli.planning.device_trial import choose_common_device
 from gpt_cli.planning.plan import TrainingPlan, find_starting_point, make_plan
 from gpt_cli.planning.request import Request
@@ -30,14 +31,14 @@ from gpt_cli.training.step import Trainer
 def train(request: Request, clock: Clock) -> Outcome:
     """Starts or resumes a training run. A time budget counts from the clock's start."""
     with set_up(request) as (start, device, ranks):
-        text = start.read_text(ranks)
+        text = ranks.on_leader(start.read_text)
         plan = make_plan(start, text, device, ranks, clock)
         if plan.is_finished:
             ranks.notify(FINISHED_NOTICE)
             return Outcome(start.folder, text.corpus, plan.validation, samples={})
 
         trainer, progress = build_trainer(plan, ranks, clock)
-        announce(plan, trainer.model, ranks)
+        ranks.notify(announcement(plan, trainer.model, ranks.size))
         loop = Loop(plan, trainer, progress, clock)
         with loop.started():
             loop.run()
@@ -46,7 +47,7 @@ def train(request: Request, clock: Clock) -> Outcome:
 
 def build_trainer(plan: TrainingPlan, ranks: Ranks, clock: Clock) -> tuple[Trainer, Progress]:
     """Builds the model and its optimiser. Also returns the run's progress up to the first step."""
-    config, progress = plan.config, plan.progress
+    config, corpus, progress = plan.config, plan.text.corpus, plan.progress
     model = ranks.on_each(plan.build_model)
 
     # The default model looks up which characters followed each context in its training text, and in
@@ -55,7 +56,9 @@ def build_trainer(plan: TrainingPlan, ranks: Ranks, clock: Clock) -> tuple[Train
     fold_counts = None
     if plan.folds:
         started = clock.now()
-        plan.start.count_base_text(model, plan.text.corpus, config, ranks)
+        entries = ranks.on_leader(lambda: plan.start.count_base_text(model, corpus, config))
+        if entries is not None:
+            model.lookups.table("base_text").entries.copy_(entries)
         fold_counts = OutOfFoldCounts(model, plan.folds, config.train.counted_characters)
         progress = progress.changed(seconds=progress.seconds + clock.now() - started)
 

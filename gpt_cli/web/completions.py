@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from gpt_cli.config.defaults import TEMPERATURE
-from gpt_cli.config.values import Count, Real, Whole, as_list
+from gpt_cli.config.values import NonNegativeFloat, NonNegativeInt, PositiveInt, as_list
 from gpt_cli.data.reading.text import normalise
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.inference.sampling.filtering import Sample
@@ -45,24 +45,24 @@ class CompletionRequest(BaseModel):
 
     model: str | None = None
     prompt: Annotated[list[Prompt], BeforeValidator(as_list), Field(min_length=1)] = [""]
-    max_tokens: Annotated[Whole, Field(le=MAX_TOKENS)] | None = None
-    temperature: Real = TEMPERATURE
-    top_p: Annotated[Real, Field(le=1)] | None = None
-    n: Count = 1
+    max_tokens: Annotated[NonNegativeInt, Field(le=MAX_TOKENS)] | None = None
+    temperature: NonNegativeFloat = TEMPERATURE
+    top_p: Annotated[NonNegativeFloat, Field(le=1)] | None = None
+    n: PositiveInt = 1
     stop: Annotated[list[ShortText], BeforeValidator(as_list), Field(max_length=4)] = []
     seed: int | None = None
     echo: bool = False
-    logprobs: Annotated[Whole, Field(le=MAX_LOGPROBS)] | None = None
+    logprobs: Annotated[NonNegativeInt, Field(le=MAX_LOGPROBS)] | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     # These options are extensions to OpenAI's API.
-    top_k: Count | None = None
+    top_k: PositiveInt | None = None
     category: ShortText | None = None
     match: ShortText | None = None
     new_only: bool = False
     known_words: bool = False
     # Clients send these by default, so they are accepted, but only at values that have no effect.
-    best_of: Count = 1
+    best_of: PositiveInt = 1
     suffix: Literal[""] = ""
     frequency_penalty: Annotated[float, Field(ge=0, le=0)] = 0
     presence_penalty: Annotated[float, Field(ge=0, le=0)] = 0

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from gpt_cli.config.sampling import Sampling
-from gpt_cli.config.values import Count, Whole
+from gpt_cli.config.values import NonNegativeInt, PositiveInt
 from gpt_cli.errors import as_flag
 from gpt_cli.inference.novelty import CopyCheck
 from gpt_cli.reporting.inspection_view import distance, surprise_level
@@ -50,8 +50,8 @@ class WriteRequest(Sampling):
 
     model: str
     prompt: Prompt = ""
-    length: Annotated[Whole, Field(le=MAX_TOKENS)] | None = None
-    num_samples: Annotated[Count, Field(le=MAX_CHOICES)] = 1
+    length: Annotated[NonNegativeInt, Field(le=MAX_TOKENS)] | None = None
+    num_samples: Annotated[PositiveInt, Field(le=MAX_CHOICES)] = 1
     stop: Annotated[list[ShortText], Field(max_length=4)] = []  # noqa: RUF012
     match: ShortText | None = None
 

@@ -15,7 +15,7 @@ from gpt_cli.reporting.symbols import visible
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.record import METRICS, read_metrics
 from gpt_cli.runs.status import is_finished, is_sweep, is_training
-from gpt_cli.terminal import notify, shown
+from gpt_cli.terminal import notify, show_path
 from gpt_cli.web.served_runs import name_of
 
 CURVE_POINTS = 400
@@ -54,7 +54,7 @@ def summarise(name: str, path: Path) -> dict[str, Any]:
 
 def describe_groups(paths: dict[str, Path]) -> list[dict[str, Any]]:
     """Groups runs that differ only in their seed. Those without a final loss are left out."""
-    runs = {shown(path): describe(name, path) for name, path in paths.items()}
+    runs = {show_path(path): describe(name, path) for name, path in paths.items()}
     ended = tuple(
         (path, run["version"])
         for path, run in zip(paths.values(), runs.values(), strict=True)
@@ -95,7 +95,7 @@ def _read(path: Path, version: str) -> dict[str, Any]:
         latest = rows[-1] if rows else best.progress.model_dump()
         step, seconds = latest["step"], latest["seconds"]
     except (GptError, OSError, KeyError, TypeError) as error:
-        notify(f"{shown(path)} cannot be read: {error}")  # The page must not show a path.
+        notify(f"{show_path(path)} cannot be read: {error}")  # The page must not show a path.
         return {"state": "unreadable"}
     tokenizer, settings = best.tokenizer, newest.config.shareable_settings()
     steps: int | None = newest.config.train.steps

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from gpt_cli import GptError
-from gpt_cli.config.choices import Choices, present
+from gpt_cli.config.choices import Choices, without_unset
 from gpt_cli.config.loading import validate
 from gpt_cli.config.yaml_file import read_value
 from gpt_cli.planning.request import read_request
@@ -21,7 +21,7 @@ DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # The one written in C i
 
 def load_settings(name, overrides):
     request = read_request(Path(name), overrides or {})
-    return Choices(present(request.file)).changed(request.flags).values
+    return Choices(without_unset(request.file)).changed(request.flags).values
 
 
 def load(content, overrides=None, name="c.yaml"):

@@ -18,7 +18,7 @@ from gpt_cli.config.sampling import Sampling
     ids=range(5),
 )
 def test_repeats_that_follow_each_other_are_accepted(pattern, text):
-    assert Sampling.checked({"match": pattern}).pattern.fullmatch(text)
+    assert Sampling.parse({"match": pattern}).pattern.fullmatch(text)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_repeats_that_follow_each_other_are_accepted(pattern, text):
 )
 def test_a_pattern_that_would_fill_the_memory_is_refused(pattern):
     with pytest.raises(GptError, match="too large"):
-        Sampling.checked({"match": pattern})
+        Sampling.parse({"match": pattern})
 
 
 @pytest.mark.parametrize(
@@ -44,4 +44,4 @@ def test_a_pattern_that_would_fill_the_memory_is_refused(pattern):
 )
 def test_whatever_the_library_refuses_is_explained(pattern):
     with pytest.raises(GptError, match="not a regular expression"):
-        Sampling.checked({"match": pattern})
+        Sampling.parse({"match": pattern})

@@ -142,7 +142,7 @@ def test_a_stored_split_needs_no_splitting_code_and_no_base_text(train, monkeypa
     assert "may flatter this model, because the base" in capsys.readouterr().err
     assert gpt_cli.load(unchecked).header.hashes != hashes
 
-    monkeypatch.delattr("gpt_cli.planning.starting_point.choose_split")
+    monkeypatch.delattr("gpt_cli.data.validation.choose_split")
     alone = shutil.copy(tuned / "best.safetensors", ".")
     assert gpt_cli.load(alone, data="texts/both").corpus.hashes == hashes
     resumed = gpt_cli.train(tuned, {"train.steps": 2}, resume=True)

@@ -208,6 +208,22 @@ def test_scoring_the_training_file_is_called_out(run, text_file):
     assert "has trained on" not in gpt_in_process("eval", run, "other.txt").stderr
 
 
+def test_scoring_a_file_of_the_training_folder_is_called_out_unless_it_was_held_out(train):
+    Path("book").mkdir()
+    for seed, name in enumerate(["one", "two", "held-out"]):
+        Path(f"book/{name}.txt").write_text(prose(40, seed), encoding="utf-8")
+    run = train("book", data__val_path="book/held-out.txt", train__steps=1)
+    Path("book/later.txt").write_text(prose(5, seed=3), encoding="utf-8")
+    model = gpt_cli.load(run)
+    paths = [".", "book", "book/two.txt", "book/held-out.txt", "book/later.txt"]
+    assert [path for path in paths if model.was_trained_on(Path(path))] == paths[:3]
+
+
+def test_a_path_that_the_system_refuses_is_a_clear_error(run):
+    with pytest.raises(GptError, match="too long"):
+        gpt_cli.load(run).files_to_score("x" * 5000)
+
+
 def test_a_file_is_scored_although_the_runs_record_is_damaged(run):
     shutil.copytree(run, "copy")
     Path("copy/config.yaml").write_text("data: [")

@@ -13,6 +13,7 @@ import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import PADDING, Windows
 from gpt_cli.reporting.comparison_plot import figure
+from gpt_cli.reporting.comparison_table import as_csv
 from gpt_cli.reporting.training_cost import read_costs
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.legacy.migrations import migrate_metrics
@@ -93,6 +94,7 @@ def test_a_setting_without_effect_is_not_shown_and_splits_no_row(train):
     assert groups.keys() == {"n_layer=0", "n_layer=2"}
     assert groups["n_layer=0"].settings == {"model.n_layer": 0}
     assert len(groups["n_layer=0"].runs) == 2 and groups["n_layer=0"].spread is None
+    assert next(csv.DictReader(as_csv([groups["n_layer=0"]]).splitlines()))["seeds"] == "1"
 
     train(train__out_dir="one head", model__n_head=1, **BRIEF)
     assert {group.settings["model.n_head"] for group in gpt_cli.compare(".")} == {None, 1, 2}

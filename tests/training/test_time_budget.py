@@ -96,5 +96,5 @@ def test_a_resumed_run_gets_what_is_left_of_the_budget(run):
     request = read_request(Path("run/config.yaml"), {"train.time": 10_000}, resume=True)
     start = find_starting_point(request, Path("run").resolve())
     start = replace(start, progress=start.progress.changed(seconds=7000))
-    budget = make_plan(start, start.read_text(Ranks()), CPU, Ranks(), Clock()).budget
+    budget = make_plan(start, start.read_text(), CPU, Ranks(), Clock()).budget
     assert 2990 < budget.deadline < 3000

@@ -16,10 +16,10 @@ from typing import IO, TYPE_CHECKING, Any
 
 from gpt_cli.config.schema import STDIN
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import shown
+from gpt_cli.terminal import show_path
 
 if TYPE_CHECKING:
-    from gpt_cli.data.reading.formats import Format
+    from gpt_cli.data.reading.tabular.file_types import FileType
 
 MAX_BYTES = 4 * 2**30  # the limit on the size of a whole text, after unpacking
 CHUNK_BYTES = 2**20
@@ -37,21 +37,18 @@ class Archive:
         with _unpacking_errors(self.path):
             return zipfile.ZipFile(self.path)
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:  # Another process opens the file again.
-        return Archive, (self.path,)
-
 
 @dataclass(frozen=True)
 class File:
     path: Path  # For a member, this is a path such as `books.zip/emma.txt`.
-    named: bool = True  # whether the user named it, rather than a folder or archive that holds it
+    is_named_by_user: bool = True  # This is false if it was found in a folder or an archive.
     member: tuple[Archive, zipfile.ZipInfo] | None = None
-    format: "Format | None" = None  # its format, if it is known to hold tabular data
+    type: "FileType | None" = None  # its type, if it is known to hold tabular data
     is_tabular: bool = False  # whether a column is read from it, rather than its plain text
     copy: IO[bytes] | None = None  # a temporary copy of a pipe, which can be read only once
 
     def __str__(self) -> str:
-        return "stdin" if str(self.path) == STDIN else shown(self.path)
+        return "stdin" if str(self.path) == STDIN else show_path(self.path)
 
     @property
     def unpacked_path(self) -> Path:
@@ -69,7 +66,7 @@ class File:
     @property
     def is_binary(self) -> bool:
         """Returns whether the format must be converted to text first, as Excel's must."""
-        return self.format is not None and self.format.convert is not None
+        return self.type is not None and self.type.convert is not None
 
     @property
     def can_be_read_again(self) -> bool:
@@ -107,13 +104,15 @@ class File:
             return stored_size
         size = 0
         with _unpacking_errors(self.path), self._open_raw() as raw:
-            stream = UNPACKERS[self.path.suffix.lower()](_SmallReads(raw, stored_size // 1000 + 16))
+            in_small_steps = _SmallReads(raw, limit=stored_size // 1000 + 16)
+            stream = UNPACKERS[self.path.suffix.lower()](in_small_steps)
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 size += len(chunk)
-                # No real text unpacks to 200 times its size. An estimate refuses such a file early.
-                is_absurd = size > max(MAX_BYTES / 32, 200 * raw.tell())
+                # No real text unpacks to 200 times its size. Such a file is refused early, from an
+                # estimate of its size, because unpacking all of it could take minutes.
+                is_suspicious = size > MAX_BYTES / 32 and size > 200 * raw.tell()
                 estimate = size * stored_size // raw.tell()
-                if is_absurd and estimate > MAX_BYTES:
+                if is_suspicious and estimate > MAX_BYTES:
                     return estimate
         return size
 
@@ -172,4 +171,4 @@ def explain_damaged_file(problem: str, *kinds: type[Exception]) -> Iterator[None
 
 def _unpacking_errors(path: Path) -> AbstractContextManager[None]:
     kinds = OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
-    return explain_damaged_file(f"Cannot unpack {shown(path)}", *kinds)
+    return explain_damaged_file(f"Cannot unpack {show_path(path)}", *kinds)

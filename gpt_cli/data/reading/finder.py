@@ -17,7 +17,7 @@ from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import MAX_BYTES, Archive, File, too_large
 from gpt_cli.data.reading.not_text import is_not_text
 from gpt_cli.errors import GptError
-from gpt_cli.terminal import join_first, shown
+from gpt_cli.terminal import name_files
 
 PYTHON_DOCS = f"{BUILTIN}python-docs"
 UTF8_FLAG = 1 << 11  # In a zip archive, this bit says that a file's name is in UTF-8.
@@ -47,9 +47,7 @@ class Finder:
             skipped_before = len(self.not_text)
             found = list(self._expand(path))
             if not found:
-                others = join_first(
-                    [shown(str(file)) for file in self.not_text[skipped_before:]], 3
-                )
+                others = name_files(self.not_text[skipped_before:], 3)
                 advice = f" It has only {others}. Save them as plain text." if others else ""
                 raise GptError(f"{path} holds no text.{advice}")
             files += found
@@ -64,10 +62,10 @@ class Finder:
         """Yields the files that one path or pattern stands for."""
         if path.is_dir():
             for inner in self._walk(path, path, set()):
-                yield from self._text_files(inner, named=False)
+                yield from self._text_files(inner, is_named_by_user=False)
         elif path.suffix.lower() == ".zip" and path.is_file():
-            members = list(self._text_files(path, named=False))
-            yield from (replace(member, named=len(members) == 1) for member in members)
+            members = list(self._text_files(path, is_named_by_user=False))
+            yield from (replace(member, is_named_by_user=len(members) == 1) for member in members)
         elif path.exists() or str(path) in (PYTHON_DOCS, STDIN):
             yield File(path)
         elif str(path).startswith(BUILTIN):
@@ -77,16 +75,18 @@ class Finder:
                 if match.is_dir():
                     yield from self._expand(match)
                 else:
-                    yield from self._text_files(match, named=True)
+                    yield from self._text_files(match, is_named_by_user=True)
         elif WILDCARD.search(path.name):
             raise GptError(f"No file matches {path}.")
         else:
             raise GptError(f"There is no file or folder {path}.")
 
-    def _text_files(self, path: Path, named: bool) -> Iterator[File]:
+    def _text_files(self, path: Path, is_named_by_user: bool) -> Iterator[File]:
         """Yields a file, or the members of a zip archive. What is not text goes to `not_text`."""
         is_zip = path.suffix.lower() == ".zip"
-        for file in _zip_members(path, self.utf8_zip_names) if is_zip else [File(path, named)]:
+        for file in (
+            _zip_members(path, self.utf8_zip_names) if is_zip else [File(path, is_named_by_user)]
+        ):
             is_lock = file.path.name.startswith("~$")  # Excel makes one beside an open workbook.
             if is_not_text(file) and (is_lock or file.suffix not in self.binary_suffixes):
                 self.not_text.append(file)
@@ -98,9 +98,8 @@ class Finder:
         if folder.resolve() in visited:  # A link may lead in a circle.
             return
         visited.add(folder.resolve())
-        for name in sorted(os.listdir(folder), key=natural_order):  # noqa: PTH208
-            path = folder / name
-            if name.startswith(".") or self.skip(root, path):
+        for path in sorted(folder.iterdir(), key=lambda path: natural_order(Path(path.name))):
+            if path.name.startswith(".") or self.skip(root, path):
                 continue
             if path.is_dir():
                 yield from self._walk(root, path, visited)
@@ -111,9 +110,9 @@ class Finder:
         """Returns the paths that match a glob pattern in natural order, without hidden ones."""
         root = next((parent for parent in pattern.parents if parent.is_dir()), Path())
         rest = pattern.relative_to(root)
-        # `glob` takes `**` only as a whole name: `**.txt` becomes `**/*.txt`, and `a**` is `a*`.
-        mended = re.sub(r"(?<![^/])\*\*(?!/)", "**/*", rest.as_posix())
-        matches = root.glob(re.sub(r"(?<=[^/*])\*\*+|\*\*+(?=[^/])", "*", mended))
+        # `glob` takes `**` only as a whole name, so other uses of it are rewritten.
+        glob = re.sub(r"(?<![^/])\*\*(?!/)", "**/*", rest.as_posix())  # **.txt becomes **/*.txt
+        glob = re.sub(r"(?<=[^/*])\*\*+|\*\*+(?=[^/])", "*", glob)  # a** becomes a*
 
         def wanted(path: Path) -> bool:
             levels = [level for level in (path, *path.parents) if root in level.parents]
@@ -121,12 +120,12 @@ class Finder:
                 return False
             return not any(level.name.startswith(".") or self.skip(root, level) for level in levels)
 
-        return sorted(filter(wanted, matches), key=lambda path: [*map(natural_order, path.parts)])
+        return sorted(filter(wanted, root.glob(glob)), key=natural_order)
 
 
-def natural_order(name: str) -> tuple[Any, str]:
+def natural_order(path: Path) -> list[tuple[Any, str]]:
     """Returns a sort key that compares numbers by their value, so that ch2 comes before ch10."""
-    return _natural_key()(name), name
+    return [(_natural_key()(name), name) for name in path.parts]
 
 
 @cache
@@ -144,8 +143,10 @@ def _zip_members(path: Path, utf8_names: bool) -> list[File]:
         parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
         if info.file_size and not hidden:
-            members.append(File(path.joinpath(*parts), named=False, member=(archive, info)))
-    return sorted(members, key=lambda file: [*map(natural_order, file.path.parts)])
+            members.append(
+                File(path.joinpath(*parts), is_named_by_user=False, member=(archive, info))
+            )
+    return sorted(members, key=lambda file: natural_order(file.path))
 
 
 def _utf8_name(info: zipfile.ZipInfo) -> str:

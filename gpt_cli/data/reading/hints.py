@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Collection, Iterator
 
 from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig
-from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats import format_of
-from gpt_cli.data.reading.formats.javascript import ASSIGNMENT
-from gpt_cli.data.reading.rows import NUMBER_LIKE, Source
+from gpt_cli.data.reading.tabular.cell_rows import CellRows
+from gpt_cli.data.reading.tabular.file_types import file_type_of
+from gpt_cli.data.reading.tabular.javascript import ASSIGNMENT
+from gpt_cli.data.reading.tabular.rows import NUMBER_LIKE, TabularText
 from gpt_cli.terminal import quoted
 
 WEB_PAGE = re.compile(r"(?is)(\s*(<\?xml[^>]*>|<!--.*?-->))*+\s*<(!doctype\s+html|html|head)\b")
@@ -21,15 +21,15 @@ SENTENCE_MARKS = re.compile("[。、，．！？「」]")  # Chinese and Japanes
 MANY_CATEGORIES = 100
 
 
-def hints_for_text(file: File, opening: str, data: DataConfig) -> Iterator[str]:
+def hints_for_text(file: File, beginning: str, data: DataConfig) -> Iterator[str]:
     # The Japanese encoding ISO-2022-JP uses only ASCII bytes, so it passes for valid UTF-8.
-    if escaped := ISO_2022_JP.search(opening):
+    if escaped := ISO_2022_JP.search(beginning):
         example = escaped[0].encode().decode("iso-2022-jp", "replace")
         yield (
             "This text has escape codes, which are being learnt as they are. With "
             f"--encoding iso-2022-jp it would read: {example:.40}"
         )
-    elif not (data.column or data.separator) and (hint := _layout_hint(file, opening, data)):
+    elif not (data.column or data.separator) and (hint := _layout_hint(file, beginning, data)):
         yield hint
 
 
@@ -44,40 +44,40 @@ def hints_for_categories(names: Collection[str], by: str | None) -> Iterator[str
         )
 
 
-def _layout_hint(file: File, opening: str, data: DataConfig) -> str | None:
-    if WEB_PAGE.match(opening):
+def _layout_hint(file: File, beginning: str, data: DataConfig) -> str | None:
+    if WEB_PAGE.match(beginning):
         return (
             f"{file} is a web page, and is being learnt with its HTML markup. For its words "
             "alone, save the page as plain text."
         )
-    if token := SPECIAL_TOKEN.search(opening):
+    if token := SPECIAL_TOKEN.search(beginning):
         flag = quoted(["--separator", token[0]])
         return f"This text has {token[0]} in it. To end an item at each one, pass {flag}."
-    if ONE_LINE_LIST.fullmatch(opening):
+    if ONE_LINE_LIST.fullmatch(beginning):
         return "This looks like a list on one line. To learn its items, pass --separator ','."
-    if file.format:  # Another notice says that tabular data is being read as plain text.
+    if file.type:  # Another notice says that tabular data is being read as plain text.
         return None
-    if (assignment := ASSIGNMENT.match(opening)) and JSON_ROWS.match(opening, assignment.end()):
+    if (assignment := ASSIGNMENT.match(beginning)) and JSON_ROWS.match(beginning, assignment.end()):
         return (
             f"{file} starts like a data export, but is being learnt as plain text. Pass "
             "--column NAME to read a field, or to see where its JSON is invalid."
         )
-    if column := _likely_column(file, opening):
+    if column := _likely_column(file, beginning):
         flag = quoted(["--column", column])
         return f"This looks like tabular data. To learn one field as a list, pass {flag}."
-    if data.format == "text" and looks_like_list(opening):
+    if data.format == "text" and looks_like_list(beginning):
         return "This looks like a list. To learn each line as a separate item, pass --format lines."
     return None
 
 
-def _likely_column(file: File, opening: str) -> str | None:
+def _likely_column(file: File, beginning: str) -> str | None:
     """Returns the field with the text, if what is being read as plain text is really tabular."""
-    whole_lines = opening[: opening.rfind("\n") + 1]
-    source = Source(file, iter([whole_lines]), [], "ignore")
-    file_format = format_of(source)
-    rows = file_format.read_rows(source)
+    whole_lines = beginning[: beginning.rfind("\n") + 1]
+    source = TabularText(file, iter([whole_lines]), [], "ignore")
+    file_type = file_type_of(source)
+    rows = file_type.read_rows(source)
     if not isinstance(rows, CellRows):
-        return file_format.default_column
+        return file_type.default_column
     lines = [line for line in whole_lines.split("\n") if line.strip()]
     fields = rows.fields()
     filled = [field for field in fields if len(field.examples) >= max(3, 0.8 * len(rows.sample))]
@@ -92,9 +92,9 @@ def _likely_column(file: File, opening: str) -> str | None:
     return with_words[0].name
 
 
-def looks_like_list(opening: str) -> bool:
+def looks_like_list(beginning: str) -> bool:
     """Returns whether a text starts with many short lines of a few words, and hardly any blanks."""
-    lines = opening.split("\n")[:-1]
+    lines = beginning.split("\n")[:-1]
     return len(lines) >= 20 and sum(map(_is_entry, lines)) >= 0.95 * len(lines)
 
 

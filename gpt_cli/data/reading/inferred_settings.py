@@ -10,54 +10,57 @@ from dataclasses import replace
 
 from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig, Settings
 from gpt_cli.config.values import as_list
-from gpt_cli.data.items import has_one_line_items
-from gpt_cli.data.reading.cell_rows import CellRows
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.formats import TABULAR_SUFFIXES, format_of, read_as_text
 from gpt_cli.data.reading.reader import EACH_LINE
-from gpt_cli.data.reading.rows import Rows, Source
+from gpt_cli.data.reading.tabular.cell_rows import CellRows
+from gpt_cli.data.reading.tabular.file_types import TABULAR_SUFFIXES, file_type_of, read_as_text
+from gpt_cli.data.reading.tabular.rows import Rows, TabularText
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError, option
 
 
 def infer_settings(
-    data: DataConfig, files: Sequence[File], raw: bool, earlier: DataConfig | None, vocabulary: str
+    data: DataConfig,
+    files: Sequence[File],
+    as_plain_text: bool,
+    earlier: DataConfig | None,
+    characters: str,
 ) -> Settings:
     """Returns values for the column, separator and category settings that `data` leaves unset.
 
-    `earlier` and `vocabulary` belong to the run that is being fine-tuned or evaluated, if any. Its
-    settings are reused where they fit. With `raw`, tabular files are plain text, unless binary.
+    `earlier` has the settings of the run that is being fine-tuned or evaluated, if there is one.
+    They are reused where they fit the files. `characters` is that run's vocabulary.
     """
-    column, separator, by = data.column, data.separator, data.by
-    tabular = [file for file in files if file.format]
-    wants_fields = not (raw or separator)
+    wants_column = not (as_plain_text or data.separator)
     # Apache Spark writes files without data, such as `_SUCCESS`, beside its Parquet files.
-    data_files = [file for file in files if file.named or not file.path.name.startswith("_")]
+    data_files = [f for f in files if f.is_named_by_user or not f.path.name.startswith("_")]
     if data_files and all(file.is_binary for file in data_files):
         # A binary file has no plain text, so it is read as tabular data even if it is in a folder.
-        files = tabular = [replace(file, named=True) for file in data_files]
-        wants_fields = True
-    if tabular and (column or wants_fields):
-        column, by = _infer_fields(data, files, tabular, earlier)
-    elif wants_fields and not column and earlier and _has_earlier_column(files[0], data, earlier):
-        tabular = list(files)
-        column, by = earlier.column, by or earlier.by
+        files = [replace(file, is_named_by_user=True) for file in data_files]
+        wants_column = True
 
-    has_plain_files = not column or 0 < len(tabular) < len(files)
-    if earlier and earlier.format == data.format and has_plain_files and not separator:
-        separator = earlier.separator
-        if not separator and data.format == "records" and has_one_line_items("records", vocabulary):
-            separator = EACH_LINE
-    if earlier and earlier.by in PATH_CATEGORIES and not by:
+    column, by = data.column, data.by
+    tabular = [file for file in files if file.type]
+    if tabular and (column or wants_column):
+        column, by = _infer_fields(data, files, tabular, earlier)
+    elif wants_column and not column and earlier and _has_earlier_column(files[0], data, earlier):
+        column, by = earlier.column, by or earlier.by
+    if not by and earlier and earlier.by in PATH_CATEGORIES:
         by = earlier.by
 
+    found: Settings = {"column": column, "by": by}
+    has_plain_files = not column or 0 < len(tabular) < len(files)
     if data.separator:
-        position = "anywhere" if _separates_anywhere(data, files) else None
-    else:
-        position = earlier.separator_position if earlier and separator else None
-
-    found = {"column": column, "separator": separator, "separator_position": position, "by": by}
+        found["separator_position"] = "anywhere" if _separates_anywhere(data, files) else None
+    elif has_plain_files and earlier and earlier.format == data.format:
+        found["separator"] = earlier.separator or separator_of_plain_text(earlier, characters)
+        found["separator_position"] = earlier.separator_position if found["separator"] else None
     return {key: value for key, value in found.items() if value and not getattr(data, key)}
+
+
+def separator_of_plain_text(trained_on: DataConfig, characters: str) -> str | None:
+    """Returns `EACH_LINE` for a model whose records have no line break, such as a CSV's names."""
+    return EACH_LINE if trained_on.format == "records" and "\n" not in characters else None
 
 
 def is_tabular_with(columns: Sequence[str], file: File, data: DataConfig) -> bool:
@@ -76,10 +79,10 @@ def with_tabular_marked(files: Sequence[File], data: DataConfig) -> list[File]:
     """
     if data.column is None:
         return list(files)
-    if any(file.format for file in files):
-        return [replace(file, is_tabular=file.format is not None) for file in files]
-    if any(file.named for file in files):
-        return [replace(file, is_tabular=file.named) for file in files]
+    if any(file.type for file in files):
+        return [replace(file, is_tabular=file.type is not None) for file in files]
+    if any(file.is_named_by_user for file in files):
+        return [replace(file, is_tabular=file.is_named_by_user) for file in files]
     columns = as_list(data.column)
     marked = [replace(file, is_tabular=is_tabular_with(columns, file, data)) for file in files]
     if not any(file.is_tabular for file in marked):
@@ -125,20 +128,21 @@ def _infer_fields(
 ) -> tuple[str | list[str] | None, str | None]:
     """Returns the fields that hold the text and the category, judging by the first tabular file."""
     column, by = data.column, data.by
-    earlier_column, earlier_by = (earlier.column, earlier.by) if earlier else (None, None)
-    named_files = [file for file in tabular if file.named]  # These were not found in a folder.
-    if column and (by or not earlier_by):  # There is nothing to infer.
-        return column, by
-    if not (column or earlier_column or named_files):  # A folder's files default to plain text.
+    earlier_column = earlier.column if earlier else None
+    earlier_by = earlier.by if earlier else None
+    named_files = [file for file in tabular if file.is_named_by_user]
+    # The files in a folder are plain text, unless there is a column to look for.
+    may_find_column = not column and (earlier_column or named_files)
+    may_find_by = column and not by and earlier_by
+    if not (may_find_column or may_find_by):
         return column, by
 
     for file in named_files or tabular:
         rows = _open_rows(file, data, as_list(column or earlier_column), data.errors)
         if rows.fields():  # The first files of a data set may be empty.
             break
-    # An older release of this tool may have mistaken a CSV file's first row of data for a header.
-    from_other_release = earlier is not None and earlier.rules != data.rules
-    if from_other_release and rows.may_lack_header(earlier_by):
+    # A run that read its text by other rules may have mistaken a row of data for a header.
+    if earlier and earlier.rules != data.rules and rows.may_lack_header(earlier_by):
         earlier_column = None
     if not column and earlier_column and all(rows.has(name) for name in as_list(earlier_column)):
         column = earlier_column
@@ -152,13 +156,13 @@ def _infer_fields(
             f"to read one of its fields, or {option('data.format')} text to read all the files as "
             "they are."
         )
-    return format_of(rows.source).default_column or _only_text_field(rows, besides=by), by
+    return file_type_of(rows.source).default_column or _only_text_field(rows, besides=by), by
 
 
 def _open_rows(file: File, data: DataConfig, columns: Sequence[str], errors: str) -> Rows:
     pieces = read_as_text(file, data.model_copy(update={"column": list(columns)}), notes=[])
-    source = Source(file, pieces, columns, errors)
-    return format_of(source).read_rows(source)
+    source = TabularText(file, pieces, columns, errors)
+    return file_type_of(source).read_rows(source)
 
 
 def _only_text_field(rows: Rows, besides: str | None) -> str:

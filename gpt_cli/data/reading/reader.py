@@ -8,7 +8,7 @@ separators, and it becomes items or running text. A category is a label, such as
 import itertools
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,19 +16,19 @@ from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig
 from gpt_cli.config.values import as_list
 from gpt_cli.data.items import END_TOKENS, split_items, trim_paragraph, trim_record
 from gpt_cli.data.reading.file import MAX_BYTES, File, too_large
-from gpt_cli.data.reading.formats import FORMATS, Format, format_of, read_as_text
-from gpt_cli.data.reading.rows import FieldError, Rows, Source
 from gpt_cli.data.reading.separators import split_anywhere, split_at_lines
-from gpt_cli.data.reading.text import BATCH_CHARACTERS, normalise
+from gpt_cli.data.reading.tabular.file_types import FILE_TYPES, FileType, file_type_of, read_as_text
+from gpt_cli.data.reading.tabular.rows import FieldError, Rows, TabularText
+from gpt_cli.data.reading.text import batched_by_size, normalise
 from gpt_cli.errors import GptError, option
+from gpt_cli.terminal import name_files
 
 if TYPE_CHECKING:
-    from gpt_cli.data.corpus import WholeText
-    from gpt_cli.data.stored_split import StoredSplit
+    from gpt_cli.data.reading.text_files import TextFiles
 
 NO_CATEGORY = "(none)"
 EACH_LINE = r"\n"  # the separator that makes each line a record
-OPENING_CHARACTERS = 20_000
+BEGINNING_CHARACTERS = 20_000
 
 # A batch has a list of items or pieces of running text, and a list with the category of each. The
 # second list is empty if there are no categories.
@@ -37,22 +37,14 @@ Batch = tuple[list[str], list[str]]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Options for reading files as one text, and for dividing it between training and validation.
-
-    Only runs of earlier releases change the defaults, in `runs/legacy/reading.py`.
-    """
+    """How files become one text. Only `runs/legacy/reading.py` changes these, for old runs."""
 
     between_files: str = "\n"  # This is inserted after a file that does not already end in it.
     trim_paragraph: Callable[[str], str] = trim_paragraph
-    # A repeated item that makes up more than this share of its list is not held out.
-    common_share: float = 0.001
-    # A large validation split is sampled in segments of at least this many characters.
-    min_sampled_segment: int = 1024
-    formats: tuple[Format, ...] = FORMATS
+    file_types: tuple[FileType, ...] = FILE_TYPES
     utf8_zip_names: bool = True  # whether a name in a zip is UTF-8 even without the flag for that
-    # If these are set, they replace the usual ways to find a text's files and to choose its split.
-    find_files: Callable[[str | list[str]], list[File]] | None = None
-    derive_split: "Callable[[WholeText, DataConfig, float], StoredSplit | None] | None" = None
+    drops_copies: bool = True  # whether a file with the same bytes as another is left out
+    find_files: Callable[[str | list[str]], list[File]] | None = None  # This replaces `Finder`.
 
 
 class Reader:
@@ -65,15 +57,15 @@ class Reader:
         self.data, self.options, self.category = data, options, category
         self.end_token = END_TOKENS[data.format]  # This ends each item. For running text, it is "".
         self.checksums: dict[str, int] = {}  # a checksum of each file's text
-        self._notes: list[str] = []  # notes for the user on rows that were skipped
-        self.opening = ""  # the start of the text, as the files have it
+        self.beginning = ""  # the first characters, as the files have them
         self._characters = 0
-        self.files_without_column: list[File] = []  # tabular files that lack the column
-        self._missing_column: GptError | None = None  # the error of the first such file
-        self._found_column = False
+
+        # The rest is what `check` and `notices` report, once all the files have been read.
+        self._notes: list[str] = []  # on rows that were skipped
+        self._has_found_column = False
+        self._without_column: dict[File, GptError] = {}  # the files that lack it, with their error
         self._empty_fields = 0
-        # This counts the separators, and is None until a file has been searched for them.
-        self._separators: int | None = None
+        self._separators: int | None = None  # It is None until a file has been searched for them.
         self._inner_separators = 0  # those that were kept as text, as they do not fill a line
 
     def batches(self, file: File) -> Iterator[Batch]:
@@ -86,8 +78,8 @@ class Reader:
 
     def check(self) -> None:
         """Raises an error if no file had the column or the separator. Call it after reading."""
-        if self._missing_column and not self._found_column:
-            raise self._missing_column
+        if self._without_column and not self._has_found_column:
+            raise next(iter(self._without_column.values()))
         if self._separators == 0:
             only = "" if self.data.separator_position == "anywhere" else "only "
             raise GptError(
@@ -95,8 +87,16 @@ class Reader:
                 "divides nothing."
             )
 
-    def notices(self) -> Iterator[str]:
-        """Yields lines on what was skipped or repaired. Call it after reading."""
+    def notices(self, files: "TextFiles") -> Iterator[str]:
+        """Yields lines on what was skipped or repaired. Call it after reading the `files`."""
+        left_out: dict[str, Collection[object]] = {
+            **files.left_out,
+            "they lack that field": self._without_column,
+            "they are logs or empty": files.logs,
+        }
+        for reason, names in left_out.items():
+            if names:
+                yield f"Left out {len(names):,} of the files, as {reason}: {name_files(names)}."
         if empty := self._empty_fields:
             yield f"Skipped {empty:,} empty field{'s' if empty > 1 else ''}."
         yield from self._notes[:8]
@@ -105,6 +105,10 @@ class Reader:
                 f"The separator was kept as text where it does not fill a line ({inner:,} in all). "
                 "To divide there too, pass --set data.separator_position=anywhere."
             )
+        # A CSV file, for example, is read as plain text if it is in a folder.
+        raw = [file for file in files.train if file.type and not file.is_tabular]
+        if sum(file.size or 0 for file in raw) > sum(file.size or 0 for file in files.train) / 2:
+            yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
 
     def read(self, file: File) -> Iterator[str]:
         """Yields the text of a file in pieces, and records its checksum at the end."""
@@ -114,7 +118,7 @@ class Reader:
             # A binary format, such as a spreadsheet, can give more text than its size suggests.
             if self._characters > MAX_BYTES:
                 raise too_large(file)
-            self.opening += piece[: OPENING_CHARACTERS - len(self.opening)]
+            self.beginning += piece[: BEGINNING_CHARACTERS - len(self.beginning)]
             checksum = zlib.crc32(piece.encode(), checksum)
             yield piece
         self.checksums[str(file.path)] = checksum
@@ -157,21 +161,20 @@ class Reader:
 
     def _tabular_batches(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a tabular file."""
-        source = Source(file, self.read(file), as_list(self.data.column), self.data.errors)
-        rows = format_of(source, self.options.formats).read_rows(source)
+        source = TabularText(file, self.read(file), as_list(self.data.column), self.data.errors)
+        rows = file_type_of(source, self.options.file_types).read_rows(source)
         if rows.has(source.columns[0]):
-            self._found_column = True
+            self._has_found_column = True
             try:
                 yield from self._batches_of_rows(rows)
             except FieldError as error:
                 raise rows.error(str(error)) from None
         elif rows.fields():  # Otherwise the file has no rows, and nothing is lost.
             missing = rows.error(f"has no field {source.columns[0]!r}.")
-            if file.named:  # The user named this very file, and not a folder that holds it.
+            if file.is_named_by_user:
                 raise missing
             # A folder may hold other tabular files too, such as the users in a chat's export.
-            self._missing_column = self._missing_column or missing
-            self.files_without_column.append(file)
+            self._without_column[file] = missing
         self._notes += rows.notes()
 
     def _batches_of_rows(self, rows: Rows) -> Iterator[Batch]:
@@ -206,7 +209,7 @@ class Reader:
             texts = split_anywhere(self.read(file), separator, file)
         else:
             texts = split_at_lines(self.read(file), separator)
-        for batch in _batched_by_size(texts):
+        for batch in batched_by_size(texts):
             records += len(batch)
             if self.data.separator_position != "anywhere":
                 self._inner_separators += sum(text.count(separator) for text in batch)
@@ -247,18 +250,6 @@ class Reader:
         path = file.unpacked_path
         name = path.stem if self.data.by == "file" else path.absolute().parent.name
         return normalise(os.fsencode(name).decode(errors="replace")) or NO_CATEGORY
-
-
-def _batched_by_size(texts: Iterable[str]) -> Iterator[list[str]]:
-    """Yields the texts in lists of about `BATCH_CHARACTERS` characters."""
-    batch, size = [], 0
-    for text in texts:
-        batch.append(text)
-        size += len(text) or 1
-        if size > BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    yield batch
 
 
 def _repeated(category: str | None, texts: list[str]) -> list[str]:

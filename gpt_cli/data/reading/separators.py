@@ -31,8 +31,8 @@ def split_anywhere(pieces: Iterator[str], separator: str, file: File) -> Iterato
 
     In a list with commas, a line break also ends an item.
     """
-    opening, pieces = peek(pieces)
-    if separator in (",", ";") and (start := QUOTED_LIST.match(opening)):
+    beginning, pieces = peek(pieces)
+    if separator in (",", ";") and (start := QUOTED_LIST.match(beginning)):
         yield from _quoted_items("".join(pieces).strip(), separator, start["quote"], file)
         return
     if separator == ",":

@@ -57,8 +57,8 @@ def read_text(file: File, data: DataConfig) -> Iterator[str]:
 
 def peek(pieces: Iterator[str]) -> tuple[str, Iterator[str]]:
     """Returns the start of a text, and an iterator that still yields all of the text."""
-    opening = next(filter(None, pieces), "") + next(pieces, "")
-    return opening, itertools.chain([opening], pieces)
+    beginning = next(filter(None, pieces), "") + next(pieces, "")
+    return beginning, itertools.chain([beginning], pieces)
 
 
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:
@@ -75,6 +75,18 @@ def lines_of(pieces: Iterable[str]) -> Iterator[str]:
         yield filter(None, ["".join(unfinished)])
 
     return itertools.chain.from_iterable(batches())
+
+
+def batched_by_size(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Yields the texts in lists of about `BATCH_CHARACTERS` characters."""
+    batch, size = [], 0
+    for text in texts:
+        batch.append(text)
+        size += len(text) or 1
+        if size > BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 def _decode(file: File, label: str, errors: str) -> Iterator[str]:

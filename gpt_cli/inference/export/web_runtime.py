@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpt_cli.data.reading.download import download
 from gpt_cli.errors import GptError, option
-from gpt_cli.terminal import notify, shown
+from gpt_cli.terminal import notify, show_path
 
 PACKAGE = "onnxruntime-web@1.31.1"
 URL = f"https://cdn.jsdelivr.net/npm/{PACKAGE}/"
@@ -24,7 +24,7 @@ def read_package(folder: Path) -> dict[str, bytes]:
     """Returns the runtime's files from an unpacked package, after checking their hashes."""
     for name in SHA256:
         if not _is_intact(folder, name):
-            raise GptError(f"{shown(folder)} does not hold {name} of {PACKAGE}. {HOW_TO_GET}")
+            raise GptError(f"{show_path(folder)} does not hold {name} of {PACKAGE}. {HOW_TO_GET}")
     return {name: (folder / name).read_bytes() for name in SHA256}
 
 

@@ -19,10 +19,10 @@ def is_needed(header: Header) -> bool:
     return header.learned_table is not None
 
 
-def reusable_settings(settings: Settings) -> Settings:
-    """Returns the saved settings without those of the counts, which are yet to be chosen."""
-    unchosen = (*TABLE_SIZES, "train.counted_characters")
-    return {key: value for key, value in settings.items() if key not in unchosen}
+def reusable_settings(header: Header) -> Settings:
+    """Returns the saved settings. For an old model, those of the counts are yet to be chosen."""
+    unchosen = (*TABLE_SIZES, "train.counted_characters") if is_needed(header) else ()
+    return {key: value for key, value in header.config.settings().items() if key not in unchosen}
 
 
 def new_schedule(settings: Settings, header: Header, has_budget: bool) -> Settings:

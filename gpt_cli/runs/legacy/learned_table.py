@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
-from gpt_cli.config.values import Count, Whole
+from gpt_cli.config.values import NonNegativeInt, PositiveInt
 from gpt_cli.model.cache import Cache, with_history
 from gpt_cli.model.modern.contexts import MAX_ORDER, is_in_word, ngram_orders
 from gpt_cli.model.modern.lookups import Lookups
@@ -25,8 +25,8 @@ BRACKET_ORDERS = (3, 5, 7, 9, 12)  # the lengths of contexts that skip the text 
 class LearnedTable(BaseModel):
     """Gives the shape of a learned n-gram table. A width of 0 means the model's `n_embd`."""
 
-    rows: Count
-    width: Whole
+    rows: PositiveInt
+    width: NonNegativeInt
 
 
 class LearnedLookups(Lookups):
@@ -38,7 +38,7 @@ class LearnedLookups(Lookups):
     def __init__(self, config: ModelConfig, characters: str, shape: LearnedTable) -> None:
         super().__init__(config, characters)
         self.tables, self.mixer, self.vocab_size = nn.ModuleDict(), None, len(characters)
-        self.ngrams = _Table(shape, config.n_embd) if config.ngram_order > 1 else None
+        self.ngrams = _Table(shape, config.n_embd) if config.has_counts else None
 
         # Each context has a limit in characters and one in words. The last context is not for the
         # table, but for `repeats`, which finds where the same text came earlier in the input.

@@ -1,6 +1,6 @@
 """How earlier releases read and split a text, so that an old run gets the same text again.
 
-Formats 1 and 2 are their checkpoint formats. `formats`, in contrast, are kinds of file such as CSV.
+Formats 1 and 2 are their checkpoint formats. The setting `data.rules` says which one a run has.
 """
 
 from dataclasses import replace
@@ -10,24 +10,31 @@ import numpy as np
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data import hash_split
 from gpt_cli.data.corpus import WholeText
-from gpt_cli.data.reading.formats import CSV, FORMATS, JSON
 from gpt_cli.data.reading.reader import ReadOptions
+from gpt_cli.data.reading.tabular.file_types import CSV, FILE_TYPES, JSON
 from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.runs.legacy import format_1
-from gpt_cli.runs.legacy.tabular import FORMAT_2_FORMATS
+from gpt_cli.runs.legacy.tabular import FORMAT_2_FILE_TYPES
 
 
-def derive_split(text: WholeText, data: DataConfig, common_share: float) -> StoredSplit | None:
-    """Works out which text was held out for validation. Formats 1 and 2 did not save that."""
-    if text.given_val is not None:
+def derive_split(text: WholeText) -> StoredSplit | None:
+    """Works out which text an old run held out, as it did not save that. Other runs get None."""
+    data = text.data
+    if data.rules == "current" or text.given_val is not None or not data.has_validation:
         return None
     if text.whole.is_list:
-        common = hash_split.common_items(text.item_hashes, common_share)
+        common = hash_split.common_items(text.item_hashes)
+        if data.rules == "format-1":  # It held out common items like any others.
+            common[:] = False
         return StoredSplit.of(hash_split.choose_items(text.item_hashes, data.val_fraction, common))
-    vocabulary, tail = text.tokenizer.vocabulary, data.split == "tail"
-    categories = hash_split.choose_segments(text.whole, vocabulary, data.val_fraction, tail)
+    categories = hash_split.choose_segments(text)
     held_out = hash_split.held_out_ranges(categories, len(text.whole.ids))
     return StoredSplit.of(held_out, sum(map(_repeated_characters, categories)))
+
+
+def samples_whole_segments(data: DataConfig) -> bool:
+    """Returns False for a run of format 1, which sampled a large validation text by windows."""
+    return data.rules != "format-1"
 
 
 def _repeated_characters(segments: hash_split.Segments) -> int:
@@ -43,15 +50,11 @@ READ_OPTIONS = {
     "format-1": ReadOptions(
         between_files="",
         trim_paragraph=str.strip,
-        common_share=1.0,
-        min_sampled_segment=0,
-        formats=(CSV, JSON),
+        file_types=(CSV, JSON),
         find_files=format_1.text_files,
-        derive_split=derive_split,
+        drops_copies=False,
     ),
-    "format-2": ReadOptions(
-        formats=FORMAT_2_FORMATS, utf8_zip_names=False, derive_split=derive_split
-    ),
+    "format-2": ReadOptions(file_types=FORMAT_2_FILE_TYPES, utf8_zip_names=False),
 }
 
 
@@ -60,7 +63,7 @@ def options_for_scoring(rules: str, has_column: bool) -> ReadOptions:
 
     If no column is named, a kind of file that an old model read as plain text is still read so.
     """
-    formats = FORMATS
+    file_types = FILE_TYPES
     if rules != "current" and not has_column:
-        formats = (CSV, JSON, *(each for each in FORMATS if each.convert))
-    return replace(READ_OPTIONS[rules], formats=formats)
+        file_types = (CSV, JSON, *(each for each in FILE_TYPES if each.convert))
+    return replace(READ_OPTIONS[rules], file_types=file_types)

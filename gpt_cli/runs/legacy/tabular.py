@@ -6,11 +6,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpt_cli.data.reading.csv_rows import CsvRows
-from gpt_cli.data.reading.formats import CSV, JSON
-from gpt_cli.data.reading.json_file import Row, as_row, as_text, in_batches, pandas_rows, parse_json
-from gpt_cli.data.reading.json_paths import KeyPath, value_at
-from gpt_cli.data.reading.rows import Field, Rows, Source, index_of
+from gpt_cli.data.reading.tabular.csv_rows import CsvRows
+from gpt_cli.data.reading.tabular.file_types import CSV, JSON
+from gpt_cli.data.reading.tabular.json_file import (
+    JsonObject,
+    as_row,
+    as_text,
+    in_batches,
+    pandas_rows,
+    parse_json,
+)
+from gpt_cli.data.reading.tabular.json_paths import KeyPath, value_at
+from gpt_cli.data.reading.tabular.rows import Field, Rows, TabularText, index_of
 
 MAX_DEPTH = 4  # Lists and fields are looked for in up to this many levels of nested objects.
 
@@ -18,13 +25,13 @@ MAX_DEPTH = 4  # Lists and fields are looked for in up to this many levels of ne
 class Format2Json(Rows):
     """Reads the rows of a JSON file, and takes the field names from the first batch alone."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TabularText) -> None:
         super().__init__(source)
         batches = parse_json(source)
         if not isinstance(batches, Iterator):  # JSON Lines comes in batches, but a document whole.
             column = source.columns[0] if source.columns else ""
             batches = in_batches(_find_rows(batches, column.casefold().partition(".")[0]))
-        self._first: list[Row] = next(batches, [])
+        self._first: list[JsonObject] = next(batches, [])
         self._batches = itertools.chain([self._first], batches)
         self._paths = list(dict.fromkeys(path for row in self._first for path in _paths(row)))
 
@@ -40,13 +47,13 @@ class Format2Json(Rows):
 
 # `careful=False` keeps two faults of format 2: a stray quote can merge rows of a CSV file, and the
 # commas of a sentence can divide it into fields.
-FORMAT_2_FORMATS = (
+FORMAT_2_FILE_TYPES = (
     replace(CSV, read_rows=partial(CsvRows, careful=False)),
     replace(JSON, read_rows=Format2Json),
 )
 
 
-def _find_rows(document: Any, name: str) -> list[Row]:
+def _find_rows(document: Any, name: str) -> list[JsonObject]:
     """Guesses where a JSON document keeps its rows, and returns them.
 
     `name` is the first key of the field to be read, such as "user" for `--column user.name`.

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import lzma
 import os
-import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -13,13 +12,10 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading import file, finder
-from gpt_cli.runs.text_files import TextFiles
 from tests.samples import (
     TINY,
     assert_same_weights,
-    corpus_from,
     flags,
     gpt_in_process,
     items_of,
@@ -101,12 +97,6 @@ def test_text_that_cannot_be_read_still_stops_the_run(holder, name, content, mes
 def test_the_one_csv_file_in_an_archive_is_read_as_tabular_data():
     corpus, _ = read(archive({"names.csv": b"name\nAl\nBo\n", "logo.png": b"\x89PNG"}))
     assert sorted(items_of(corpus)) == ["Al", "Bo"]
-
-
-def test_an_archives_files_can_be_sent_to_another_rank(expected):
-    files = TextFiles(DataConfig(path=archive(CHAPTERS)))
-    text = pickle.loads(pickle.dumps(files)).read(files.data, known=None)
-    assert text.divide(corpus_from(path=files.data.path).stored_split).hashes == expected
 
 
 def test_the_limit_counts_unpacked_bytes(monkeypatch):

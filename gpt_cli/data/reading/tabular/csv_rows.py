@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from gpt_cli.data.reading.cell_rows import SAMPLE_ROWS, CellRows
-from gpt_cli.data.reading.header import Row, filled_width, find_header, has_column
-from gpt_cli.data.reading.rows import Source
-from gpt_cli.data.reading.stray_quotes import StrayQuotes
+from gpt_cli.data.reading.tabular.cell_rows import SAMPLE_ROWS, CellRows
+from gpt_cli.data.reading.tabular.header import Row, filled_width, find_header, has_column
+from gpt_cli.data.reading.tabular.rows import TabularText
+from gpt_cli.data.reading.tabular.stray_quotes import StrayQuotes
 from gpt_cli.data.reading.text import lines_of
 
 DELIMITERS = ",;\t|"
@@ -30,18 +30,20 @@ class CsvRows(CellRows):
     have merged are reported. Only runs of an older release turn that off.
     """
 
-    def __init__(self, source: Source, careful: bool = True) -> None:
+    def __init__(self, source: TabularText, careful: bool = True) -> None:
         # `csv.Sniffer` is misled by titles and short rows, so every delimiter is scored instead.
-        dialects = [_dialect(delimiter, source.opening) for delimiter in NO_DELIMITER + DELIMITERS]
-        dialect = max(dialects, key=lambda each: _score(each, source.opening, source.columns))
-        rows = _first_rows(source.opening, dialect)
+        dialects = [
+            _dialect(delimiter, source.beginning) for delimiter in NO_DELIMITER + DELIMITERS
+        ]
+        dialect = max(dialects, key=lambda each: _score(each, source.beginning, source.columns))
+        rows = _first_rows(source.beginning, dialect)
 
         # In a file with a sentence on each line, the commas are punctuation and divide nothing.
-        self.looks_like_prose = _is_punctuation(dialect["delimiter"], source.opening)
+        self.looks_like_prose = _is_punctuation(dialect["delimiter"], source.beginning)
         is_prose = self.looks_like_prose and len({len(row) for row in rows}) > 1
         if is_prose and careful and list(source.columns) == ["1"]:
             dialect["delimiter"] = NO_DELIMITER
-            rows = _first_rows(source.opening, dialect)
+            rows = _first_rows(source.beginning, dialect)
         super().__init__(source, self._parse(dialect, careful), rows)
 
     def _next_batch(self, rows: Iterator[Row], index: int) -> list[Row]:
@@ -93,19 +95,19 @@ class CsvRows(CellRows):
             row_lines.clear()
 
 
-def _dialect(delimiter: str, opening: str) -> Dialect:
-    has_bare_quotes = delimiter == "\t" and _has_bare_quotes(opening)
+def _dialect(delimiter: str, beginning: str) -> Dialect:
+    has_bare_quotes = delimiter == "\t" and _has_bare_quotes(beginning)
     quoting = csv.QUOTE_NONE if has_bare_quotes else csv.QUOTE_MINIMAL
     return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": True}
 
 
-def _score(dialect: Dialect, opening: str, columns: Sequence[str]) -> tuple[bool, float, int]:
+def _score(dialect: Dialect, beginning: str, columns: Sequence[str]) -> tuple[bool, float, int]:
     """Returns how well a dialect fits the start of a file. A greater tuple is a better fit.
 
     What counts most is whether the header has the column. Then comes the share of the rows that are
     as wide as the header, and then that width.
     """
-    rows = _first_rows(opening, dialect)
+    rows = _first_rows(beginning, dialect)
     if not rows:
         return False, 0, 0
     header_at, widths = find_header(rows, columns), [len(row) for row in rows]
@@ -121,9 +123,9 @@ def _score(dialect: Dialect, opening: str, columns: Sequence[str]) -> tuple[bool
     return has_column(header, columns), share, len(header)
 
 
-def _has_bare_quotes(opening: str) -> bool:
+def _has_bare_quotes(beginning: str) -> bool:
     """Returns whether the quotes in a TSV file are ordinary characters, as they are in many."""
-    rows = [line.split("\t") for line in opening.split("\n")[:-1] if line]
+    rows = [line.split("\t") for line in beginning.split("\n")[:-1] if line]
     if all(WELL_QUOTED.fullmatch(cell) for row in rows for cell in row if '"' in cell):
         return False
     widths = [len(row) for row in rows]
@@ -134,14 +136,16 @@ def _has_bare_quotes(opening: str) -> bool:
     return width > 1 and widths.count(width) >= 0.9 * len(widths)
 
 
-def _is_punctuation(delimiter: str, opening: str) -> bool:
+def _is_punctuation(delimiter: str, beginning: str) -> bool:
     """Returns whether the delimiter is nearly always followed by a space, as in a sentence."""
-    return delimiter in ",;" and opening.count(f"{delimiter} ") >= 0.9 * opening.count(delimiter)
+    return delimiter in ",;" and beginning.count(f"{delimiter} ") >= 0.9 * beginning.count(
+        delimiter
+    )
 
 
-def _first_rows(opening: str, dialect: Dialect) -> list[Row]:
+def _first_rows(beginning: str, dialect: Dialect) -> list[Row]:
     """Returns the first rows that are not blank, or none if they cannot be parsed."""
-    rows = (row for row in csv.reader(io.StringIO(opening, "\n"), **dialect) if filled_width(row))
+    rows = (row for row in csv.reader(io.StringIO(beginning, "\n"), **dialect) if filled_width(row))
     try:
         with _no_field_size_limit():
             return list(itertools.islice(rows, SAMPLE_ROWS))

@@ -4,24 +4,24 @@ import json
 import re
 from collections.abc import Iterator
 
-from gpt_cli.data.reading.json_file import parse_lines
-from gpt_cli.data.reading.json_rows import JsonRows
-from gpt_cli.data.reading.rows import Rows, Source
+from gpt_cli.data.reading.tabular.json_file import parse_lines
+from gpt_cli.data.reading.tabular.json_rows import JsonRows
+from gpt_cli.data.reading.tabular.rows import Rows, TabularText
 from gpt_cli.data.reading.text import lines_of
 
 SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas")
 HEADER_AND_SEQUENCE = re.compile(r"\s*>.*\n\s*[A-Za-z*-]{10,} *\n")
 
 
-def recognise(source: Source) -> bool:
-    return bool(HEADER_AND_SEQUENCE.match(source.opening))
+def recognise(source: TabularText) -> bool:
+    return bool(HEADER_AND_SEQUENCE.match(source.beginning))
 
 
-def read_rows(source: Source) -> Rows:
+def read_rows(source: TabularText) -> Rows:
     return JsonRows(source, parse_lines(source, map(json.dumps, _rows(source))))
 
 
-def _rows(source: Source) -> Iterator[dict[str, str]]:
+def _rows(source: TabularText) -> Iterator[dict[str, str]]:
     """Yields each header with its sequence, which has no line breaks or spaces."""
     header: str | None = None
     parts: list[str] = []

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gpt_cli.data.reading.rows import Source
-from gpt_cli.data.reading.text import BATCH_CHARACTERS, lines_of, normalise
+from gpt_cli.data.reading.tabular.rows import TabularText
+from gpt_cli.data.reading.text import batched_by_size, lines_of, normalise
 
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_DOCUMENT_CHARACTERS = 2**29  # Unlike JSON Lines, a document must fit in memory at once.
@@ -15,23 +15,18 @@ UNNAMED = "text"  # the field name given to a row that is just a string
 # JSON escapes an emoji as two codes. A text that was cut between them has an invalid character.
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
-Row = dict[str, Any]
+JsonObject = dict[str, Any]
 _decode = json.JSONDecoder(strict=False).decode
 
 
-def parse_json(source: Source) -> Any:
+def parse_json(source: TabularText) -> Any:
     """Returns the value of a JSON document, or for JSON Lines an iterator over batches of rows.
 
     The suffixes `.json` and `.jsonl` are often mixed up, so the first lines decide which it is.
     """
-    lines = lines_of(source.pieces)
-    lines_read: list[str] = []
-    not_blank: list[str] = []  # the first two lines that are not blank
-    while len(not_blank) < 2 and (line := next(lines, "")):
-        lines_read.append(line)
-        if line.strip():
-            not_blank.append(line.strip())
-    lines = itertools.chain(lines_read, lines)
+    lines, lookahead = itertools.tee(lines_of(source.pieces))
+    not_blank = list(itertools.islice(filter(None, map(str.strip, lookahead)), 2))
+    del lookahead  # Otherwise `tee` would keep every line in memory for it.
     several_values = len(not_blank) > 1 and _is_json(not_blank[0])
     one_value = len(not_blank) == 1 or not_blank[:1] in (["["], ["{"])
     if several_values or (source.file.suffix in JSON_LINES and not one_value):
@@ -39,23 +34,22 @@ def parse_json(source: Source) -> Any:
     return parse_document(source, lines)
 
 
-def parse_lines(source: Source, lines: Iterable[str]) -> Iterator[list[Row]]:
+def parse_lines(source: TabularText, lines: Iterable[str]) -> Iterator[list[JsonObject]]:
     """Yields the rows of JSON Lines, a batch at a time."""
-    rows, size = [], 0
-    for number, line in enumerate(lines, 1):
-        try:
-            rows.append(as_row(_decode(line)))
-        except (ValueError, RecursionError) as error:
-            if not line.isspace():
-                source.report_broken_row(number, _explain(error))
-        size += len(line)
-        if size > BATCH_CHARACTERS:
-            yield from in_batches(rows)
-            rows, size = [], 0
-    yield from in_batches(rows)
+    number = 0
+    for batch in batched_by_size(lines):
+        rows = []
+        for line in batch:
+            number += 1
+            try:
+                rows.append(as_row(_decode(line)))
+            except (ValueError, RecursionError) as error:
+                if not line.isspace():
+                    source.report_broken_row(number, _explain(error))
+        yield from in_batches(rows)
 
 
-def parse_document(source: Source, lines: Iterable[str]) -> Any:
+def parse_document(source: TabularText, lines: Iterable[str]) -> Any:
     """Returns the value of a JSON document, or an empty list if it is empty or broken."""
     parts, size = [], 0
     for number, line in enumerate(lines, 1):
@@ -93,7 +87,7 @@ def as_text(value: Any) -> str:
     return str(value).lower()
 
 
-def as_row(value: Any) -> Row:
+def as_row(value: Any) -> JsonObject:
     """Returns the value as an object. The fields of a list are numbered from 1."""
     if isinstance(value, dict):
         return value
@@ -102,7 +96,7 @@ def as_row(value: Any) -> Row:
     return {UNNAMED: value}
 
 
-def pandas_rows(document: Row) -> list[Row] | None:
+def pandas_rows(document: JsonObject) -> list[JsonObject] | None:
     """Returns the rows of pandas' layout, {"name": {"0": "Ada", "1": "Bea"}}, or else None."""
     columns = document.values()
     if not all(isinstance(column, dict) and all(map(str.isdecimal, column)) for column in columns):

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from gpt_cli.data.reading.rows import NUMBER_LIKE
+from gpt_cli.data.reading.tabular.rows import NUMBER_LIKE
 from gpt_cli.data.reading.text import normalise
 
 Row = list[str]

@@ -6,9 +6,9 @@ from typing import Any
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import File, explain_damaged_file
-from gpt_cli.data.reading.json_file import parse_lines
-from gpt_cli.data.reading.json_rows import JsonRows
-from gpt_cli.data.reading.rows import Rows, Source
+from gpt_cli.data.reading.tabular.json_file import parse_lines
+from gpt_cli.data.reading.tabular.json_rows import JsonRows
+from gpt_cli.data.reading.tabular.rows import Rows, TabularText
 from gpt_cli.data.reading.text import lines_of
 from gpt_cli.errors import require_extra
 
@@ -32,7 +32,7 @@ def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
             yield "".join(encode(row) + "\n" for row in rows)
 
 
-def read_rows(source: Source) -> Rows:
+def read_rows(source: TabularText) -> Rows:
     return JsonRows(source, parse_lines(source, lines_of(source.pieces)))
 
 

@@ -4,8 +4,8 @@ import itertools
 import statistics
 from collections.abc import Iterable, Iterator
 
-from gpt_cli.data.reading.header import Row, filled_width, find_header, is_surely_header
-from gpt_cli.data.reading.rows import Field, Rows, Source, index_of
+from gpt_cli.data.reading.tabular.header import Row, filled_width, find_header, is_surely_header
+from gpt_cli.data.reading.tabular.rows import Field, Rows, TabularText, index_of
 from gpt_cli.data.reading.text import BATCH_CHARACTERS
 from gpt_cli.errors import option
 
@@ -23,7 +23,7 @@ class CellRows(Rows):
     looks_like_prose = False  # `CsvRows` sets this if its commas seem to be those of sentences.
 
     def __init__(
-        self, source: Source, rows: Iterator[tuple[int, Row]], first_rows: list[Row]
+        self, source: TabularText, rows: Iterator[tuple[int, Row]], first_rows: list[Row]
     ) -> None:
         super().__init__(source)
         self._rows = rows
@@ -104,7 +104,7 @@ class CellRows(Rows):
                 self.source.report_broken_row(number, reason)
 
 
-def cell_rows(source: Source, lines: Iterable[Row]) -> CellRows:
+def cell_rows(source: TabularText, lines: Iterable[Row]) -> CellRows:
     """Returns the rows of a file in which each line is one row, given the cells of each line."""
     filled = ((number, row) for number, row in enumerate(lines, 1) if filled_width(row))
     first = list(itertools.islice(filled, SAMPLE_ROWS))

@@ -1,7 +1,7 @@
 """The classes that the readers of all tabular formats (CSV, JSON, Excel...) share.
 
-Each reader turns a `Source`, the file's text, into `Rows`. A field is a column of a CSV file or a
-key of JSON, such as "title". An item is one entry to learn from, which usually comes from one row.
+Each reader turns a `TabularText` into `Rows`. A field is a column of a CSV file or a key of JSON,
+such as "title". An item is one entry to learn from, which usually comes from one row.
 """
 
 import re
@@ -18,14 +18,14 @@ from gpt_cli.errors import GptError, option
 NUMBER_LIKE = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true|false")
 
 
-class Source:
+class TabularText:
     """A tabular file's text, the columns that the user asked for, and a log of faulty rows."""
 
     def __init__(
         self, file: File, pieces: Iterator[str], columns: Sequence[str], errors: str
     ) -> None:
         self.file, self.columns, self.errors = file, columns, errors
-        self.opening, self.pieces = peek(pieces)
+        self.beginning, self.pieces = peek(pieces)
         self.events = defaultdict[str, list[int]](list)  # the line numbers for each kind of fault
         # Messages about a binary file, such as a workbook, say "row", since it has no lines.
         self._unit = "row" if file.is_binary else "line"
@@ -67,7 +67,7 @@ class FieldError(Exception):
 class Rows(ABC):
     """The rows of a tabular file, whose fields have names."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TabularText) -> None:
         self.source = source
 
     @abstractmethod

@@ -5,7 +5,7 @@ field. That is valid CSV, just like a "real field": one that is meant to have li
 poem. The difference is that the lines of merged rows look like the file's other rows.
 """
 
-from gpt_cli.data.reading.rows import NUMBER_LIKE, Source
+from gpt_cli.data.reading.tabular.rows import NUMBER_LIKE, TabularText
 
 # A file that has this many real fields with line breaks was written by a program that quotes them.
 ENOUGH_REAL_FIELDS = 3
@@ -16,10 +16,10 @@ ENOUGH_DELIMITERS = 3
 class StrayQuotes:
     """Finds merged rows by comparing them with a sample of the file's first rows."""
 
-    def __init__(self, source: Source, sample: list[list[str]], delimiter: str) -> None:
+    def __init__(self, source: TabularText, sample: list[list[str]], delimiter: str) -> None:
         self._events, self._delimiter = source.events, delimiter
         self._first_cells = {row[0] for row in sample}
-        self._number_columns = [
+        self._number_columns = [  # the indices of the columns that hold only numbers
             index
             for index, cells in enumerate(zip(*sample, strict=False))
             if any(cells) and all(NUMBER_LIKE.fullmatch(cell) for cell in cells if cell)
@@ -39,15 +39,22 @@ class StrayQuotes:
         if not inside or "".join(lines).count('"') > 2:  # More quotes suggest deliberate quoting.
             self._real_fields += 1
             return False
-        known_start = len(row) > 1 and all(cells[0] in self._first_cells for cells in inside)
-        many_delimiters = len(inside) * (len(row) - 1) >= ENOUGH_DELIMITERS
-        has_numbers = len(row) > 1 and bool(self._number_columns)
-        likely = known_start or many_delimiters or has_numbers
+        likely = self._has_evidence_of_rows(inside, width=len(row))
         if likely and self._real_fields < ENOUGH_REAL_FIELDS:
             return True
-        if likely or (self._line_breaks_are_rare and not self._real_fields):
+        is_unusual = self._line_breaks_are_rare and self._real_fields == 0
+        if likely or is_unusual:
             self._events["rows that stray quotes may have merged were kept"].append(line_number)
         return False
+
+    def _has_evidence_of_rows(self, lines: list[list[str]], width: int) -> bool:
+        """Returns whether some lines that look like rows are unlikely to do so by chance."""
+        if width == 1:  # With a single column, every line looks like a row.
+            return False
+        starts_like_others = all(cells[0] in self._first_cells for cells in lines)
+        has_many_delimiters = len(lines) * (width - 1) >= ENOUGH_DELIMITERS
+        # `_looks_like_row` has already found numbers in every column that should have them.
+        return starts_like_others or has_many_delimiters or bool(self._number_columns)
 
     def _rows_inside(self, row: list[str]) -> list[list[str]]:
         """Returns the cells of each line after the row's first, if every one looks like a row."""
@@ -62,7 +69,8 @@ class StrayQuotes:
 
     def _looks_like_row(self, cells: list[str], width: int) -> bool:
         # Extra cells may be due to commas in the text, if columns of numbers can confirm the row.
-        if len(cells) < width or (len(cells) > width and not self._number_columns):
+        has_width = len(cells) >= width if self._number_columns else len(cells) == width
+        if not has_width:
             return False
         for index in self._number_columns:
             cell = cells[index].strip() if index < width else ""

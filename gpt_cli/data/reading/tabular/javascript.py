@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.json_file import parse_document
-from gpt_cli.data.reading.json_rows import JsonRows
-from gpt_cli.data.reading.rows import Rows, Source
+from gpt_cli.data.reading.tabular.json_file import parse_document
+from gpt_cli.data.reading.tabular.json_rows import JsonRows
+from gpt_cli.data.reading.tabular.rows import Rows, TabularText
 from gpt_cli.data.reading.text import lines_of, peek, read_text
 
 # This matches what comes before the JSON, such as `window.posts = ` or `export const posts = `.
@@ -25,10 +25,10 @@ def is_export(file: File, data: DataConfig) -> bool:
     if not file.can_be_read_again:
         return False
     pieces = read_text(file, data.model_copy(update={"errors": "ignore"}))
-    opening, _ = peek(pieces)
-    if not ASSIGNMENT.match(opening):
+    beginning, _ = peek(pieces)
+    if not ASSIGNMENT.match(beginning):
         return False
-    value = "".join(_assigned_value(iter([opening])))
+    value = "".join(_assigned_value(iter([beginning])))
     try:
         json.loads(value, strict=False)
     except json.JSONDecodeError as error:
@@ -40,11 +40,11 @@ def is_export(file: File, data: DataConfig) -> bool:
     return True
 
 
-def recognise(source: Source) -> bool:
-    return bool(ASSIGNMENT.match(source.opening))
+def recognise(source: TabularText) -> bool:
+    return bool(ASSIGNMENT.match(source.beginning))
 
 
-def read_rows(source: Source) -> Rows:
+def read_rows(source: TabularText) -> Rows:
     return JsonRows(source, parse_document(source, lines_of(_assigned_value(source.pieces))))
 
 

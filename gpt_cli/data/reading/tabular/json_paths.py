@@ -2,7 +2,7 @@
 
 A field is identified by its path: the keys that lead to it, without positions in lists. In
 {"songs": [{"title": "A"}, {"title": "B"}]}, the path ("songs", "title") has the values A and B. The
-user may call it `songs.title` or just `title`. Its owner is the path before the name: ("songs",).
+user may call it `songs.title` or just `title`. A name's parent is the path before it: ("songs",).
 """
 
 import itertools
@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpt_cli.data.reading.json_file import as_text
-from gpt_cli.data.reading.rows import Field, FieldError
+from gpt_cli.data.reading.tabular.json_file import as_text
+from gpt_cli.data.reading.tabular.rows import Field, FieldError
 from gpt_cli.data.reading.text import normalise
 
 MAX_EXAMPLES = 1000
@@ -24,8 +24,9 @@ class Paths:
     """The paths that have been seen in a file, and which of them a name stands for."""
 
     def __init__(self, has_rows: bool) -> None:
+        self.has_rows = has_rows  # whether the file is a list of rows, and not one object
         self.fields: dict[KeyPath, Field] = {}
-        # These paths lead to a list. The empty path is among them if the file is a list of rows.
+        # These paths lead to a list. The empty path stands for the list of rows.
         self.lists: set[KeyPath] = {()} if has_rows else set()
 
     def add(self, values: list[Any], path: KeyPath = ()) -> None:
@@ -51,27 +52,25 @@ class Paths:
                 self.add(inner_values, (*path, key))
 
     def ending_in(self, name: str) -> dict[KeyPath, KeyPath]:
-        """Returns the paths that end in `name`, each mapped to its owner.
+        """Returns the paths that end in `name`, each mapped to the parent of that name.
 
         A name that starts with a dot is a whole path. Letter case matters only where it tells two
         fields of one object apart.
         """
         name = normalise(name).strip()
-        folded = name.casefold()
-        exact, inexact = {}, {}
+        parents, is_exact = {}, {}
         for path, field in self.fields.items():
-            if not f".{field.name}".casefold().endswith(folded):
+            if not f".{field.name}".casefold().endswith(name.casefold()):  # This is a quick test.
                 continue
-            for start in range(len(path)):
-                last_parts = name_of(path[start:])
-                spellings = [last_parts] if start else [last_parts, f".{last_parts}"]
-                if name in spellings:
-                    exact[path] = path[:start]
-                elif folded in map(str.casefold, spellings):
-                    inexact[path] = path[:start]
-        matched = set(exact.values())
-        found = exact | {path: owner for path, owner in inexact.items() if owner not in matched}
-        return {path: found[path] for path in self.fields if path in found}
+            for ending, parent in _endings(path):
+                if ending.casefold() == name.casefold():
+                    parents[path], is_exact[path] = parent, ending == name
+        with_exact_match = {parent for path, parent in parents.items() if is_exact[path]}
+        return {
+            path: parent
+            for path, parent in parents.items()
+            if is_exact[path] or parent not in with_exact_match
+        }
 
     def select(self, name: str) -> list[KeyPath]:
         """Returns the paths that a name stands for: at most one in each list."""
@@ -80,9 +79,10 @@ class Paths:
         in_lists = {path: found[path] for path in found if self.enclosing_list(path) is not None}
         found = in_lists or found
         # Outer fields win: "text" means the text of a post, and not that of a reply inside it.
-        owners = set(found.values())
-        paths = [path for path, owner in found.items() if owners.isdisjoint(prefixes(owner)[:-1])]
-        if len(set(map(self.enclosing_list, paths))) < len(paths):
+        parents = set(found.values())
+        paths = [path for path in found if parents.isdisjoint(ancestors(found[path]))]
+        lists = {self.enclosing_list(path) for path in paths}
+        if len(lists) < len(paths):
             raise self.ambiguous(name, paths)
         return paths
 
@@ -91,16 +91,15 @@ class Paths:
 
         For example, the `from` that goes with messages.text is messages.from, not drafts.from.
         """
-        has_rows = () in self.lists  # The empty path is a list if the file is a list of rows.
-        below = defaultdict(list)  # For each prefix, this holds the fields of that name under it.
+        below = defaultdict(list)  # For each path, this holds the fields of that name under it.
         for other in self.ending_in(name):
-            for prefix in prefixes(other)[:-1]:
-                below[prefix].append(other)
+            for ancestor in ancestors(other):
+                below[ancestor].append(other)
         found: list[KeyPath | None] = []
         for path in paths:
-            shared = next((prefix for prefix in prefixes(path)[::-1] if prefix in below), ())
+            shared = max((each for each in prefixes(path) if each in below), key=len, default=())
             others = below.get(shared, [])
-            if not has_rows and shared != path[:-1]:
+            if not self.has_rows and shared != path[:-1]:
                 # A field in another list describes other things, so it cannot go with this one.
                 own_lists = {None, *prefixes(path)}
                 others = [other for other in others if self.enclosing_list(other) in own_lists]
@@ -113,7 +112,7 @@ class Paths:
 
     def enclosing_list(self, path: KeyPath) -> KeyPath | None:
         """Returns the innermost list that the path runs through, or else the one it ends in."""
-        for prefix in [*reversed(prefixes(path)[:-1]), path]:
+        for prefix in [*reversed(ancestors(path)), path]:
             if prefix in self.lists:
                 return prefix
         return None
@@ -132,13 +131,23 @@ def name_of(path: KeyPath) -> str:
     return ".".join(normalise(key).strip() for key in path)
 
 
+def _endings(path: KeyPath) -> list[tuple[str, KeyPath]]:
+    """Returns each name for a path, with its parent. For ("a", "b"), they are .a.b, a.b and b."""
+    endings = [(name_of(path[start:]), path[:start]) for start in range(len(path))]
+    return [(f".{name_of(path)}", ()), *endings]
+
+
+def ancestors(path: KeyPath) -> list[KeyPath]:
+    """Returns the paths that lead towards this one. For ("a", "b"), they are () and ("a",)."""
+    return [path[:length] for length in range(len(path))]
+
+
 def prefixes(path: KeyPath) -> list[KeyPath]:
-    """Returns every prefix of the path, from the empty one to the path itself."""
-    return [path[:length] for length in range(len(path) + 1)]
+    return [*ancestors(path), path]
 
 
 def common_prefix(one: KeyPath, other: KeyPath) -> KeyPath:
-    return next(prefix for prefix in prefixes(one)[::-1] if other[: len(prefix)] == prefix)
+    return max(set(prefixes(one)) & set(prefixes(other)), key=len)
 
 
 def flattened(values: list[Any]) -> list[Any]:

@@ -6,11 +6,17 @@ has no rows at its top, each song is. A path is the keys that lead to a field: (
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gpt_cli.data.reading.json_file import Row, as_row, as_text, in_batches, pandas_rows
-from gpt_cli.data.reading.json_paths import (
+from gpt_cli.data.reading.tabular.json_file import (
+    JsonObject,
+    as_row,
+    as_text,
+    in_batches,
+    pandas_rows,
+)
+from gpt_cli.data.reading.tabular.json_paths import (
     KeyPath,
     Paths,
     common_prefix,
@@ -18,7 +24,7 @@ from gpt_cli.data.reading.json_paths import (
     prefixes,
     value_at,
 )
-from gpt_cli.data.reading.rows import Field, FieldError, Rows, Source, describe_fields
+from gpt_cli.data.reading.tabular.rows import Field, FieldError, Rows, TabularText, describe_fields
 from gpt_cli.terminal import join_first
 
 # This holds the path of the first field that the user asked for, and the paths of the other fields
@@ -29,15 +35,16 @@ ItemPaths = tuple[KeyPath, list[KeyPath | None]]
 class JsonRows(Rows):
     """The rows of what `parse_json` returns: many rows, or one object with any number of lists."""
 
-    def __init__(self, source: Source, parsed: Any) -> None:
+    def __init__(self, source: TabularText, parsed: Any) -> None:
         super().__init__(source)
-        self._has_rows = True
-        self._batches: Iterator[list[Row]] = parsed
-        if not isinstance(parsed, Iterator):
-            rows = _rows_of(parsed)
-            self._has_rows = rows is not None
-            self._batches = in_batches([parsed] if rows is None else rows)
-        self._paths = Paths(self._has_rows)
+        self._batches: Iterator[list[JsonObject]]
+        if isinstance(parsed, Iterator):  # JSON Lines
+            self._batches, has_rows = parsed, True
+        elif (rows := _rows_of(parsed)) is not None:
+            self._batches, has_rows = in_batches(rows), True
+        else:
+            self._batches, has_rows = iter([[parsed]]), False
+        self._paths = Paths(has_rows)
         self._rows_seen = 0
         self._batch = self._next_batch()
         # The first field that was asked for may be missing from any number of rows at the start.
@@ -55,8 +62,8 @@ class JsonRows(Rows):
         return bool(self._paths.ending_in(name))
 
     def has_in_rows(self, name: str) -> bool:
-        owners = self._paths.ending_in(name).values()
-        return any(owner == () or owner in self._paths.lists for owner in owners)
+        parents = self._paths.ending_in(name).values()
+        return any(parent == () or parent in self._paths.lists for parent in parents)
 
     def candidates(self, besides: str | None) -> list[str]:
         paths = self._paths
@@ -66,7 +73,7 @@ class JsonRows(Rows):
         # Fields in lists win, since a value outside them, such as an album's title, occurs once.
         in_lists = [path for path in with_words if paths.enclosing_list(path) is not None]
         found = in_lists or with_words or others
-        if len(found) == 1 and not self._has_rows and len(paths.ending_in(found[0][-1])) == 1:
+        if len(found) == 1 and not self._paths.has_rows and len(paths.ending_in(found[0][-1])) == 1:
             # "title", unlike "songs.title", also works for a file that calls its list "tracks".
             return [found[0][-1]]
         return [paths.fields[path].name for path in found]
@@ -114,7 +121,7 @@ class JsonRows(Rows):
         if keys := join_first(sorted(self._late_keys), 5):
             yield f"In {file}, later rows lack the chosen field, and have new ones: {keys}."
 
-    def _next_batch(self) -> list[Row]:
+    def _next_batch(self) -> list[JsonObject]:
         """Returns the next rows, and records their paths."""
         batch = next(self._batches, [])
         self._paths.add(batch)
@@ -135,38 +142,32 @@ class JsonRows(Rows):
         return [(first, [each[i] for each in others]) for i, first in enumerate(first_paths)]
 
     def _values(
-        self, rows: list[Row], first: KeyPath, others: list[KeyPath | None]
+        self, rows: list[JsonObject], first: KeyPath, others: list[KeyPath | None]
     ) -> list[list[Any]]:
         """Returns a column for `first` and for each of `others`, with one value for each item."""
         item_path = self._item_path(first, others)
-        if not item_path:
-            items = [rows]
-        else:
-            # A chain is an item and the objects around it, which may hold its other fields: for
-            # example (row, album, song). `items` then has a list of the objects at each depth.
-            chains: list[tuple[Any, ...]] = [(row,) for row in rows]
-            for key in item_path:
-                chains = [
-                    (*chain, inner)
-                    for chain in chains
-                    for inner in flattened([value_at(chain[-1], (key,))])
-                ]
-            items = [[chain[depth] for chain in chains] for depth in range(len(item_path) + 1)]
+        # `objects[-1]` lists the items, and the other lists have what encloses each item, which may
+        # hold its other fields. For an album's songs, they are [album, album] and [song 1, song 2].
+        objects: list[list[Any]] = [rows]
+        for key in item_path:
+            inner = [flattened([value_at(each, (key,))]) for each in objects[-1]]
+            objects = [_repeat_each(outer, map(len, inner)) for outer in objects]
+            objects.append(list(itertools.chain.from_iterable(inner)))
         values: list[list[Any]] = []
         for path in (first, *others):
             if path is None:
-                values.append([None] * len(items[0]))
+                values.append([None] * len(objects[0]))
                 continue
             depth = len(common_prefix(item_path, path))
             rest = path[depth:]
-            values.append([value_at(each, rest) for each in items[depth]])
+            values.append([value_at(each, rest) for each in objects[depth]])
         if self._paths.enclosing_list(first) == first:  # The layout is {"title": ["A", "B"], ...}.
             return _pad_columns([column[0] for column in values])
         return values
 
     def _item_path(self, first: KeyPath, others: list[KeyPath | None]) -> KeyPath:
         """Returns the path to the objects that each give one item."""
-        if not self._has_rows:
+        if not self._paths.has_rows:
             return first[:-1]
         # A row is one item, unless two of the fields go together in a list inside it.
         shared = [common_prefix(first[:-1], other[:-1]) for other in others if other]
@@ -182,16 +183,15 @@ class JsonRows(Rows):
             self._late_keys |= set[str]().union(*rows_without_text) - known
 
 
-def _rows_of(document: Any) -> list[Row] | None:
+def _rows_of(document: Any) -> list[JsonObject] | None:
     """Returns the rows of a document, or None if it is an object that does not consist of rows."""
     if not isinstance(document, dict):
         return list(map(as_row, document if isinstance(document, list) else [document]))
-    if _holds_rows_by_id(document):
-        return pandas_rows(document) or list(document.values())
-    return pandas_rows(document)
+    rows = pandas_rows(document)
+    return list(document.values()) if not rows and _holds_rows_by_id(document) else rows
 
 
-def _holds_rows_by_id(document: Row) -> bool:
+def _holds_rows_by_id(document: JsonObject) -> bool:
     """Returns whether the object holds rows under their ids, as in {"a1": {"text": ...}, ...}."""
     scalar_keys = Counter[str]()
     for row in document.values():
@@ -203,6 +203,10 @@ def _holds_rows_by_id(document: Row) -> bool:
             elif isinstance(value, list) and value and isinstance(value[0], dict):
                 return False
     return max(scalar_keys.values(), default=0) > 1
+
+
+def _repeat_each(values: list[Any], counts: Iterable[int]) -> list[Any]:
+    return [value for value, count in zip(values, counts, strict=True) for _ in range(count)]
 
 
 def _pad_columns(columns: list[Any]) -> list[list[Any]]:

@@ -10,10 +10,10 @@ from typing import Any
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.config.values import as_list
-from gpt_cli.data.reading.cell_rows import cell_rows
 from gpt_cli.data.reading.file import MAX_BYTES, File, explain_damaged_file, too_large
-from gpt_cli.data.reading.header import MAX_TITLE_ROWS, has_column
-from gpt_cli.data.reading.rows import Rows, Source
+from gpt_cli.data.reading.tabular.cell_rows import cell_rows
+from gpt_cli.data.reading.tabular.header import MAX_TITLE_ROWS, has_column
+from gpt_cli.data.reading.tabular.rows import Rows, TabularText
 from gpt_cli.data.reading.text import lines_of, normalise
 from gpt_cli.errors import require_extra
 from gpt_cli.terminal import join_first
@@ -48,7 +48,7 @@ def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
             yield json.dumps(row, ensure_ascii=False) + "\n"
 
 
-def read_rows(source: Source) -> Rows:
+def read_rows(source: TabularText) -> Rows:
     return cell_rows(source, map(json.loads, lines_of(source.pieces)))
 
 

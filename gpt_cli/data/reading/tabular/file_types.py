@@ -1,0 +1,73 @@
+"""Lists the formats of tabular data, such as CSV and JSON, and decides which one a file has."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpt_cli.config.schema import DataConfig
+from gpt_cli.data.reading.file import File
+from gpt_cli.data.reading.tabular import fasta, javascript, parquet, spaced, xlsx
+from gpt_cli.data.reading.tabular.csv_rows import CsvRows
+from gpt_cli.data.reading.tabular.json_file import JSON_LINES, parse_json
+from gpt_cli.data.reading.tabular.json_rows import JsonRows
+from gpt_cli.data.reading.tabular.rows import Rows, TabularText
+from gpt_cli.data.reading.text import read_text
+
+
+@dataclass(frozen=True)
+class FileType:
+    """A kind of file that has rows with named fields."""
+
+    read_rows: Callable[[TabularText], Rows]  # A `TabularText` holds the file's text.
+    suffixes: tuple[str, ...] = ()
+    # If other kinds of file share the suffix, this tells whether a file is of this format.
+    confirm: Callable[[File, DataConfig], bool] | None = None
+    # This recognises the format in a file of any name, once the user has asked for a column.
+    recognise: Callable[[TabularText], bool] | None = None
+    # A binary format has this to turn a file into text. It may add to the notes for the user.
+    convert: Callable[[File, DataConfig, list[str]], Iterator[str]] | None = None
+    default_column: str | None = None  # the field to read if the user names none
+
+
+def _read_json(source: TabularText) -> Rows:
+    return JsonRows(source, parse_json(source))
+
+
+def _starts_like_json(source: TabularText) -> bool:
+    return source.beginning.lstrip().startswith(("[", "{"))
+
+
+CSV = FileType(CsvRows, (".csv", ".tsv"))
+JSON = FileType(_read_json, (*JSON_LINES, ".json"), recognise=_starts_like_json)
+# The first match wins. Molecules precede JSON because one such as `[Na+]` starts with a bracket.
+FILE_TYPES: tuple[FileType, ...] = (
+    CSV,
+    FileType(spaced.read_molecules, recognise=spaced.has_molecules),
+    JSON,
+    FileType(javascript.read_rows, (".js",), javascript.is_export, javascript.recognise),
+    FileType(fasta.read_rows, fasta.SUFFIXES, recognise=fasta.recognise, default_column="sequence"),
+    FileType(parquet.read_rows, (".parquet",), convert=parquet.convert),
+    FileType(xlsx.read_rows, (".xlsx",), convert=xlsx.convert),
+    FileType(spaced.read_words_and_numbers, recognise=spaced.has_words_and_numbers),
+)
+TABULAR_SUFFIXES = tuple(suffix for each in FILE_TYPES for suffix in each.suffixes)
+
+
+def with_file_type(file: File, data: DataConfig, file_types: Sequence[FileType]) -> File:
+    """Returns the file with the format that its suffix gives it, if any."""
+    for each in file_types:
+        if file.suffix in each.suffixes and (not each.confirm or each.confirm(file, data)):
+            return replace(file, type=each)
+    return file
+
+
+def read_as_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
+    """Yields the text of a file in pieces. A binary format converts its file to text."""
+    if file.type and file.type.convert:
+        return file.type.convert(file, data, notes)
+    return read_text(file, data)
+
+
+def file_type_of(source: TabularText, file_types: Sequence[FileType] = FILE_TYPES) -> FileType:
+    """Returns a tabular file's format: by its suffix, else by its contents, else `formats[0]`."""
+    recognised = (each for each in file_types if each.recognise and each.recognise(source))
+    return source.file.type or next(recognised, file_types[0])
