@@ -25,7 +25,10 @@ def train(
     resume: bool = False,
     more: str | float | None = None,
 ) -> Path:
-    """Trains on a YAML config or on texts, or continues a run. Returns the run folder."""
+    """Trains on a YAML config or on texts, and returns the run folder.
+
+    `resume` continues a stopped run. `more` trains a finished run for longer, such as "3m".
+    """
     return run_training(source, overrides, resume, more).folder
 
 
@@ -99,7 +102,8 @@ def sweep(
 ) -> list["Group"]:
     """Trains each combination of the grid's values with each seed, in the folder `out`.
 
-    Returns the result of `compare` for those runs.
+    Each item of `then` changes the settings further, and adds runs with them. Returns the result of
+    `compare` for all the runs.
     """
     from gpt_cli.sweeping.grid import rows_of
 
@@ -107,10 +111,10 @@ def sweep(
         raise GptError(f"{option('jobs')} should be 1 or more.")
     if isinstance(then, str) or not isinstance(then, Iterable):
         raise GptError(f"then should be a list of dictionaries of settings, not {then!r:.60}.")
-    stages = [as_settings(stage, "Each of then") for stage in then]
+    stages = [as_settings(stage, "Each item of then") for stage in then]
     overrides, grid = as_settings(overrides, "overrides"), as_settings(grid, "grid")
     rows, folder = rows_of(_sources(source), overrides, grid, stages, seeds), as_path(out, "out")
-    _plot_file(plot)
+    _plot_file(plot)  # A mistake in these two should show before the training, and not after it.
     _check_x(x)
 
     from gpt_cli.sweeping import sweep
@@ -148,18 +152,20 @@ def export(
 ) -> Path:
     """Exports a model in the format `web`, `onnx` or `hf` to the folder `out`, and returns that.
 
-    An `offline` page holds its runtime, which is downloaded unless `runtime` names its package.
+    With `offline`, a web page includes ONNX Runtime, the library that runs the model. That is
+    downloaded, unless `runtime` is the folder of a copy.
     """
-    arguments = check_type(to, str, "to"), as_path(out, "out"), check_type(offline, bool, "offline")
+    to, offline = check_type(to, str, "to"), check_type(offline, bool, "offline")
+    out = as_path(out, "out")
     package = None if runtime is None else as_path(runtime, "runtime")
 
     from gpt_cli.inference.export import folder
 
-    return folder.export(load(checkpoint, "cpu"), *arguments, package)
+    return folder.export(load(checkpoint, "cpu"), to, out, offline, package)
 
 
 def _request(source: object, overrides: object, resume: bool, more: object) -> "Request":
-    """Checks what is asked of `train`. A run folder to be continued stands for its config."""
+    """Checks what is asked of `train`. To continue a run folder, it reads the folder's config."""
     from gpt_cli.planning.request import read_request
 
     settings, sources = as_settings(overrides, "overrides"), _sources(source)

@@ -70,9 +70,8 @@ def evaluate(
         raise GptError(
             "--per-line needs a FILE, and cannot be combined with --novelty, --context or --stride."
         )
-    model = options.load(
-        options.one_checkpoint(checkpoint, ckpt), device, data, None if file else encoding
-    )
+    training_encoding = None if file else encoding
+    model = options.load(options.one_checkpoint(checkpoint, ckpt), device, data, training_encoding)
     reading: dict[str, Any] = {
         "encoding": encoding, "errors": errors, "column": column or None,
         "separator": separator, "by": by, "category": category, "format": text_format,
@@ -92,14 +91,18 @@ def evaluate(
 
 
 def _print_score(
-    model: "LanguageModel", score: "Score", novelty: "Novelty | None", as_json: bool, is_own: bool
+    model: "LanguageModel",
+    score: "Score",
+    novelty: "Novelty | None",
+    as_json: bool,
+    is_validation: bool,
 ) -> None:
-    """Prints a text's loss beside a baseline. `is_own` says that it is the validation text."""
+    """Prints a text's loss beside a baseline."""
     from gpt_cli.reporting.summary import describe_baseline
     from gpt_cli.reporting.verdict import verdict
     from gpt_cli.runs.checkpoint import NAMES
 
-    # A verdict is advice on how the training went, such as that the model is overfitting.
+    # A checkpoint in its run's folder gets a verdict, with advice, on how its training went.
     advice = verdict(model.path.parent) if model.path.name in NAMES else None
     baseline = score.baseline_bits_per_char
     if as_json:
@@ -115,7 +118,7 @@ def _print_score(
         f"{score.bits_per_char:.3f} bits."
     )
     if skipped := sum(score.unknown.values()):
-        result += f" That leaves out {skipped:,} that the model cannot write at all."
+        result += f" That leaves out {skipped:,} characters that the model cannot write."
     print_lines(result)
     if baseline is None:
         print_lines("There is no baseline without the training text. Pass --data for one.")
@@ -123,7 +126,7 @@ def _print_score(
         print_lines(describe_baseline(baseline))
     if score.categories:
         _print_categories(score)
-    if is_own and (left_out := model.categories.keys() - score.categories):
+    if is_validation and (left_out := model.categories.keys() - score.categories):
         names = join_first(sorted(left_out), 5)
         print_lines(f"These categories have no validation text, so are not scored: {names}.")
     if advice:

@@ -1,6 +1,7 @@
 """The `gpt sweep` command, which trains with several settings and compares the results."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,9 +26,12 @@ def sweep(
     ] = None,
     then: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE,...", help="Also try the previous settings with these changes."),
+        Option(
+            metavar="KEY=VALUE,...",
+            help="Also try these changes. Each --then builds on the last.",
+        ),
     ] = None,
-    seeds: Annotated[int, Option(help="Train each row with this many seeds, from --seed up.")] = 1,
+    seeds: Annotated[int, Option(help="Train each combination with this many seeds.")] = 1,
     jobs: Annotated[
         int, Option(help="Train this many runs at once, each on its own cores or GPU.")
     ] = 1,
@@ -50,7 +54,7 @@ def sweep(
     errors: options.Errors = None,
 ) -> None:
     """Train each combination of settings with several seeds, and compare the runs."""
-    overrides = options.overrides_of(locals())
+    overrides = options.overrides_of(locals())  # This reads the parameters from `data` onwards.
     check_output_format(as_json, as_csv)
     # `--then a=1,b=2` is split only at a comma before KEY=, because a value may hold commas too.
     split_options = [re.split(r",\s*(?=[\w.]+=)", text) for text in then or []]
@@ -77,14 +81,17 @@ def parse_grid(grid: list[str]) -> dict[str, list[Any]]:
         key, text = options.key_and_value(assignment, "--grid")
         if key in values_by_key:
             raise GptError(f"--grid names {key} twice. List its values once: {key}=A,B.")
-        # Brackets around all the values are optional: [a,b] is two values, and so is [a,b],[c].
-        if text.startswith("[") and text.endswith("]") and not re.match(rf"{LIST}\s*,", text):
-            text = text[1:-1]
-        values_by_key[key] = []
-        # Each comma ends a value, unless it is inside quotes or a list.
-        for value in re.findall(rf"\s*({QUOTED}|{LIST}|[^,]*)\s*,", text + ","):
-            if re.fullmatch(QUOTED, value):
-                value = value[1:-1].replace('""', '"')
-            value = value.strip()
-            values_by_key[key].append(read_value(value, f"--grid {key}") if value else "")
+        values = _split_values(text)
+        values_by_key[key] = [read_value(each, f"--grid {key}") if each else "" for each in values]
     return values_by_key
+
+
+def _split_values(text: str) -> Iterator[str]:
+    """Divides a text at each comma outside quotes and lists. `a,"b,c",[d,e]` has three values."""
+    # `[a,b]` means the same as `a,b`. But `[a,b],[c]` is two lists, so its brackets stay.
+    if text.startswith("[") and text.endswith("]") and not re.match(rf"{LIST}\s*,", text):
+        text = text[1:-1]
+    value_and_comma = rf"\s*({QUOTED}|{LIST}|[^,]*)\s*,"
+    for value in re.findall(value_and_comma, text + ","):
+        is_quoted = re.fullmatch(QUOTED, value)
+        yield (value[1:-1].replace('""', '"') if is_quoted else value).strip()

@@ -19,7 +19,29 @@ from gpt_cli.data.vocabulary import Ids, Vocabulary
 NGRAM = 48  # characters. Shorter matches occur naturally in a language, and are not copies.
 CHUNK = 2**18  # characters or hashes at a time, so that the work stays in the cache
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-LOW_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
+LOW_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)  # masks for 0 to 7 bytes
+
+Hashes = NDArray[np.uint64]
+
+
+class HashSet:
+    """A set of hashes that can test a whole array for membership at once."""
+
+    def __init__(self, hashes: Hashes) -> None:
+        self.sorted = np.sort(hashes)
+        # Looking up a hash's top bits rules out most candidates far faster than a binary search.
+        self._bits = max(len(hashes).bit_length() + 3, 20)
+        self._filter = np.zeros(2**self._bits, bool)
+        self._filter[self._top_bits(hashes)] = True
+
+    def find(self, hashes: Hashes) -> Ids:
+        """Returns the indices of the given hashes that are in the set."""
+        maybe = np.flatnonzero(self._filter.take(self._top_bits(hashes)))
+        nearest = self.sorted.take(self.sorted.searchsorted(hashes[maybe]), mode="clip")
+        return maybe[nearest == hashes[maybe]]
+
+    def _top_bits(self, hashes: Hashes) -> Ids:
+        return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 @dataclass(frozen=True)
@@ -31,21 +53,13 @@ class Duplicates:
     in_bases: Mask  # whether a base model trained on each group
 
     @classmethod
-    def among(cls, hashes: Ids, own_count: int) -> "Duplicates":
+    def among(cls, hashes: Hashes, own_count: int) -> "Duplicates":
         """Finds equal hashes. The first `own_count` are the text's, and the rest base models'."""
         ordered = np.sort(hashes)
         repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)[0]
-        del ordered
-        # Looking up a hash's low 22 bits rules out most hashes, far faster than a binary search.
-        possible = np.zeros(2**22, bool)
-        possible[repeated & (2**22 - 1)] = True
-        chunks = np.array_split(hashes, len(hashes) // CHUNK + 1)
-        found = np.flatnonzero(np.concatenate([possible[chunk & (2**22 - 1)] for chunk in chunks]))
-        found = found[np.argsort(hashes[found])]  # a search is much faster in ascending order
-        groups = repeated.searchsorted(hashes[found])
-        equal = repeated.take(groups, mode="clip") == hashes[found]
-        in_order = np.argsort(found[equal])
-        found, groups = found[equal][in_order], groups[equal][in_order]
+        del ordered  # For a large text, it takes much memory.
+        found = HashSet(repeated).find(hashes)
+        _, groups = np.unique(hashes[found], return_inverse=True)
 
         own = found < own_count
         in_bases = np.zeros(len(repeated), bool)
@@ -117,7 +131,7 @@ class RepeatedNgrams:
         return copied
 
 
-def _sample(texts: Sequence[Ids], spacing: int) -> tuple[Ids, Ids]:
+def _sample(texts: Sequence[Ids], spacing: int) -> tuple[Ids, Hashes]:
     """Returns the positions and hashes of about one n-gram in `spacing`."""
     positions, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
     offset = 0
@@ -142,7 +156,7 @@ def _pick(chunk: Ids, spacing: int) -> Ids:
     return picked[:: 1 + len(picked) * spacing // (4 * CHUNK)]
 
 
-def hash_ngrams(text: Ids, starts: Ids, length: int) -> NDArray[np.uint64]:
+def hash_ngrams(text: Ids, starts: Ids, length: int) -> Hashes:
     """Returns a hash of the `length` bytes at each start, where `length` is a multiple of 8."""
     words, hashes = eight_bytes(text), np.zeros(len(starts), np.uint64)
     for step in range(0, length, 8):
@@ -150,7 +164,7 @@ def hash_ngrams(text: Ids, starts: Ids, length: int) -> NDArray[np.uint64]:
     return hashes
 
 
-def eight_bytes(text: Ids | bytes) -> NDArray[np.uint64]:
+def eight_bytes(text: Ids | bytes) -> Hashes:
     """Returns a view that reads the eight bytes from each position on as one number."""
     return np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
 
@@ -181,10 +195,10 @@ def _are_formulas(items: list[str]) -> bool:
     return 2 * formulas > len(first)
 
 
-def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
+def _hash_items(split: Split, same_letter: Ids) -> Iterator[Hashes]:
     """Yields the hashes of the items, with each id first mapped through `same_letter`.
 
-    It hashes many items at once, 8 bytes at a time, which is far faster than one by one.
+    It hashes many items at once, 8 bytes at a time, which is faster than Python's `hash`.
     """
     item_starts, lengths = split.starts, split.lengths
     firsts = np.unique(item_starts.searchsorted(np.arange(0, len(split.ids), CHUNK)))
@@ -204,6 +218,7 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[NDArray[np.uint64]]:
         yield np.add.reduceat(hashes, first_words) + sizes.astype(np.uint64)
 
 
-def _mixed(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _mixed(hashes: Hashes) -> Hashes:
+    """Scrambles each number, so that similar ones become unlike."""
     hashes = hashes * HASH_MULTIPLIER
     return hashes ^ (hashes >> np.uint64(29))

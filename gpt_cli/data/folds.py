@@ -50,19 +50,19 @@ class Folds:
             copies.starts + 1, copies.starts + 1 + copies.lengths, len(copies.split.ids)
         )
 
-    def counted(self, most_characters: int) -> Windows:
+    def segments_to_count(self, max_characters: int) -> Windows:
         """Returns the segments whose n-grams are to be counted, which excludes the copies.
 
-        If they have more than `most_characters`, it returns a sample from all over the text.
+        If they have more than `max_characters`, it returns a sample from all over the text.
         """
         originals = self.segments[np.flatnonzero(~self.is_copy)]
-        if originals.characters <= most_characters:
+        if originals.characters <= max_characters:
             return originals
         # Taking every n-th segment might take them all from one fold. Multiples of the golden
         # ratio, which wrap around at 2**32, spread nearly as evenly and have no period.
         draws = np.arange(len(originals), dtype=np.uint32) * GOLDEN_RATIO
-        chosen = originals[np.flatnonzero(draws <= 2**32 * most_characters // originals.characters)]
-        fitting = chosen.lengths.cumsum().searchsorted(most_characters, side="right")
+        chosen = originals[np.flatnonzero(draws <= 2**32 * max_characters // originals.characters)]
+        fitting = chosen.lengths.cumsum().searchsorted(max_characters, side="right")
         return chosen[: max(fitting, 1)]
 
 

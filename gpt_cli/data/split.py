@@ -19,8 +19,8 @@ class Split:
 
     A list of separate items, such as names, has an end token (`end_id`) around each: "|ann|bob|".
     Running text, such as a novel, has none. It has a cut wherever text was taken out for the other
-    split, and the unbroken pieces between its cuts are called segments. Each item or segment may
-    have a category, such as its author. "Span" means an item or a segment, whichever it has.
+    split, or its category changes, and the unbroken parts between its cuts are called segments.
+    Each item or segment may have a category, such as its author. "Span" means an item or a segment.
     """
 
     ids: Ids
@@ -37,7 +37,8 @@ class Split:
         """
         changes = np.flatnonzero(category_ids[1:] != category_ids[:-1])
         cuts = tuple(np.cumsum(sizes)[changes].tolist())
-        return cls(ids, cuts=cuts, category_ids=category_ids[np.append(0, changes + 1)])
+        first_pieces = np.append(0, changes + 1)  # of each segment
+        return cls(ids, cuts=cuts, category_ids=category_ids[first_pieces])
 
     def __len__(self) -> int:
         """Returns the number of characters to predict: all but the first of each segment."""
@@ -55,21 +56,17 @@ class Split:
     @cached_property
     def starts(self) -> Ids:
         """Returns where each span starts. An item starts at the end token before it."""
-        if self.end_id is None:
-            return self.edges[:-1]
-        offsets = range(0, len(self.ids), PIECE)
-        found = [at + np.flatnonzero(self.ids[at : at + PIECE] == self.end_id) for at in offsets]
-        return np.concatenate([np.empty(0, int), *found])[:-1]
+        return self._end_positions[:-1] if self.is_list else self.edges[:-1]
 
     @cached_property
     def lengths(self) -> Ids:
         """Returns each span's number of characters to predict, with an item's own end token."""
-        if self.end_id is None:
-            return np.maximum(np.diff(self.edges) - 1, 0)
-        return np.diff(self.starts, append=len(self.ids) - 1)
+        if self.is_list:
+            return np.diff(self._end_positions)
+        return np.maximum(np.diff(self.edges) - 1, 0)
 
     @property
-    def distinct_characters(self) -> int:
+    def length_without_repeats(self) -> int:
         """Returns the number of characters to predict, with a copied passage counted only once."""
         return len(self) - self.repeated
 
@@ -84,10 +81,22 @@ class Split:
 
     def items(self, vocabulary: Vocabulary) -> Iterator[list[str]]:
         """Yields the items of a list, many at a time."""
-        edges = [*self.starts[:: PIECE // 16], len(self.ids) - 1]
-        end_token = vocabulary.decode(self.ids[:1])
-        for start, end in itertools.pairwise(edges):
-            yield vocabulary.decode(self.ids[start + 1 : end]).split(end_token)
+        assert self.end_id is not None
+        ends = self._end_positions
+        # Each batch runs from one end token to another, and has about `PIECE` characters.
+        firsts = ends.searchsorted(np.arange(0, len(self.ids), PIECE))
+        bounds = np.union1d(ends[firsts[firsts < len(ends)]], ends[-1:])
+        for start, end in itertools.pairwise(bounds):
+            text = vocabulary.decode(self.ids[start + 1 : end])
+            yield text.split(vocabulary.characters[self.end_id])
+
+    @cached_property
+    def _end_positions(self) -> Ids:
+        """Returns where the end tokens are. Searching piece by piece saves memory."""
+        found = [np.empty(0, int)]
+        for at in range(0, len(self.ids), PIECE):
+            found.append(at + np.flatnonzero(self.ids[at : at + PIECE] == self.end_id))
+        return np.concatenate(found)
 
 
 def sorted_by_category(whole: Split) -> Split:

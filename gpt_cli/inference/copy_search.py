@@ -10,12 +10,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt_cli.data.duplicates import HashSet
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import PIECE, Ids, Vocabulary
 
 # This is the base of a polynomial hash modulo 2**64. It is odd, so that it has an inverse.
 BASE = 0x9E3779B97F4A7C15
-FILTER_BITS = 20  # `_HashSet` first looks up this many of a hash's top bits.
 
 
 class CopySearch:
@@ -41,20 +41,20 @@ class CopySearch:
 
     def copied_characters(self, length: int) -> list[int]:
         """Counts each text's characters in copied passages that are at least `length` long."""
-        wanted, found = _HashSet(self.text_hashes.all(length)), [np.empty(0, np.uint64)]
+        wanted, found = HashSet(self.text_hashes.all(length)), [np.empty(0, np.uint64)]
         for source, offset, source_hashes in self._pieces():
             hashes = source_hashes.all(length)
             starts = self._not_ignored(wanted.find(hashes), source, offset)
             found.append(np.unique(hashes[starts]))
         copied = np.zeros(self.size, bool)
-        copy_starts = _HashSet(np.concatenate(found)).find(self.text_hashes.all(length))
+        copy_starts = HashSet(np.concatenate(found)).find(self.text_hashes.all(length))
         copied[copy_starts[:, None] + np.arange(length)] = True
         ends = np.cumsum([len(text) + 1 for text in self.texts])
         return [int(part.sum()) for part in np.split(copied, ends[:-1])]
 
     def longest_copy(self) -> int:
         """Returns the length of the longest passage of any text that occurs in the sources."""
-        wanted = cache(lambda length: _HashSet(self.text_hashes.all(length)))
+        wanted = cache(lambda length: HashSet(self.text_hashes.all(length)))
         longest = 0
         for source, offset, source_hashes in self._pieces():
             # Only a match that is longer than any so far is of interest.
@@ -110,23 +110,3 @@ class _Hashes:
         """Returns the `starts` at which a substring of `length` fits, and the hash of each."""
         starts = starts[starts + length < len(self.sums)]
         return starts, (self.sums[starts + length] - self.sums[starts]) * self.down[starts]
-
-
-class _HashSet:
-    """A set of hashes that can test a whole array for membership at once."""
-
-    def __init__(self, hashes: NDArray[np.uint64]) -> None:
-        self.sorted = np.sort(hashes)
-        # Looking up a hash's top bits rules out most candidates far faster than a binary search.
-        self.filter = np.zeros(2**FILTER_BITS, bool)
-        self.filter[self._top_bits(hashes)] = True
-
-    def find(self, hashes: NDArray[np.uint64]) -> Ids:
-        """Returns the indices of the given hashes that are in the set."""
-        maybe = np.flatnonzero(self.filter.take(self._top_bits(hashes)))
-        nearest = self.sorted.take(self.sorted.searchsorted(hashes[maybe]), mode="clip")
-        return maybe[nearest == hashes[maybe]]
-
-    @staticmethod
-    def _top_bits(hashes: NDArray[np.uint64]) -> Ids:
-        return (hashes >> np.uint64(64 - FILTER_BITS)).view(np.int64)

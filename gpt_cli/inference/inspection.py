@@ -49,6 +49,7 @@ class Inspector:
     def __init__(self, model: GPT, tokenizer: Tokenizer, text: str, category: Category) -> None:
         if not text and not tokenizer.is_list:
             raise GptError("There is nothing to inspect, because the text is empty.")
+        self._ids = tokenizer.vocabulary.encode(text)  # It refuses any unknown character.
         self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
         self._block_size = model.config.block_size
         self._stride = max(tokenizer.room_in(self._block_size) // 2, 1)
@@ -76,11 +77,10 @@ class Inspector:
 
     def characters(self, on_step: Callable[[], object] = lambda: None) -> list[Character]:
         """Returns each character of the text with its loss in nats."""
-        ids = self.tokenizer.vocabulary.encode(self.text)
         predictions = self.log_probabilities(on_step)
         return [
             Character(character, None if prediction is None else -float(prediction[id_]))
-            for character, id_, prediction in zip(self.text, ids, predictions, strict=True)
+            for character, id_, prediction in zip(self.text, self._ids, predictions, strict=True)
         ]
 
     def next(self) -> list[Candidate]:

@@ -40,7 +40,6 @@ from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.changed_model import save_changed_model
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
-from gpt_cli.runs.record import TextRecord
 from gpt_cli.runs.text import read_again, read_base_texts, recorded_texts
 from gpt_cli.terminal import notify
 
@@ -219,8 +218,8 @@ class LanguageModel:
     def was_trained_on(self, path: Path) -> bool:
         """Returns whether the run's folder records `path` as part of its own or a base's text."""
         try:
-            texts = self._recorded_texts
-        except GptError:  # A file can be scored even if the run's folder is damaged.
+            texts = recorded_texts(self.path, self.header)
+        except (GptError, OSError):  # A file can be scored even if the run's folder is damaged.
             return False
         return any(text.has_trained_on(absolute(path)) for text in texts)
 
@@ -238,7 +237,7 @@ class LanguageModel:
         A checkpoint does not hold the text itself.
         """
         with explain_file_errors():
-            own = self._recorded_texts[0]
+            own = recorded_texts(self.path, self.header)[0]
             if not (self._data or own.settings["data.path"]):
                 raise GptError(
                     f"This needs the text that {self.path} was trained on. Pass {option('data')}."
@@ -249,18 +248,13 @@ class LanguageModel:
     def corpora(self) -> list[Corpus]:
         """Returns the run's text, then the texts of the models that it was fine-tuned from."""
         own = self.corpus
-        bases, problems = read_base_texts(self._recorded_texts[1:], self.header)
+        bases, problems = read_base_texts(recorded_texts(self.path, self.header)[1:], self.header)
         for problem in problems:
             notify(
                 "Copies from the base model's text cannot be told from new text, and its words "
                 f"count as unknown. {problem}"
             )
         return [own, *bases]
-
-    @cached_property
-    @explain_file_errors()
-    def _recorded_texts(self) -> list[TextRecord]:
-        return recorded_texts(self.path, self.header)
 
     @cached_property
     def _known_words(self) -> list[str]:

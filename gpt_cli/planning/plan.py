@@ -28,7 +28,7 @@ from gpt_cli.planning.resume import resume
 from gpt_cli.planning.starting_point import StartingPoint, TrainingText, new_run
 from gpt_cli.runs import weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Progress, Provenance
-from gpt_cli.runs.legacy.reading import samples_whole_segments
+from gpt_cli.runs.legacy.reading import scores_long_segments
 from gpt_cli.runs.record import RunRecord
 from gpt_cli.terminal import show_path
 from gpt_cli.training.distributed import Ranks
@@ -64,7 +64,7 @@ class TrainingPlan:
     def progress(self) -> Progress:
         """Returns the run's progress so far, with the facts by which its losses are judged."""
         corpus = self.text.corpus
-        characters = corpus.train.distinct_characters
+        characters = corpus.train.length_without_repeats
         most_epochs = recipe.most_epochs(characters, self.config.settings())
         return self.start.progress.changed(
             most_epochs=most_epochs * characters / len(corpus.train),
@@ -247,7 +247,7 @@ def _validation_windows(corpus: Corpus, config: Config) -> Windows:
     way, models with different context lengths are scored on the same characters.
     """
     segment_size = block_size = config.model.block_size
-    if len(corpus.val) > recipe.VALIDATION_CHARACTERS and samples_whole_segments(config.data):
+    if len(corpus.val) > recipe.VALIDATION_CHARACTERS and scores_long_segments(config.data):
         segment_size = max(block_size, recipe.LONGEST_BLOCK)
     segments = Windows.covering(corpus.val, segment_size).thinned(recipe.VALIDATION_CHARACTERS)
     return segments.cut_to_fit(block_size)

@@ -66,7 +66,7 @@ class TextStatistics:
             is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
             bracket_share = float(frequencies[is_bracket].sum() / frequencies.sum())
         return cls(
-            characters=train.distinct_characters,
+            characters=train.length_without_repeats,
             val_characters=min(len(val), VALIDATION_CHARACTERS),
             vocab_size=len(corpus.vocabulary),
             entropy=float(-shares @ np.log2(shares)),

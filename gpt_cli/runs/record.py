@@ -8,6 +8,7 @@ metrics.jsonl has the losses. A base model is the model that a fine-tuning run s
 import json
 import textwrap
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Self
 
@@ -51,11 +52,11 @@ class TextRecord(BaseModel, frozen=True):
     def has_trained_on(self, path: Path) -> bool:
         """Returns whether `path` is one of the training files, or a folder that holds some."""
         val_paths = as_list(self.settings.get("data.val_path"))
-        files = [*self.files, *as_list(self.settings.get("data.path"))]
-        return any(
-            Path(file).is_relative_to(path) and not any(map(Path(file).is_relative_to, val_paths))
-            for file in files
-        )
+        for file in map(Path, [*self.files, *as_list(self.settings.get("data.path"))]):
+            is_val = any(file.is_relative_to(val) or fnmatch(str(file), val) for val in val_paths)
+            if file.is_relative_to(path) and not is_val:
+                return True
+        return False
 
 
 class RunRecord(BaseModel, frozen=True):

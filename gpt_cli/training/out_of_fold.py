@@ -20,11 +20,12 @@ from gpt_cli.training.counting import count_ngrams
 class OutOfFoldCounts:
     """Counts the training text's n-grams, and swaps the model's table for each fold in turn."""
 
-    def __init__(self, model: GPT, folds: Folds, most_characters: int) -> None:
-        self.folds, self.table = folds, model.lookups.table("text")
-        segments = folds.counted(most_characters)
-        parts = [(segments, folds.of(segments))]
-        self.counts = count_ngrams(parts, model.lookups.contexts, self.table)
+    def __init__(self, model: GPT, folds: Folds, max_characters: int) -> None:
+        self.folds = folds
+        self.table = model.lookups.table("text")  # A fine-tuned model also has one for its base.
+        segments = folds.segments_to_count(max_characters)
+        fold_numbers = folds.of(segments)
+        self.counts = count_ngrams([(segments, fold_numbers)], model.lookups.contexts, self.table)
         self._packed: dict[int | None, Tensor] = {}  # the table's entries, by the fold left out
         self._loaded: Tensor | None = None
         self.leave_out(None)
@@ -38,7 +39,7 @@ class OutOfFoldCounts:
             self.table.entries.copy_(self._loaded)
 
     def by_fold(self, batch: Windows) -> Iterator[tuple[int, Windows]]:
-        """Divides a batch by fold. The folds come one after the other, so most batches have one."""
+        """Divides a batch by fold. Training visits one fold at a time, so most batches have one."""
         numbers = self.folds.of(batch)
         for fold in dict.fromkeys(numbers.tolist()):
             yield fold, batch[np.flatnonzero(numbers == fold)]

@@ -90,7 +90,7 @@ class RequestScheduler:
 
         def on_step() -> None:
             nonlocal turn_started
-            if cancelled.is_set() or self.closing:
+            if cancelled.is_set() or self.closing:  # A client that has left never sees this error.
                 raise HTTPException(503, "The server is stopping.")
             if time.monotonic() - turn_started > TIME_SLICE:
                 flush()
@@ -98,7 +98,7 @@ class RequestScheduler:
                 self._wait_for_turn()
                 turn_started = time.monotonic()
 
-        # Without this, a new thread would inherit the thread count that another request had set.
+        # Without this, a new thread would inherit the single thread that a sampler may have set.
         torch.set_num_threads(self._torch_threads)
         failure = None
         self._wait_for_turn()
@@ -115,11 +115,12 @@ class RequestScheduler:
         finally:
             self._end_turn()
             flush()
-            send(failure)
+            send(failure)  # None says that the task has finished.
 
     def _wait_for_turn(self) -> None:
         thread = threading.current_thread()
-        # The timeout keeps one long step, such as reading a large text, from blocking all others.
+        # After a full round's time, the thread runs out of turn. That keeps one long step, such as
+        # reading a large text, from blocking all others.
         timeout = MAX_REQUESTS * TIME_SLICE
         with self._queue_changed:
             self._queue.append(thread)

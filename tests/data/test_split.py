@@ -14,7 +14,8 @@ from gpt_cli import GptError
 from gpt_cli.data.batches import Batches, Windows
 from gpt_cli.data.chunking import cut_by_content
 from gpt_cli.data.hash_split import SEGMENT
-from gpt_cli.data.vocabulary import encode_new_text
+from gpt_cli.data.split import Split
+from gpt_cli.data.vocabulary import Vocabulary, encode_new_text
 from tests.samples import corpus_from, invented_names, metrics
 
 WORDS = invented_names(3000)
@@ -145,3 +146,13 @@ def test_runs_with_other_contexts_are_validated_on_the_same_characters(train):
     short, long = (gpt_cli.load(run).progress for run in runs)
     assert short.val_characters == long.val_characters < 2**17 + 5000
     assert short.frequency_loss == pytest.approx(long.frequency_loss, abs=1e-9)
+
+
+@pytest.mark.parametrize("piece", [1, 3, 100])
+def test_a_lists_items_lie_between_its_first_and_last_end_tokens(monkeypatch, piece):
+    monkeypatch.setattr("gpt_cli.data.split.PIECE", piece)
+    vocabulary = Vocabulary("|abcno")
+    split = Split(vocabulary.encode("c|ann|bob||cabana|ca"), end_id=0)
+    items = [item for batch in split.items(vocabulary) for item in batch]
+    assert items == ["ann", "bob", "", "cabana"]
+    assert split.lengths.tolist() == [len(item) + 1 for item in items]

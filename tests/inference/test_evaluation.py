@@ -208,11 +208,12 @@ def test_scoring_the_training_file_is_called_out(run, text_file):
     assert "has trained on" not in gpt_in_process("eval", run, "other.txt").stderr
 
 
-def test_scoring_a_file_of_the_training_folder_is_called_out_unless_it_was_held_out(train):
+@pytest.mark.parametrize("val_path", ["book/held-out.txt", "book/held*.txt"])
+def test_scoring_a_file_of_the_training_folder_is_called_out_unless_held_out(train, val_path):
     Path("book").mkdir()
     for seed, name in enumerate(["one", "two", "held-out"]):
         Path(f"book/{name}.txt").write_text(prose(40, seed), encoding="utf-8")
-    run = train("book", data__val_path="book/held-out.txt", train__steps=1)
+    run = train("book", data__val_path=val_path, train__steps=1)
     Path("book/later.txt").write_text(prose(5, seed=3), encoding="utf-8")
     model = gpt_cli.load(run)
     paths = [".", "book", "book/two.txt", "book/held-out.txt", "book/later.txt"]

@@ -116,3 +116,8 @@ def test_attention_images_have_their_characters_on_both_sides():
         assert (image[place, :CELL] == label(character)).all() and image[place, place].min() == 255
     assert len({label(character).tobytes() for character in text + "紅"}) == len(text) + 1
     assert len(set(map(visible, " \t\n\xa0\u3000\u200b"))) == 6
+
+
+def test_an_unknown_character_is_refused_even_before_the_last_window(run):
+    with pytest.raises(gpt_cli.GptError, match="never seen 'Z'"):
+        gpt_cli.load(run).inspector("Z" + "The cat " * 10, None)

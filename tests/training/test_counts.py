@@ -238,7 +238,7 @@ def test_a_copied_passage_is_in_the_fold_of_its_original_and_is_counted_once(tra
 
 def test_one_pattern_over_and_over_can_be_dealt_into_folds():
     folds = assign_folds(corpus_from(path=saved("abcd" * 2000), val_path=saved("dcba", "v")).train)
-    assert folds.segments.characters > 7900 and len(folds.counted(EVERYTHING)) > 0
+    assert folds.segments.characters > 7900 and len(folds.segments_to_count(EVERYTHING)) > 0
 
 
 def test_equal_items_share_a_fold_and_long_ones_are_counted_once():
@@ -251,7 +251,7 @@ def test_equal_items_share_a_fold_and_long_ones_are_counted_once():
     folds = assign_folds(corpus.train)
     assert len(set(zip(lines, folds.numbers.tolist(), strict=True))) == len(set(lines))
     assert len(set(folds.numbers.tolist())) == FOLDS
-    found = [text.strip() for text in folds.counted(EVERYTHING).texts(corpus.vocabulary)]
+    found = [text.strip() for text in folds.segments_to_count(EVERYTHING).texts(corpus.vocabulary)]
     assert sorted(found) == sorted(long + 3 * short)
 
 

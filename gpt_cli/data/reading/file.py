@@ -26,23 +26,11 @@ CHUNK_BYTES = 2**20
 UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
-class Archive:
-    """A zip file that stays open for all its members, since opening it reads their whole list."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    @cached_property
-    def zip(self) -> zipfile.ZipFile:
-        with _unpacking_errors(self.path):
-            return zipfile.ZipFile(self.path)
-
-
 @dataclass(frozen=True)
 class File:
     path: Path  # For a member, this is a path such as `books.zip/emma.txt`.
     is_named_by_user: bool = True  # This is false if it was found in a folder or an archive.
-    member: tuple[Archive, zipfile.ZipInfo] | None = None
+    member: tuple[zipfile.ZipFile, zipfile.ZipInfo] | None = None
     type: "FileType | None" = None  # its type, if it is known to hold tabular data
     is_tabular: bool = False  # whether a column is read from it, rather than its plain text
     copy: IO[bytes] | None = None  # a temporary copy of a pipe, which can be read only once
@@ -65,8 +53,8 @@ class File:
 
     @property
     def is_binary(self) -> bool:
-        """Returns whether the format must be converted to text first, as Excel's must."""
-        return self.type is not None and self.type.convert is not None
+        """Returns whether the file must be converted to text first, as an Excel workbook must."""
+        return self.type is not None and self.type.to_text is not None
 
     @property
     def can_be_read_again(self) -> bool:
@@ -77,7 +65,7 @@ class File:
         """Opens the file as a stream of bytes, which are unpacked as they are read."""
         with ExitStack() as stack:
             if self.member or self.is_compressed:
-                stack.enter_context(_unpacking_errors(self.path))
+                stack.enter_context(unpacking_errors(self.path))
             stream = stack.enter_context(self._open_raw())
             if self.is_compressed:
                 stream = stack.enter_context(UNPACKERS[self.path.suffix.lower()](stream))
@@ -103,7 +91,7 @@ class File:
         if not self.is_compressed:
             return stored_size
         size = 0
-        with _unpacking_errors(self.path), self._open_raw() as raw:
+        with unpacking_errors(self.path), self._open_raw() as raw:
             in_small_steps = _SmallReads(raw, limit=stored_size // 1000 + 16)
             stream = UNPACKERS[self.path.suffix.lower()](in_small_steps)
             while size <= MAX_BYTES and (chunk := stream.read(CHUNK_BYTES)):
@@ -124,7 +112,7 @@ class File:
             archive, info = self.member
             if info.flag_bits & 1:  # This bit marks an encrypted member.
                 raise GptError(f"{self} needs a password. Unpack the archive first.")
-            return archive.zip.open(info)
+            return archive.open(info)
         return nullcontext(sys.stdin.buffer) if str(self.path) == STDIN else self.path.open("rb")
 
 
@@ -169,6 +157,6 @@ def explain_damaged_file(problem: str, *kinds: type[Exception]) -> Iterator[None
         raise GptError(f"{problem}: {str(error).rstrip('.'):.200}.") from None
 
 
-def _unpacking_errors(path: Path) -> AbstractContextManager[None]:
+def unpacking_errors(path: Path) -> AbstractContextManager[None]:
     kinds = OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
     return explain_damaged_file(f"Cannot unpack {show_path(path)}", *kinds)

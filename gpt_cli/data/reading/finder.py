@@ -14,7 +14,7 @@ from typing import Any
 
 from gpt_cli.config.schema import BUILTIN, STDIN
 from gpt_cli.config.values import as_list
-from gpt_cli.data.reading.file import MAX_BYTES, Archive, File, too_large
+from gpt_cli.data.reading.file import MAX_BYTES, File, too_large, unpacking_errors
 from gpt_cli.data.reading.not_text import is_not_text
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import name_files
@@ -137,8 +137,11 @@ def _natural_key() -> Callable[[str], Any]:
 
 def _zip_members(path: Path, utf8_names: bool) -> list[File]:
     """Returns the files of a zip archive, as they would be found if it were a folder."""
-    archive, members = Archive(path), []
-    for info in archive.zip.infolist():
+    # The archive stays open for all its members, since opening it reads their whole list.
+    with unpacking_errors(path):
+        archive = zipfile.ZipFile(path)
+    members = []
+    for info in archive.infolist():
         name = _utf8_name(info) if utf8_names else info.filename
         parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
         hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)

@@ -1,4 +1,4 @@
-"""Suggests an option if a text's opening shows that it may not be read as the user meant."""
+"""Suggests an option if a text's beginning shows that it may not be read as the user meant."""
 
 import re
 import unicodedata
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.tabular.cell_rows import CellRows
-from gpt_cli.data.reading.tabular.file_types import file_type_of
+from gpt_cli.data.reading.tabular.file_types import detect_file_type
 from gpt_cli.data.reading.tabular.javascript import ASSIGNMENT
 from gpt_cli.data.reading.tabular.rows import NUMBER_LIKE, TabularText
 from gpt_cli.terminal import quoted
@@ -74,7 +74,7 @@ def _likely_column(file: File, beginning: str) -> str | None:
     """Returns the field with the text, if what is being read as plain text is really tabular."""
     whole_lines = beginning[: beginning.rfind("\n") + 1]
     source = TabularText(file, iter([whole_lines]), [], "ignore")
-    file_type = file_type_of(source)
+    file_type = detect_file_type(source)
     rows = file_type.read_rows(source)
     if not isinstance(rows, CellRows):
         return file_type.default_column

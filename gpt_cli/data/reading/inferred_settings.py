@@ -13,7 +13,7 @@ from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.reader import EACH_LINE
 from gpt_cli.data.reading.tabular.cell_rows import CellRows
-from gpt_cli.data.reading.tabular.file_types import TABULAR_SUFFIXES, file_type_of, read_as_text
+from gpt_cli.data.reading.tabular.file_types import TABULAR_SUFFIXES, detect_file_type, read_as_text
 from gpt_cli.data.reading.tabular.rows import Rows, TabularText
 from gpt_cli.data.reading.text import lines_of, normalise, read_text
 from gpt_cli.errors import GptError, option
@@ -156,13 +156,13 @@ def _infer_fields(
             f"to read one of its fields, or {option('data.format')} text to read all the files as "
             "they are."
         )
-    return file_type_of(rows.source).default_column or _only_text_field(rows, besides=by), by
+    return detect_file_type(rows.source).default_column or _only_text_field(rows, besides=by), by
 
 
 def _open_rows(file: File, data: DataConfig, columns: Sequence[str], errors: str) -> Rows:
     pieces = read_as_text(file, data.model_copy(update={"column": list(columns)}), notes=[])
     source = TabularText(file, pieces, columns, errors)
-    return file_type_of(source).read_rows(source)
+    return detect_file_type(source).read_rows(source)
 
 
 def _only_text_field(rows: Rows, besides: str | None) -> str:

@@ -17,7 +17,12 @@ from gpt_cli.config.values import as_list
 from gpt_cli.data.items import END_TOKENS, split_items, trim_paragraph, trim_record
 from gpt_cli.data.reading.file import MAX_BYTES, File, too_large
 from gpt_cli.data.reading.separators import split_anywhere, split_at_lines
-from gpt_cli.data.reading.tabular.file_types import FILE_TYPES, FileType, file_type_of, read_as_text
+from gpt_cli.data.reading.tabular.file_types import (
+    FILE_TYPES,
+    FileType,
+    detect_file_type,
+    read_as_text,
+)
 from gpt_cli.data.reading.tabular.rows import FieldError, Rows, TabularText
 from gpt_cli.data.reading.text import batched_by_size, normalise
 from gpt_cli.errors import GptError, option
@@ -107,7 +112,7 @@ class Reader:
             )
         # A CSV file, for example, is read as plain text if it is in a folder.
         raw = [file for file in files.train if file.type and not file.is_tabular]
-        if sum(file.size or 0 for file in raw) > sum(file.size or 0 for file in files.train) / 2:
+        if raw and sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in files.train) / 2:
             yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
 
     def read(self, file: File) -> Iterator[str]:
@@ -162,7 +167,7 @@ class Reader:
     def _tabular_batches(self, file: File) -> Iterator[Batch]:
         """Yields the batches of a tabular file."""
         source = TabularText(file, self.read(file), as_list(self.data.column), self.data.errors)
-        rows = file_type_of(source, self.options.file_types).read_rows(source)
+        rows = detect_file_type(source, self.options.file_types).read_rows(source)
         if rows.has(source.columns[0]):
             self._has_found_column = True
             try:

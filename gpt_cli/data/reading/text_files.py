@@ -14,7 +14,7 @@ from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.finder import Finder, find_copies, is_empty, is_our_output
 from gpt_cli.data.reading.inferred_settings import with_tabular_marked
 from gpt_cli.data.reading.reader import ReadOptions
-from gpt_cli.data.reading.tabular.file_types import with_file_type
+from gpt_cli.data.reading.tabular.file_types import with_type_from_suffix
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import command, name_files, show_path
 
@@ -63,7 +63,7 @@ def find_text_files(
             logs.add(name)
         return name in logs
 
-    binary = [suffix for kind in options.file_types if kind.convert for suffix in kind.suffixes]
+    binary = [suffix for kind in options.file_types if kind.to_text for suffix in kind.suffixes]
     finder = Finder(should_skip, binary, options.utf8_zip_names)
 
     def find(paths: str | list[str]) -> list[File]:
@@ -74,7 +74,7 @@ def find_text_files(
                     f"{command('gpt', 'train', path, '--resume')}, or --more 3m if it is finished."
                 )
         files = (options.find_files or finder.find)(paths)
-        return [with_file_type(file, data, options.file_types) for file in files]
+        return [with_type_from_suffix(file, data, options.file_types) for file in files]
 
     val = find(data.val_path) if data.val_path else []
     train, copies = find(data.path), list[File]()

@@ -20,7 +20,7 @@ def exportable_copy(model: GPT) -> GPT:
     module = plain_copy(model)
     for layer in module.modules():
         if type(layer) is nn.EmbeddingBag:
-            layer.__class__ = _GatheringBag
+            layer.__class__ = _GatheringBag  # It keeps its weights, and gets another `forward`.
     return module
 
 
@@ -50,6 +50,7 @@ def trace(
 
 def _shift_right(x: Any, bits: int) -> Any:
     """Translates `x >> bits` into two ONNX operations, where the exporter would use seven."""
+    # Div rounds towards zero, so it equals >> for a negative number only if that divides exactly.
     without_low_bits = op.BitwiseAnd(x, op.CastLike(-(2**bits), x))
     return op.Div(without_low_bits, op.CastLike(2**bits, x))
 

@@ -1,6 +1,8 @@
 """The n-gram table stores which characters followed each context in training, and how often.
 
 The counts are not learned: they are counted in the training text before the first step.
+Each position has K contexts, such as its last 1, 2 and 3 characters. The model gets their counts,
+and also a vector that sums them up, which is called a hint.
 """
 
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +13,7 @@ from torch.nn import functional as F
 
 # These numbers are part of the checkpoint format.
 BUCKET_SIZE = 16  # This many entries fill one line of a CPU's cache.
-ENTRY_BITS, COUNT_BITS = 31, 8
+ENTRY_BITS, COUNT_BITS = 31, 8  # An entry is an int32 that does not use its sign.
 LOG_COUNT_SCALE = 12  # A count c is stored as 12 * log2(1 + c), which is right to within 4%.
 SLOTS = 128  # A hint tells this many characters apart. In a larger vocabulary, they share slots.
 
@@ -42,6 +44,7 @@ class NgramTable(nn.Module):
         self.fingerprint_bits = ENTRY_BITS - self.id_bits - COUNT_BITS
         self.slots = min(2**self.id_bits, SLOTS)
         self.register_buffer("entries", torch.zeros(self.buckets, BUCKET_SIZE, dtype=torch.int32))
+        # Each context gives the hint three statistics, each as a logarithm and as a ratio.
         self.hint = nn.Linear(6 * n_contexts + self.slots, width, bias=False)
 
     def address(self, contexts: Hashes) -> tuple[Hashes, Hashes]:
@@ -65,7 +68,8 @@ class NgramTable(nn.Module):
         probabilities = counts / (total + 1).unsqueeze(-1)
 
         # The hint is made from each statistic's logarithm and its ratio to the total, and from
-        # the votes that all the contexts give to each character.
+        # the votes that all the contexts give to each character. A vote is the square root of a
+        # probability, so that rare followers show too. The 4 brings the logarithms close to 1.
         statistics = torch.stack([total, distinct, largest], dim=2)  # [B, T, 3, K]
         logs, ratios = statistics.log1p() / 4, statistics / (total + 1).unsqueeze(2)
         votes = probabilities.new_zeros(*contexts.shape[:2], self.slots)

@@ -1,6 +1,6 @@
 """How earlier releases read and split a text, so that an old run gets the same text again.
 
-Formats 1 and 2 are their checkpoint formats. The setting `data.rules` says which one a run has.
+Those releases wrote checkpoints in format 1 or 2. `data.rules` says which one a run follows.
 """
 
 from dataclasses import replace
@@ -24,16 +24,16 @@ def derive_split(text: WholeText) -> StoredSplit | None:
         return None
     if text.whole.is_list:
         common = hash_split.common_items(text.item_hashes)
-        if data.rules == "format-1":  # It held out common items like any others.
+        if data.rules == "format-1":  # Format 2 never held out a frequent item, but format 1 did.
             common[:] = False
         return StoredSplit.of(hash_split.choose_items(text.item_hashes, data.val_fraction, common))
-    categories = hash_split.choose_segments(text)
-    held_out = hash_split.held_out_ranges(categories, len(text.whole.ids))
-    return StoredSplit.of(held_out, sum(map(_repeated_characters, categories)))
+    segments_by_category = hash_split.choose_segments(text)
+    held_out = hash_split.held_out_ranges(segments_by_category, len(text.whole.ids))
+    return StoredSplit.of(held_out, sum(map(_repeated_characters, segments_by_category)))
 
 
-def samples_whole_segments(data: DataConfig) -> bool:
-    """Returns False for a run of format 1, which sampled a large validation text by windows."""
+def scores_long_segments(data: DataConfig) -> bool:
+    """Returns whether a run scores a large validation text by long segments, and not by windows."""
     return data.rules != "format-1"
 
 
@@ -61,9 +61,9 @@ READ_OPTIONS = {
 def options_for_scoring(rules: str, has_column: bool) -> ReadOptions:
     """Returns the options for reading a new text that a model is to score, with today's parsers.
 
-    If no column is named, a kind of file that an old model read as plain text is still read so.
+    An old model read files such as FASTA as plain text, and still does unless a column is named.
     """
     file_types = FILE_TYPES
     if rules != "current" and not has_column:
-        file_types = (CSV, JSON, *(each for each in FILE_TYPES if each.convert))
+        file_types = (CSV, JSON, *(each for each in FILE_TYPES if each.to_text))
     return replace(READ_OPTIONS[rules], file_types=file_types)

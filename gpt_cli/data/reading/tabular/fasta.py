@@ -13,7 +13,7 @@ SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas")
 HEADER_AND_SEQUENCE = re.compile(r"\s*>.*\n\s*[A-Za-z*-]{10,} *\n")
 
 
-def recognise(source: TabularText) -> bool:
+def matches_contents(source: TabularText) -> bool:
     return bool(HEADER_AND_SEQUENCE.match(source.beginning))
 
 

@@ -1,4 +1,4 @@
-"""Lists the formats of tabular data, such as CSV and JSON, and decides which one a file has."""
+"""Lists the types of tabular file, such as CSV and JSON, and decides which one a file has."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +19,12 @@ class FileType:
 
     read_rows: Callable[[TabularText], Rows]  # A `TabularText` holds the file's text.
     suffixes: tuple[str, ...] = ()
-    # If other kinds of file share the suffix, this tells whether a file is of this format.
-    confirm: Callable[[File, DataConfig], bool] | None = None
-    # This recognises the format in a file of any name, once the user has asked for a column.
-    recognise: Callable[[TabularText], bool] | None = None
-    # A binary format has this to turn a file into text. It may add to the notes for the user.
-    convert: Callable[[File, DataConfig, list[str]], Iterator[str]] | None = None
+    # If other kinds of file share the suffix, this tells whether a file is of this type.
+    confirm_suffix: Callable[[File, DataConfig], bool] | None = None
+    # This recognises the type in a file of any name, once the user has asked for a column.
+    matches_contents: Callable[[TabularText], bool] | None = None
+    # A binary type has this to turn a file into text. It may add to the notes for the user.
+    to_text: Callable[[File, DataConfig, list[str]], Iterator[str]] | None = None
     default_column: str | None = None  # the field to read if the user names none
 
 
@@ -37,37 +37,51 @@ def _starts_like_json(source: TabularText) -> bool:
 
 
 CSV = FileType(CsvRows, (".csv", ".tsv"))
-JSON = FileType(_read_json, (*JSON_LINES, ".json"), recognise=_starts_like_json)
-# The first match wins. Molecules precede JSON because one such as `[Na+]` starts with a bracket.
+JSON = FileType(_read_json, (*JSON_LINES, ".json"), matches_contents=_starts_like_json)
+# The first match wins. A file of molecules comes before JSON, as `[Na+]` starts with a bracket too.
 FILE_TYPES: tuple[FileType, ...] = (
     CSV,
-    FileType(spaced.read_molecules, recognise=spaced.has_molecules),
+    FileType(spaced.read_molecules, matches_contents=spaced.has_molecules),
     JSON,
-    FileType(javascript.read_rows, (".js",), javascript.is_export, javascript.recognise),
-    FileType(fasta.read_rows, fasta.SUFFIXES, recognise=fasta.recognise, default_column="sequence"),
-    FileType(parquet.read_rows, (".parquet",), convert=parquet.convert),
-    FileType(xlsx.read_rows, (".xlsx",), convert=xlsx.convert),
-    FileType(spaced.read_words_and_numbers, recognise=spaced.has_words_and_numbers),
+    FileType(
+        javascript.read_rows,
+        (".js",),
+        confirm_suffix=javascript.is_export,
+        matches_contents=javascript.matches_contents,
+    ),
+    FileType(
+        fasta.read_rows,
+        fasta.SUFFIXES,
+        matches_contents=fasta.matches_contents,
+        default_column="sequence",
+    ),
+    FileType(parquet.read_rows, (".parquet",), to_text=parquet.to_text),
+    FileType(xlsx.read_rows, (".xlsx",), to_text=xlsx.to_text),
+    FileType(spaced.read_words_and_numbers, matches_contents=spaced.has_words_and_numbers),
 )
 TABULAR_SUFFIXES = tuple(suffix for each in FILE_TYPES for suffix in each.suffixes)
 
 
-def with_file_type(file: File, data: DataConfig, file_types: Sequence[FileType]) -> File:
-    """Returns the file with the format that its suffix gives it, if any."""
+def with_type_from_suffix(file: File, data: DataConfig, file_types: Sequence[FileType]) -> File:
+    """Returns the file with the type that its suffix gives it, if any."""
     for each in file_types:
-        if file.suffix in each.suffixes and (not each.confirm or each.confirm(file, data)):
+        if file.suffix in each.suffixes and (
+            not each.confirm_suffix or each.confirm_suffix(file, data)
+        ):
             return replace(file, type=each)
     return file
 
 
 def read_as_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
-    """Yields the text of a file in pieces. A binary format converts its file to text."""
-    if file.type and file.type.convert:
-        return file.type.convert(file, data, notes)
+    """Yields the text of a file in pieces. A binary file is converted to text."""
+    if file.type and file.type.to_text:
+        return file.type.to_text(file, data, notes)
     return read_text(file, data)
 
 
-def file_type_of(source: TabularText, file_types: Sequence[FileType] = FILE_TYPES) -> FileType:
-    """Returns a tabular file's format: by its suffix, else by its contents, else `formats[0]`."""
-    recognised = (each for each in file_types if each.recognise and each.recognise(source))
+def detect_file_type(source: TabularText, file_types: Sequence[FileType] = FILE_TYPES) -> FileType:
+    """Returns a tabular file's type: that of its suffix, or of its contents, or else the first."""
+    recognised = (
+        each for each in file_types if each.matches_contents and each.matches_contents(source)
+    )
     return source.file.type or next(recognised, file_types[0])

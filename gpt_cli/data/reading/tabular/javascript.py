@@ -32,7 +32,7 @@ def is_export(file: File, data: DataConfig) -> bool:
     try:
         json.loads(value, strict=False)
     except json.JSONDecodeError as error:
-        # The JSON may be invalid only because the opening ends in the middle of a value.
+        # The JSON may be invalid only because the beginning ends in the middle of a value.
         is_cut_short = error.pos > len(value) - 10 or error.msg.startswith("Unterminated")
         return is_cut_short and any(pieces)
     except (ValueError, RecursionError):
@@ -40,7 +40,7 @@ def is_export(file: File, data: DataConfig) -> bool:
     return True
 
 
-def recognise(source: TabularText) -> bool:
+def matches_contents(source: TabularText) -> bool:
     return bool(ASSIGNMENT.match(source.beginning))
 
 

@@ -24,9 +24,14 @@ def parse_json(source: TabularText) -> Any:
 
     The suffixes `.json` and `.jsonl` are often mixed up, so the first lines decide which it is.
     """
-    lines, lookahead = itertools.tee(lines_of(source.pieces))
-    not_blank = list(itertools.islice(filter(None, map(str.strip, lookahead)), 2))
-    del lookahead  # Otherwise `tee` would keep every line in memory for it.
+    lines = lines_of(source.pieces)
+    lines_read: list[str] = []
+    not_blank: list[str] = []  # the first two lines that are not blank
+    while len(not_blank) < 2 and (line := next(lines, "")):
+        lines_read.append(line)
+        if line.strip():
+            not_blank.append(line.strip())
+    lines = itertools.chain(lines_read, lines)
     several_values = len(not_blank) > 1 and _is_json(not_blank[0])
     one_value = len(not_blank) == 1 or not_blank[:1] in (["["], ["{"])
     if several_values or (source.file.suffix in JSON_LINES and not one_value):

@@ -15,7 +15,7 @@ from gpt_cli.errors import require_extra
 BATCH_ROWS = 256
 
 
-def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
+def to_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
     require_extra("tables", f"Reading {file}", "pyarrow")
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile

@@ -19,7 +19,7 @@ from gpt_cli.errors import require_extra
 from gpt_cli.terminal import join_first
 
 
-def convert(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
+def to_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
     """Yields the rows of the first sheet that has `data.column`, or else of the first with data."""
     require_extra("tables", f"Reading {file}", "openpyxl")
     import openpyxl
