@@ -45,9 +45,8 @@ def _cuts(ids: Ids, codes: Ids, share: float, reach: int) -> Iterator[Ids]:
     """
     for start in range(0, len(ids), REGION):
         first = max(start - reach, 0)
-        positions, hashes = _candidates(
-            ids[first : start + REGION + reach + HASHED_LENGTH], codes, share
-        )
+        with_margins = ids[first : start + REGION + reach + HASHED_LENGTH]
+        positions, hashes = _candidates(with_margins, codes, share)
         cuts = first + _local_minima(positions, hashes, reach)
         yield cuts[(start <= cuts) & (cuts < start + REGION)]
 
@@ -79,10 +78,8 @@ def _local_minima(positions: Ids, hashes: NDArray[np.uint64], reach: int) -> Ids
     while unsettled:
         step += 1
         left, right = np.maximum(minima - step, 0), np.minimum(minima + step, len(positions) - 1)
-        near_left = (minima >= step) & (positions[minima] - positions[left] <= reach)
-        near_right = (minima + step < len(positions)) & (
-            positions[right] - positions[minima] <= reach
-        )
+        near_left = (left == minima - step) & (positions[minima] - positions[left] <= reach)
+        near_right = (right == minima + step) & (positions[right] - positions[minima] <= reach)
         beaten = near_left & (hashes[left] <= hashes[minima])
         beaten |= near_right & (hashes[right] < hashes[minima])
         minima = minima[~beaten]

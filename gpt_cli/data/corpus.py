@@ -153,9 +153,8 @@ def read_whole_text(files: TextFiles, data: DataConfig, known: Tokenizer | None)
     has_val_path = data.val_path is not None
     old_categories = list(known.category_sizes) if known else []
     categories = {name: index for index, name in enumerate(old_categories)}
-    text = _Pieces(
-        files.train, reader, categories, hashed=data.format != "text" and not has_val_path
-    )
+    is_list_to_divide = data.format != "text" and not has_val_path
+    text = _Pieces(files.train, reader, categories, hashed=is_list_to_divide)
     val_text = _Pieces(files.val, reader, categories, hashed=False)
     pieces = itertools.chain(text, val_text if files.val else ())
     vocabulary, ids = encode_new_text(pieces, known.vocabulary.characters if known else "")

@@ -37,6 +37,7 @@ from gpt_cli.training.step import derive_seed
 from gpt_cli.training.time_budget import TimeBudget
 
 CLOSING_SECONDS = 0.6  # A time budget reserves this for saving, the summary and Python's exit.
+SHORTEST_SCORED_SEGMENT = 1024  # characters, in a validation text too large to be scored whole
 WORK_WORTH_COMPILING = 2e15  # This is a guess, and has not been measured on a GPU.
 
 
@@ -248,6 +249,6 @@ def _validation_windows(corpus: Corpus, config: Config) -> Windows:
     """
     segment_size = block_size = config.model.block_size
     if len(corpus.val) > recipe.VALIDATION_CHARACTERS and scores_long_segments(config.data):
-        segment_size = max(block_size, recipe.LONGEST_BLOCK)
+        segment_size = max(block_size, SHORTEST_SCORED_SEGMENT)
     segments = Windows.covering(corpus.val, segment_size).thinned(recipe.VALIDATION_CHARACTERS)
     return segments.cut_to_fit(block_size)

@@ -177,6 +177,5 @@ def _read(path: Path) -> _Run:
     cost, loss = read_costs(path)[-1], best.progress.val_loss
     if path.is_dir() and cost.steps < config.train.steps:
         settings["train.steps"] = f"{cost.steps} of {config.train.steps}"
-    return _Run(
-        show_path(path), settings, config.train.seed, best.hashes["val"], best.size, cost, loss
-    )
+    name = show_path(path)
+    return _Run(name, settings, config.train.seed, best.hashes["val"], best.size, cost, loss)

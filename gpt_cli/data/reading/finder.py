@@ -83,10 +83,10 @@ class Finder:
 
     def _text_files(self, path: Path, is_named_by_user: bool) -> Iterator[File]:
         """Yields a file, or the members of a zip archive. What is not text goes to `not_text`."""
-        is_zip = path.suffix.lower() == ".zip"
-        for file in (
-            _zip_members(path, self.utf8_zip_names) if is_zip else [File(path, is_named_by_user)]
-        ):
+        files = [File(path, is_named_by_user)]
+        if path.suffix.lower() == ".zip":
+            files = _zip_members(path, self.utf8_zip_names)
+        for file in files:
             is_lock = file.path.name.startswith("~$")  # Excel makes one beside an open workbook.
             if is_not_text(file) and (is_lock or file.suffix not in self.binary_suffixes):
                 self.not_text.append(file)

@@ -138,9 +138,8 @@ def _has_bare_quotes(beginning: str) -> bool:
 
 def _is_punctuation(delimiter: str, beginning: str) -> bool:
     """Returns whether the delimiter is nearly always followed by a space, as in a sentence."""
-    return delimiter in ",;" and beginning.count(f"{delimiter} ") >= 0.9 * beginning.count(
-        delimiter
-    )
+    with_space = beginning.count(f"{delimiter} ")
+    return delimiter in ",;" and with_space >= 0.9 * beginning.count(delimiter)
 
 
 def _first_rows(beginning: str, dialect: Dialect) -> list[Row]:

@@ -65,9 +65,8 @@ TABULAR_SUFFIXES = tuple(suffix for each in FILE_TYPES for suffix in each.suffix
 def with_type_from_suffix(file: File, data: DataConfig, file_types: Sequence[FileType]) -> File:
     """Returns the file with the type that its suffix gives it, if any."""
     for each in file_types:
-        if file.suffix in each.suffixes and (
-            not each.confirm_suffix or each.confirm_suffix(file, data)
-        ):
+        confirm = each.confirm_suffix
+        if file.suffix in each.suffixes and (confirm is None or confirm(file, data)):
             return replace(file, type=each)
     return file
 
@@ -81,7 +80,9 @@ def read_as_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str
 
 def detect_file_type(source: TabularText, file_types: Sequence[FileType] = FILE_TYPES) -> FileType:
     """Returns a tabular file's type: that of its suffix, or of its contents, or else the first."""
-    recognised = (
-        each for each in file_types if each.matches_contents and each.matches_contents(source)
-    )
-    return source.file.type or next(recognised, file_types[0])
+    if source.file.type:
+        return source.file.type
+    for each in file_types:
+        if each.matches_contents and each.matches_contents(source):
+            return each
+    return file_types[0]
