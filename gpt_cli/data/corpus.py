@@ -71,9 +71,20 @@ class WholeText:
     given_val: Split | None  # the text of data.val_path
     all_ids: Ids  # the ids of `whole`, followed by those of `given_val`
     item_hashes: Ids  # a checksum of each item of a list that is to be divided
-    data: DataConfig  # the settings that it was read with
-    files: dict[str, int]  # a checksum of each file's text
-    notices: list[str]  # what was left out, and hints on better ways to read it
+    files: TextFiles
+    reader: Reader  # It has read the files, and knows their checksums and what it skipped.
+
+    @property
+    def data(self) -> DataConfig:
+        return self.reader.data
+
+    def notices(self) -> list[str]:
+        """Returns lines on what was left out, and then hints on better ways to read the text."""
+        return [
+            *self.reader.notices(self.files),
+            *hints_for_text(self.files.train[0], self.reader.beginning, self.data),
+            *hints_for_categories(self.tokenizer.category_sizes, self.data.by),
+        ]
 
     def divide(self, stored: StoredSplit | None) -> Corpus:
         """Holds out the parts that `stored` names. It moves the ids in place, so call it once."""
@@ -94,7 +105,7 @@ class WholeText:
         frequencies = np.bincount(sample, minlength=len(vocabulary))
         opening = _choose_opening(train, vocabulary, frequencies)
         tokenizer = replace(self.tokenizer, category_sizes=sizes, opening=opening)
-        return Corpus(tokenizer, train, val, self.files, stored, frequencies)
+        return Corpus(tokenizer, train, val, self.reader.checksums, stored, frequencies)
 
 
 def _choose_opening(train: Split, vocabulary: Vocabulary, frequencies: Ids) -> str:
@@ -176,12 +187,7 @@ def read_whole_text(files: TextFiles, data: DataConfig, known: Tokenizer | None)
     elif whole.category_ids is not None:
         whole = sorted_by_category(whole)
         ids = whole.ids
-    notices = [
-        *reader.notices(files),
-        *hints_for_text(files.train[0], reader.beginning, data),
-        *hints_for_categories(categories, data.by),
-    ]
-    return WholeText(tokenizer, whole, given_val, ids, hashes, data, reader.checksums, notices)
+    return WholeText(tokenizer, whole, given_val, ids, hashes, files, reader)
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:

@@ -28,18 +28,14 @@ from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.fine_tune import copy_weights
 from gpt_cli.planning.request import Request
 from gpt_cli.planning.run_folder import run_of_config
-from gpt_cli.planning.starting_point import (
-    StartingPoint,
-    TrainingText,
-    download_if_missing,
-)
+from gpt_cli.planning.starting_point import StartingPoint, TrainingText
 from gpt_cli.reporting.verdict import reason_to_refuse_more
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header
 from gpt_cli.runs.legacy import head_start
 from gpt_cli.runs.legacy.migrations import migrate_config
 from gpt_cli.runs.record import PRIVATE_KEYS, RunRecord, TextRecord, read_own_config, read_record
-from gpt_cli.runs.text import find_files, what_changed
+from gpt_cli.runs.text import what_changed
 from gpt_cli.terminal import notify, show_path
 
 SPLIT_KEYS = {"format", "split", "val_fraction"}  # the data settings that decide the split
@@ -60,8 +56,7 @@ class Resumed(StartingPoint):
     def read_text(self) -> TrainingText:
         """Reads the text again, and refuses it if it or its split has changed."""
         header, data = self.last.header, self.choices.config.data
-        download_if_missing(data)
-        files = find_files(data, self.record.text.left_out)
+        files = self.text_files()
         text = read_whole_text(files, data, header.tokenizer)
         split, warnings = header.split, list[str]()
         is_split_alike = all(getattr(data, k) == getattr(header.config.data, k) for k in SPLIT_KEYS)
@@ -77,7 +72,7 @@ class Resumed(StartingPoint):
                 f"or train on from this model with {option('train.init_from')}."
             )
         record = TextRecord.of(corpus, data, files.logs)
-        return TrainingText(corpus, self.choices, record, text.notices + warnings)
+        return TrainingText(corpus, self.choices, record, text.notices() + warnings)
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         model.load_state_dict(weights.restore(self.last).state_dict())

@@ -65,8 +65,7 @@ class StartingPoint:
 
     def read_text(self) -> TrainingText:
         """Reads the text, and splits it into training and validation text."""
-        download_if_missing(self.choices.config.data)
-        files = find_files(self.choices.config.data, self.record.text.left_out)
+        files = self.text_files()
         base = self.base.header if self.base else None
         choices = _with_inferred_settings(self.choices, files, base)
         known = base.tokenizer if base else None  # The base's characters keep their ids.
@@ -74,7 +73,12 @@ class StartingPoint:
         split, warnings = self.choose_split(text)
         corpus = text.divide(split)
         record = TextRecord.of(corpus, text.data, files.logs)
-        return TrainingText(corpus, choices, record, text.notices + warnings)
+        return TrainingText(corpus, choices, record, text.notices() + warnings)
+
+    def text_files(self) -> TextFiles:
+        """Finds the files of the text, after downloading it if it is missing."""
+        download_if_missing(self.choices.config.data)
+        return find_files(self.choices.config.data, self.record.text.left_out)
 
     def choose_split(self, text: WholeText) -> tuple[StoredSplit | None, list[str]]:
         """Chooses validation text that is new to the model. Also returns any warnings about it."""
@@ -122,7 +126,8 @@ class StartingPoint:
         if folder is None or not (folder / checkpoint.LAST).is_file():
             return None
         header, earlier = checkpoint.read_header(folder / checkpoint.LAST), read_record(folder).text
-        same_text = earlier.files == text.files and earlier.settings == text.data.settings()
+        same_files = earlier.files == text.reader.checksums
+        same_text = same_files and earlier.settings == text.data.settings()
         same_base = header.provenance.base == self.provenance.base
         return header.split if same_text and same_base else None
 
