@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from gpt_cli.inference.language_model import LanguageModel
     from gpt_cli.planning.request import Request
     from gpt_cli.reporting.compare import Group
-    from gpt_cli.reporting.summary import Outcome
 
 PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
+@explain_file_errors()
 def train(
     source: PathName | Iterable[PathName],
     overrides: Mapping[str, Any] | None = None,
@@ -29,39 +29,12 @@ def train(
 
     `resume` continues a stopped run. `more` trains a finished run for longer, such as "3m".
     """
-    return run_training(source, overrides, resume, more).folder
-
-
-@explain_file_errors()
-def run_training(
-    source: PathName | Iterable[PathName],
-    overrides: Mapping[str, Any] | None,
-    resume: bool,
-    more: str | float | None,
-) -> "Outcome":
-    """Trains like `train`, but returns the `Outcome` that the command line's summary needs."""
     with Clock() as clock:
-        request = _request(source, overrides, resume, more)
+        request = training_request(source, overrides, resume, more)
 
         from gpt_cli.training import run
 
-        return run.train(request, clock)
-
-
-@explain_file_errors()
-def dry_run(
-    source: PathName | Iterable[PathName],
-    overrides: Mapping[str, Any] | None,
-    resume: bool = False,
-    more: str | float | None = None,
-) -> None:
-    """Prints what `train` would announce before its first step, and writes nothing."""
-    with Clock() as clock:
-        request = _request(source, overrides, resume, more)
-
-        from gpt_cli.planning import dry_run
-
-        dry_run.announce_dry_run(request, clock)
+        return run.train(request, clock).folder
 
 
 @explain_file_errors()
@@ -114,8 +87,7 @@ def sweep(
     stages = [as_settings(stage, "Each item of then") for stage in then]
     overrides, grid = as_settings(overrides, "overrides"), as_settings(grid, "grid")
     rows, folder = rows_of(_sources(source), overrides, grid, stages, seeds), as_path(out, "out")
-    _plot_file(plot)  # A mistake in these two should show before the training, and not after it.
-    _check_x(x)
+    _check_plot(plot, x)  # A mistake should show before the training, and not after it.
 
     from gpt_cli.sweeping import sweep
 
@@ -130,8 +102,7 @@ def compare(
 
     With `plot`, it also draws their validation loss against `x` in that file.
     """
-    paths, file = as_paths(runs, "Each run"), _plot_file(plot)
-    _check_x(x)
+    paths, file = as_paths(runs, "Each run"), _check_plot(plot, x)
 
     from gpt_cli.reporting import compare, comparison_plot
 
@@ -164,7 +135,7 @@ def export(
     return folder.export(load(checkpoint, "cpu"), to, out, offline, package)
 
 
-def _request(source: object, overrides: object, resume: bool, more: object) -> "Request":
+def training_request(source: object, overrides: object, resume: bool, more: object) -> "Request":
     """Checks what is asked of `train`. To continue a run folder, it reads the folder's config."""
     from gpt_cli.planning.request import read_request
 
@@ -183,12 +154,10 @@ def _sources(source: object) -> list[Path]:
     return sources
 
 
-def _check_x(x: object) -> None:
+def _check_plot(plot: object, x: object) -> Path | None:
+    """Checks the arguments for a plot, and returns its file if one is asked for."""
     if check_type(x, str, "x") not in get_args(XAxis):
         raise GptError(f"x should be one of {', '.join(get_args(XAxis))}, not {x!r:.60}.")
-
-
-def _plot_file(plot: object) -> Path | None:
     if plot is None:
         return None
     if (path := as_path(plot, "plot")).suffix.lower() not in PLOT_FORMATS:

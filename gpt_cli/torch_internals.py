@@ -11,9 +11,12 @@ _own_hooks = attrgetter(*HOOKS)
 _global_hooks = attrgetter(*("_global" + name for name in HOOKS))
 
 
-def has_hooks(module: nn.Module) -> bool:
-    """Returns whether calling the module runs a hook: a callback on it, or on all modules."""
-    return any(_own_hooks(module)) or any(_global_hooks(registry))
+def is_hooked(module: nn.Module) -> bool:
+    """Returns whether calling the module runs a hook, or a `forward` that was set on the instance.
+
+    A hook is a callback, which may be registered on this module or on all modules.
+    """
+    return any(_own_hooks(module)) or any(_global_hooks(registry)) or "forward" in vars(module)
 
 
 def shallow_copy(module: nn.Module) -> nn.Module:

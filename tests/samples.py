@@ -15,16 +15,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from typer.testing import CliRunner
 
 from gpt_cli.cli.app import app
+from gpt_cli.clock import Clock
 from gpt_cli.config.schema import DataConfig, ModelConfig
 from gpt_cli.data.corpus import read_whole_text
 from gpt_cli.data.validation import choose_split
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.lookups import tables_of
 from gpt_cli.model.modern.ngram_table import BUCKET_SIZE, COUNT_BITS
 from gpt_cli.planning.plan import find_starting_point
 from gpt_cli.planning.request import read_request
 from gpt_cli.runs.legacy.reading import derive_split
 from gpt_cli.runs.text import find_files
+from gpt_cli.training.run import train
 from tests import forked
 
 ROOT = Path(__file__).parents[1]
@@ -83,7 +84,7 @@ def random_model(vocab_size=11, **settings):
     model = GPT(ModelConfig(**shape | settings), "abc de.(g)\n".ljust(vocab_size, "x"))
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    for table in tables_of(model):
+    for table in model.lookups.tables.values():
         invent_counts(table, model.vocab_size)
     return model.eval()
 
@@ -108,6 +109,11 @@ def read(sources, **data):
     request = read_request(sources, {f"data.{key}": value for key, value in data.items()})
     text = find_starting_point(request, Path("no run")).read_text()
     return text.corpus, "\n".join(text.notices)
+
+
+def outcome_of(source, settings):
+    """Trains a tiny model, and returns what its summary is made from."""
+    return train(read_request(source, TINY | settings), Clock())
 
 
 def items_of(corpus):

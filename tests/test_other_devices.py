@@ -15,7 +15,7 @@ from gpt_cli.data.batches import Windows
 from gpt_cli.data.split import Split
 from gpt_cli.device import CPU
 from gpt_cli.kernels import attention, cpu_layers, install
-from gpt_cli.kernels.inference_copy import copy_on, fast_copy
+from gpt_cli.kernels.install import copy_on, fast_copy
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning.device_trial import compute_results

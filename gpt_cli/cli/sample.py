@@ -104,7 +104,7 @@ def _print_samples(
 
 def _print_as_json(model: "LanguageModel", prompt: str, sampling: dict[str, Any]) -> None:
     from gpt_cli.inference.evaluation import sample_losses
-    from gpt_cli.kernels.inference_copy import fast_copy
+    from gpt_cli.kernels.install import fast_copy
 
     without_prompt: dict[str, Any] = sampling | {"no_prompt": True}
     samples = model.samples(prompt, **without_prompt)

@@ -9,6 +9,7 @@ from typer import Option
 
 from gpt_cli import api
 from gpt_cli.cli import options
+from gpt_cli.clock import Clock
 from gpt_cli.terminal import print_lines
 
 
@@ -42,16 +43,20 @@ def train(
     overrides = options.overrides_of(locals())  # This reads the parameters from `data` onwards.
     if out:
         overrides["train.out_dir"] = out
-    if dry_run:
-        api.dry_run(source, overrides, resume, more)
-        return
     is_rank_0 = os.environ.get("RANK", "0") == "0"  # Under torchrun, only one process reports.
-    with options.exit_on_interrupt(quiet=not is_rank_0):
-        outcome = api.run_training(source, overrides, resume, more)
-    if is_rank_0:
-        # This is imported late, so that `gpt --help` starts quickly.
-        from gpt_cli.reporting.summary import summary
+    with Clock() as clock, options.exit_on_interrupt(quiet=not is_rank_0):
+        request = api.training_request(source, overrides, resume, more)
 
+        # The imports are late, so that neither `--help` nor a mistake has to wait for torch.
+        if dry_run:
+            from gpt_cli.planning.dry_run import announce_dry_run
+
+            return announce_dry_run(request, clock)
+        from gpt_cli.reporting.summary import summary
+        from gpt_cli.training import run
+
+        outcome = run.train(request, clock)
+    if is_rank_0:
         lines = summary(outcome)
         # The run is saved, so failing to print the summary is not an error.
         with suppress(OSError):

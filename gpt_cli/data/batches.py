@@ -167,13 +167,10 @@ class Batches:
         else:
             self.windows = segments.cut(block_size)
             self.slack = np.broadcast_to(0, len(self.windows))
+        self.characters_per_step = batch_size * self.windows.characters / len(self.windows)
         self.most_slack = int(self.slack.max())
         self.fold_numbers = folds.of(self.windows) if folds else None
         self._epoch = lru_cache(maxsize=1)(self._shuffle)
-
-    @property
-    def characters_per_step(self) -> float:
-        return self.batch_size * self.windows.characters / len(self.windows)
 
     def at(self, step: int) -> Windows:
         """Returns the windows of the batch for this step."""

@@ -71,12 +71,9 @@ class WholeText:
     given_val: Split | None  # the text of data.val_path
     all_ids: Ids  # the ids of `whole`, followed by those of `given_val`
     item_hashes: Ids  # a checksum of each item of a list that is to be divided
+    data: DataConfig
     files: TextFiles
     reader: Reader  # It has read the files, and knows their checksums and what it skipped.
-
-    @property
-    def data(self) -> DataConfig:
-        return self.reader.data
 
     def notices(self) -> list[str]:
         """Returns lines on what was left out, and then hints on better ways to read the text."""
@@ -187,7 +184,7 @@ def read_whole_text(files: TextFiles, data: DataConfig, known: Tokenizer | None)
     elif whole.category_ids is not None:
         whole = sorted_by_category(whole)
         ids = whole.ids
-    return WholeText(tokenizer, whole, given_val, ids, hashes, files, reader)
+    return WholeText(tokenizer, whole, given_val, ids, hashes, data, files, reader)
 
 
 def check_size(corpus: Corpus, data: DataConfig, block_size: int) -> None:

@@ -4,7 +4,6 @@ It compares either n-grams, which here are runs of 48 characters, or the items o
 names. In fine-tuning it also looks in `bases`, the texts that the base model has trained on.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,18 +29,15 @@ class HashSet:
     def __init__(self, hashes: Hashes) -> None:
         self.sorted = np.sort(hashes)
         # Looking up a hash's top bits rules out most candidates far faster than a binary search.
-        self._bits = max(len(hashes).bit_length() + 3, 20)
-        self._filter = np.zeros(2**self._bits, bool)
-        self._filter[self._top_bits(hashes)] = True
+        bits = max(len(hashes).bit_length() + 3, 20)
+        self._shift, self._filter = np.uint64(64 - bits), np.zeros(2**bits, bool)
+        self._filter[(hashes >> self._shift).view(np.int64)] = True
 
     def find(self, hashes: Hashes) -> Ids:
         """Returns the indices of the given hashes that are in the set."""
-        maybe = np.flatnonzero(self._filter.take(self._top_bits(hashes)))
+        maybe = np.flatnonzero(self._filter.take((hashes >> self._shift).view(np.int64)))
         nearest = self.sorted.take(self.sorted.searchsorted(hashes[maybe]), mode="clip")
         return maybe[nearest == hashes[maybe]]
-
-    def _top_bits(self, hashes: Hashes) -> Ids:
-        return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Duplicates:
 
     positions: Ids  # the index of each repeat among all the hashes, in ascending order
     groups: Ids  # Equal n-grams or items have the same group number.
-    in_bases: Mask  # whether a base model trained on each group
+    known: Mask  # whether a base model trained on each repeat
 
     @classmethod
     def among(cls, hashes: Hashes, own_count: int) -> "Duplicates":
@@ -60,22 +56,12 @@ class Duplicates:
         del ordered  # For a large text, it takes much memory.
         found = HashSet(repeated).find(hashes)
         _, groups = np.unique(hashes[found], return_inverse=True)
-
         own = found < own_count
-        in_bases = np.zeros(len(repeated), bool)
-        in_bases[groups[~own]] = True
-        return cls(found[own], groups[own], in_bases)
+        return cls(found[own], groups[own], known=np.isin(groups[own], groups[~own]))
 
     def equal_to(self, chosen: Mask) -> Mask:
         """Returns whether each repeat is equal to one of the `chosen` repeats."""
-        has_chosen = np.zeros(len(self.in_bases), bool)
-        has_chosen[self.groups[chosen]] = True
-        return has_chosen[self.groups]
-
-    @property
-    def known(self) -> Mask:
-        """Whether a base model trained on each repeat."""
-        return self.in_bases[self.groups]
+        return np.isin(self.groups, self.groups[chosen], kind="table")
 
 
 class RepeatedNgrams:
@@ -200,13 +186,10 @@ def _hash_items(split: Split, same_letter: Ids) -> Iterator[Hashes]:
 
     It hashes many items at once, 8 bytes at a time, which is faster than Python's `hash`.
     """
-    item_starts, lengths = split.starts, split.lengths
-    firsts = np.unique(item_starts.searchsorted(np.arange(0, len(split.ids), CHUNK)))
-    for first, end in itertools.pairwise([*firsts[firsts < len(item_starts)], len(item_starts)]):
-        ids = split.ids[item_starts[first] + 1 : item_starts[end - 1] + lengths[end - 1] + 1]
+    for items, ids in split.pieces(CHUNK):
         words = eight_bytes(same_letter.take(ids).tobytes() + bytes(8))
-        starts = (item_starts[first:end] - item_starts[first]) * same_letter.itemsize
-        sizes = (lengths[first:end] - 1) * same_letter.itemsize  # in bytes, without the end token
+        starts = (split.starts[items] - split.starts[items.start]) * same_letter.itemsize
+        sizes = (split.lengths[items] - 1) * same_letter.itemsize  # in bytes, without the end token
 
         # Each item takes this many 8-byte words, of which the last has 0 to 7 bytes of the item.
         counts = sizes // 8 + 1

@@ -11,6 +11,8 @@ import numpy as np
 
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.copies import LONG_ITEM, LONG_PASSAGE, TextCopies
+from gpt_cli.data.duplicates import CHUNK
+from gpt_cli.data.hash_split import COMMON_SHARE
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask, Split
 from gpt_cli.data.vocabulary import Ids
@@ -22,8 +24,6 @@ SEGMENT = 4096
 # A copy is cut into shorter segments, since each must follow the fold of its original.
 COPIED_SEGMENT = 512
 FEW_COPIES = 0.02  # Copies that make up less than this share of a text are not worth looking for.
-COMMON_SHARE = 0.001  # An item is common if it makes up at least this share of a list.
-HASHED_ITEMS = 2**14  # the number of items that are hashed at once
 GOLDEN_RATIO = 2654435769  # 0.618... of 2**32
 
 
@@ -67,23 +67,9 @@ class Folds:
 
 
 def assign_folds(split: Split) -> Folds:
-    return _assign_items(split) if split.is_list else _assign_running_text(split)
-
-
-def segments_outside(split: Split, ranges: Ranges) -> Windows:
-    """Returns the text outside the ranges, as windows that each lie in one segment or item."""
-    starts, lengths = split.starts, split.lengths
-    if split.is_list:
-        outside = ranges.count_between(starts + 1, starts + 2) == 0
-        return Windows(split, starts[outside], lengths[outside])
-    edges = np.unique(np.concatenate([split.edges, ranges.starts, ranges.ends]))
-    starts, lengths = edges[:-1], np.diff(edges) - 1
-    outside = (ranges.count_between(starts, starts + 1) == 0) & (lengths > 0)
-    return Windows(split, starts[outside], lengths[outside])
-
-
-def _assign_running_text(split: Split) -> Folds:
     """Assigns original text to the folds in turn, and each copy to the fold of its original."""
+    if split.is_list:
+        return _assign_items(split)
     # `split.repeated` is also 0 if no search for copies has been made, as with `data.val_path`.
     if 0 < split.repeated < FEW_COPIES * len(split):
         return _assign_in_turn(split)
@@ -102,6 +88,18 @@ def _assign_running_text(split: Split) -> Folds:
     segments = Windows(split, starts, np.append(originals.lengths, copies.lengths))
     order = np.argsort(starts)
     return Folds(segments[order], numbers[order], order >= len(originals))
+
+
+def segments_outside(split: Split, ranges: Ranges) -> Windows:
+    """Returns the text outside the ranges, as windows that each lie in one segment or item."""
+    starts, lengths = split.starts, split.lengths
+    if split.is_list:
+        outside = ranges.count_between(starts + 1, starts + 2) == 0
+        return Windows(split, starts[outside], lengths[outside])
+    edges = np.unique(np.concatenate([split.edges, ranges.starts, ranges.ends]))
+    starts, lengths = edges[:-1], np.diff(edges) - 1
+    outside = (ranges.count_between(starts, starts + 1) == 0) & (lengths > 0)
+    return Windows(split, starts[outside], lengths[outside])
 
 
 def _assign_in_turn(split: Split) -> Folds:
@@ -140,11 +138,10 @@ def _assign_items(split: Split) -> Folds:
 def _hash_items(split: Split) -> Ids:
     """Returns a hash of each item: the sum of a random number for each adjacent character pair."""
     random_numbers = np.random.default_rng(0).integers(2**63, size=2**16)
-    ends = np.append(split.starts, len(split.ids) - 1)
     hashes = []
-    for first in range(0, len(ends) - 1, HASHED_ITEMS):
-        edges = ends[first : first + HASHED_ITEMS + 1]
-        ids = split.ids[edges[0] : edges[-1] + 1].astype(np.uint16)
-        pairs = 251 * ids[:-1] + ids[1:]
-        hashes.append(np.add.reduceat(random_numbers.take(pairs), edges[:-1] - edges[0]))
+    for items, ids in split.pieces(CHUNK):
+        ids = ids.astype(np.uint16)
+        pairs = 251 * np.roll(ids, 1) + ids  # Rolling puts an end token before the first item.
+        starts = split.starts[items] - split.starts[items.start]
+        hashes.append(np.add.reduceat(random_numbers.take(pairs), starts))
     return np.concatenate(hashes)

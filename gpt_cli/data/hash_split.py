@@ -1,16 +1,20 @@
 """Choosing which text to hold out for validation, before `validation.py` checks it for copies.
 
-Running text, such as a novel, is cut into pieces called segments. A list, such as one of names,
-already has items. Those with the lowest hashes are held out, so equal ones are held out together.
+A list, such as one of names, already has items. Running text, such as a novel, is cut into pieces
+called segments, at places that its own characters decide. This is known as content-defined
+chunking: two copies of a passage are cut at the same places. The items or segments with the lowest
+hashes are held out, so equal ones are held out together.
 """
 
 import itertools
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpt_cli.data.chunking import cut_by_content
 from gpt_cli.data.corpus import WholeText
+from gpt_cli.data.duplicates import CHUNK, HASH_MULTIPLIER, eight_bytes, hash_ngrams
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask
 from gpt_cli.data.vocabulary import Ids, Vocabulary
@@ -21,6 +25,10 @@ FEWEST_SEGMENTS = 3
 SHORTEST_SPREAD = 48  # Fewer held-out characters than this are not worth spreading over the text.
 COMMON_SHARE = 0.001  # A repeated item that is more than this share of a list is not held out.
 LEEWAY = 0.25  # how far the share held out may stray from the one asked for
+
+REGION = 2**22  # characters that are searched for cuts at once
+HASHED_LENGTH = 32  # the number of characters that decide whether a position is a cut
+CANDIDATES = 48  # how many positions of a segment are considered for a cut, on average
 
 
 @dataclass(frozen=True)
@@ -126,3 +134,67 @@ def lowest_hashes(hashes: Ids, candidates: Mask, count: int) -> Mask:
         return candidates
     rank = max(count - 1, 0)
     return candidates & (hashes <= np.partition(hashes[candidates], rank)[rank])
+
+
+def cut_by_content(ids: Ids, vocabulary: Vocabulary, size: int) -> tuple[Ids, NDArray[np.uint32]]:
+    """Returns the edges of segments of about `size` characters, and a hash of each segment.
+
+    The edges include the start and the end of the text. A cut is a position whose hash is the
+    lowest within half of `size` on either side.
+    """
+    reach = size // 2
+    # `codes` has a one-byte hash of each character's code point. Ids vary with the vocabulary.
+    codes = (vocabulary.code_points.astype(np.uint64) * HASH_MULTIPLIER >> 56).astype(np.uint8)
+    # The candidates of the whole text would take more memory than the text itself. So the cuts are
+    # found in one region at a time, looking at a margin on either side.
+    by_region = []
+    for start in range(0, len(ids), REGION):
+        first = max(start - reach, 0)
+        with_margins = ids[first : start + REGION + reach + HASHED_LENGTH]
+        positions, hashes = _candidates(with_margins, codes, min(CANDIDATES / size, 0.5))
+        minima = first + _local_minima(positions, hashes, reach)
+        by_region.append(minima[(start <= minima) & (minima < start + REGION)])
+    cuts = np.concatenate(by_region)
+    edges = np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= len(ids) - reach)], [len(ids)]])
+    # Text that keeps repeating a short pattern has no lowest hash, so it is cut at even intervals.
+    for at in np.flatnonzero(np.diff(edges) > 3 * size)[::-1]:
+        edges = np.insert(edges, at + 1, np.arange(edges[at] + size, edges[at + 1] - reach, size))
+    # Only the start of each segment is hashed, since it stays the same when text is appended.
+    beginnings = (vocabulary.code_points.take(ids[at : at + reach]) for at in edges[:-1].tolist())
+    return edges, np.array([zlib.crc32(beginning.data) for beginning in beginnings], np.uint32)
+
+
+def _candidates(ids: Ids, codes: Ids, share: float) -> tuple[Ids, NDArray[np.uint64]]:
+    """Returns the positions that are candidates for a cut, and the hash of each.
+
+    A cheap hash of 8 characters picks the fraction `share` of all positions. Only those get a full
+    hash of `HASHED_LENGTH` characters.
+    """
+    positions, hashes = [np.empty(0, int)], [np.empty(0, np.uint64)]
+    for offset in range(0, len(ids) - HASHED_LENGTH, CHUNK):
+        piece = codes.take(ids[offset : offset + CHUNK + HASHED_LENGTH])
+        cheap_hashes = eight_bytes(piece)[: len(piece) - HASHED_LENGTH] * HASH_MULTIPLIER
+        picked = np.flatnonzero(cheap_hashes < np.uint64(share * 2**64))
+        positions.append(picked + offset)
+        hashes.append(hash_ngrams(piece, picked, HASHED_LENGTH))
+    return np.concatenate(positions), np.concatenate(hashes)
+
+
+def _local_minima(positions: Ids, hashes: NDArray[np.uint64], reach: int) -> Ids:
+    """Returns the positions whose hash is the lowest within `reach` characters on either side.
+
+    Among equal hashes, the first counts as the lowest.
+    """
+    minima = np.arange(len(positions))
+    step, unsettled = 0, True
+    # Each round compares with neighbours one step farther away, which soon leaves very few minima.
+    while unsettled:
+        step += 1
+        left, right = np.maximum(minima - step, 0), np.minimum(minima + step, len(positions) - 1)
+        near_left = (left == minima - step) & (positions[minima] - positions[left] <= reach)
+        near_right = (right == minima + step) & (positions[right] - positions[minima] <= reach)
+        beaten = near_left & (hashes[left] <= hashes[minima])
+        beaten |= near_right & (hashes[right] < hashes[minima])
+        minima = minima[~beaten]
+        unsettled = bool((near_left | near_right).any())
+    return positions[minima]

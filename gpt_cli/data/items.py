@@ -26,10 +26,6 @@ def trim_record(item: str) -> str:
     return trim_paragraph(item) if "\n" in item else item.strip()
 
 
-def has_one_line_items(text_format: str, characters: str) -> bool:
-    return text_format == "lines" or (text_format != "text" and "\n" not in characters)
-
-
 def split_items(
     pieces: Iterable[str], text_format: str, trim: Callable[[str], str] = trim_paragraph
 ) -> Iterator[list[str]]:
@@ -47,12 +43,3 @@ def split_items(
         *items, unfinished = text.split("\n") if text_format == "lines" else BLANK_LINE.split(text)
         yield list(filter(None, map(trim, items)))
     yield list(filter(None, [trim(unfinished)]))
-
-
-def is_item(text: str, text_format: str) -> bool:
-    """Returns whether reading this text from a list would give it back as one item."""
-    if text_format == "lines":
-        return bool(text) and text == text.strip() and "\n" not in text
-    if text_format == "records":
-        return bool(text) and text == trim_record(text)
-    return bool(text) and text == trim_paragraph(text) and not BLANK_LINE.search(text)

@@ -79,16 +79,20 @@ class Split:
         """Returns the index of the item or segment that each of these positions is in."""
         return self.starts.searchsorted(positions, side="right") - 1
 
+    def pieces(self, size: int) -> Iterator[tuple[slice, Ids]]:
+        """Yields a list in pieces of whole items, each of about `size` characters.
+
+        A piece says which items it has, and gives their ids, with an end token after each item.
+        """
+        ends = self._end_positions
+        firsts = self.starts.searchsorted(np.arange(0, len(self.ids), size))
+        for first, end in itertools.pairwise(np.union1d(firsts, len(self.starts))):
+            yield slice(first, end), self.ids[ends[first] + 1 : ends[end] + 1]
+
     def items(self, vocabulary: Vocabulary) -> Iterator[list[str]]:
         """Yields the items of a list, many at a time."""
-        assert self.end_id is not None
-        ends = self._end_positions
-        # Each batch runs from one end token to another, and has about `PIECE` characters.
-        firsts = ends.searchsorted(np.arange(0, len(self.ids), PIECE))
-        bounds = np.union1d(ends[firsts[firsts < len(ends)]], ends[-1:])
-        for start, end in itertools.pairwise(bounds):
-            text = vocabulary.decode(self.ids[start + 1 : end])
-            yield text.split(vocabulary.characters[self.end_id])
+        for _, ids in self.pieces(PIECE):
+            yield vocabulary.decode(ids[:-1]).split(vocabulary.characters[ids[-1]])
 
     @cached_property
     def _end_positions(self) -> Ids:

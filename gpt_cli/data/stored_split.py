@@ -86,15 +86,13 @@ def _part_of(whole: Split, ranges: Ranges, ids: Ids) -> Split:
 
 def _divide_list(whole: Split, held_out: Mask) -> tuple[Split, Split]:
     """Returns the training and validation splits of a list. It overwrites `whole.ids`."""
-    ids, starts, lengths = whole.ids, whole.starts, whole.lengths
+    ids, lengths = whole.ids, whole.lengths
     val = np.empty(1 + lengths[held_out].sum(), ids.dtype)
     val[0] = ids[0]  # Both splits begin with an end token.
     train_end = val_end = 1
     # Items are too many to move one by one, so each round moves a large piece of the list.
-    first_items = np.unique(whole.span_at(np.arange(0, len(ids) - 1, PIECE))).tolist()
-    for first, end in itertools.pairwise([*first_items, len(starts)]):
-        is_held = np.repeat(held_out[first:end], lengths[first:end])
-        piece = ids[starts[first] + 1 :][: len(is_held)]
+    for items, piece in whole.pieces(PIECE):
+        is_held = np.repeat(held_out[items], lengths[items])
         for_train, for_val = piece[~is_held], piece[is_held]
         ids[train_end : train_end + len(for_train)] = for_train
         val[val_end : val_end + len(for_val)] = for_val

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from gpt_cli.data.items import END_TOKENS, has_one_line_items, is_item
+from gpt_cli.data.items import BLANK_LINE, END_TOKENS, trim_paragraph, trim_record
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import UNKNOWN, Ids, Vocabulary
 from gpt_cli.errors import GptError, option
@@ -50,7 +50,7 @@ class Tokenizer:
 
     @property
     def has_one_line_items(self) -> bool:
-        return has_one_line_items(self.format, self.vocabulary.characters)
+        return self.format == "lines" or (self.is_list and "\n" not in self.vocabulary.characters)
 
     @property
     def characters(self) -> str:
@@ -72,7 +72,11 @@ class Tokenizer:
 
     def is_item(self, text: str) -> bool:
         """Returns whether reading this text from a list would give it back as one item."""
-        return is_item(text, self.format)
+        if self.format == "lines":
+            return bool(text) and text == text.strip() and "\n" not in text
+        if self.format == "records":
+            return bool(text) and text == trim_record(text)
+        return bool(text) and text == trim_paragraph(text) and not BLANK_LINE.search(text)
 
     def find_category(self, name: Category) -> Category:
         """Returns the category that a user has named, or raises an error that suggests others.
@@ -129,8 +133,9 @@ class Tokenizer:
         """Returns the model's input [B, T] for the end of a text, once for each category."""
         ids = self.vocabulary.encode(self.end_token + text).astype(np.int64)
         rows = np.tile(ids[-self.room_in(block_size) :], (len(categories), 1))
-        category_ids = self._ids_of(categories)
-        return rows if category_ids is None else np.column_stack([category_ids, rows])
+        if not self.categories:
+            return rows
+        return np.column_stack([[self.category_ids[name] for name in categories], rows])
 
     def room_in(self, block_size: int) -> int:
         """Returns how many characters fit in a window, beside any category token."""
@@ -209,12 +214,10 @@ class Tokenizer:
     def _segments(self, texts: Sequence[str], categories: Sequence[Category]) -> Split:
         cuts = tuple(itertools.accumulate(map(len, texts[:-1])))
         ids = self.vocabulary.encode("".join(texts))
-        return Split(ids, cuts=cuts, category_ids=self._ids_of(categories))
-
-    def _ids_of(self, categories: Sequence[Category]) -> Ids | None:
         if not self.categories:
-            return None
-        return np.array([self.category_ids[name] for name in categories])
+            return Split(ids, cuts=cuts)
+        category_ids = np.array([self.category_ids[name] for name in categories])
+        return Split(ids, cuts=cuts, category_ids=category_ids)
 
 
 def category_tokens(count: int) -> str:

@@ -111,6 +111,11 @@ def encode_new_text(pieces: Iterable[str], known: str) -> tuple[Vocabulary, Ids]
     return vocabulary, ids
 
 
+def normalise(text: str) -> str:
+    """Converts line ends to LF and composes accents (NFC), for files and prompts alike."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
 def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 

@@ -14,7 +14,7 @@ from gpt_cli.data.tokenizer import Category, Tokenizer
 from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import device_of
 from gpt_cli.errors import GptError
-from gpt_cli.kernels.inference_copy import fast_copy, plain_copy
+from gpt_cli.kernels.install import fast_copy, plain_copy
 from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.gpt import GPT
 

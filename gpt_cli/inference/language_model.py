@@ -22,9 +22,9 @@ from gpt_cli.data.corpus import Corpus
 from gpt_cli.data.items import trim_record
 from gpt_cli.data.reading.inferred_settings import separator_of_plain_text
 from gpt_cli.data.reading.reader import Reader
-from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.split import Split
 from gpt_cli.data.tokenizer import Category
+from gpt_cli.data.vocabulary import normalise
 from gpt_cli.errors import GptError, explain_file_errors, option
 from gpt_cli.inference.baselines import bzip2_bits_per_char, ppmd_bits_per_char
 from gpt_cli.inference.evaluation import Score, line_scores, score_split
@@ -36,7 +36,7 @@ from gpt_cli.inference.sampling.sampler import Sampler
 from gpt_cli.inference.sampling.word_constraint import WordConstraint
 from gpt_cli.inference.scored_text import FileOptions, ScoredFiles
 from gpt_cli.inference.words import known_words
-from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.kernels.install import fast_copy
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.changed_model import save_changed_model
 from gpt_cli.runs.legacy.reading import READ_OPTIONS

@@ -18,7 +18,7 @@ from gpt_cli.device import (
 )
 from gpt_cli.inference.sampling.decoding_model import DecodingModel, is_small
 from gpt_cli.inference.sampling.sampler import decode_one_token, prefill
-from gpt_cli.kernels.inference_copy import copy_on, fast_copy
+from gpt_cli.kernels.install import copy_on, fast_copy
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 

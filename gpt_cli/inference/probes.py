@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gpt_cli.device import device_of
-from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.kernels.install import fast_copy
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT
 

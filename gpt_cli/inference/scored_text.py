@@ -46,7 +46,9 @@ class ScoredFiles:
         may_be_tabular = own.column and not (as_plain_text or options.separator or options.column)
         if str(path) == STDIN and may_be_tabular and self._stdin_is_tabular(own, data):
             data = data.model_copy(update={"column": own.column})
-        inferred = infer_settings(data, self.files.train, as_plain_text, own, header.vocabulary)
+        inferred = infer_settings(
+            data, self.files.train, read_options, as_plain_text, own, header.vocabulary
+        )
         self.data = data.model_copy(update={"by": data.by or own.by} | inferred)
         self.files = self.files.readable_with(self.data)
         self.reader = Reader(self.data, read_options, options.category)

@@ -13,12 +13,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from gpt_cli.kernels.install import is_hooked
 from gpt_cli.model.cache import Cache, with_history
 from gpt_cli.model.modern import column, contexts, ngram_table, repeats
 from gpt_cli.model.modern.contexts import HASH_BITS, MAX_ORDER
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, LOG_COUNT_SCALE, Followers
 from gpt_cli.source_code import current_fingerprint
+from gpt_cli.torch_internals import is_hooked
 
 # This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
 # as written.

@@ -3,11 +3,12 @@
 from torch import Tensor, nn
 
 from gpt_cli.config.schema import ModelConfig
+from gpt_cli.model.block import Block
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.embedding import Embedding
 from gpt_cli.model.initialisation import initialise
 from gpt_cli.model.modern.lookups import Lookups
-from gpt_cli.model.partial_block import build_block
+from gpt_cli.model.partial_block import PartialBlock
 
 
 class GPT(nn.Module):
@@ -16,7 +17,9 @@ class GPT(nn.Module):
         self.config, self.vocab_size = config, len(characters)
         self.embedding = Embedding(config, characters)
         self.lookups = Lookups(config, characters)  # In the classic model, this does nothing.
-        self.blocks = nn.ModuleList(build_block(config, index) for index in range(config.n_layer))
+        has_all_parts = config.ff_ratio > 0 and config.residual and config.norm_position != "none"
+        block_type = Block if has_all_parts else PartialBlock
+        self.blocks = nn.ModuleList(block_type(config, index) for index in range(config.n_layer))
         self.norm: nn.Module = nn.Identity()  # Only pre-norm blocks need a final norm.
         if config.norm_position == "pre":
             self.norm = nn.LayerNorm(config.n_embd, elementwise_affine=config.bias)

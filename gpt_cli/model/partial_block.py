@@ -7,11 +7,6 @@ from gpt_cli.model.block import Block
 from gpt_cli.model.cache import Cache
 
 
-def build_block(config: ModelConfig, index: int) -> Block:
-    is_whole = config.ff_ratio > 0 and config.residual and config.norm_position != "none"
-    return Block(config, index) if is_whole else PartialBlock(config, index)
-
-
 class PartialBlock(Block):
     """This block lacks its feed-forward layer, its residual connections, its norms, or several."""
 

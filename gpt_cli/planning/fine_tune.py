@@ -27,6 +27,7 @@ from gpt_cli.planning.run_folder import run_of_config
 from gpt_cli.planning.starting_point import StartingPoint, TrainingText
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Checkpoint, Provenance
+from gpt_cli.runs.legacy.learned_table import reusable_weights
 from gpt_cli.runs.text import read_base_texts, recorded_texts
 from gpt_cli.terminal import notify
 from gpt_cli.training.counting import entries_for
@@ -131,12 +132,11 @@ def copy_weights(model: GPT, source: GPT, base: BaseStatistics | None) -> None:
     """
     keys = {key.removeprefix("model.") for key in (*CONTEXT_KEYS, "model.category")}
     same_contexts = model.config.model_dump(include=keys) == source.config.model_dump(include=keys)
-    same_contexts &= type(model.lookups) is type(source.lookups)  # An old model has other lookups.
     # These layers have weights for each kind of n-gram, so they fit only if the kinds are the same.
     by_context = ("lookups.tables.", "lookups.repeats.", "lookups.mixer.")
     reusable = {
         name: weight
-        for name, weight in source.state_dict().items()
+        for name, weight in reusable_weights(source).items()
         if not name.endswith(".entries") and (same_contexts or not name.startswith(by_context))
     }
     # What the base has learned mostly hinders it on a text in another writing system. So its

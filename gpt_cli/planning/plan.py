@@ -28,6 +28,7 @@ from gpt_cli.planning.resume import resume
 from gpt_cli.planning.starting_point import StartingPoint, TrainingText, new_run
 from gpt_cli.runs import weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Progress, Provenance
+from gpt_cli.runs.legacy.head_start import head_start_if_old
 from gpt_cli.runs.legacy.reading import scores_long_segments
 from gpt_cli.runs.record import RunRecord
 from gpt_cli.terminal import show_path
@@ -106,7 +107,7 @@ class TrainingPlan:
 def find_starting_point(request: Request, folder: Path) -> StartingPoint:
     """Returns where the run starts: from its folder's checkpoint, a base model or nothing."""
     if (folder / LAST).exists():
-        return resume(request, folder)
+        return head_start_if_old(resume(request, folder))
     if (folder / BEST).exists():
         raise GptError(
             f"{show_path(folder)} has no {LAST} to resume from. To go on from its best weights, "

@@ -22,18 +22,14 @@ from gpt_cli.config.schema import INCIDENTAL, Config, Settings
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus, read_whole_text
 from gpt_cli.errors import GptError, option
-from gpt_cli.inference.evaluation import window_losses
-from gpt_cli.kernels.inference_copy import fast_copy
 from gpt_cli.model.gpt import GPT
-from gpt_cli.planning.fine_tune import copy_weights
 from gpt_cli.planning.request import Request
 from gpt_cli.planning.run_folder import run_of_config
 from gpt_cli.planning.starting_point import StartingPoint, TrainingText
 from gpt_cli.reporting.verdict import reason_to_refuse_more
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header
-from gpt_cli.runs.legacy import head_start
-from gpt_cli.runs.legacy.migrations import migrate_config
+from gpt_cli.runs.legacy.migrations import migrate_config, reusable_settings
 from gpt_cli.runs.record import PRIVATE_KEYS, RunRecord, TextRecord, read_own_config, read_record
 from gpt_cli.runs.text import what_changed
 from gpt_cli.terminal import notify, show_path
@@ -97,7 +93,7 @@ class Resumed(StartingPoint):
             changed.pop("train.steps", None)
         settings = [key for key in changed if key not in INCIDENTAL]
         changes = [f"{key} from {old[key]} to {changed[key]}" for key in settings]
-        changes += self._changes_of_model()
+        changes += self.changes_of_model()
         if self.provenance.training_code not in (None, weights.training_code()):
             changes.append("the training code")
         return changes
@@ -107,33 +103,8 @@ class Resumed(StartingPoint):
         changing = f", changing {', '.join(changes)}" if changes else ""
         return [f"Resuming from step {self.progress.step:,}{changing}."]
 
-    def _changes_of_model(self) -> list[str]:
+    def changes_of_model(self) -> list[str]:
         return ["the model's code"] if weights.has_other_code(self.last.header) else []
-
-
-class HeadStart(Resumed):
-    """A resumed run of an old model with a learned n-gram table. Only its other weights go on."""
-
-    def load_weights(self, model: GPT, text: TrainingText) -> None:
-        copy_weights(model, weights.restore(self.last), base=None)
-
-    def best_loss(self, validation: Windows) -> float:
-        """Also saves the old model if it is the best so far, because it is about to be replaced."""
-        best_loss = super().best_loss(validation)
-        losses = window_losses(fast_copy(weights.restore(self.last)), validation)
-        loss = float(losses.sum()) / validation.characters
-        if loss < best_loss:
-            progress = self.last.header.progress.changed(evaluated=True, val_loss=loss)
-            header = self.last.header.model_copy(update={"progress": progress})
-            checkpoint.save(Checkpoint(header, self.last.weights), self.folder / BEST)
-        return min(best_loss, loss)
-
-    def describe(self, config: Config, corpus: Corpus) -> list[str]:
-        lost = [head_start.BASE_TEXT_IS_LOST] if self.provenance.base else []
-        return super().describe(config, corpus) + lost
-
-    def _changes_of_model(self) -> list[str]:
-        return [head_start.CHANGE]
 
 
 def resume(request: Request, folder: Path) -> Resumed:
@@ -157,10 +128,6 @@ def resume(request: Request, folder: Path) -> Resumed:
     # The old budget still describes the run, unless another one or a number of steps replaces it.
     if budget or choices.values.get("train.steps") != header.config.train.steps:
         progress = progress.changed(budget=budget)
-
-    if head_start.is_needed(header):
-        choices = choices.with_values(head_start.new_schedule(choices.values, header, bool(budget)))
-        return HeadStart(request, folder, choices, record, progress, header.provenance, last)
     return Resumed(
         request, folder, choices, record, progress, header.provenance, last,
         optimizer_state=last.state,
@@ -173,7 +140,7 @@ def _apply_changes(
     """Returns the saved settings with the user's changes, and any time budget that is asked for."""
     # Checkpoints hold no paths. Only a run that has lost its config.yaml needs the request's.
     paths = record.written if record.written.get("data.path") else request.file | request.flags
-    saved = head_start.reusable_settings(header) | {key: paths.get(key) for key in PRIVATE_KEYS}
+    saved = reusable_settings(header) | {key: paths.get(key) for key in PRIVATE_KEYS}
     saved = without_unset(saved | {"train.time": None})
     if request.more:
         saved["optim.rewarm_at"] = header.progress.step

@@ -11,7 +11,7 @@ import filelock
 
 from gpt_cli.config.schema import STDIN
 from gpt_cli.config.values import as_list
-from gpt_cli.data.reading.finder import is_empty, is_our_output
+from gpt_cli.data.reading.text_files import is_empty, is_our_output
 from gpt_cli.errors import GptError, option
 from gpt_cli.planning.request import STDIN_COPY, Request
 from gpt_cli.runs.checkpoint import LAST

@@ -178,7 +178,7 @@ def _with_inferred_settings(choices: Choices, files: TextFiles, base: Header | N
     asks_for_field = data.by not in (None, *PATH_CATEGORIES)
     as_plain_text = has_format and data.format != "records" and not asks_for_field
     base_data, known = (base.config.data, base.vocabulary) if base else (None, "")
-    found = infer_settings(data, files.train, as_plain_text, base_data, known)
+    found = infer_settings(data, files.train, files.options, as_plain_text, base_data, known)
     has_records = found.keys() & {"column", "separator"} or data.column or data.separator
     if has_records and data.format == "text" and not has_format:
         found["format"] = "records"

@@ -8,7 +8,7 @@ from gpt_cli.device import CPU, device_of
 from gpt_cli.inference.inspection import attention_maps
 from gpt_cli.inference.sampling.decoding_model import DecodingModel, is_small
 from gpt_cli.inference.sampling.sampler import Generated, Sampler
-from gpt_cli.kernels.inference_copy import copy_on
+from gpt_cli.kernels.install import copy_on
 from gpt_cli.model.gpt import GPT
 
 MAP_LENGTH = 32  # An attention map, or picture of attention weights, spans this many characters.

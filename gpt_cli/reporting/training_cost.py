@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.legacy.migrations import migrate_metrics
+from gpt_cli.runs.legacy.format_2 import migrate_row
 from gpt_cli.runs.record import read_metrics
 
 
@@ -23,10 +23,10 @@ class Cost:
 def read_costs(path: Path) -> list[Cost]:
     """Returns the cost at each logged step of a run. A checkpoint alone gives only its own step."""
     header = newest_header(path)
-    rows = read_metrics(path) if path.is_dir() else []
-    rows = migrate_metrics(rows, header.progress.model_dump()) or [header.progress.model_dump()]
+    progress = header.progress.model_dump()
+    rows = [migrate_row(row, progress) for row in read_metrics(path)] if path.is_dir() else []
     costs = []
-    for row in rows:
+    for row in rows or [progress]:
         steps, characters = row["step"], row["characters"]
         flops = estimate_flops(header, steps, characters)
         costs.append(Cost(row["seconds"], steps, characters, flops, row.get("val_loss")))

@@ -138,7 +138,7 @@ def _advice_on_size(last: Header) -> str:
 def _beats_guessing(loss: float, last: Header) -> bool:
     """Returns whether a validation loss is clearly lower than a guess without context gives."""
     progress = last.progress
-    if progress.frequency_loss is None:  # The first release did not measure it.
+    if progress.frequency_loss is None:  # There is nothing to compare with.
         return True
     # Frequencies that were counted on little text can be a worse guess than equal chances.
     guessing = min(progress.frequency_loss, math.log(len(last.vocabulary)))

@@ -1,16 +1,20 @@
 """Checkpoints: a model's weights, settings and vocabulary in one file.
 
 A training run keeps two: the best, with the lowest validation loss, and the last, to resume from.
-"Format 3" is the current version of the file. Older versions are converted as they are read.
+Each is a safetensors file, whose metadata holds a JSON header and a checksum. Files of an older
+format are converted as they are read.
 """
 
+import hashlib
 import json
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
+import safetensors.torch
+import torch
 from pydantic import BaseModel, Field
 from torch import Tensor
 
@@ -20,12 +24,17 @@ from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.data.tokenizer import Tokenizer
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.errors import GptError
-from gpt_cli.runs import tensor_file
+from gpt_cli.files import retry_on_windows, write_atomically
 from gpt_cli.runs.legacy import migrations
 from gpt_cli.runs.legacy.learned_table import LearnedTable
 
+FORMAT = 3  # the version of the files that are written
 NAMES = BEST, LAST = "best.safetensors", "last.safetensors"
 STATE_PREFIX = "state/"
+LONGEST_INDEX = 10**8  # safetensors' own limit
+DAMAGED = "{} is truncated, damaged or not a gpt checkpoint."
+
+Shapes = dict[str, list[int]]
 
 
 class Progress(BaseModel, frozen=True):
@@ -125,7 +134,16 @@ class Checkpoint:
 
 def save(checkpoint: Checkpoint, path: Path) -> None:
     state = {STATE_PREFIX + name: tensor for name, tensor in checkpoint.state.items()}
-    tensor_file.write(path, checkpoint.header.as_json(), checkpoint.weights | state)
+    tensors, storages = {}, set[int]()
+    for name, tensor in (checkpoint.weights | state).items():
+        tensor = tensor.detach().cpu().contiguous()
+        # safetensors refuses tensors that share memory, such as tied weights.
+        is_shared = tensor.untyped_storage().data_ptr() in storages
+        tensors[name] = tensor.clone() if is_shared else tensor
+        storages.add(tensor.untyped_storage().data_ptr())
+    header = checkpoint.header.as_json()
+    metadata = {"gpt_format": str(FORMAT), "header": header, "sha256": _checksum(header, tensors)}
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
 def locate(path: Path) -> Path:
@@ -140,31 +158,71 @@ def locate(path: Path) -> Path:
 
 
 def load(path: Path) -> Checkpoint:
-    version, text, tensors = tensor_file.read(path)
-    header = _header(path, version, text, {name: list(t.shape) for name, t in tensors.items()})
-    state = {
-        name.removeprefix(STATE_PREFIX): tensors.pop(name)
-        for name in list(tensors)
-        if name.startswith(STATE_PREFIX)
-    }
-    if version < tensor_file.FORMAT:
+    """Reads a checkpoint, after verifying its checksum."""
+    # The file is opened once and not memory-mapped, because training may replace it at any moment.
+    with retry_on_windows(lambda: path.open("rb")) as file:
+        metadata, shapes = _read_index(file, path)
+        file.seek(0)
+        try:
+            tensors = safetensors.torch.load(file.read())
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise GptError(DAMAGED.format(path)) from error
+    if metadata.get("sha256") != _checksum(metadata["header"], tensors):
+        raise GptError(f"{path} is damaged: its checksum does not match.")
+
+    header, version = _parse_header(metadata, shapes, path), int(metadata["gpt_format"])
+    state_names = [name for name in tensors if name.startswith(STATE_PREFIX)]
+    state = {name.removeprefix(STATE_PREFIX): tensors.pop(name) for name in state_names}
+    if version < FORMAT:
         tensors, state = migrations.migrate_tensors(version, header.config, tensors, state)
     return Checkpoint(header, tensors, state)
 
 
 def read_header(path: Path) -> Header:
     """Reads only a checkpoint's header. This is quick, but does not verify the checksum."""
-    return _header(path, *tensor_file.peek(path))
+    with retry_on_windows(lambda: path.open("rb")) as file:
+        metadata, shapes = _read_index(file, path)
+    return _parse_header(metadata, shapes, path)
 
 
-def _header(path: Path, version: int, text: str, shapes: dict[str, list[int]]) -> Header:
+def _read_index(file: BinaryIO, path: Path) -> tuple[dict[str, Any], Shapes]:
+    """Returns the metadata and the weights' shapes from a safetensors file's table of contents."""
+    size = int.from_bytes(file.read(8), "little")  # The file starts with the size of that index.
     try:
-        fields = json.loads(text)
-        if version < tensor_file.FORMAT:
-            weights = {k: shape for k, shape in shapes.items() if not k.startswith(STATE_PREFIX)}
-            fields = migrations.migrate_header(version, fields, weights)
+        # An index that claims to be too long is not read, and so fails as empty JSON.
+        index = json.loads(file.read(size) if size <= LONGEST_INDEX else b"")
+        metadata = dict(index.pop("__metadata__", {}))
+        names = [name for name in index if not name.startswith(STATE_PREFIX)]
+        shapes = {name: list(index[name]["shape"]) for name in names}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise GptError(DAMAGED.format(path)) from error
+    if (version := metadata.get("gpt_format")) is None:
+        raise GptError(f"{path} is not a gpt checkpoint: another program wrote it.")
+    if version not in [str(known) for known in range(1, FORMAT + 1)]:
+        raise GptError(
+            f"{path} has checkpoint format {version!r:.20}, newer than the format "
+            f"{FORMAT} that this gpt reads. Upgrade gpt."
+        )
+    if not isinstance(metadata.get("header"), str):
+        raise GptError(DAMAGED.format(path))
+    return metadata, shapes
+
+
+def _parse_header(metadata: dict[str, Any], shapes: Shapes, path: Path) -> Header:
+    try:
+        fields, version = json.loads(metadata["header"]), int(metadata["gpt_format"])
+        if version < FORMAT:
+            fields = migrations.migrate_header(version, fields, shapes)
         header = Header.model_validate(fields)
         header.config  # noqa: B018  (validates the settings)
     except (ValueError, KeyError, TypeError, GptError) as error:
         raise GptError(f"{path} has an invalid header. {error!s:.200}") from error
     return header
+
+
+def _checksum(header: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(header.encode(errors="replace"))
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, str(tensor.dtype), tensor.shape]).encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -23,10 +23,9 @@ from gpt_cli.data.stored_split import StoredSplit
 from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.checkpoint import LAST, Provenance
+from gpt_cli.runs.checkpoint import FORMAT, LAST, Provenance
 from gpt_cli.runs.legacy import format_2, migrations
 from gpt_cli.runs.legacy.retired import without_retired
-from gpt_cli.runs.tensor_file import FORMAT
 
 CONFIG, RECORD, METRICS, LOCK = "config.yaml", "run.json", "metrics.jsonl", ".lock"
 PRIVATE_KEYS = (*PATH_KEYS, "data.url")
@@ -99,10 +98,7 @@ def has_own_config(folder: Path) -> bool:
 
 
 def read_record(folder: Path) -> RunRecord:
-    """Reads a run's run.json, or reconstructs it from the checkpoint and config.yaml.
-
-    The file may have been lost, and runs of format 1 never had one.
-    """
+    """Reads a run's run.json. If there is none, it is rebuilt from the checkpoint and config."""
     if fields := _record_fields(folder):
         return RunRecord.model_validate(format_2.migrate_record(fields))
     saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
@@ -138,7 +134,8 @@ def write_record(folder: Path, record: RunRecord, config: Config, provenance: Pr
     # wherever this file is.
     written = config.settings() | {"train.time": None, "train.out_dir": None}
     # A text inside the run folder gets a relative path, so that the folder can be moved.
-    movable = written | {"data.path": _relative_paths(config.data.path, folder)}
+    paths = [Path(p).name if Path(p).parent == folder else p for p in as_list(config.data.path)]
+    movable = written | {"data.path": paths if isinstance(config.data.path, list) else paths[0]}
     write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(movable)).encode())
     fields = record.model_dump() | {"written": written}
     write_atomically(folder / RECORD, json.dumps(fields, indent=1).encode())
@@ -146,13 +143,6 @@ def write_record(folder: Path, record: RunRecord, config: Config, provenance: Pr
 
 def data_settings(settings: Settings) -> Settings:
     return {key: value for key, value in settings.items() if key.startswith("data.")}
-
-
-def _relative_paths(paths: str | list[str], folder: Path) -> object:
-    """Returns the paths, with those directly inside `folder` shortened to their file names."""
-    if isinstance(paths, list):
-        return [_relative_paths(path, folder) for path in paths]
-    return Path(paths).name if Path(paths).parent == folder else paths
 
 
 def _record_fields(folder: Path) -> dict[str, object] | None:

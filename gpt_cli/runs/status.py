@@ -5,7 +5,7 @@ from pathlib import Path
 
 import filelock
 
-from gpt_cli.data.reading.finder import natural_order
+from gpt_cli.data.reading.text_files import natural_order
 from gpt_cli.errors import GptError
 from gpt_cli.runs import checkpoint, sweep_folder
 from gpt_cli.runs.record import LOCK, is_run, read_metrics

@@ -15,9 +15,8 @@ from torch.nn import functional as F
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.device import device_of
 from gpt_cli.errors import GptError
-from gpt_cli.kernels.inference_copy import plain_copy
+from gpt_cli.kernels.install import plain_copy
 from gpt_cli.model.gpt import GPT
-from gpt_cli.model.modern.lookups import tables_of
 from gpt_cli.runs.checkpoint import Checkpoint, Header, Size
 from gpt_cli.runs.legacy.learned_table import LearnedLookups, LearnedTable
 from gpt_cli.source_code import fingerprint
@@ -39,7 +38,7 @@ def meta_model(
     rows = 16 * max(config.ff_ratio, 1) * config.n_layer * config.n_embd + 2 * len(characters)
     table = config.ngram_entries + config.base_ngram_entries
     if learned:
-        table += (learned.rows + config.n_embd) * (learned.width or config.n_embd)
+        table += learned.parameters(config.n_embd)
     if (rows + config.block_size) * config.n_embd + table < LARGE_MODEL:
         return None
     with torch.device("meta"):
@@ -53,8 +52,8 @@ def _build(config: ModelConfig, characters: str, learned: LearnedTable | None) -
     return model
 
 
-def size_of(model: nn.Module) -> Size:
-    entries = sum(table.entries.numel() for table in tables_of(model))
+def size_of(model: GPT) -> Size:
+    entries = sum(model.lookups.table(name).entries.numel() for name in model.lookups.tables)
     weights = sum(weight.numel() for weight in model.parameters())
     matrices = sum(each.weight.numel() for each in model.modules() if isinstance(each, nn.Linear))
     return Size(parameters=weights + entries, table_parameters=entries, matrix_parameters=matrices)

@@ -17,7 +17,7 @@ from gpt_cli.device import autocast
 from gpt_cli.errors import Diverged, GptError, Interrupted
 from gpt_cli.inference.evaluation import window_losses
 from gpt_cli.inference.probes import sees_the_future
-from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.kernels.install import fast_copy
 from gpt_cli.planning.plan import TrainingPlan
 from gpt_cli.reporting.reporter import Reporter
 from gpt_cli.runs.checkpoint import Progress

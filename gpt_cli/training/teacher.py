@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from gpt_cli.config.schema import OptimConfig
 from gpt_cli.data.batches import PADDING
-from gpt_cli.kernels.inference_copy import fast_copy, plain_copy
+from gpt_cli.kernels.install import fast_copy, plain_copy
 from gpt_cli.model.gpt import GPT
 
 # This softens the teacher's predictions, which are a little overconfident on the training text.

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 
 from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.config.values import NonNegativeFloat, NonNegativeInt, PositiveInt, as_list
-from gpt_cli.data.reading.text import normalise
+from gpt_cli.data.vocabulary import normalise
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.inference.sampling.filtering import Sample
 from gpt_cli.inference.sampling.sampler import TEXT_LENGTH

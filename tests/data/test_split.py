@@ -12,8 +12,7 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import Batches, Windows
-from gpt_cli.data.chunking import cut_by_content
-from gpt_cli.data.hash_split import SEGMENT
+from gpt_cli.data.hash_split import SEGMENT, cut_by_content
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary, encode_new_text
 from tests.samples import corpus_from, invented_names, metrics
@@ -135,7 +134,7 @@ def test_fine_tuning_inherits_the_split(train, text_file):
 def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
     vocabulary, ids = encode_new_text([book(60_000)], "")
     at_once, _ = cut_by_content(ids, vocabulary, size)
-    monkeypatch.setattr("gpt_cli.data.chunking.REGION", 997)
+    monkeypatch.setattr("gpt_cli.data.hash_split.REGION", 997)
     assert cut_by_content(ids, vocabulary, size)[0].tolist() == at_once.tolist()
 
 

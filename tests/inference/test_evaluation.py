@@ -13,13 +13,13 @@ import torch
 from torch.nn import functional as F
 
 import gpt_cli
-from gpt_cli import GptError, api
+from gpt_cli import GptError
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import encode_new_text
 from gpt_cli.inference import copy_search, novelty
 from gpt_cli.reporting.summary import summary
 from gpt_cli.runs import checkpoint
-from tests.samples import TINY, gpt, gpt_in_process, invented_names, prose
+from tests.samples import TINY, gpt, gpt_in_process, invented_names, outcome_of, prose
 
 
 def item_loss(model, item):
@@ -161,7 +161,7 @@ def test_a_fine_tuned_model_does_not_pass_its_bases_items_off_as_new(train, name
 
 
 def test_the_table_is_counted_apart_and_the_summary_draws_no_second_sample(text_file, monkeypatch):
-    outcome = api.run_training(text_file, TINY | {"train.sample_length": 30}, False, None)
+    outcome = outcome_of(text_file, {"train.sample_length": 30})
     monkeypatch.setattr(checkpoint, "load", lambda _: pytest.fail("loaded again"))
     said = "\n".join(summary(outcome))
     assert all(line in said for line in outcome.samples[12].split("\n"))

@@ -12,7 +12,7 @@ from wcwidth import wcswidth
 
 import gpt_cli
 from gpt_cli.inference.inspection import Candidate, Character, Inspection
-from gpt_cli.reporting.attention_image import CELL, attention_image, label
+from gpt_cli.reporting.dashboard import CELL, attention_image, label
 from gpt_cli.reporting.inspection_view import render
 from gpt_cli.reporting.symbols import visible
 from tests.samples import gpt, invented_names

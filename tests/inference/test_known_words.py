@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import gpt_cli
-from gpt_cli import GptError, api
+from gpt_cli import GptError
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.inference import words
 from gpt_cli.inference.sampling.word_constraint import WordConstraint
 from gpt_cli.reporting.summary import summary
-from tests.samples import TINY, invented_names, prose, read
+from tests.samples import invented_names, outcome_of, prose, read
 
 
 def whole_words(*texts):
@@ -130,7 +130,7 @@ def test_a_text_without_words_is_refused(letters, run_length, has_words):
 
 
 def test_the_summary_suggests_it_only_for_many_unknown_words(text_file):
-    outcome = api.run_training(text_file, TINY | {"train.sample_length": 30}, False, None)
+    outcome = outcome_of(text_file, {"train.sample_length": 30})
     misspelt = replace(outcome, samples={12: prose(8).replace("e", "o")})
     assert "--known-words" in "\n".join(summary(misspelt))
     assert "--known-words" not in "\n".join(summary(replace(outcome, samples={12: prose(8)})))

@@ -17,8 +17,7 @@ from gpt_cli import torch_internals
 from gpt_cli.inference.sampling import decoding_model
 from gpt_cli.kernels import attention, cpu_layers, one_position
 from gpt_cli.kernels.cpu_layers import Dropout, EmbeddingBag, Linear
-from gpt_cli.kernels.inference_copy import fast_copy
-from gpt_cli.kernels.install import has_plain_attention, install_kernels
+from gpt_cli.kernels.install import fast_copy, has_plain_attention, install_kernels
 from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.positions import Alibi
@@ -175,8 +174,8 @@ def test_dropout_rate_scale_gradient_and_independence(p):
 def test_private_hooks_are_seen(register):
     layer = nn.Linear(2, 2)
     with register(layer, print):
-        assert torch_internals.has_hooks(layer)
-    assert not torch_internals.has_hooks(layer)
+        assert torch_internals.is_hooked(layer)
+    assert not torch_internals.is_hooked(layer)
 
 
 def test_private_copies_share_weights_and_nothing_that_is_changed():
@@ -186,7 +185,7 @@ def test_private_copies_share_weights_and_nothing_that_is_changed():
     assert torch_internals.layers_of(clone) == {"0": layer, "1": layer}
     clone[1] = nn.ReLU()
     clone.register_forward_hook(print)
-    assert model[1] is layer is clone[0] and not torch_internals.has_hooks(model)
+    assert model[1] is layer is clone[0] and not torch_internals.is_hooked(model)
 
 
 def test_private_question_to_onednn():

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.inference.inspection import attention_maps
-from gpt_cli.kernels.inference_copy import fast_copy
+from gpt_cli.kernels.install import fast_copy
 from gpt_cli.model.block import Block
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.gpt import GPT

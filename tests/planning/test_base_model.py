@@ -8,7 +8,6 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.model.modern.lookups import tables_of
 from tests.samples import metrics, prose
 
 
@@ -24,7 +23,9 @@ def test_a_grown_model_gives_the_old_characters_the_same_logits(which, request, 
     ids = torch.tensor([base.encode("A naïve dog gr")])
     logits = []
     for model in (base.module, grown.module):
-        for table in tables_of(model):  # The counts are of different texts, so they are left out.
+        for table in (
+            model.lookups.tables.values()
+        ):  # The counts are of different texts, so they are left out.
             table.entries.zero_()
         model.head.register_forward_hook(lambda _, __, output: logits.append(output))
         model(ids)

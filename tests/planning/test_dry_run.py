@@ -7,7 +7,7 @@ import pytest
 
 import gpt_cli
 from tests.loopback import static_site
-from tests.samples import TINY, flags, gpt, gpt_in_process, prose
+from tests.samples import flags, gpt, gpt_in_process, prose
 
 
 def test_a_dry_run_announces_what_the_real_run_does_and_writes_nothing(text_file):
@@ -22,12 +22,13 @@ def test_a_dry_run_reads_stdin():
     assert not list(Path().iterdir())
 
 
-def test_a_dry_run_does_not_keep_its_download(text_file, capsys):
+def test_a_dry_run_does_not_keep_its_download(text_file):
+    command = "train", "data/new.txt", "--dry-run"
     with static_site(text_file.parent) as site:
-        gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": site.url + text_file.name})
+        said = gpt_in_process(*command, *flags({"data.url": site.url + text_file.name})).stderr
         with pytest.raises(gpt_cli.GptError, match=r"put it at .*data.new\.txt"):
-            gpt_cli.api.dry_run("data/new.txt", TINY | {"data.url": f"{site.url}absent.txt"})
-    assert repr(prose().split("\n")[0][:72]) in capsys.readouterr().err
+            gpt_in_process(*command, *flags({"data.url": f"{site.url}absent.txt"}))
+    assert repr(prose().split("\n")[0][:72]) in said
     assert not list(Path().iterdir())
 
 
@@ -53,10 +54,9 @@ def test_a_dry_run_resumes_a_piped_text_from_its_copy():
     assert "Resuming from step 1" in said and Path("runs/stdin/stdin.txt").exists()
 
 
-def test_items_are_shown_escaped_and_cut_with_their_categories(capsys):
+def test_items_are_shown_escaped_and_cut_with_their_categories():
     rows = ['"two\nlines",a', "\x1b[2Jwiped,b", "x" * 100 + ",a", "fourth,b"]
     Path("t.csv").write_text("text,kind\n" + "\n".join(rows))
     settings = {"data.column": "text", "data.by": "kind", "data.val_fraction": 0}
-    gpt_cli.api.dry_run("t.csv", TINY | settings)
-    shown = capsys.readouterr().err.splitlines()[-3:]
+    shown = gpt_in_process("train", "t.csv", "--dry-run", *flags(settings)).stderr.splitlines()[-3:]
     assert shown == [r"  [a] 'two\nlines'", r"  [b] '\x1b[2Jwiped'", f"  [a] '{'x' * 72}'..."]

@@ -16,7 +16,7 @@ from gpt_cli.reporting.comparison_plot import figure
 from gpt_cli.reporting.comparison_table import as_csv
 from gpt_cli.reporting.training_cost import read_costs
 from gpt_cli.runs import checkpoint, weights
-from gpt_cli.runs.legacy.migrations import migrate_metrics
+from gpt_cli.runs.legacy.format_2 import migrate_row
 from gpt_cli.training import step, teacher
 from tests.samples import FIXTURES, gpt_in_process, metrics
 
@@ -81,7 +81,8 @@ def test_stored_runs_have_costs(run):
 
 def test_old_metrics_follow_a_change_of_batch_size():
     rows = [{"step": 10, "epochs": 0.1}, {"step": 20, "epochs": 0.5}]
-    first, last = migrate_metrics(rows, {"step": 20, "epochs": 0.5, "characters": 5000})
+    progress = {"step": 20, "epochs": 0.5, "characters": 5000}
+    first, last = (migrate_row(row, progress) for row in rows)
     assert first["characters"] == pytest.approx(1000, abs=5) and last["characters"] == 5000
 
 

@@ -12,7 +12,7 @@ import torch
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.runs import checkpoint, tensor_file, weights
+from gpt_cli.runs import checkpoint, weights
 from tests.samples import prose
 
 
@@ -41,7 +41,7 @@ def test_foreign_and_newer_files_are_refused(run, monkeypatch):
     assert not Path("ran").exists()
     saved = checkpoint.load(run / "best.safetensors")
     with monkeypatch.context() as future:
-        future.setattr(tensor_file, "FORMAT", tensor_file.FORMAT + 1)
+        future.setattr(checkpoint, "FORMAT", checkpoint.FORMAT + 1)
         checkpoint.save(saved, Path("new.safetensors"))
     with pytest.raises(GptError, match=r"new\.safetensors .*newer.*Upgrade"):
         gpt_cli.load("new.safetensors")

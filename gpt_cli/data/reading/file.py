@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from gpt_cli.config.schema import STDIN
+from gpt_cli.config.schema import BUILTIN, STDIN
 from gpt_cli.errors import GptError
 from gpt_cli.terminal import show_path
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 4 * 2**30  # the limit on the size of a whole text, after unpacking
 CHUNK_BYTES = 2**20
+PYTHON_DOCS = f"{BUILTIN}python-docs"
 UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 

@@ -18,6 +18,8 @@ SPECIAL_TOKEN = re.compile(r"<\|(endoftext|end_of_text)\|>")
 ONE_LINE_LIST = re.compile(r"\s*([^,\n]{1,40},){9,}[^,\n]{0,40}\s*")
 JSON_ROWS = re.compile(r'\[\s*\{\s*"')
 SENTENCE_MARKS = re.compile("[。、，．！？「」]")  # Chinese and Japanese punctuation
+# This matches a sign that a line may have fields: a digit, or a delimiter with no space after it.
+SIGN_OF_FIELDS = re.compile(r"""[\d\t|]|[,;]"?[^\s"'”’]""")
 MANY_CATEGORIES = 100
 
 
@@ -73,12 +75,15 @@ def _layout_hint(file: File, beginning: str, data: DataConfig) -> str | None:
 def _likely_column(file: File, beginning: str) -> str | None:
     """Returns the field with the text, if what is being read as plain text is really tabular."""
     whole_lines = beginning[: beginning.rfind("\n") + 1]
+    lines = [line for line in whole_lines.split("\n") if line.strip()]
+    prose = [line for line in lines if len(line.split()) > 3 and not SIGN_OF_FIELDS.search(line)]
+    if sum(map(len, prose)) > 0.7 * len(whole_lines):  # It is not worth trying the parsers on this.
+        return None
     source = TabularText(file, iter([whole_lines]), [], "ignore")
     file_type = detect_file_type(source)
     rows = file_type.read_rows(source)
     if not isinstance(rows, CellRows):
         return file_type.default_column
-    lines = [line for line in whole_lines.split("\n") if line.strip()]
     fields = rows.fields()
     filled = [field for field in fields if len(field.examples) >= max(3, 0.8 * len(rows.sample))]
     with_words = [field for field in filled if field.has_words]

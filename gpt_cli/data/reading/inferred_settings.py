@@ -11,17 +11,19 @@ from dataclasses import replace
 from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig, Settings
 from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.reader import EACH_LINE
+from gpt_cli.data.reading.reader import EACH_LINE, ReadOptions
 from gpt_cli.data.reading.tabular.cell_rows import CellRows
 from gpt_cli.data.reading.tabular.file_types import TABULAR_SUFFIXES, detect_file_type, read_as_text
 from gpt_cli.data.reading.tabular.rows import Rows, TabularText
-from gpt_cli.data.reading.text import lines_of, normalise, read_text
+from gpt_cli.data.reading.text import lines_of, read_text
+from gpt_cli.data.vocabulary import normalise
 from gpt_cli.errors import GptError, option
 
 
 def infer_settings(
     data: DataConfig,
     files: Sequence[File],
+    options: ReadOptions,
     as_plain_text: bool,
     earlier: DataConfig | None,
     characters: str,
@@ -51,7 +53,8 @@ def infer_settings(
     found: Settings = {"column": column, "by": by}
     has_plain_files = not column or 0 < len(tabular) < len(files)
     if data.separator:
-        found["separator_position"] = "anywhere" if _separates_anywhere(data, files) else None
+        if _separates_anywhere(data, files, options):
+            found["separator_position"] = "anywhere"
     elif has_plain_files and earlier and earlier.format == data.format:
         found["separator"] = earlier.separator or separator_of_plain_text(earlier, characters)
         found["separator_position"] = earlier.separator_position if found["separator"] else None
@@ -102,7 +105,7 @@ def _has_earlier_column(file: File, data: DataConfig, earlier: DataConfig) -> bo
     return sum(bool(field.examples) for field in fields) > 1
 
 
-def _separates_anywhere(data: DataConfig, files: Sequence[File]) -> bool:
+def _separates_anywhere(data: DataConfig, files: Sequence[File], options: ReadOptions) -> bool:
     """Returns whether the separator divides the text even in the middle of a line.
 
     That is so for a token such as `<|endoftext|>`, and for a separator that never fills a line.
@@ -110,7 +113,7 @@ def _separates_anywhere(data: DataConfig, files: Sequence[File]) -> bool:
     separator = normalise(data.separator or "").strip()
     if data.separator == EACH_LINE or data.column:
         return False
-    if data.rules == "current" and separator.startswith("<") and separator.endswith(">"):
+    if options.tokens_separate_anywhere and separator.startswith("<") and separator.endswith(">"):
         return True
     for file in files:
         if not file.can_be_read_again:

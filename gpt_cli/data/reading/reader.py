@@ -24,7 +24,8 @@ from gpt_cli.data.reading.tabular.file_types import (
     read_as_text,
 )
 from gpt_cli.data.reading.tabular.rows import FieldError, Rows, TabularText
-from gpt_cli.data.reading.text import batched_by_size, normalise
+from gpt_cli.data.reading.text import batched_by_size
+from gpt_cli.data.vocabulary import normalise
 from gpt_cli.errors import GptError, option
 from gpt_cli.terminal import name_files
 
@@ -48,6 +49,7 @@ class ReadOptions:
     trim_paragraph: Callable[[str], str] = trim_paragraph
     file_types: tuple[FileType, ...] = FILE_TYPES
     utf8_zip_names: bool = True  # whether a name in a zip is UTF-8 even without the flag for that
+    tokens_separate_anywhere: bool = True  # whether a separator such as <s> need not fill a line
     drops_copies: bool = True  # whether a file with the same bytes as another is left out
     find_files: Callable[[str | list[str]], list[File]] | None = None  # This replaces `Finder`.
 

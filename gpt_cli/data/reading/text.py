@@ -4,7 +4,6 @@ import codecs
 import io
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO
@@ -13,9 +12,9 @@ import webencodings
 
 from gpt_cli.config.encodings import find_encoding
 from gpt_cli.config.schema import DataConfig
-from gpt_cli.data.reading.file import CHUNK_BYTES, File, chunks_of
-from gpt_cli.data.reading.finder import PYTHON_DOCS
+from gpt_cli.data.reading.file import CHUNK_BYTES, PYTHON_DOCS, File, chunks_of
 from gpt_cli.data.reading.not_text import HEAD_BYTES, UTF16_BOMS, refuse_if_not_text
+from gpt_cli.data.vocabulary import normalise
 from gpt_cli.errors import GptError, explain_file_errors, option
 
 # A piece may end between a letter and its accents, so its last characters are normalised again with
@@ -34,11 +33,6 @@ LIKELY_ENCODINGS = {
     "big5": "Chinese",
     "euc-kr": "Korean",
 }
-
-
-def normalise(text: str) -> str:
-    """Converts line ends to LF and composes accents (NFC), for files and prompts alike."""
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def read_text(file: File, data: DataConfig) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpt_cli.config.defaults import TEMPERATURE
 from gpt_cli.inference.export import web_runtime
-from gpt_cli.inference.export.onnx_step import trace_step
+from gpt_cli.inference.export.to_onnx import trace_step
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.inference.sampling.sampler import LONGEST_ITEM, TEXT_LENGTH
 from gpt_cli.runs import checkpoint

@@ -7,10 +7,10 @@ import torch
 
 from gpt_cli.device import choose_precision, device_of
 from gpt_cli.inference.probes import cache_works, forward_succeeds
-from gpt_cli.kernels.inference_copy import fast_copy
-from gpt_cli.kernels.install import is_hooked
+from gpt_cli.kernels.install import fast_copy
 from gpt_cli.model.gpt import GPT
 from gpt_cli.terminal import notify
+from gpt_cli.torch_internals import is_hooked
 
 # With at least this many parameters in the blocks, reading the weights limits the decoding speed.
 LARGE = 2_000_000

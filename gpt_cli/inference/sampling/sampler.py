@@ -14,9 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 from gpt_cli.config.sampling import Sampling
-from gpt_cli.data.reading.text import normalise
 from gpt_cli.data.tokenizer import Category, Tokenizer
-from gpt_cli.data.vocabulary import Ids
+from gpt_cli.data.vocabulary import Ids, normalise
 from gpt_cli.device import one_thread
 from gpt_cli.errors import GptError
 from gpt_cli.inference.sampling.decoding_model import DecodingModel

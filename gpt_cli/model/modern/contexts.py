@@ -27,7 +27,7 @@ MAX_BLOCK_SIZE = 8192
 
 def ngram_orders(config: ModelConfig) -> list[int]:
     """Returns the lengths of the character contexts, such as 1, 2, 3, 4, 5, 8 and 13."""
-    shorter = range(1, config.ngram_order + 1) if config.ngram_order > 1 else []
+    shorter = range(1, config.ngram_order + 1) if config.has_counts else []
     longer = [round(config.ngram_order * 1.6**n) for n in range(1, config.ngram_longer + 1)]
     return [order for order in [*shorter, *longer] if order < MAX_ORDER]
 

@@ -29,9 +29,9 @@ class Lookups(nn.Module):
         shape = len(characters), self.contexts.count, config.n_embd  # V, K and C
         # A fine-tuned model keeps the counts of its base model's text in a second table.
         self.tables = nn.ModuleDict()
-        if config.ngram_order > 1:
+        if config.has_counts:
             self.tables["text"] = NgramTable(config.ngram_entries, *shape)
-        if config.ngram_order > 1 and config.base_ngram_entries:
+        if config.has_counts and config.base_ngram_entries:
             self.tables["base_text"] = NgramTable(config.base_ngram_entries, *shape)
         self.repeats = Repeats(*shape) if config.repeats and self.contexts.count else None
         self.tally = Tally(config.n_embd) if config.tally else None
@@ -66,7 +66,3 @@ class Lookups(nn.Module):
                 hint, followers["repeats"] = self.repeats(ids, contexts, cache)
                 x = x + hint
         return x, followers
-
-
-def tables_of(model: nn.Module) -> list[NgramTable]:
-    return [module for module in model.modules() if isinstance(module, NgramTable)]

@@ -13,7 +13,8 @@ from gpt_cli.config.encodings import REGIONAL_CODE_PAGES
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.finder import Finder
+from gpt_cli.data.reading.reader import ReadOptions
+from gpt_cli.data.reading.text_files import Finder
 from gpt_cli.source_code import fingerprint
 
 CONFIG_HEADING = b"# Every setting of this run."
@@ -106,10 +107,10 @@ def migrate_tensors(
 
 
 def text_files(paths: str | list[str]) -> list[File]:
-    files = []
+    files, finder = [], Finder(ReadOptions(), is_run=lambda folder: False)
     for path in as_list(paths):
         # If no file is found, `Finder` handles the path and reports anything that is missing.
-        files += [*map(File, _walk(Path(path)))] or Finder(lambda *_: False).find(path)
+        files += [*map(File, _walk(Path(path)))] or finder.find(path)
     return sorted(files, key=lambda file: file.path)
 
 

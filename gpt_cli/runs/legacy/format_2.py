@@ -59,11 +59,13 @@ def _trained_characters(header: dict[str, Any]) -> int:
 
 
 def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]:
-    """Adds the number of characters to a row of metrics, from the progress of a checkpoint.
+    """Adds the number of characters to an old row of metrics, from the progress of a checkpoint.
 
     The row's own epochs are rounded, so they are estimated again as if all steps were of one size.
     That estimate is kept within the rounding error of the row's value.
     """
+    if "characters" in row:
+        return row
     if not progress["step"]:
         return row | {"characters": 0}
     epochs = row["step"] * progress["epochs"] / progress["step"]

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.config.values import NonNegativeInt, PositiveInt
 from gpt_cli.model.cache import Cache, with_history
+from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.contexts import MAX_ORDER, is_in_word, ngram_orders
 from gpt_cli.model.modern.lookups import Lookups
 from gpt_cli.model.modern.ngram_table import Followers
@@ -27,6 +28,9 @@ class LearnedTable(BaseModel):
 
     rows: PositiveInt
     width: NonNegativeInt
+
+    def parameters(self, n_embd: int) -> int:
+        return (self.rows + n_embd) * (self.width or n_embd)
 
 
 class LearnedLookups(Lookups):
@@ -84,6 +88,14 @@ class LearnedLookups(Lookups):
         newer_words = F.pad(is_first_letter.cumsum(-1), (1, -1))
         terms = torch.where(newer_words < self.word_limits, recent * self.multipliers, 0)
         return terms.sum(-1) % PRIME
+
+
+def reusable_weights(model: GPT) -> dict[str, Tensor]:
+    """Returns the weights that can go into a new model. An old model's `repeats` cannot."""
+    weights = model.state_dict()
+    if isinstance(model.lookups, LearnedLookups):
+        weights.pop("lookups.repeats.hints.weight", None)
+    return weights
 
 
 class _Table(nn.Module):

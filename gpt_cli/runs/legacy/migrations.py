@@ -1,12 +1,16 @@
 """Converting the files that earlier releases saved: from format 1 to 2, and from 2 to today's 3."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from gpt_cli.config.choices import TABLE_SIZES
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.runs.legacy import format_1, format_2
+
+if TYPE_CHECKING:
+    from gpt_cli.runs.checkpoint import Header
 
 Tensors = dict[str, Tensor]
 
@@ -17,11 +21,6 @@ def migrate_header(
     if version == 1:
         header = format_1.migrate_header(header, weight_shapes)
     return format_2.migrate_header(header, weight_shapes)
-
-
-def migrate_metrics(rows: list[dict[str, Any]], progress: dict[str, Any]) -> list[dict[str, Any]]:
-    """Converts the rows of a metrics.jsonl, given the progress of its run's last checkpoint."""
-    return [row if "characters" in row else format_2.migrate_row(row, progress) for row in rows]
 
 
 def migrate_tensors(
@@ -48,3 +47,9 @@ def migrate_config(
     if (record and "format" not in record) or format_2.CONFIG_HEADING in heading:
         return format_2.migrate_settings(settings)
     return settings
+
+
+def reusable_settings(header: "Header") -> Settings:
+    """Returns the saved settings. For an old model, those of the counts are yet to be chosen."""
+    unchosen = (*TABLE_SIZES, "train.counted_characters") if header.learned_table else ()
+    return {key: value for key, value in header.config.settings().items() if key not in unchosen}

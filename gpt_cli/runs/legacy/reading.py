@@ -53,8 +53,11 @@ READ_OPTIONS = {
         file_types=(CSV, JSON),
         find_files=format_1.text_files,
         drops_copies=False,
+        tokens_separate_anywhere=False,
     ),
-    "format-2": ReadOptions(file_types=FORMAT_2_FILE_TYPES, utf8_zip_names=False),
+    "format-2": ReadOptions(
+        file_types=FORMAT_2_FILE_TYPES, utf8_zip_names=False, tokens_separate_anywhere=False
+    ),
 }
 
 

@@ -1,9 +1,8 @@
 """Reading CSV and JSON as in checkpoint format 2, so that an old run gets the same text again."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from gpt_cli.data.reading.tabular.csv_rows import CsvRows
@@ -45,12 +44,17 @@ class Format2Json(Rows):
             yield [[as_text(value_at(row, path)) for row in batch] for path in paths]
 
 
-# `careful=False` keeps two faults of format 2: a stray quote can merge rows of a CSV file, and the
-# commas of a sentence can divide it into fields.
-FORMAT_2_FILE_TYPES = (
-    replace(CSV, read_rows=partial(CsvRows, careful=False)),
-    replace(JSON, read_rows=Format2Json),
-)
+class Format2Csv(CsvRows):
+    """Keeps two faults: a sentence's commas divide it into fields, and stray quotes merge rows."""
+
+    def has_whole_sentences(self, rows: list[list[str]], columns: Sequence[str]) -> bool:
+        return False
+
+    def stray_quotes(self, delimiter: str) -> None:
+        return None
+
+
+FORMAT_2_FILE_TYPES = (replace(CSV, read_rows=Format2Csv), replace(JSON, read_rows=Format2Json))
 
 
 def _find_rows(document: Any, name: str) -> list[JsonObject]:

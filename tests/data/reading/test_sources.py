@@ -12,7 +12,7 @@ import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.data.reading import file, finder
+from gpt_cli.data.reading import file, text_files
 from tests.samples import (
     TINY,
     assert_same_weights,
@@ -100,7 +100,7 @@ def test_the_one_csv_file_in_an_archive_is_read_as_tabular_data():
 
 
 def test_the_limit_counts_unpacked_bytes(monkeypatch):
-    for module in (file, finder):
+    for module in (file, text_files):
         monkeypatch.setattr(module, "MAX_BYTES", 2**21)
     Path("a.gz").write_bytes(gzip.compress(b"a" * 2**24) + b"damaged, but never reached")
     Path("b.xz").write_bytes(lzma.compress(b"b" * (2**20 + 1)))

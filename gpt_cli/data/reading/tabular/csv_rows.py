@@ -10,8 +10,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from gpt_cli.data.reading.tabular.cell_rows import SAMPLE_ROWS, CellRows
-from gpt_cli.data.reading.tabular.header import Row, filled_width, find_header, has_column
+from gpt_cli.data.reading.tabular.cell_rows import (
+    SAMPLE_ROWS,
+    CellRows,
+    Row,
+    filled_width,
+    find_header,
+    has_column,
+)
 from gpt_cli.data.reading.tabular.rows import TabularText
 from gpt_cli.data.reading.tabular.stray_quotes import StrayQuotes
 from gpt_cli.data.reading.text import lines_of
@@ -24,33 +30,36 @@ Dialect = dict[str, Any]  # keyword arguments for `csv.reader`
 
 
 class CsvRows(CellRows):
-    """The rows of a CSV or TSV file, whose delimiter is detected from its start.
+    """The rows of a CSV or TSV file, whose delimiter is detected from its start."""
 
-    With `careful`, a file of sentences is not split at its commas, and rows that unmatched quotes
-    have merged are reported. Only runs of an older release turn that off.
-    """
-
-    def __init__(self, source: TabularText, careful: bool = True) -> None:
+    def __init__(self, source: TabularText) -> None:
         # `csv.Sniffer` is misled by titles and short rows, so every delimiter is scored instead.
         dialects = [
             _dialect(delimiter, source.beginning) for delimiter in NO_DELIMITER + DELIMITERS
         ]
         dialect = max(dialects, key=lambda each: _score(each, source.beginning, source.columns))
         rows = _first_rows(source.beginning, dialect)
-
-        # In a file with a sentence on each line, the commas are punctuation and divide nothing.
         self.looks_like_prose = _is_punctuation(dialect["delimiter"], source.beginning)
-        is_prose = self.looks_like_prose and len({len(row) for row in rows}) > 1
-        if is_prose and careful and list(source.columns) == ["1"]:
+        if self.has_whole_sentences(rows, source.columns):
             dialect["delimiter"] = NO_DELIMITER
             rows = _first_rows(source.beginning, dialect)
-        super().__init__(source, self._parse(dialect, careful), rows)
+        super().__init__(source, self._parse(dialect), rows)
+
+    def has_whole_sentences(self, rows: list[Row], columns: Sequence[str]) -> bool:
+        """Returns whether each line is one sentence, whose commas divide nothing."""
+        widths = {len(row) for row in rows}
+        return self.looks_like_prose and len(widths) > 1 and list(columns) == ["1"]
+
+    def stray_quotes(self, delimiter: str) -> StrayQuotes | None:
+        """Returns a check for rows that stray quotes have merged, if this file needs one."""
+        quotes = StrayQuotes(self.source, self.sample, delimiter)
+        return quotes if quotes.are_worth_checking else None
 
     def _next_batch(self, rows: Iterator[Row], index: int) -> list[Row]:
         with _no_field_size_limit():
             return super()._next_batch(rows, index)
 
-    def _parse(self, dialect: Dialect, careful: bool) -> Iterator[tuple[int, Row]]:
+    def _parse(self, dialect: Dialect) -> Iterator[tuple[int, Row]]:
         """Yields each row with the number of its first line.
 
         After a broken row, reading resumes at the line that follows that row's first line.
@@ -66,17 +75,13 @@ class CsvRows(CellRows):
                 row_lines.append(line)
                 yield line
 
-        quotes = StrayQuotes(self.source, self.sample, dialect["delimiter"])
-        may_merge = careful and quotes.are_worth_checking
+        quotes = self.stray_quotes(dialect["delimiter"])
         number = 1
         while True:
             try:
                 for row in csv.reader(lines(), strict=True, **dialect):
-                    if (
-                        may_merge
-                        and len(row_lines) > 1
-                        and quotes.check_merged(row, row_lines, number)
-                    ):
+                    spans_lines = len(row_lines) > 1
+                    if quotes and spans_lines and quotes.check_merged(row, row_lines, number):
                         break
                     yield number, row
                     number += len(row_lines)

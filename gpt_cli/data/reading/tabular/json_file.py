@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpt_cli.data.reading.tabular.rows import TabularText
-from gpt_cli.data.reading.text import batched_by_size, lines_of, normalise
+from gpt_cli.data.reading.text import batched_by_size, lines_of
+from gpt_cli.data.vocabulary import normalise
 
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_DOCUMENT_CHARACTERS = 2**29  # Unlike JSON Lines, a document must fit in memory at once.

@@ -12,7 +12,7 @@ from typing import Any
 
 from gpt_cli.data.reading.tabular.json_file import as_text
 from gpt_cli.data.reading.tabular.rows import Field, FieldError
-from gpt_cli.data.reading.text import normalise
+from gpt_cli.data.vocabulary import normalise
 
 MAX_EXAMPLES = 1000
 MAX_DEPTH = 100  # the most keys in a path, which keeps a walk within Python's recursion limit

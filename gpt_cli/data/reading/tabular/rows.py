@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.text import normalise, peek
+from gpt_cli.data.reading.text import peek
+from gpt_cli.data.vocabulary import normalise
 from gpt_cli.errors import GptError, option
 
 # This matches a number, a price, a date or a boolean, such as `$1,200` or `2024-05-01`.

@@ -11,10 +11,10 @@ from typing import Any
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import MAX_BYTES, File, explain_damaged_file, too_large
-from gpt_cli.data.reading.tabular.cell_rows import cell_rows
-from gpt_cli.data.reading.tabular.header import MAX_TITLE_ROWS, has_column
+from gpt_cli.data.reading.tabular.cell_rows import MAX_TITLE_ROWS, cell_rows, has_column
 from gpt_cli.data.reading.tabular.rows import Rows, TabularText
-from gpt_cli.data.reading.text import lines_of, normalise
+from gpt_cli.data.reading.text import lines_of
+from gpt_cli.data.vocabulary import normalise
 from gpt_cli.errors import require_extra
 from gpt_cli.terminal import join_first
 
