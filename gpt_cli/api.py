@@ -86,7 +86,8 @@ def sweep(
         raise GptError(f"then should be a list of dictionaries of settings, not {then!r:.60}.")
     stages = [as_settings(stage, "Each item of then") for stage in then]
     overrides, grid = as_settings(overrides, "overrides"), as_settings(grid, "grid")
-    rows, folder = rows_of(_sources(source), overrides, grid, stages, seeds), as_path(out, "out")
+    rows = rows_of(as_paths(source, "source"), overrides, grid, stages, seeds)
+    folder = as_path(out, "out")
     _check_plot(plot, x)  # A mistake should show before the training, and not after it.
 
     from gpt_cli.sweeping import sweep
@@ -139,19 +140,13 @@ def training_request(source: object, overrides: object, resume: bool, more: obje
     """Checks what is asked of `train`. To continue a run folder, it reads the folder's config."""
     from gpt_cli.planning.request import read_request
 
-    settings, sources = as_settings(overrides, "overrides"), _sources(source)
+    settings, sources = as_settings(overrides, "overrides"), as_paths(source, "source")
     if (resume or more) and len(sources) == 1 and sources[0].is_dir():
         from gpt_cli.runs.record import CONFIG, has_own_config
 
         if has_own_config(sources[0]):
             sources = [sources[0] / CONFIG]
     return read_request(sources, settings, resume, more)
-
-
-def _sources(source: object) -> list[Path]:
-    if not (sources := as_paths(source, "source")):
-        raise GptError("source should name a config, a text or a run.")
-    return sources
 
 
 def _check_plot(plot: object, x: object) -> Path | None:

@@ -123,7 +123,9 @@ def choose_precision(name: str, device: torch.device) -> str:
         if capability < (7, 0) or NO_TENSOR_CORES.search(torch.cuda.get_device_name(device)):
             return "fp32"
         return "fp16"
-    return "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"
+    capabilities = torch.cpu.get_capabilities()
+    has_instructions = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return "bf16" if device.type == "cpu" and has_instructions and onednn_uses_bf16() else "fp32"
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
@@ -154,10 +156,6 @@ def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
     if device.type == "cpu":
         return torch.random.fork_rng([])
     return torch.random.fork_rng([device], device_type=device.type)
-
-
-def synchronize(device: torch.device) -> None:
-    torch.get_device_module(device).synchronize()
 
 
 def total_memory(device: torch.device) -> float:
@@ -210,9 +208,3 @@ def _free_memory(gpu: str) -> int:
         return torch.cuda.mem_get_info(gpu)[0]
     except RuntimeError:  # The GPU is too full to answer, or another process has reserved it.
         return 0
-
-
-def _cpu_has_bf16() -> bool:
-    capabilities = torch.cpu.get_capabilities()
-    has_instructions = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
-    return bool(has_instructions) and onednn_uses_bf16()

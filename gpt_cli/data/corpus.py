@@ -16,7 +16,7 @@ import numpy as np
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.hints import hints_for_categories, hints_for_text
+from gpt_cli.data.reading.hints import hint_for_categories, hint_for_text
 from gpt_cli.data.reading.reader import Reader
 from gpt_cli.data.reading.text_files import TextFiles
 from gpt_cli.data.split import Split, sorted_by_category
@@ -77,11 +77,11 @@ class WholeText:
 
     def notices(self) -> list[str]:
         """Returns lines on what was left out, and then hints on better ways to read the text."""
-        return [
-            *self.reader.notices(self.files),
-            *hints_for_text(self.files.train[0], self.reader.beginning, self.data),
-            *hints_for_categories(self.tokenizer.category_sizes, self.data.by),
+        hints = [
+            hint_for_text(self.files.train[0], self.reader.beginning, self.data),
+            hint_for_categories(self.tokenizer.category_sizes, self.data.by),
         ]
+        return [*self.reader.notices(self.files), *filter(None, hints)]
 
     def divide(self, stored: StoredSplit | None) -> Corpus:
         """Holds out the parts that `stored` names. It moves the ids in place, so call it once."""

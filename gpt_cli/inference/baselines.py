@@ -25,7 +25,9 @@ def ppmd_bits_per_char(windows: Windows, corpus: Corpus) -> float:
     """
     import pyppmd
 
-    primer, text = _primer(corpus), "".join(windows.texts(corpus.vocabulary)).encode()
+    end_of_training_text = corpus.vocabulary.decode(corpus.train.ids[-PPMD_PRIMER_BYTES:])
+    primer = end_of_training_text.encode()[-PPMD_PRIMER_BYTES:]
+    text = "".join(windows.texts(corpus.vocabulary)).encode()
     sizes = []
     for order in PPMD_ORDERS:
         encoder = pyppmd.Ppmd8Encoder(order, PPMD_MEMORY)
@@ -61,9 +63,3 @@ def frequency_loss(windows: Windows, corpus: Corpus) -> float:
     counts = corpus.frequencies + 0.5  # A count of 0 would give an infinite loss.
     targets = corpus.vocabulary.look_up("".join(windows.texts(corpus.vocabulary)))
     return math.log(counts.sum()) - float(np.log(counts)[targets].mean())
-
-
-def _primer(corpus: Corpus) -> bytes:
-    """Returns the end of the training text, which PPMd reads before it scores anything."""
-    ending = corpus.vocabulary.decode(corpus.train.ids[-PPMD_PRIMER_BYTES:])
-    return ending.encode()[-PPMD_PRIMER_BYTES:]

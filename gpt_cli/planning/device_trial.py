@@ -29,7 +29,6 @@ from gpt_cli.device import (
     choose_precision,
     cpu_as_fallback,
     explain_failure_of,
-    synchronize,
 )
 from gpt_cli.model.gpt import GPT
 from gpt_cli.planning import recipe
@@ -192,12 +191,13 @@ def _step_seconds_within(limit: float, trainer: Trainer, batch: Windows) -> floa
 
 def _best_time(work: Callable[[], object], device: torch.device, calls: int = TIMED_CALLS) -> float:
     """Returns the shortest time of a few calls, after an untimed one that warms the device up."""
+    wait_for_device = torch.get_device_module(device).synchronize
     work()
-    synchronize(device)
+    wait_for_device()
     times: list[float] = []
     while len(times) < calls and sum(times) < TIMED_SECONDS:
         started = perf_counter()
         work()
-        synchronize(device)
+        wait_for_device()
         times.append(perf_counter() - started)
     return min(times)

@@ -7,7 +7,6 @@ told how much work fits: the device's measured speed times the seconds that are 
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
@@ -153,15 +152,14 @@ def _plan_for(
     device: torch.device, start: StartingPoint, text: TrainingText, ranks: Ranks, clock: Clock
 ) -> TrainingPlan:
     asked, corpus, progress = text.choices.config, text.corpus, start.progress
-    precision = choose_precision(asked.train.precision, device)
     statistics, sweep = recipe.TextStatistics.of(corpus), start.request.sweep
 
-    time_left = total_work = None
+    total_work = None
     if asked.train.time:
-        time_left = _time_left(asked.train.time, start, corpus, device, precision, ranks, clock)
+        seconds_left, work_left = _time_left(start, text, device, ranks, clock)
         # The recipe plans the whole run, so it is also told of the work from before resuming.
         character_cost = recipe.cost(asked.settings(), statistics.vocab_size)
-        total_work = time_left.work + progress.epochs * len(corpus.train) * character_cost
+        total_work = work_left + progress.epochs * len(corpus.train) * character_cost
     config = recipe.choose(text.choices, statistics, total_work, text.base, plotted=bool(sweep))
     if config.train.batch_size < ranks.size:
         raise GptError(f"Set train.batch_size to at least {ranks.size}, one for each process.")
@@ -173,15 +171,15 @@ def _plan_for(
     settings, step_size = config.settings(), batches.characters_per_step
     step_cost = step_size * recipe.cost(settings, statistics.vocab_size)
     budget, ends_early = None, False
-    if time_left:
+    if asked.train.time:
         # The recipe chose the most steps that would not overfit, and time may allow fewer.
         most_steps = config.train.steps
-        affordable = progress.step + max(int(time_left.work / step_cost), 10)
+        affordable = progress.step + max(int(work_left / step_cost), 10)
         ends_early = most_steps < 0.9 * affordable and "train.steps" not in text.choices.values
         config = config.with_steps(min(most_steps, affordable))
         budget = TimeBudget(
-            seconds=max(time_left.seconds, 1),
-            deadline=time_left.seconds - CLOSING_SECONDS,
+            seconds=max(seconds_left, 1),
+            deadline=seconds_left - CLOSING_SECONDS,
             most_steps=most_steps,
             eval_cost=recipe.evaluation_cost(settings, statistics, step_size),
             repeatable=bool(sweep and sweep.speed),
@@ -192,7 +190,7 @@ def _plan_for(
         text=text,
         config=config,
         device=device,
-        precision=precision,
+        precision=choose_precision(asked.train.precision, device),
         compiled=should_compile(config, device, step_cost),
         folds=folds,
         batches=batches,
@@ -202,32 +200,27 @@ def _plan_for(
     )
 
 
-class _TimeLeft(NamedTuple):
-    seconds: float  # from the start of this command
-    work: float  # that the device can do from now on, in the units of `recipe.cost`
-
-
 def _time_left(
-    budget: float,
-    start: StartingPoint,
-    corpus: Corpus,
-    device: torch.device,
-    precision: str,
-    ranks: Ranks,
-    clock: Clock,
-) -> _TimeLeft:
-    """Works out how much of a budget, in seconds, is left for training, and how much work fits."""
-    unspent, sweep = budget - start.progress.seconds, start.request.sweep
+    start: StartingPoint, text: TrainingText, device: torch.device, ranks: Ranks, clock: Clock
+) -> tuple[float, float]:
+    """Returns the budget's seconds for this command, and how much work can still be done in them.
+
+    The work is in the units of `recipe.cost`.
+    """
+    train, sweep = text.choices.config.train, start.request.sweep
+    assert train.time
+    unspent = train.time - start.progress.seconds
     # The summary compares the model with the compressor PPMd, which takes time too.
-    seconds = unspent - (ppmd_seconds(corpus, within=budget) or 0)
+    seconds = unspent - (ppmd_seconds(text.corpus, within=train.time) or 0)
     if sweep and sweep.speed:
         # A sweep ignores the time spent so far, or chance would give its runs other settings.
         speed = sweep.cpu_speed if device == CPU and sweep.cpu_speed else sweep.speed
         training_seconds = unspent - CLOSING_SECONDS
     else:
+        precision = choose_precision(train.precision, device)
         speed = ranks.size * ranks.on_each(lambda: measure_speed(device, precision))
         training_seconds = seconds - CLOSING_SECONDS - clock.now()
-    return _TimeLeft(seconds, work=ranks.on_leader(lambda: speed * max(training_seconds, 0.1)))
+    return seconds, ranks.on_leader(lambda: speed * max(training_seconds, 0.1))
 
 
 def should_compile(config: Config, device: torch.device, step_cost: float) -> bool:

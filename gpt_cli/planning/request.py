@@ -78,6 +78,8 @@ def read_request(
     It validates each setting on its own, and reports every problem at once.
     """
     paths = as_paths(sources, "source")
+    if not paths:
+        raise GptError("source should name a config, a text or a run.")
     source = paths[0]
     if len(paths) > 1 and any(map(loading.is_config, paths)):
         raise GptError("Name one config, or any number of texts. --data changes a config's text.")

@@ -7,7 +7,7 @@ of every batch, and DistributedDataParallel (DDP) averages their gradients.
 import gc
 import importlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar, cast
@@ -92,16 +92,19 @@ class Ranks:
             return work()
         outcomes = [_result_or_error(work) if self.is_leader else None]
         distributed.broadcast_object_list(outcomes, src=0)
-        _raise_any_error(outcomes)
+        if isinstance(outcomes[0], Exception):
+            raise outcomes[0]
         return cast(Result, outcomes[0])
 
     def on_each(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on every rank. If it fails on one, all raise that error, and none waits."""
         if self.size == 1:
             return work()
-        outcome, errors = _result_or_error(work), [None] * self.size
+        outcome = _result_or_error(work)
+        errors: list[Exception | None] = [None] * self.size
         distributed.all_gather_object(errors, outcome if isinstance(outcome, Exception) else None)
-        _raise_any_error(errors)
+        for error in filter(None, errors):
+            raise error
         return cast(Result, outcome)
 
 
@@ -110,9 +113,3 @@ def _result_or_error(work: Callable[[], object]) -> object:
         return work()
     except (GptError, OSError) as error:
         return error
-
-
-def _raise_any_error(outcomes: Sequence[object]) -> None:
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome

@@ -64,7 +64,9 @@ class WriteRequest(Sampling):
 
 def runs(store: ModelStore, body: EmptyRequest, on_step: OnStep) -> dict[str, Any]:
     """Returns a summary of each run that there is now."""
-    return {"runs": [run_descriptions.summarise(*run) for run in store.runs.scan().items()]}
+    described = [run_descriptions.describe(*run) for run in store.runs.scan().items()]
+    details = ("settings", "train_losses", "val_losses")
+    return {"runs": [{key: run[key] for key in run if key not in details} for run in described]}
 
 
 def run(store: ModelStore, body: RunRequest, on_step: OnStep) -> dict[str, Any]:

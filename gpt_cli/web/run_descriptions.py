@@ -19,7 +19,6 @@ from gpt_cli.terminal import notify, show_path
 from gpt_cli.web.served_runs import name_of
 
 CURVE_POINTS = 400
-DETAILS = ("settings", "train_losses", "val_losses")  # The list of runs leaves these out.
 # `is_training` briefly takes the run's file lock, which a second caller would mistake for training.
 _one_check_at_a_time = threading.Lock()
 
@@ -46,10 +45,6 @@ def describe(name: str, path: Path) -> dict[str, Any]:
         with _one_check_at_a_time:
             description["state"] = "training" if is_training(path) else "stopped"
     return description
-
-
-def summarise(name: str, path: Path) -> dict[str, Any]:
-    return {key: value for key, value in describe(name, path).items() if key not in DETAILS}
 
 
 def describe_groups(paths: dict[str, Path]) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from gpt_cli.config.schema import PATH_CATEGORIES, DataConfig
 from gpt_cli.data.reading.file import File
@@ -23,30 +23,16 @@ SIGN_OF_FIELDS = re.compile(r"""[\d\t|]|[,;]"?[^\s"'”’]""")
 MANY_CATEGORIES = 100
 
 
-def hints_for_text(file: File, beginning: str, data: DataConfig) -> Iterator[str]:
+def hint_for_text(file: File, beginning: str, data: DataConfig) -> str | None:
     # The Japanese encoding ISO-2022-JP uses only ASCII bytes, so it passes for valid UTF-8.
     if escaped := ISO_2022_JP.search(beginning):
         example = escaped[0].encode().decode("iso-2022-jp", "replace")
-        yield (
+        return (
             "This text has escape codes, which are being learnt as they are. With "
             f"--encoding iso-2022-jp it would read: {example:.40}"
         )
-    elif not (data.column or data.separator) and (hint := _layout_hint(file, beginning, data)):
-        yield hint
-
-
-def hints_for_categories(names: Collection[str], by: str | None) -> Iterator[str]:
-    """Yields a hint if `--by` names a field with many numbers, which each become a category."""
-    numbers = [name for name in names if NUMBER_LIKE.fullmatch(name)]
-    if by not in PATH_CATEGORIES and len(numbers) >= max(MANY_CATEGORIES, 0.9 * len(names)):
-        yield (
-            f"The field {by!r} is numeric, and each of its {len(names):,} values is a separate "
-            "category: the model is not told which are close. Group them into a few ranges, or "
-            "leave out --by."
-        )
-
-
-def _layout_hint(file: File, beginning: str, data: DataConfig) -> str | None:
+    if data.column or data.separator:  # The user has already said how the text is laid out.
+        return None
     if WEB_PAGE.match(beginning):
         return (
             f"{file} is a web page, and is being learnt with its HTML markup. For its words "
@@ -70,6 +56,18 @@ def _layout_hint(file: File, beginning: str, data: DataConfig) -> str | None:
     if data.format == "text" and looks_like_list(beginning):
         return "This looks like a list. To learn each line as a separate item, pass --format lines."
     return None
+
+
+def hint_for_categories(names: Collection[str], by: str | None) -> str | None:
+    """Returns a hint if `--by` names a field with many numbers, which each become a category."""
+    numbers = [name for name in names if NUMBER_LIKE.fullmatch(name)]
+    if by in PATH_CATEGORIES or len(numbers) < max(MANY_CATEGORIES, 0.9 * len(names)):
+        return None
+    return (
+        f"The field {by!r} is numeric, and each of its {len(names):,} values is a separate "
+        "category: the model is not told which are close. Group them into a few ranges, or "
+        "leave out --by."
+    )
 
 
 def _likely_column(file: File, beginning: str) -> str | None:

@@ -6,7 +6,6 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import IO
 
 import webencodings
 
@@ -89,33 +88,31 @@ def _decode(file: File, label: str, errors: str) -> Iterator[str]:
         encoding = find_encoding(label)
     except ValueError as error:
         raise GptError(f"{option('data.encoding')} {error}, not {label!r}.") from None
-    offset, has_bom = 0, False  # A BOM (byte order mark) at a file's start names its encoding.
-
-    def chunks(stream: IO[bytes]) -> Iterable[bytes]:
-        nonlocal offset, has_bom
-        for chunk in chunks_of(stream, file):
-            if offset == 0:
-                has_bom = chunk.startswith((codecs.BOM_UTF8, *UTF16_BOMS))
-                refuse_if_not_text(file, chunk[:HEAD_BYTES], encoding.codec_info.name)
-            offset += len(chunk)
-            yield chunk
-
-    with explain_file_errors(), file.open() as stream:
-        try:
-            yield from webencodings.iter_decode(chunks(stream), encoding, errors)[0]
-        except UnicodeDecodeError as error:
-            offset += error.start - len(error.object)  # Step back to the invalid byte.
-            name = error.encoding if label == "utf-8" else label
-            lines = [
-                f"{file} is not {name}: byte 0x{error.object[error.start]:02X} at offset {offset} "
-                f"is invalid.{_describe_line(file, offset, encoding)}",
-                "If only that spot is damaged, and the file's other accents are right, pass "
-                f"{option('data.errors')} ignore to drop such bytes.",
-            ]
-            if not has_bom:  # A BOM overrides --encoding.
-                lines.append("If the whole file is in another encoding, name the one that fits:")
-                lines += _in_likely_encodings(error.object, error.start)
-            raise GptError("\n".join(lines)) from None
+    decoder, head, offset = webencodings.IncrementalDecoder(encoding, errors), b"", 0
+    try:
+        with explain_file_errors(), file.open() as stream:
+            for chunk in chunks_of(stream, file):
+                if offset == 0:
+                    head = chunk[:HEAD_BYTES]
+                    refuse_if_not_text(file, head, encoding.codec_info.name)
+                offset += len(chunk)
+                yield decoder.decode(chunk)
+        if rest := decoder.decode(b"", final=True):
+            yield rest
+    except UnicodeDecodeError as error:
+        offset += error.start - len(error.object)  # Step back to the invalid byte.
+        name = error.encoding if label == "utf-8" else label
+        lines = [
+            f"{file} is not {name}: byte 0x{error.object[error.start]:02X} at offset {offset} "
+            f"is invalid.{_describe_line(file, offset, encoding)}",
+            "If only that spot is damaged, and the file's other accents are right, pass "
+            f"{option('data.errors')} ignore to drop such bytes.",
+        ]
+        # A BOM (byte order mark) at a file's start names its encoding, and overrides --encoding.
+        if not head.startswith((codecs.BOM_UTF8, *UTF16_BOMS)):
+            lines.append("If the whole file is in another encoding, name the one that fits:")
+            lines += _in_likely_encodings(error.object, error.start)
+        raise GptError("\n".join(lines)) from None
 
 
 def _in_likely_encodings(raw: bytes, position: int) -> Iterator[str]:

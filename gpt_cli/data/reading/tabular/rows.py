@@ -29,22 +29,17 @@ class TabularText:
         self.beginning, self.pieces = peek(pieces)
         self.events = defaultdict[str, list[int]](list)  # the line numbers for each kind of fault
         # Messages about a binary file, such as a workbook, say "row", since it has no lines.
-        self._unit = "row" if file.is_binary else "line"
+        self.unit = "row" if file.is_binary else "line"
 
     def report_broken_row(self, line: int, reason: str) -> None:
         """Raises an error for a row that cannot be read, unless such rows are to be left out."""
         if self.errors == "strict":
             raise GptError(
-                f"{self.file}, {self._unit} {line:,}: {reason}\nFix the file, or pass "
+                f"{self.file}, {self.unit} {line:,}: {reason}\nFix the file, or pass "
                 f"{option('data.errors')} ignore to leave out each broken row or broken JSON "
                 "document."
             )
         self.events["broken rows were left out"].append(line)
-
-    def notes(self) -> Iterator[str]:
-        for event, lines in self.events.items():
-            count = f"{len(lines):,} in all, starting at {self._unit} {lines[0]:,}"
-            yield f"In {self.file}, {event} ({count})."
 
 
 @dataclass
@@ -110,7 +105,9 @@ class Rows(ABC):
 
     def notes(self) -> Iterator[str]:
         """Yields notes for the user on what was skipped or repaired, once all has been read."""
-        return self.source.notes()
+        for event, lines in self.source.events.items():
+            count = f"{len(lines):,} in all, starting at {self.source.unit} {lines[0]:,}"
+            yield f"In {self.source.file}, {event} ({count})."
 
 
 def indices_of(name: str, fields: Sequence[Field]) -> list[int]:
