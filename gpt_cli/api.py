@@ -105,11 +105,13 @@ def compare(
     """
     paths, file = as_paths(runs, "Each run"), _check_plot(plot, x)
 
-    from gpt_cli.reporting import compare, comparison_plot
+    from gpt_cli.reporting import compare
 
     groups = compare.compare(paths)
     if file:
-        comparison_plot.write_plot(groups, file, x)
+        from gpt_cli.reporting.comparison_plot import write_plot  # This needs matplotlib.
+
+        write_plot(groups, file, x)
     return groups
 
 

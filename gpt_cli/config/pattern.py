@@ -2,12 +2,10 @@
 
 import re
 import unicodedata
-from typing import TYPE_CHECKING
+
+import regex
 
 from gpt_cli.errors import GptError, option
-
-if TYPE_CHECKING:
-    import regex
 
 # The library writes repeats out, so that `(a{1000}){1000}` has a million parts to keep in memory.
 MAX_PATTERN_SIZE = 10**5
@@ -24,10 +22,8 @@ VERBOSE_FLAG = re.compile(r"\(\?\w*x")
 VERBOSE_SPACE = re.compile(rf"(?s)({ESCAPE}|{CHARACTER_CLASS}|{COMMENT})|\s|\#[^\n]*")
 
 
-def compile_pattern(pattern: str) -> "regex.Pattern[str]":
+def compile_pattern(pattern: str) -> regex.Pattern[str]:
     """Compiles a pattern with the `regex` library, which can put a time limit on a match."""
-    import regex
-
     if _expanded_size(pattern) > MAX_PATTERN_SIZE:
         raise GptError(
             f"{option('match')} is too large: with its repeats written out, it would have over "

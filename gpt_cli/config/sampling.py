@@ -1,8 +1,9 @@
 """Defines and validates the options for generating text, such as `temperature` and `top_k`."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
+import regex
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from gpt_cli.config.defaults import TEMPERATURE
@@ -16,9 +17,6 @@ from gpt_cli.config.values import (
     without_subject,
 )
 from gpt_cli.errors import GptError, option
-
-if TYPE_CHECKING:
-    import regex
 
 # These replace pydantic's messages for some kinds of error. Each follows the name of an option.
 MESSAGES = {
@@ -57,7 +55,7 @@ class Sampling(BaseModel):
         return self.temperature == 0 or self.top_k == 1
 
     @cached_property
-    def pattern(self) -> "regex.Pattern[str] | None":
+    def pattern(self) -> regex.Pattern[str] | None:
         return None if self.match is None else compile_pattern(self.match)
 
     @classmethod

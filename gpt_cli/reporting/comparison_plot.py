@@ -5,9 +5,11 @@ import itertools
 import textwrap
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib import rc_context, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from gpt_cli.config.defaults import XAxis
@@ -16,10 +18,6 @@ from gpt_cli.reporting.compare import Group
 from gpt_cli.reporting.training_cost import read_costs
 from gpt_cli.runs import checkpoint
 from gpt_cli.terminal import escape_controls, notify
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 X_LABELS: dict[XAxis, str] = {
     "seconds": "Training time (s)",
@@ -37,8 +35,6 @@ STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}
 
 
 def write_plot(groups: list[Group], path: Path, x: XAxis) -> None:
-    from matplotlib import rc_context
-
     content = io.BytesIO()
     with rc_context(STYLE), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
         figure(groups, x).savefig(
@@ -50,9 +46,7 @@ def write_plot(groups: list[Group], path: Path, x: XAxis) -> None:
     write_atomically(path, content.getvalue())
 
 
-def figure(groups: list[Group], x: XAxis = "seconds") -> "Figure":
-    from matplotlib.figure import Figure
-
+def figure(groups: list[Group], x: XAxis = "seconds") -> Figure:
     plot = Figure(figsize=(5.5, 3.6))
     axes, lines, labels = plot.subplots(), [], []
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
@@ -73,9 +67,7 @@ def figure(groups: list[Group], x: XAxis = "seconds") -> "Figure":
     return plot
 
 
-def _set_scales(axes: "Axes", x: XAxis) -> None:
-    from matplotlib import ticker
-
+def _set_scales(axes: Axes, x: XAxis) -> None:
     if x in ("flops", "parameters"):
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3), numticks=20))

@@ -20,10 +20,9 @@ from gpt_cli.errors import GptError
 from gpt_cli.web import page_data
 from gpt_cli.web.address import is_loopback
 from gpt_cli.web.completions import complete
-from gpt_cli.web.events import event_response
 from gpt_cli.web.guard import CrossSiteGuard
-from gpt_cli.web.http_errors import error_response, read_body
 from gpt_cli.web.model_store import ModelStore
+from gpt_cli.web.protocol import error_response, event_response, read_body
 from gpt_cli.web.request_scheduler import RequestScheduler
 
 STATIC = Path(__file__).with_name("static")

@@ -18,10 +18,9 @@ from gpt_cli.data.vocabulary import normalise
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.inference.sampling.filtering import Sample
 from gpt_cli.inference.sampling.sampler import TEXT_LENGTH
-from gpt_cli.web.events import EventStream, event_response
-from gpt_cli.web.http_errors import read_body
 from gpt_cli.web.logprobs import logprobs_of
 from gpt_cli.web.model_store import ModelStore
+from gpt_cli.web.protocol import EventStream, event_response, read_body
 from gpt_cli.web.request_scheduler import OnStep, RequestScheduler
 
 MAX_PROMPT = 20_000

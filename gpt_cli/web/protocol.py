@@ -1,11 +1,18 @@
-"""Validates request bodies, and reports errors in the format of OpenAI's API."""
+"""Requests and responses in the form that OpenAI's API has, which the page uses too.
 
+A request has a JSON body, and an error is reported as JSON. A streamed response consists of
+server-sent events, each of which is a line `data: {...}`.
+"""
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, StreamingResponse
 
 from gpt_cli.config.sampling import explain_invalid_options
 from gpt_cli.errors import GptError
@@ -30,6 +37,30 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
         return schema.model_validate_json(body)
     except ValidationError as error:
         raise explain_invalid_options(error) from None
+
+
+EventStream = AsyncGenerator[list[Any], None]  # The events of each list are sent together.
+
+
+async def event_response(stream: EventStream) -> StreamingResponse:
+    # Wait for the first events before responding, so that a bad request gets an error status.
+    first = await anext(stream)
+    return StreamingResponse(_encode_all(first, stream), media_type="text/event-stream")
+
+
+async def _encode_all(first: list[Any], stream: EventStream) -> AsyncIterator[str]:
+    async with aclosing(stream):
+        try:
+            yield _encode(first)
+            async for events in stream:
+                yield _encode(events)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            _, error_body = describe_error(error)
+            yield _encode([error_body])
+            return
+    yield "data: [DONE]\n\n"
 
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
@@ -59,3 +90,7 @@ def error_response(_: object, error: Exception) -> JSONResponse:
     """Returns the error response for an exception. It is the server's exception handler."""
     status, body = describe_error(error)
     return JSONResponse(body, status, getattr(error, "headers", None))
+
+
+def _encode(events: list[Any]) -> str:
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
