@@ -144,7 +144,7 @@ def training_request(source: object, overrides: object, resume: bool, more: obje
 
     settings, sources = as_settings(overrides, "overrides"), as_paths(source, "source")
     if (resume or more) and len(sources) == 1 and sources[0].is_dir():
-        from gpt_cli.runs.record import CONFIG, has_own_config
+        from gpt_cli.runs.metadata import CONFIG, has_own_config
 
         if has_own_config(sources[0]):
             sources = [sources[0] / CONFIG]

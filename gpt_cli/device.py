@@ -60,7 +60,7 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     elif name == "auto":
         name = present[0] if local_rank is None else "cpu"  # MPS has no distributed backend
     if name not in present:
-        raise UnfitDevice(f"There is no device {name} here. Present: {', '.join(present)}.")
+        raise UnfitDevice(f"There is no device {name} here. Choose from: {', '.join(present)}.")
     device = torch.device(name)
     if name in gpus:
         # torch also lists a GPU that is too old for it. Only computing something reveals that.

@@ -14,7 +14,7 @@ PROSE = re.compile(
 )
 
 
-def fingerprint(*sources: str) -> str:
+def source_hash(*sources: str) -> str:
     """Returns a short hash of Python source code, without comments, docstrings and blank lines."""
     code = PROSE.sub(r"\1", "\n".join(sources))
     lines = filter(None, map(str.rstrip, code.splitlines()))
@@ -22,10 +22,10 @@ def fingerprint(*sources: str) -> str:
 
 
 @cache
-def current_fingerprint(*methods: Callable[..., Any]) -> str | None:
+def current_source_hash(*methods: Callable[..., Any]) -> str | None:
     """Returns the fingerprint of the methods' source, or None if the source cannot be read."""
     try:
-        return fingerprint(*map(inspect.getsource, methods))
+        return source_hash(*map(inspect.getsource, methods))
     # For example, a replacement that was typed at a prompt has no source file.
     except (OSError, TypeError):
         return None

@@ -45,7 +45,7 @@ def test_each_precision_learns_and_its_checkpoint_scores_alike_on_the_cpu(train,
 def test_compiled_against_eager(train, preset, capsys):
     settings = {"train__device": "cuda", "model__preset": preset}
     compiled, eager = (final_loss(train(train__compile=on, **settings)) for on in (True, False))
-    assert "Could not compile" not in capsys.readouterr().err
+    assert "could not be compiled" not in capsys.readouterr().err
     assert compiled == pytest.approx(eager, abs=0.01)
 
 

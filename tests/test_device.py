@@ -63,7 +63,7 @@ def test_device_choice(hardware, free, mps, name, rank, expected):
 )
 def test_an_absent_device_lists_those_present(hardware, free, name, rank, present):
     hardware(free)
-    with pytest.raises(GptError, match=f"Present: {present}"):
+    with pytest.raises(GptError, match=f"Choose from: {present}"):
         device.choose_device(name, rank)
 
 

@@ -33,16 +33,23 @@ app.command("compare")(compare.compare)
 app.command("export")(export.export)
 
 
-@app.callback(invoke_without_command=True)
-def _options(
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
-    """Handles the options that come before any command."""
-    if version:
-        from importlib import metadata
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
 
-        print_lines(f"gpt {metadata.version('gpt-cli')}")
+        print_lines(f"gpt {version('gpt-cli')}")
         raise typer.Exit
+
+
+Version = Annotated[
+    bool,
+    typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version."),
+]
+
+
+@app.callback()
+def _options(version: Version = False) -> None:
+    """Declares the options that come before any command."""
 
 
 def run() -> None:

@@ -193,11 +193,11 @@ def _novelty_fields(novelty: "Novelty | None") -> dict[str, Any]:
 
 
 def _print_novelty(novelty: "Novelty", is_list: bool) -> None:
-    long_runs = f"verbatim runs of {novelty.long_copy} or more"
+    passages = f"verbatim passages of {novelty.long_copy} or more"
     if is_list:
-        what, reference = f"whole items, and items with {long_runs} characters", "real items"
+        what, reference = f"whole items, and items with {passages} characters", "real items"
     else:
-        what, reference = f"characters in {long_runs}", "validation"
+        what, reference = f"characters in {passages}", "validation"
     print_lines("", f"Copied from the training text ({what}):")
     print_lines(f"{'':16}copied_share  longest_copy")
     for name, copying in (("samples", novelty.samples), (reference, novelty.validation)):

@@ -103,12 +103,13 @@ def _print_samples(
 
 
 def _print_as_json(model: "LanguageModel", prompt: str, sampling: dict[str, Any]) -> None:
+    from gpt_cli.data.vocabulary import normalise
     from gpt_cli.inference.evaluation import sample_losses
     from gpt_cli.kernels.install import fast_copy
 
     without_prompt: dict[str, Any] = sampling | {"no_prompt": True}
     samples = model.samples(prompt, **without_prompt)
-    prompt, module = samples.sampler.prompt, fast_copy(model.module)
+    prompt, module = normalise(prompt), fast_copy(model.module)
     shown_prompt = "" if sampling["no_prompt"] else prompt
     for batch, _ in samples.batches():
         written = [("".join(each), each.category) for each in batch]

@@ -32,8 +32,8 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     try:
         return regex.compile(unicodedata.normalize("NFC", pattern), regex.DOTALL)
     except Exception as error:  # The library raises many kinds besides its own `regex.error`.
-        hint = " For any text, write .* and not *." if "nothing to repeat" in str(error) else ""
-        raise GptError(f"{option('match')} is not a regular expression: {error}.{hint}") from None
+        advice = " For any text, write .* and not *." if "nothing to repeat" in str(error) else ""
+        raise GptError(f"{option('match')} is not a regular expression: {error}.{advice}") from None
 
 
 def _expanded_size(pattern: str) -> int:

@@ -16,8 +16,8 @@ import numpy as np
 
 from gpt_cli.config.schema import DataConfig
 from gpt_cli.data.reading.file import File
-from gpt_cli.data.reading.hints import hint_for_categories, hint_for_text
 from gpt_cli.data.reading.reader import Reader
+from gpt_cli.data.reading.suggestions import suggestion_for_categories, suggestion_for_text
 from gpt_cli.data.reading.text_files import TextFiles
 from gpt_cli.data.split import Split, sorted_by_category
 from gpt_cli.data.stored_split import StoredSplit
@@ -77,11 +77,11 @@ class WholeText:
 
     def notices(self) -> list[str]:
         """Returns lines on what was left out, and then hints on better ways to read the text."""
-        hints = [
-            hint_for_text(self.files.train[0], self.reader.beginning, self.data),
-            hint_for_categories(self.tokenizer.category_sizes, self.data.by),
+        suggestions = [
+            suggestion_for_text(self.files.train[0], self.reader.beginning, self.data),
+            suggestion_for_categories(self.tokenizer.category_sizes, self.data.by),
         ]
-        return [*self.reader.notices(self.files), *filter(None, hints)]
+        return [*self.reader.notices(self.files), *filter(None, suggestions)]
 
     def divide(self, stored: StoredSplit | None) -> Corpus:
         """Holds out the parts that `stored` names. It moves the ids in place, so call it once."""
@@ -143,9 +143,9 @@ class _Pieces:
             self.categories.setdefault(name, len(self.categories))
             if len(self.categories) > MOST_CATEGORIES or len(name) > LONGEST_NAME:
                 raise GptError(
-                    f"{option('data.by')} can give {MOST_CATEGORIES:,} categories, with names of "
-                    f"{LONGEST_NAME} characters. {name!r:.60} is past that. Choose something that "
-                    "items share."
+                    f"{option('data.by')} can give at most {MOST_CATEGORIES:,} categories, each "
+                    f"with a name of at most {LONGEST_NAME} characters. The category {name!r:.60} "
+                    "exceeds one of these limits. Choose a short value that many items share."
                 )
         indices = map(self.categories.__getitem__, names)
         self.category_indices.append(np.fromiter(indices, np.int16, len(names)))

@@ -61,7 +61,9 @@ class Duplicates:
 
     def equal_to(self, chosen: Mask) -> Mask:
         """Returns whether each repeat is equal to one of the `chosen` repeats."""
-        return np.isin(self.groups, self.groups[chosen], kind="table")
+        has_chosen = np.zeros(self.groups.max(initial=0) + 1, bool)
+        has_chosen[self.groups[chosen]] = True
+        return has_chosen[self.groups]
 
 
 class RepeatedNgrams:

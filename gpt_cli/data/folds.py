@@ -20,7 +20,8 @@ from gpt_cli.data.vocabulary import Ids
 FOLD_BITS = 3
 FOLDS = 2**FOLD_BITS
 # Neighbouring sentences are alike and should share a fold, so segments are long: up to this size.
-SEGMENT = 4096
+LONGEST_SEGMENT = 4096
+LONGEST_INPUT = LONGEST_SEGMENT + 1  # A window this long holds any segment, and its category token.
 # A copy is cut into shorter segments, since each must follow the fold of its original.
 COPIED_SEGMENT = 512
 FEW_COPIES = 0.02  # Copies that make up less than this share of a text are not worth looking for.
@@ -60,8 +61,10 @@ class Folds:
             return originals
         # Taking every n-th segment might take them all from one fold. Multiples of the golden
         # ratio, which wrap around at 2**32, spread nearly as evenly and have no period.
-        draws = np.arange(len(originals), dtype=np.uint32) * GOLDEN_RATIO
-        chosen = originals[np.flatnonzero(draws <= 2**32 * max_characters // originals.characters)]
+        scattered = np.arange(len(originals), dtype=np.uint32) * GOLDEN_RATIO
+        chosen = originals[
+            np.flatnonzero(scattered <= 2**32 * max_characters // originals.characters)
+        ]
         fitting = chosen.lengths.cumsum().searchsorted(max_characters, side="right")
         return chosen[: max(fitting, 1)]
 
@@ -112,7 +115,7 @@ def _segment_size(split: Split, copied: int) -> int:
     """Returns a segment size that gives each fold some of the text that is not a copy."""
     # A text like "ababab..." counts as a copy from its very start, but some must be original.
     originals = max(len(split) - copied, min(len(split), LONG_PASSAGE))
-    return min(SEGMENT, originals // FOLDS + 1)
+    return min(LONGEST_SEGMENT, originals // FOLDS + 1)
 
 
 def _assign_items(split: Split) -> Folds:
@@ -130,7 +133,7 @@ def _assign_items(split: Split) -> Folds:
     is_copy = is_long.copy()
     _, firsts = np.unique(hashes[is_long], return_index=True)
     is_copy[np.flatnonzero(is_long)[firsts]] = False
-    segments = Windows.covering(split, SEGMENT)
+    segments = Windows.covering(split, LONGEST_SEGMENT)
     items = split.span_at(segments.starts)
     return Folds(segments, numbers[items].astype(np.uint8), is_copy[items])
 

@@ -19,7 +19,7 @@ from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Mask
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
-SEGMENT = 3072  # characters, on average
+MEAN_SEGMENT = 3072  # characters, on average
 # The fewest segments to hold out. A small text gets shorter segments to reach this number.
 FEWEST_SEGMENTS = 3
 SHORTEST_SPREAD = 48  # Fewer held-out characters than this are not worth spreading over the text.
@@ -81,7 +81,7 @@ def _hold_out_spread(ids: Ids, vocabulary: Vocabulary, share: float, start: int)
     smaller_split = len(ids) * min(share, 1 - share)
     if smaller_split < SHORTEST_SPREAD:
         return None
-    size = min(SEGMENT, int(smaller_split / FEWEST_SEGMENTS))
+    size = min(MEAN_SEGMENT, int(smaller_split / FEWEST_SEGMENTS))
     edges, hashes = cut_by_content(ids, vocabulary, size)
     lengths = np.diff(edges)
     scaled_hashes, group = np.unique(hashes / 2**32, return_inverse=True)  # from 0 to 1

@@ -75,6 +75,11 @@ class Split:
         """Returns how many tokens precede the text in a model's input: 1 category token, or 0."""
         return 0 if self.category_ids is None else 1
 
+    @property
+    def longest_input(self) -> int:
+        """Returns the length of a window that holds any one span, and its category token."""
+        return int(self.lengths.max(initial=0)) + self.prefix_length
+
     def span_at(self, positions: Ids) -> Ids:
         """Returns the index of the item or segment that each of these positions is in."""
         return self.starts.searchsorted(positions, side="right") - 1
@@ -93,6 +98,11 @@ class Split:
         """Yields the items of a list, many at a time."""
         for _, ids in self.pieces(PIECE):
             yield vocabulary.decode(ids[:-1]).split(vocabulary.characters[ids[-1]])
+
+    def item(self, index: int, vocabulary: Vocabulary) -> str:
+        """Returns the text of one item of a list, without the end tokens around it."""
+        start, end = self._end_positions[index : index + 2]
+        return vocabulary.decode(self.ids[start + 1 : end])
 
     @cached_property
     def _end_positions(self) -> Ids:

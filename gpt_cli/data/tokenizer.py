@@ -11,7 +11,7 @@ A token is a character. Two kinds of token are not part of the text itself:
 import difflib
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -45,6 +45,10 @@ class Tokenizer:
         return END_TOKENS[self.format]
 
     @property
+    def end_id(self) -> int | None:
+        return self.vocabulary.characters.index(self.end_token) if self.is_list else None
+
+    @property
     def is_list(self) -> bool:
         return bool(self.end_token)
 
@@ -66,9 +70,14 @@ class Tokenizer:
 
     @cached_property
     def category_ids(self) -> dict[Category, int]:
-        """Returns the id of each category's token. A sample must never contain one of these."""
+        """Returns the id of each category's token."""
         ids = self.vocabulary.look_up(category_tokens(len(self.category_sizes)))
         return dict(zip(self.category_sizes, ids.tolist(), strict=True))
+
+    @property
+    def banned_ids(self) -> list[int]:
+        """Returns the ids that the model reads, but that a sample must never contain."""
+        return list(self.category_ids.values())
 
     def is_item(self, text: str) -> bool:
         """Returns whether reading this text from a list would give it back as one item."""
@@ -129,26 +138,43 @@ class Tokenizer:
             return prompt
         return self.opening or self.vocabulary.line_break
 
+    def encode_prompt(self, text: str) -> Ids:
+        """Returns the ids of the start of a text. In a list, an end token comes before it."""
+        return self.vocabulary.encode(self.end_token + text).astype(np.int64)
+
     def encode_window(self, text: str, categories: Sequence[Category], block_size: int) -> Ids:
         """Returns the model's input [B, T] for the end of a text, once for each category."""
-        ids = self.vocabulary.encode(self.end_token + text).astype(np.int64)
-        rows = np.tile(ids[-self.room_in(block_size) :], (len(categories), 1))
-        if not self.categories:
-            return rows
-        return np.column_stack([[self.category_ids[name] for name in categories], rows])
+        room = block_size - self._prefix_length
+        return self._windows(self.encode_prompt(text)[-room:], categories)
 
-    def room_in(self, block_size: int) -> int:
-        """Returns how many characters fit in a window, beside any category token."""
-        return block_size - 1 if self.categories else block_size
+    def overlapping_windows(
+        self, text: str, category: Category, block_size: int
+    ) -> Iterator[tuple[Ids, int]]:
+        """Yields inputs [1, T] that cover a text, each starting half a window after the last.
+
+        Each comes with the number of positions at its end that no earlier window has covered.
+        """
+        ids, room = self.encode_prompt(text), block_size - self._prefix_length
+        start = covered = 0
+        while covered < len(ids):
+            end = min(start + room, len(ids))
+            yield self._windows(ids[start:end], [category]), end - covered
+            start, covered = start + max(room // 2, 1), end
+
+    def max_new_tokens(self, characters: int) -> int:
+        """Returns how many tokens a sample of this length takes. An item's end token is one."""
+        return characters + len(self.end_token)
 
     def keep_last(self, window: Ids, count: int) -> Ids:
         """Shortens a window [B, T] to its last `count` characters, and keeps its category."""
-        prefix = window[:, :1] if self.categories else window[:, :0]
-        return np.hstack([prefix, window[:, window.shape[1] - count :]])
+        return np.hstack([window[:, : self._prefix_length], window[:, window.shape[1] - count :]])
 
-    def encode_texts(self, texts: Sequence[str], categories: Sequence[Category]) -> Split:
-        """Returns a split with one segment for each text. No end token is put after a text."""
-        return self._segments([self.end_token + text for text in texts], categories)
+    def encode_texts(
+        self, texts: Sequence[str], categories: Sequence[Category], are_whole: bool
+    ) -> Split:
+        """Returns a split with one segment for each text. A whole item ends in its end token."""
+        end = self.end_token if are_whole else ""
+        return self._segments([self.end_token + text + end for text in texts], categories)
 
     def encode_lines(self, lines: Sequence[str | None], categories: Sequence[Category]) -> Split:
         """Returns a split with one segment for each line, so that each is scored on its own.
@@ -189,11 +215,10 @@ class Tokenizer:
         A list has a category for each item. Running text has one for each piece, and is cut
         wherever its category changes.
         """
-        end_id = self.vocabulary.characters.index(self.end_token) if self.is_list else None
         if len(category_ids) == 0:
-            return Split(ids, end_id)
+            return Split(ids, self.end_id)
         if self.is_list:
-            return Split(ids, end_id, category_ids=category_ids)
+            return Split(ids, self.end_id, category_ids=category_ids)
         return Split.by_category(ids, category_ids, piece_sizes)
 
     def metadata(self) -> dict[str, Any]:
@@ -210,6 +235,17 @@ class Tokenizer:
             "opening": self.end_token + self.start_of_sample(""),
             "categories": categories,
         }
+
+    @property
+    def _prefix_length(self) -> int:
+        return 1 if self.categories else 0
+
+    def _windows(self, ids: Ids, categories: Sequence[Category]) -> Ids:
+        """Returns the ids in one row for each category, after the token of that category."""
+        rows = np.tile(ids, (len(categories), 1))
+        if not self.categories:
+            return rows
+        return np.column_stack([[self.category_ids[name] for name in categories], rows])
 
     def _segments(self, texts: Sequence[str], categories: Sequence[Category]) -> Split:
         cuts = tuple(itertools.accumulate(map(len, texts[:-1])))

@@ -111,20 +111,15 @@ def sample_losses(
     Each sample is a pair: the text after the prompt, and its category. None means nothing to score.
     """
     start, block_size = tokenizer.start_of_sample(prompt), model.config.block_size
-
-    def total_losses(texts: list[str], categories: Sequence[Category]) -> list[float]:
-        split = tokenizer.encode_texts(texts, categories)
-        return span_losses(model, split, block_size, block_size).tolist()
-
-    added = [text + tokenizer.end_token for text, _ in samples]
-    categories = [category for _, category in samples]
+    texts, categories = zip(*samples, strict=True)
     distinct = list(dict.fromkeys(categories))
-    prompt_loss = dict(zip(distinct, total_losses([start] * len(distinct), distinct), strict=True))
-    totals = total_losses([start + text for text in added], categories)
-    return [
-        (total - prompt_loss[category]) / len(text) if text else None
-        for total, text, category in zip(totals, added, categories, strict=True)
-    ]
+    prompts = tokenizer.encode_texts([start] * len(distinct), distinct, are_whole=False)
+    wholes = tokenizer.encode_texts([start + text for text in texts], categories, are_whole=True)
+    prompt_losses = span_losses(model, prompts, block_size, block_size)
+    totals = span_losses(model, wholes, block_size, block_size)
+    totals -= prompt_losses[[distinct.index(category) for category in categories]]
+    counts = (wholes.lengths - prompts.lengths[0]).tolist()
+    return [total / n if n else None for total, n in zip(totals.tolist(), counts, strict=True)]
 
 
 def line_scores(

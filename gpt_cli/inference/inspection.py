@@ -1,6 +1,5 @@
 """Inspects a model on a text: each character's loss, the next character, and attention."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -52,27 +51,22 @@ class Inspector:
         self._ids = tokenizer.vocabulary.encode(text)  # It refuses any unknown character.
         self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
         self._block_size = model.config.block_size
-        self._stride = max(tokenizer.room_in(self._block_size) // 2, 1)
-        # The tokenizer may put tokens of its own before any text, such as that of its category.
-        self._tokens_before = tokenizer.encode_window("", [category], self._block_size).shape[1]
-        self._window_ids = self._window_before(len(text))
+        windows = list(tokenizer.overlapping_windows(text, category, self._block_size))
+        self._window_ids, _ = windows[-1]  # The last window predicts what comes after the text.
         self.window = tokenizer.vocabulary.decode(self._window_ids[0])
 
     def log_probabilities(
         self, on_step: Callable[[], object] = lambda: None
     ) -> Iterator[NDArray[np.float32] | None]:
         """Yields the log probabilities [V] for each character, or None if nothing precedes it."""
-        model, last = fast_copy(self.model), len(self.text) - 1
-        position = 0
+        if not self.text:
+            return
         if not self.tokenizer.is_list:
             yield None
-            position = 1
-        window_end = self._block_size - self._tokens_before
-        while position <= last:
-            end = min(window_end, last)
-            new_count = end - position + 1  # The window's earlier characters were already yielded.
-            yield from _predict(model, self._window_before(end))[-new_count:]
-            position, window_end = end + 1, window_end + self._stride
+        model, context = fast_copy(self.model), self.text[:-1]
+        windows = self.tokenizer.overlapping_windows(context, self.category, self._block_size)
+        for window, new_positions in windows:
+            yield from _predict(model, window)[-new_positions:]
             on_step()
 
     def characters(self, on_step: Callable[[], object] = lambda: None) -> list[Character]:
@@ -94,14 +88,6 @@ class Inspector:
 
     def attention(self) -> list[NDArray[np.float32]]:
         return [heads.numpy(force=True) for heads in attention_maps(self.model, self._window_ids)]
-
-    def _window_before(self, position: int) -> Ids:
-        """Returns the ids [1, T] from which the character at `position` is predicted."""
-        length = self._tokens_before + position
-        if length > self._block_size:  # The window's start moves on by whole strides.
-            length -= self._stride * math.ceil((length - self._block_size) / self._stride)
-        context = self.text[max(position - self._block_size, 0) : position]
-        return self.tokenizer.encode_window(context, [self.category], length)
 
 
 @torch.inference_mode()

@@ -93,22 +93,30 @@ class LanguageModel:
         accept: Accept | None = None,
         on_step: Callable[[], object] = lambda: None,
         **options: Any,
-    ) -> FilteredSamples:
+    ) -> Sampler | FilteredSamples:
         """Returns the samples of `generate` lazily, each as an iterable of pieces of text.
 
         Each sample also has a `category`. `on_step` is called after each decoding step, and may
         raise an exception to stop the work.
         """
-        sampling, prompt = Sampling.parse(options), normalise(check_type(prompt, str, "prompt"))
         if accept is not None and not callable(accept):
             raise GptError(f"accept should be a function of a sample's text, not {accept!r:.60}.")
+        sampling = Sampling.parse(options)
+        sampler = self.sampler(prompt, sampling, on_step)
+        # A list always needs a filter, which drops the items that do not end.
+        if self.tokenizer.is_list or sampling.new_only or sampling.pattern or accept is not None:
+            return FilteredSamples(sampler, self.corpora if sampling.new_only else [], accept)
+        return sampler
+
+    def sampler(self, prompt: str, sampling: Sampling, on_step: Callable[[], object]) -> Sampler:
+        """Returns a sampler without any filter."""
+        prompt = normalise(check_type(prompt, str, "prompt"))
         # Rounding could break a near tie, and greedy text should be the same on every machine.
         model = DecodingModel.of(self.module, sampling.num_samples, exact=sampling.is_greedy)
         constraint = None
         if sampling.known_words:
             constraint = WordConstraint(self._known_words, self.vocabulary, prompt)
-        sampler = Sampler(model, self.tokenizer, prompt, sampling, on_step, constraint)
-        return FilteredSamples(sampler, self.corpora if sampling.new_only else [], accept)
+        return Sampler(model, self.tokenizer, prompt, sampling, on_step, constraint)
 
     def evaluate(
         self,
@@ -129,7 +137,8 @@ class LanguageModel:
             return self._score_pieces(self._pieces_of(text, category), sizes)
         if category is not None:
             raise GptError(
-                f"{option('category')} is for another text. The run's own has its categories."
+                f"{option('category')} applies only to another text. The validation text is "
+                "scored with its own categories."
             )
         if not self.config.data.has_validation:
             raise GptError("This run trained on all of its text. Name another text to score.")

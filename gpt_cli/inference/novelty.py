@@ -147,11 +147,9 @@ def _search_for_own_items(sources: Sequence[Split], vocabulary: Vocabulary) -> C
     that leaves no items.
     """
     own = sources[0]
-    starts, lengths = own.starts, own.lengths
-    step = max(SEARCHED_STEP, len(starts) // SEARCHED_ITEMS, len(own) // REAL_TEXT)
-    indices = np.arange(0, len(starts), step)
-    windows = Windows(own, starts[indices], lengths[indices] - 1)  # without their end tokens
-    items = list(windows.texts(vocabulary))
+    step = max(SEARCHED_STEP, len(own.starts) // SEARCHED_ITEMS, len(own) // REAL_TEXT)
+    indices = np.arange(0, len(own.starts), step)
+    items = [own.item(index, vocabulary) for index in indices.tolist()]
     counts = count_items(items, sources, vocabulary)
     unique = [item for item in items if counts[item] == 1]
     return CopySearch(unique, sources, vocabulary, ignored_items=indices) if unique else None

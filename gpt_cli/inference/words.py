@@ -1,6 +1,6 @@
 """Finds the words of a training text, and tells whether a model writes words that are not in it.
 
-A word is a run of letters, digits, apostrophes and `_`. Letter case is ignored.
+A word is a sequence of letters, digits, apostrophes and `_`. Letter case is ignored.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from gpt_cli.data.vocabulary import PIECE, Vocabulary
 from gpt_cli.errors import GptError, option
 from gpt_cli.model.modern.contexts import is_in_word
 
-LONGEST_WORD = 40  # A longer run of letters is not taken as a sign that the text has words.
+LONGEST_WORD = 40  # A longer sequence of letters is not taken as a sign that the text has words.
 UNSPACED_SCRIPT = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 )
@@ -49,11 +49,13 @@ def known_words(corpora: Sequence[Corpus]) -> list[str]:
 
 def has_words(corpus: Corpus) -> bool:
     """Returns whether the training text is mostly separate words, unlike Chinese or DNA."""
-    runs = lower_case_words(
+    sequences = lower_case_words(
         " ".join(_excerpt(corpus.train, corpus.vocabulary, SHORT_EXCERPT))
     ).split()
-    words = [run for run in runs if len(run) <= LONGEST_WORD and not UNSPACED_SCRIPT.search(run)]
-    return sum(map(len, words)) > sum(map(len, runs)) / 2
+    words = [
+        each for each in sequences if len(each) <= LONGEST_WORD and not UNSPACED_SCRIPT.search(each)
+    ]
+    return sum(map(len, words)) > sum(map(len, sequences)) / 2
 
 
 def has_many_unknown_words(sample: str, corpus: Corpus) -> bool:

@@ -6,12 +6,12 @@ from torch.nn import functional as F
 
 from gpt_cli.model import attention
 from gpt_cli.model.modern.positions import Alibi
-from gpt_cli.source_code import current_fingerprint
+from gpt_cli.source_code import current_source_hash
 
 # This is the fingerprint of the forward methods that this file replaces. After any edit to them,
 # they run as written. To have both the edit and the speed, make the edit here too, and take the new
 # fingerprint from the failing test in tests/kernels/test_kernels.py.
-EXPECTED_FINGERPRINT = "46b2e77a"
+EXPECTED_HASH = "46b2e77a"
 # Attending with this many queries at a time makes memory grow with the window's length, not with
 # its square.
 CHUNK = 256
@@ -22,7 +22,7 @@ MANY_KEYS = 6000
 def has_original_code(core: attention.AttentionCore) -> bool:
     """Returns whether the core has the source and the layers that this file's version assumes."""
     return (
-        current_fingerprint(attention.AttentionCore.forward, Alibi.forward) == EXPECTED_FINGERPRINT
+        current_source_hash(attention.AttentionCore.forward, Alibi.forward) == EXPECTED_HASH
         and isinstance(core.scale, float)
         and type(core.softmax) is nn.Softmax
         and core.softmax.dim == -1

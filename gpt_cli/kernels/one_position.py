@@ -17,12 +17,12 @@ from gpt_cli.model.cache import Cache, with_history
 from gpt_cli.model.modern import column, contexts, ngram_table, repeats
 from gpt_cli.model.modern.contexts import HASH_BITS, MAX_ORDER
 from gpt_cli.model.modern.ngram_table import COUNT_BITS, LOG_COUNT_SCALE, Followers
-from gpt_cli.source_code import current_fingerprint
+from gpt_cli.source_code import current_source_hash
 from gpt_cli.torch_internals import is_hooked
 
 # This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
 # as written.
-EXPECTED_FINGERPRINT = "39c331af"
+EXPECTED_HASH = "39c331af"
 MAX_SEQUENCES = 64  # For a larger batch, torch's threads and vector instructions are faster.
 ONES = np.ones(ngram_table.BUCKET_SIZE, np.float32)  # A product with these is the quickest sum.
 
@@ -35,7 +35,7 @@ def install_numpy_version(layer: nn.Module) -> None:
     for version in (Contexts, NgramTable, Repeats, Column):
         if type(layer) is version.__base__ and not any(map(is_hooked, layer.modules())):
             is_on_cpu = all(tensor.is_cpu for tensor in (*layer.parameters(), *layer.buffers()))
-            if is_on_cpu and current_fingerprint(*replaced_code()) == EXPECTED_FINGERPRINT:
+            if is_on_cpu and current_source_hash(*replaced_code()) == EXPECTED_HASH:
                 layer.__class__ = version
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from gpt_cli.config.values import as_list
-from gpt_cli.data.batches import Windows
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.device import describe, unused_gpu_notice
 from gpt_cli.kernels.install import has_plain_attention
@@ -25,7 +24,7 @@ def announcement(plan: TrainingPlan, model: GPT, processes: int = 1) -> str:
         *plan.start.describe(plan.config, plan.text.corpus),
         *_about_text(plan),
         *plan.text.notices,
-        *_hints(plan, model),
+        *_warnings(plan, model),
         *_first_lines(plan.text.corpus),
     ]
     return "\n".join(lines)
@@ -52,7 +51,7 @@ def _about_budget(plan: TrainingPlan) -> Iterator[str]:
     if train.time:
         epochs = train.steps * plan.batches.characters_per_step / len(plan.text.corpus.train)
         yield (
-            f"Chose for {round(train.time - spent, 1):g} s{' more' if spent else ''}: "
+            f"These settings fit {round(train.time - spent, 1):g} s{' more' if spent else ''}: "
             f"n_layer {model.n_layer}, n_embd {model.n_embd}, block_size {model.block_size}, "
             f"dropout {model.dropout:g}, about {train.steps:,} steps ({epochs:.1f} epochs)"
         )
@@ -70,7 +69,8 @@ def _about_text(plan: TrainingPlan) -> Iterator[str]:
 
     if categories := corpus.tokenizer.categories:
         described = [f"{name} ({size:,})" for name, size in categories.items()]
-        yield f"{len(categories):,} categories, by {data.by}: {join_first(described, 6)}."
+        largest = join_first(described, 6)
+        yield f"There are {len(categories):,} categories, by {data.by}: {largest}."
         train_characters = corpus.tokenizer.sum_by_category(corpus.train, corpus.train.lengths)
         if unlearnt := ", ".join(name for name in categories if not train_characters[name]):
             yield f"These are wholly held out for validation, and so not learnt: {unlearnt:.200}."
@@ -90,9 +90,8 @@ def _first_lines(corpus: Corpus) -> Iterator[str]:
     tokenizer, train = corpus.tokenizer, corpus.train
     if tokenizer.is_list:
         yield "The first items, as the model will see them:"
-        starts, lengths = train.starts[:SHOWN_LINES], train.lengths[:SHOWN_LINES]
-        # An item's length includes its end token, which is not shown.
-        texts = list(Windows(train, starts, lengths - 1).texts(corpus.vocabulary))
+        count = min(len(train.starts), SHOWN_LINES)
+        texts = [train.item(index, corpus.vocabulary) for index in range(count)]
     else:
         yield "The first lines, as the model will see them:"
         # At `edges[1]`, the training text ends or first jumps to another place in its source.
@@ -104,7 +103,7 @@ def _first_lines(corpus: Corpus) -> Iterator[str]:
         yield f"  {label}{text[:SHOWN_LENGTH]!r}{'...' if len(text) > SHOWN_LENGTH else ''}"
 
 
-def _hints(plan: TrainingPlan, model: GPT) -> Iterator[str]:
+def _warnings(plan: TrainingPlan, model: GPT) -> Iterator[str]:
     """Yields lines on settings that no longer exist, and on what may make the run slow."""
     if retired := plan.start.request.retired:
         yield RETIRED_NOTICE.format(keys=", ".join(retired))

@@ -19,7 +19,7 @@ from torch import Tensor
 from gpt_cli.config.loading import validate
 from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.folds import SEGMENT
+from gpt_cli.data.folds import LONGEST_SEGMENT
 from gpt_cli.data.split import Split
 from gpt_cli.device import (
     ALLOWED_SLOWDOWN,
@@ -97,7 +97,9 @@ def check_device(device: torch.device, model: GPT, config: Config, batch: Window
     """Checks that the device agrees with the CPU and, if `auto` chose it, that it is no slower."""
     if config.model.has_counts:  # An empty n-gram table would hide a fault in looking it up.
         table = model.lookups.table("text")
-        table.entries.copy_(entries_for([batch.cut(SEGMENT)], model.lookups.contexts, table))
+        table.entries.copy_(
+            entries_for([batch.cut(LONGEST_SEGMENT)], model.lookups.contexts, table)
+        )
     small_batch = batch.thinned(SMALL_BATCH)
     # The CPU goes first, so that a fault in the model's code is not blamed on the device.
     expected = compute_results(CPU, model, config, small_batch)

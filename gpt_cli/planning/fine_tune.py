@@ -16,7 +16,7 @@ from gpt_cli.config.schema import Config
 from gpt_cli.data.batches import Windows
 from gpt_cli.data.copies import LONG_ITEM, copied_from_bases
 from gpt_cli.data.corpus import Corpus
-from gpt_cli.data.folds import SEGMENT, assign_folds, segments_outside
+from gpt_cli.data.folds import LONGEST_SEGMENT, assign_folds, segments_outside
 from gpt_cli.data.ranges import Ranges
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import name_characters
@@ -75,7 +75,7 @@ class FineTuning(StartingPoint):
         if "base_text" not in model.lookups.tables:
             return None
         table, stored = model.lookups.table("base_text"), _largest_table(self.base)
-        texts, problems = read_base_texts(self.record.base_texts, self.base.header)
+        texts, problems = read_base_texts(self.metadata.base_texts, self.base.header)
         if problems and stored is not None and stored.shape == table.entries.shape:
             notify(
                 "The base model's text cannot be read, so its stored counts are used as they are. "
@@ -116,7 +116,9 @@ def fine_tune(start: StartingPoint) -> FineTuning:
         request=start.request,
         folder=start.folder,
         choices=Choices(inherited | asked, start.choices.given),
-        record=start.record.model_copy(update={"base_texts": recorded_texts(path, base.header)}),
+        metadata=start.metadata.model_copy(
+            update={"base_texts": recorded_texts(path, base.header)}
+        ),
         progress=start.progress,
         provenance=Provenance(base=base_id),
         base=base,
@@ -157,7 +159,7 @@ def _not_yet_counted(text: Split, counted: list[Split], corpus: Corpus) -> Windo
     if not text.is_list:  # A copy may reach a little further than the n-grams that reveal it.
         starts, ends = np.maximum(known.starts - LONG_ITEM, 0), known.ends + LONG_ITEM
         known = Ranges.merged(starts, ends, known.text_size)
-    return segments_outside(text, known | assign_folds(text).copies).cut(SEGMENT)
+    return segments_outside(text, known | assign_folds(text).copies).cut(LONGEST_SEGMENT)
 
 
 def _tables(base: Checkpoint) -> list[torch.Tensor]:

@@ -6,6 +6,7 @@ told how much work fits: the device's measured speed times the seconds that are 
 
 import importlib.util
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -29,7 +30,7 @@ from gpt_cli.runs import weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Progress, Provenance
 from gpt_cli.runs.legacy.head_start import head_start_if_old
 from gpt_cli.runs.legacy.reading import scores_long_segments
-from gpt_cli.runs.record import RunRecord
+from gpt_cli.runs.metadata import RunMetadata
 from gpt_cli.terminal import show_path
 from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.memory import check_memory
@@ -38,6 +39,9 @@ from gpt_cli.training.time_budget import TimeBudget
 
 CLOSING_SECONDS = 0.6  # A time budget reserves this for saving, the summary and Python's exit.
 SHORTEST_SCORED_SEGMENT = 1024  # characters, in a validation text too large to be scored whole
+# A validation loss has a random error of up to this many nats, unless the validation text has under
+# 2,500 characters. Then its error is larger.
+ORDINARY_NOISE = 0.02
 WORK_WORTH_COMPILING = 2e15  # This is a guess, and has not been measured on a GPU.
 
 
@@ -62,6 +66,17 @@ class TrainingPlan:
         return self.start.progress.has_finished(self.config.train.steps)
 
     @property
+    def loss_allowance(self) -> float:
+        """Returns by how much later weights may miss the lowest loss, and still count as the best.
+
+        On a tiny validation split, an early loss may be the lowest by luck. But a run that `--more`
+        extends must really beat its earlier best.
+        """
+        if self.config.optim.rewarm_at:
+            return 0
+        return max(self.progress.noise - ORDINARY_NOISE, 0) / 2
+
+    @cached_property
     def progress(self) -> Progress:
         """Returns the run's progress so far, with the facts by which its losses are judged."""
         corpus = self.text.corpus
@@ -75,9 +90,9 @@ class TrainingPlan:
         )
 
     @property
-    def record(self) -> RunRecord:
-        update = {"given": sorted(self.text.choices.given), "text": self.text.record}
-        return self.start.record.model_copy(update=update)
+    def metadata(self) -> RunMetadata:
+        update = {"given": sorted(self.text.choices.given), "text": self.text.metadata}
+        return self.start.metadata.model_copy(update=update)
 
     @property
     def provenance(self) -> Provenance:

@@ -59,10 +59,8 @@ class TextStatistics:
         shares = frequencies[frequencies > 0] / frequencies.sum()
         mean_item_length, longest_item_length, bracket_share = None, None, 0.0
         if train.is_list:
-            train_lengths, val_lengths = train.lengths, val.lengths
-            mean_item_length = float(train_lengths.mean())
-            longest = max(train_lengths.max(), val_lengths.max(initial=0))
-            longest_item_length = int(longest) + train.prefix_length
+            mean_item_length = float(train.lengths.mean())
+            longest_item_length = max(train.longest_input, val.longest_input)
             is_bracket = np.array(list(map(nesting, corpus.vocabulary.characters)), bool)
             bracket_share = float(frequencies[is_bracket].sum() / frequencies.sum())
         return cls(

@@ -30,7 +30,13 @@ from gpt_cli.reporting.verdict import reason_to_refuse_more
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header
 from gpt_cli.runs.legacy.migrations import migrate_config, reusable_settings
-from gpt_cli.runs.record import PRIVATE_KEYS, RunRecord, TextRecord, read_own_config, read_record
+from gpt_cli.runs.metadata import (
+    PRIVATE_KEYS,
+    RunMetadata,
+    TextMetadata,
+    read_metadata,
+    read_own_config,
+)
 from gpt_cli.runs.text import what_changed
 from gpt_cli.terminal import notify, show_path
 
@@ -48,6 +54,7 @@ class Budget(NamedTuple):
 @dataclass(frozen=True)
 class Resumed(StartingPoint):
     last: Checkpoint
+    is_timed: bool  # whether this command asks for a time budget
 
     def read_text(self) -> TrainingText:
         """Reads the text again, and refuses it if it or its split has changed."""
@@ -64,11 +71,11 @@ class Resumed(StartingPoint):
             side = "validation" if corpus.hashes["train"] == header.hashes["train"] else "training"
             raise GptError(
                 f"Cannot resume with other data: the {side} text is not the one that the run "
-                f"began with.\n{what_changed(self.record.text, corpus)}\nPut it back as it was, "
+                f"began with.\n{what_changed(self.metadata.text, corpus)}\nPut it back as it was, "
                 f"or train on from this model with {option('train.init_from')}."
             )
-        record = TextRecord.of(corpus, data, files.logs)
-        return TrainingText(corpus, self.choices, record, text.notices() + warnings)
+        metadata = TextMetadata.of(corpus, data, files.logs)
+        return TrainingText(corpus, self.choices, metadata, text.notices() + warnings)
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         model.load_state_dict(weights.restore(self.last).state_dict())
@@ -112,16 +119,18 @@ def resume(request: Request, folder: Path) -> Resumed:
 
     Flags take precedence over edits to a config file, and those over the saved settings.
     """
-    last, record = checkpoint.load(folder / LAST), read_record(folder)
+    last, metadata = checkpoint.load(folder / LAST), read_metadata(folder)
     header = last.header
-    changes = _edits_to_own_config(folder, record)
+    changes = _edits_to_own_config(folder, metadata)
     if is_config(request.source) and run_of_config(request) != folder:
         file = migrate_config(request.source, request.file)
-        changes |= _edits_to_source(request.source, file, record)
-        record = record.model_copy(update={"source": str(request.source), "source_settings": file})
+        changes |= _edits_to_source(request.source, file, metadata)
+        metadata = metadata.model_copy(
+            update={"source": str(request.source), "source_settings": file}
+        )
     changes |= request.flags
 
-    choices, budget = _apply_changes(request, folder, header, record, changes)
+    choices, budget = _apply_changes(request, folder, header, metadata, changes)
     if request.more and (reason := reason_to_refuse_more(folder)):
         raise GptError(reason)
     progress = header.progress
@@ -129,17 +138,17 @@ def resume(request: Request, folder: Path) -> Resumed:
     if budget or choices.values.get("train.steps") != header.config.train.steps:
         progress = progress.changed(budget=budget)
     return Resumed(
-        request, folder, choices, record, progress, header.provenance, last,
-        optimizer_state=last.state,
+        request, folder, choices, metadata, progress, header.provenance, last,
+        is_timed=budget is not None, optimizer_state=last.state,
     )  # fmt: skip
 
 
 def _apply_changes(
-    request: Request, folder: Path, header: Header, record: RunRecord, changes: Settings
+    request: Request, folder: Path, header: Header, metadata: RunMetadata, changes: Settings
 ) -> tuple[Choices, Budget | None]:
     """Returns the saved settings with the user's changes, and any time budget that is asked for."""
     # Checkpoints hold no paths. Only a run that has lost its config.yaml needs the request's.
-    paths = record.written if record.written.get("data.path") else request.file | request.flags
+    paths = metadata.written if metadata.written.get("data.path") else request.file | request.flags
     saved = reusable_settings(header) | {key: paths.get(key) for key in PRIVATE_KEYS}
     saved = without_unset(saved | {"train.time": None})
     if request.more:
@@ -154,7 +163,7 @@ def _apply_changes(
         )
     # These are not chosen again when other settings change.
     kept = {*fixed, *BATCH_SHAPE_KEYS, "data.path"}
-    choices = Choices(saved, frozenset(record.given))
+    choices = Choices(saved, frozenset(metadata.given))
     budget = _asked_budget(request, changes, header)
     if budget is None:
         return choices.changed(changes, kept), None
@@ -175,18 +184,20 @@ def _apply_changes(
     return choices.changed(length, kept), budget
 
 
-def _edits_to_own_config(folder: Path, record: RunRecord) -> Settings:
+def _edits_to_own_config(folder: Path, metadata: RunMetadata) -> Settings:
     """Returns the values that the user has edited in the run folder's own config.yaml."""
     current = read_own_config(folder)
-    return {key: new for key, new in differences(record.written, current).items() if key in current}
+    return {
+        key: new for key, new in differences(metadata.written, current).items() if key in current
+    }
 
 
-def _edits_to_source(source: Path, file: Settings, record: RunRecord) -> Settings:
+def _edits_to_source(source: Path, file: Settings, metadata: RunMetadata) -> Settings:
     """Returns how the config that the command names differs from the one that was last named."""
-    edits = differences(record.source_settings, file)
+    edits = differences(metadata.source_settings, file)
     if edits.keys() & LENGTH_KEYS:  # If a file has both time and steps, neither replaces the other.
         edits |= without_unset({key: file.get(key) for key in LENGTH_KEYS})
-    same_file = Path(record.source).name == source.name
+    same_file = Path(metadata.source).name == source.name
     # A key that a different file omits does not count as an edit.
     return edits if same_file else without_unset(edits)
 

@@ -15,7 +15,7 @@ from gpt_cli.data.reading.text_files import is_empty, is_our_output
 from gpt_cli.errors import GptError, option
 from gpt_cli.planning.request import STDIN_COPY, Request
 from gpt_cli.runs.checkpoint import LAST
-from gpt_cli.runs.record import CONFIG, LOCK, RunRecord, has_own_config, is_run, read_record
+from gpt_cli.runs.metadata import CONFIG, LOCK, RunMetadata, has_own_config, is_run, read_metadata
 from gpt_cli.runs.stdin import keeping_stdin
 from gpt_cli.terminal import show_path
 
@@ -121,9 +121,9 @@ def _newest_run(request: Request) -> Path:
     for folder in first.parent.glob("*"):
         numbered = re.fullmatch(re.escape(first.name) + r"(?:-(\d+))?", folder.name)
         if numbered and is_run(folder):
-            record = read_record(folder)
-            if score := _match_score(record, request):
-                found.append((score, record.started, int(numbered[1] or 1), folder))
+            metadata = read_metadata(folder)
+            if score := _match_score(metadata, request):
+                found.append((score, metadata.started, int(numbered[1] or 1), folder))
     if not found:
         raise GptError(
             f"There is no run of {show_path(request.source)} in {show_path(first.parent)} to "
@@ -133,14 +133,14 @@ def _newest_run(request: Request) -> Path:
     return max(found)[-1]
 
 
-def _match_score(record: RunRecord, request: Request) -> int:
+def _match_score(metadata: RunMetadata, request: Request) -> int:
     """Scores from 0 to 3 how well a recorded run matches the request.
 
     The score is 3 for the same source and text, and 2 for the same source if it now names another
     text. It is 1 if the run's source or text may have moved, and 0 for no match.
     """
-    text = record.written.get("data.path")
-    same_source = record.source == str(request.source)
+    text = metadata.written.get("data.path")
+    same_source = metadata.source == str(request.source)
     same_text = request.asked("data.path") == text
     if request.asked("data.path") == STDIN:  # The piped text itself is compared later.
         return 3 if same_source else 0
@@ -148,7 +148,7 @@ def _match_score(record: RunRecord, request: Request) -> int:
         return 3
     if same_source and "data.path" not in request.flags:
         return 2
-    if not same_source and record.source and Path(record.source).exists():
+    if not same_source and metadata.source and Path(metadata.source).exists():
         return 0
     text_is_gone = not any(Path(path).exists() for path in as_list(text))
     return 1 if same_text or text_is_gone else 0

@@ -28,7 +28,7 @@ from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Checkpoint, Header, Progress, Provenance
 from gpt_cli.runs.legacy.migrations import migrate_config
 from gpt_cli.runs.legacy.reading import derive_split
-from gpt_cli.runs.record import RunRecord, TextRecord, read_own_config, read_record
+from gpt_cli.runs.metadata import RunMetadata, TextMetadata, read_metadata, read_own_config
 from gpt_cli.runs.text import find_files, read_base_texts
 from gpt_cli.terminal import notify
 
@@ -41,7 +41,7 @@ class TrainingText:
 
     corpus: Corpus
     choices: Choices  # These include the data settings that the files imply.
-    record: TextRecord
+    metadata: TextMetadata
     notices: list[str]
     base: BaseStatistics | None = None  # how well a model that is to be fine-tuned fits the text
 
@@ -56,7 +56,7 @@ class StartingPoint:
     request: Request
     folder: Path
     choices: Choices  # the settings that are decided so far
-    record: RunRecord  # the contents of run.json
+    metadata: RunMetadata  # the contents of run.json
     progress: Progress
     provenance: Provenance  # what shaped the weights, besides the settings and the text
     _: KW_ONLY
@@ -72,13 +72,13 @@ class StartingPoint:
         text = read_whole_text(files, choices.config.data, known)
         split, warnings = self.choose_split(text)
         corpus = text.divide(split)
-        record = TextRecord.of(corpus, text.data, files.logs)
-        return TrainingText(corpus, choices, record, text.notices() + warnings)
+        metadata = TextMetadata.of(corpus, text.data, files.logs)
+        return TrainingText(corpus, choices, metadata, text.notices() + warnings)
 
     def text_files(self) -> TextFiles:
         """Finds the files of the text, after downloading it if it is missing."""
         download_if_missing(self.choices.config.data)
-        return find_files(self.choices.config.data, self.record.text.left_out)
+        return find_files(self.choices.config.data, self.metadata.text.left_out)
 
     def choose_split(self, text: WholeText) -> tuple[StoredSplit | None, list[str]]:
         """Chooses validation text that is new to the model. Also returns any warnings about it."""
@@ -86,7 +86,7 @@ class StartingPoint:
             return split, []
         base_texts, problems = list[Corpus](), list[str]()
         if self.base and text.data.has_validation:
-            base_texts, problems = read_base_texts(self.record.base_texts, self.base.header)
+            base_texts, problems = read_base_texts(self.metadata.base_texts, self.base.header)
         split, overlap = validation.choose_split(text, [corpus.train for corpus in base_texts])
         warnings = []
         if overlap >= NOTABLE_OVERLAP:
@@ -125,7 +125,10 @@ class StartingPoint:
         folder = run_of_config(self.request)
         if folder is None or not (folder / checkpoint.LAST).is_file():
             return None
-        header, earlier = checkpoint.read_header(folder / checkpoint.LAST), read_record(folder).text
+        header, earlier = (
+            checkpoint.read_header(folder / checkpoint.LAST),
+            read_metadata(folder).text,
+        )
         same_files = earlier.files == text.reader.checksums
         same_text = same_files and earlier.settings == text.data.settings()
         same_base = header.provenance.base == self.provenance.base
@@ -137,7 +140,7 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
     file = migrate_config(request.source, request.file) if is_config(request.source) else {}
     left_out: list[str] = []
     if repeated := run_of_config(request):  # The command names an earlier run's config.yaml.
-        earlier = read_record(repeated)
+        earlier = read_metadata(repeated)
         left_out = earlier.text.left_out
         choices = Choices(without_unset(earlier.written), frozenset(earlier.given))
         choices = choices.changed(differences(earlier.written, read_own_config(repeated)))
@@ -149,15 +152,15 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
         choices = Choices()
     choices = choices.changed(request.flags)
 
-    record = RunRecord(
+    metadata = RunMetadata(
         started=time.time(),
         source=str(request.source),
         source_settings=file,
-        text=TextRecord(left_out=left_out),
+        text=TextMetadata(left_out=left_out),
     )
     seconds, steps = choices.values.get("train.time"), choices.values.get("train.steps")
     progress = Progress(budget=(seconds, steps) if seconds else None)
-    return StartingPoint(request, folder, choices, record, progress, Provenance())
+    return StartingPoint(request, folder, choices, metadata, progress, Provenance())
 
 
 def download_if_missing(data: DataConfig, folder: Path | None = None) -> str | list[str]:

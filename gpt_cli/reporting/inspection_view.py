@@ -35,7 +35,7 @@ Paint = Callable[[str, int], str]  # a function that puts text on a background c
 
 def render(inspection: Inspection, columns: int, paint: Paint) -> Iterator[str]:
     if inspection.category is not None:
-        yield from (f"As the category {inspection.category!r}.", "")
+        yield from (f"The text is read as the category {inspection.category!r}.", "")
     if inspection.characters:
         yield from _surprise(inspection.characters, columns, paint)
     yield from _next_characters(inspection, columns)

@@ -16,7 +16,7 @@ from gpt_cli.reporting.preview import preview_text
 from gpt_cli.reporting.verdict import verdict
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.record import CONFIG, Metrics, read_metrics
+from gpt_cli.runs.metadata import CONFIG, Metrics, read_metrics
 from gpt_cli.terminal import command, escape_controls, notify
 
 CURVE_WIDTH, CURVE_HEIGHT = 60, 8
@@ -81,7 +81,7 @@ def describe_baseline(bits: float) -> str:
 def _baseline(outcome: Outcome, seconds: float) -> str:
     """Says how well the compressor PPMd does, or points to `gpt eval` if that takes too long."""
     if ppmd_seconds(outcome.corpus, within=seconds) is None:
-        return "`gpt eval` sets that beside a compressor that has read the training text."
+        return "Run `gpt eval` to compare that with a compressor that has read the training text."
     return describe_baseline(ppmd_bits_per_char(outcome.validation, outcome.corpus))
 
 

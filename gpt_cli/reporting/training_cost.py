@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Header
-from gpt_cli.runs.legacy.format_2 import migrate_row
-from gpt_cli.runs.record import read_metrics
+from gpt_cli.runs.legacy.migrations import migrate_row
+from gpt_cli.runs.metadata import read_metrics
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from gpt_cli.inference.novelty import measure_novelty
 from gpt_cli.reporting.preview import sample_texts
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import LAST, Header
-from gpt_cli.runs.record import Metrics, read_metrics
+from gpt_cli.runs.metadata import Metrics, read_metrics
 from gpt_cli.runs.text import read_again, recorded_texts
 from gpt_cli.terminal import command, show_path
 
@@ -138,7 +138,7 @@ def _advice_on_size(last: Header) -> str:
 def _beats_guessing(loss: float, last: Header) -> bool:
     """Returns whether a validation loss is clearly lower than a guess without context gives."""
     progress = last.progress
-    if progress.frequency_loss is None:  # There is nothing to compare with.
+    if progress.frequency_loss is None:  # The checkpoint does not say what guessing achieves.
         return True
     # Frequencies that were counted on little text can be a worse guess than equal chances.
     guessing = min(progress.frequency_loss, math.log(len(last.vocabulary)))

@@ -9,7 +9,7 @@ from gpt_cli.files import is_new_or_empty
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import BEST, Checkpoint, Header
-from gpt_cli.runs.record import RECORD
+from gpt_cli.runs.metadata import METADATA
 from gpt_cli.terminal import show_path
 
 
@@ -43,5 +43,5 @@ def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -
     checkpoint.save(
         Checkpoint(header.model_copy(update=fields), rebuilt.state_dict()), folder / BEST
     )
-    if source.name in checkpoint.NAMES and (source.parent / RECORD).is_file():
-        shutil.copy(source.parent / RECORD, folder)  # It says where the model's text is.
+    if source.name in checkpoint.NAMES and (source.parent / METADATA).is_file():
+        shutil.copy(source.parent / METADATA, folder)  # It says where the model's text is.

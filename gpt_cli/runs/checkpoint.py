@@ -83,11 +83,6 @@ class Size(BaseModel, frozen=True):
     def outside_table(self) -> int:
         return self.parameters - self.table_parameters
 
-    @property
-    def is_small(self) -> bool:
-        """Returns whether decoding one position is too little work to be worth parallelising."""
-        return self.outside_table < 2_000_000
-
     def __str__(self) -> str:
         rest, table = self.outside_table, self.table_parameters
         with_table = f" and an n-gram table of {table:,} entries" if table else ""

@@ -7,8 +7,10 @@ import filelock
 
 from gpt_cli.data.reading.text_files import natural_order
 from gpt_cli.errors import GptError
-from gpt_cli.runs import checkpoint, sweep_folder
-from gpt_cli.runs.record import LOCK, is_run, read_metrics
+from gpt_cli.runs import checkpoint
+from gpt_cli.runs.metadata import LOCK, is_run, read_metrics
+
+SWEEP_FILE = ".sweep.json"  # It is hidden, so that `gpt compare FOLDER/*` names only runs.
 
 
 def runs_in(path: Path) -> list[Path]:
@@ -22,7 +24,7 @@ def runs_in(path: Path) -> list[Path]:
 def is_sweep(folder: Path) -> bool:
     """Returns whether `gpt sweep` made this folder, for its runs with different settings."""
     # Unlike `Path.is_file`, this gives False for a folder that we have no permission to read.
-    return os.path.isfile(folder / sweep_folder.RECORD)  # noqa: PTH113
+    return os.path.isfile(folder / SWEEP_FILE)  # noqa: PTH113
 
 
 def is_training(run: Path) -> bool:

@@ -1,6 +1,6 @@
 """Reading the text that a model was trained on again, and making sure that it is still the same.
 
-A `TextRecord` has a text's hashes and, if it is known, its path. A fine-tuned model also has such
+A `TextMetadata` has a text's hashes and, if it is known, its path. A fine-tuned model also has such
 records for its base model (the one that it started from), for that model's base, and so on.
 """
 
@@ -16,7 +16,13 @@ from gpt_cli.errors import GptError, as_flag, explain_file_errors, option
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import Header
 from gpt_cli.runs.legacy.reading import READ_OPTIONS, derive_split
-from gpt_cli.runs.record import TextRecord, data_settings, is_run, read_own_config, read_record
+from gpt_cli.runs.metadata import (
+    TextMetadata,
+    data_settings,
+    is_run,
+    read_metadata,
+    read_own_config,
+)
 from gpt_cli.terminal import name_files
 
 
@@ -36,37 +42,39 @@ def find_files(
     return find_text_files(data, options or READ_OPTIONS[data.rules], is_run, logs)
 
 
-def recorded_texts(path: Path, header: Header) -> list[TextRecord]:
+def recorded_texts(path: Path, header: Header) -> list[TextMetadata]:
     """Returns records of a checkpoint's text, then of the texts of its chain of base models."""
     is_in_run = path.name in checkpoint.NAMES and is_run(path.parent)
-    record = read_record(path.parent) if is_in_run else None
-    if record is None or record.text.hashes != header.hashes:
+    metadata = read_metadata(path.parent) if is_in_run else None
+    if metadata is None or metadata.text.hashes != header.hashes:
         # A checkpoint alone does not say where its text is, and says nothing of its base's text.
         settings = data_settings(header.settings)
-        own = TextRecord(settings=settings, hashes=header.hashes, split=header.split)
-        return [own, TextRecord()] if header.provenance.base else [own]
+        own = TextMetadata(settings=settings, hashes=header.hashes, split=header.split)
+        return [own, TextMetadata()] if header.provenance.base else [own]
 
     # If the text has moved, config.yaml has its new path.
-    own_config = read_own_config(path.parent) or record.written
+    own_config = read_own_config(path.parent) or metadata.written
     keys = "data.path", "data.val_path", "data.encoding"
-    settings = record.text.settings | {key: own_config.get(key) for key in keys}
-    own = record.text.model_copy(update={"settings": settings, "split": header.split})
-    base = record.written.get("train.init_from")
-    if base and not record.base_texts:  # The run has lost its run.json, but its base may have one.
+    settings = metadata.text.settings | {key: own_config.get(key) for key in keys}
+    own = metadata.text.model_copy(update={"settings": settings, "split": header.split})
+    base = metadata.written.get("train.init_from")
+    if (
+        base and not metadata.base_texts
+    ):  # The run has lost its run.json, but its base may have one.
         return [own, *_texts_of_base(base)]
-    return [own, *record.base_texts]
+    return [own, *metadata.base_texts]
 
 
-def _texts_of_base(base: str) -> list[TextRecord]:
+def _texts_of_base(base: str) -> list[TextMetadata]:
     try:
         path = checkpoint.locate(Path(base))
         return recorded_texts(path, checkpoint.read_header(path))
     except GptError:
-        return [TextRecord()]
+        return [TextMetadata()]
 
 
 def read_again(
-    text: TextRecord, known: Header, moved_to: Sequence[Path] = (), encoding: str | None = None
+    text: TextMetadata, known: Header, moved_to: Sequence[Path] = (), encoding: str | None = None
 ) -> Corpus:
     """Reads a recorded text again, and raises `ChangedText` if its contents differ.
 
@@ -102,7 +110,7 @@ def _moved_val_path(val_path: object, old_folder: object, new_folder: Path) -> o
     return ""
 
 
-def read_base_texts(texts: Sequence[TextRecord], known: Header) -> tuple[list[Corpus], list[str]]:
+def read_base_texts(texts: Sequence[TextMetadata], known: Header) -> tuple[list[Corpus], list[str]]:
     """Returns the texts of base models that can be read, and why each of the others cannot."""
     corpora, problems = [], []
     for text in texts:
@@ -116,7 +124,7 @@ def read_base_texts(texts: Sequence[TextRecord], known: Header) -> tuple[list[Co
     return corpora, problems
 
 
-def _read_base_text(text: TextRecord, known: Header) -> Corpus:
+def _read_base_text(text: TextMetadata, known: Header) -> Corpus:
     if not text.settings.get("data.path"):
         raise GptError("Its checkpoint came without its run folder.")
     try:
@@ -129,7 +137,7 @@ def _read_base_text(text: TextRecord, known: Header) -> Corpus:
         return read_again(text, known, old_files)
 
 
-def what_changed(then: TextRecord, now: Corpus) -> str:
+def what_changed(then: TextMetadata, now: Corpus) -> str:
     """Describes which files have changed, appeared or disappeared since a text was recorded.
 
     Files are matched by name and content, so moving their folder does not count as a change.

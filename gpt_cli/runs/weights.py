@@ -19,7 +19,7 @@ from gpt_cli.kernels.install import plain_copy
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs.checkpoint import Checkpoint, Header, Size
 from gpt_cli.runs.legacy.learned_table import LearnedLookups, LearnedTable
-from gpt_cli.source_code import fingerprint
+from gpt_cli.source_code import source_hash
 from gpt_cli.terminal import join_first, notify
 
 # PyTorch's meta device has shapes but no data. It takes a second to start, so small models skip it.
@@ -95,20 +95,20 @@ def probe_loss(model: GPT) -> float:
 @cache
 def model_code() -> str:
     """Returns a fingerprint of the source that turns weights and ids into logits."""
-    return _fingerprint_of("model/**/*.py")
+    return _hash_of_files("model/**/*.py")
 
 
 @cache
 def training_code() -> str:
     """Returns a fingerprint of the source that turns a text and settings into weights."""
     others = "planning/fine_tune.py", "data/batches.py", "data/folds.py"
-    return _fingerprint_of("training/**/*.py", "kernels/*.py", *others)
+    return _hash_of_files("training/**/*.py", "kernels/*.py", *others)
 
 
-def _fingerprint_of(*patterns: str) -> str:
+def _hash_of_files(*patterns: str) -> str:
     package = Path(__file__).parents[1]
     files = sorted((file for each in patterns for file in package.glob(each)), key=Path.as_posix)
-    return fingerprint(*(file.read_text("utf-8") for file in files))
+    return source_hash(*(file.read_text("utf-8") for file in files))
 
 
 def _check_fit(model: GPT, weights: dict[str, Tensor]) -> None:

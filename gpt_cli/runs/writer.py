@@ -13,16 +13,21 @@ from gpt_cli.files import explain_write_errors, write_atomically
 from gpt_cli.model.gpt import GPT
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import BEST, LAST, Checkpoint, Header, Progress, Provenance
-from gpt_cli.runs.record import METRICS, RunRecord, read_metrics, write_record
+from gpt_cli.runs.metadata import METRICS, RunMetadata, read_metrics, write_metadata
 from gpt_cli.runs.weights import probe_loss, size_of
 
 
 class RunWriter:
     def __init__(
-        self, folder: Path, model: GPT, corpus: Corpus, record: RunRecord, provenance: Provenance
+        self,
+        folder: Path,
+        model: GPT,
+        corpus: Corpus,
+        metadata: RunMetadata,
+        provenance: Provenance,
     ) -> None:
         self.folder, self.model, self.corpus = folder, model, corpus
-        self.record, self.provenance = record, provenance
+        self.metadata, self.provenance = metadata, provenance
         self._written_steps: int | None = None  # the number of steps that config.yaml has
 
     def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
@@ -55,7 +60,7 @@ class RunWriter:
         saved = Checkpoint(self._header(config, progress), self.model.state_dict(), state)
         checkpoint.save(saved, self.folder / LAST)  # first, as it marks the folder as a run
         if config.train.steps != self._written_steps:  # With train.time, that number can change.
-            write_record(self.folder, self.record, config, self.provenance)
+            write_metadata(self.folder, self.metadata, config, self.provenance)
             self._written_steps = config.train.steps
 
     def note_change(self, change: str) -> None:

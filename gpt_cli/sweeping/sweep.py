@@ -21,9 +21,9 @@ from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import STDIN_COPY, InSweep, Request, read_request
 from gpt_cli.reporting.progress_bar import live_bar, notify_above_bar
 from gpt_cli.runs import checkpoint, stdin
-from gpt_cli.runs.record import CONFIG
-from gpt_cli.runs.status import is_finished, share_done
-from gpt_cli.runs.sweep_folder import RECORD, SweepFolder
+from gpt_cli.runs.metadata import CONFIG
+from gpt_cli.runs.status import SWEEP_FILE, is_finished, share_done
+from gpt_cli.sweeping.folder import SweepFolder
 from gpt_cli.sweeping.grid import SEED, Row
 from gpt_cli.sweeping.worker import Worker, speed, start_workers, train
 from gpt_cli.terminal import command, notify, show_path
@@ -64,7 +64,9 @@ def sweep(rows: list[Row], out: Path, num_workers: int) -> list[Path]:
     with ExitStack() as stack:
         folder = stack.enter_context(SweepFolder(out))
         if any(row.request.reads_stdin for row in rows):
-            stack.enter_context(stdin.keeping_stdin(out / STDIN_COPY, keep_if_exists=out / RECORD))
+            stack.enter_context(
+                stdin.keeping_stdin(out / STDIN_COPY, keep_if_exists=out / SWEEP_FILE)
+            )
         rows = [replace(row, request=row.request.with_stdin_in(out)) for row in rows]
         jobs = _checked_jobs(rows, folder)
         waiting = [j for j in jobs if not is_finished(j.folder) and not folder.diverged(j.folder)]
@@ -198,8 +200,8 @@ def _shared_speed(device: str, precision: str, workers: list[Worker], folder: Sw
     The speed decides a model's size. All rows share one figure, so that chance favours none.
     """
     key = f"{device} {precision}"
-    if key not in folder.record.speeds:
+    if key not in folder.metadata.speeds:
         futures = [worker.submit(speed, device, precision) for worker in workers]
-        folder.record.speeds[key] = statistics.median(future.result() for future in futures)
+        folder.metadata.speeds[key] = statistics.median(future.result() for future in futures)
         folder.save()
-    return folder.record.speeds[key]
+    return folder.metadata.speeds[key]

@@ -1,1 +1,1 @@
-"""The training loop, and everything that sets it up."""
+"""Trains a model. Start with run.py, and then read loop.py and step.py."""

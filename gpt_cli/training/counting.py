@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gpt_cli.data.batches import PADDING, Windows
-from gpt_cli.data.folds import FOLD_BITS, FOLDS, SEGMENT
+from gpt_cli.data.folds import FOLD_BITS, FOLDS, LONGEST_INPUT
 from gpt_cli.data.vocabulary import Ids
 from gpt_cli.device import CPU
 from gpt_cli.model.modern.contexts import Contexts
@@ -118,8 +118,8 @@ def _gather_keys(parts: Sequence[Part], contexts: Contexts, number: int, rounds:
 @torch.inference_mode()
 def _keys(segments: Windows, folds: Ids, contexts: Contexts) -> Ids:
     """Returns a key for each context at each position: its pair, followed by its fold."""
-    # The extra position is for a category token. The slice drops the rows that are only padding.
-    inputs, targets = (t[: len(segments)] for t in segments.tensors(CPU, SEGMENT + 1))
+    # The slice drops the rows that are only padding.
+    inputs, targets = (t[: len(segments)] for t in segments.tensors(CPU, LONGEST_INPUT))
     hashes = contexts(inputs)[..., :-1]  # [B, T, K] for K contexts. The last hash is not counted.
     low_bits = targets << FOLD_BITS | torch.from_numpy(folds)[:, None]
     keys = hashes << KEY_SHIFT | low_bits.unsqueeze(-1)

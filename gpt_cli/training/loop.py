@@ -18,42 +18,36 @@ from gpt_cli.errors import Diverged, GptError, Interrupted
 from gpt_cli.inference.evaluation import window_losses
 from gpt_cli.inference.probes import sees_the_future
 from gpt_cli.kernels.install import fast_copy
+from gpt_cli.planning.initial_state import InitialState
 from gpt_cli.planning.plan import TrainingPlan
 from gpt_cli.reporting.reporter import Reporter
-from gpt_cli.runs.checkpoint import Progress
-from gpt_cli.runs.record import CONFIG
+from gpt_cli.runs.metadata import CONFIG
 from gpt_cli.runs.writer import RunWriter
 from gpt_cli.terminal import command
 from gpt_cli.training.schedule import lr_factor
 from gpt_cli.training.signals import StopRequest
-from gpt_cli.training.step import Trainer
 from gpt_cli.training.time_budget import Pacer
 
 LOG_INTERVAL = 10  # in steps. Losses stay on the device until they are logged.
 SAVE_SECONDS = 45
 # By this step, a model that sees future characters can be detected, and little time has been lost.
 FIRST_CAUSALITY_CHECK = 20
-# A validation loss has a random error of up to this many nats, unless the validation text has under
-# 2,500 characters. Then its error is larger.
-ORDINARY_NOISE = 0.02
 
 
 class Loop:
     """Trains a model. No other code changes the run's progress or its number of steps meanwhile."""
 
-    def __init__(
-        self, plan: TrainingPlan, trainer: Trainer, progress: Progress, clock: Clock
-    ) -> None:
-        self.plan, self.trainer, self.progress, self.clock = plan, trainer, progress, clock
-        self.config, self.ranks, self.folder = plan.config, trainer.ranks, plan.start.folder
-        model, corpus = trainer.model, plan.text.corpus
-        self.writer = RunWriter(self.folder, model, corpus, plan.record, plan.provenance)
+    def __init__(self, plan: TrainingPlan, state: InitialState, clock: Clock) -> None:
+        self.plan, self.config, self.clock = plan, plan.config, clock
+        self.trainer, self.progress, self.best_loss = state.trainer, state.progress, state.best_loss
+        self.ranks, self.folder = self.trainer.ranks, plan.start.folder
+        model, corpus = self.trainer.model, plan.text.corpus
+        self.writer = RunWriter(self.folder, model, corpus, plan.metadata, plan.provenance)
         writes_embeddings = plan.start.request.sweep is None
         self.reporter = Reporter(self.folder, model, corpus.tokenizer, clock, writes_embeddings)
         self.stop = StopRequest()
         self.pacer = Pacer(plan.budget, plan.config) if plan.budget else None
         self.signal_number = 0  # of a signal, such as Ctrl-C, that has asked the run to stop
-        self.best_loss = math.inf
         self.metrics: dict[str, float] = {}  # those for the next log, by TensorBoard tag
         self.unlogged: list[Tensor] = []  # [loss, gradient norm] of each step since the last log
         self.unlogged_characters = 0
@@ -111,12 +105,8 @@ class Loop:
             loss = self.metrics["loss/val"] = self.validation_loss()
         self.progress = self.progress.changed(evaluated=True, val_loss=loss)
 
-        # On a tiny validation split an early loss may be the lowest by luck, so there the later
-        # weights win unless they are clearly worse. With no validation text, they always win.
-        allowance = max(self.progress.noise - ORDINARY_NOISE, 0) / 2
-        if self.config.optim.rewarm_at:  # A run extended by --more must beat its earlier best.
-            allowance = 0
-        if loss is None or loss < self.best_loss + allowance:
+        # With no validation text, the newest weights always count as the best.
+        if loss is None or loss < self.best_loss + self.plan.loss_allowance:
             self.ranks.on_leader(lambda: self.writer.save_best(self.config, self.progress))
         if loss is not None:
             self.best_loss = min(self.best_loss, loss)
@@ -150,12 +140,9 @@ class Loop:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """Loads any saved state, writes a first checkpoint, opens the logs, and catches Ctrl-C."""
-        start, trainer, ranks = self.plan.start, self.trainer, self.ranks
+        """Writes a first checkpoint, opens the logs, and catches Ctrl-C until the block ends."""
+        trainer, ranks = self.trainer, self.ranks
         with closing(trainer), closing(self.reporter), self.stop:
-            if start.optimizer_state is not None:
-                trainer.load_state(start.optimizer_state)
-            self.best_loss = ranks.on_leader(lambda: start.best_loss(self.plan.validation))
             ranks.on_leader(lambda: self.writer.start(self.config, self.progress, trainer.state))
             if ranks.is_leader:
                 self.reporter.start(self.config, self.progress.step)

@@ -40,6 +40,7 @@ class Trainer:
         ranks: Ranks,
         compiled: bool = False,
         fold_counts: OutOfFoldCounts | None = None,
+        saved_state: dict[str, Tensor] | None = None,
     ) -> None:
         self.fold_counts = fold_counts
         self.model, self.config, self.precision, self.ranks = model, config, precision, ranks
@@ -53,6 +54,11 @@ class Trainer:
         self._optional_state = dict(self.teacher.state) if self.teacher else {}
         if self.loss_scale:
             self._optional_state["loss_scale"] = self.loss_scale.scale
+        if saved_state is not None:
+            self.optimizer.load_state(saved_state)
+            # A checkpoint may lack these, because a resumed run can turn on fp16 or distillation.
+            for name, tensor in self._optional_state.items():
+                tensor.copy_(saved_state.get(name, tensor))
         install_kernels(model, compiled)
 
         # Only training calls the model through DDP or the compiler. All else uses `self.model`.
@@ -118,12 +124,6 @@ class Trainer:
         """Returns all the tensors that resuming needs, apart from the model's weights."""
         return self.optimizer.state | self._optional_state
 
-    def load_state(self, saved: dict[str, Tensor]) -> None:
-        self.optimizer.load_state(saved)
-        # A checkpoint may lack these, because a resumed run can turn on fp16 or distillation.
-        for name, tensor in self._optional_state.items():
-            tensor.copy_(saved.get(name, tensor))
-
     def _backward(self, windows: Windows, fold: int | None, scale: float, step: int) -> Tensor:
         """Runs one micro-batch forward and backward, and returns its part of the batch's loss."""
         if self.fold_counts:
@@ -162,7 +162,8 @@ class Trainer:
             try:
                 logits, self._forward = compiled(inputs), compiled
             except RuntimeError as error:  # An error in the model itself is raised again below.
-                notify(f"Could not compile, so going on without: {str(error).splitlines()[0]}")
+                reason = str(error).splitlines()[0]
+                notify(f"The model could not be compiled, so it runs as it is: {reason}")
                 logits, self._forward = self._wrapped(inputs), self._wrapped
             return logits
 

@@ -10,8 +10,8 @@ from gpt_cli.config.schema import Config
 HORIZON = 0.1  # The speed is measured over this much recent time.
 MARGIN = 0.02  # This much is held in reserve.
 LATENESS = 0.04  # This much overrun is tolerated.
-# A run that --more extends may be in its cool-down from its first new step, `rewarm_at`. Its length
-# is still revised freely during this share of its new steps.
+# A schedule with a second warm-up, at the step `rewarm_at`, may be in its cool-down from there on.
+# The run's length is still revised freely during this share of the steps that follow.
 SETTLING = 0.25
 
 

@@ -13,11 +13,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from gpt_cli.config.defaults import TEMPERATURE
+from gpt_cli.config.sampling import Sampling
 from gpt_cli.config.values import NonNegativeFloat, NonNegativeInt, PositiveInt, as_list
 from gpt_cli.data.vocabulary import normalise
 from gpt_cli.inference.language_model import LanguageModel
-from gpt_cli.inference.sampling.filtering import Sample
-from gpt_cli.inference.sampling.sampler import TEXT_LENGTH
+from gpt_cli.inference.sampling.sampler import TEXT_LENGTH, Sample
 from gpt_cli.web.logprobs import logprobs_of
 from gpt_cli.web.model_store import ModelStore
 from gpt_cli.web.protocol import EventStream, event_response, read_body
@@ -167,12 +167,12 @@ def _generate(store: ModelStore, body: CompletionRequest, on_step: OnStep) -> It
 def _samples(
     model: LanguageModel, prompt: str, body: CompletionRequest, on_step: OnStep
 ) -> Iterable[Sample]:
-    samples = model.samples(prompt, on_step=on_step, no_prompt=True, **body.options)
     if not body.only_scores:
-        return samples
+        return model.samples(prompt, on_step=on_step, no_prompt=True, **body.options)
+    sampler = model.sampler(prompt, Sampling.parse(body.options), on_step)
     # A score must not depend on a random category, or on whether an item happens to end here.
     category = model.category_or_largest(body.category)
-    streams = [samples.sampler.stream(category) for _ in range(body.n)]
+    streams = [sampler.stream(category) for _ in range(body.n)]
     return [Sample(itertools.islice(stream, body.max_tokens), category) for stream in streams]
 
 

@@ -16,6 +16,7 @@ from gpt_cli import api
 from gpt_cli.device import device_of, tune_process
 from gpt_cli.errors import GptError
 from gpt_cli.inference.language_model import LanguageModel
+from gpt_cli.inference.sampling.decoding_model import LARGE
 from gpt_cli.runs import checkpoint
 from gpt_cli.terminal import notify
 from gpt_cli.web.run_descriptions import version_of
@@ -37,7 +38,7 @@ class ModelStore:
         for path in self.runs.paths.values():
             with suppress(GptError, OSError):  # The page will list the run as unreadable.
                 headers[path] = checkpoint.read_header(checkpoint.locate(path))
-        self.all_small = all(header.size.is_small for header in headers.values())
+        self.all_small = all(header.size.outside_table < LARGE for header in headers.values())
         first_path = next(iter(headers or self.runs.paths.values()))
         tune_process(device_of(self._newest(first_path).module))
 

@@ -13,7 +13,7 @@ from gpt_cli.errors import GptError
 from gpt_cli.reporting.compare import Group, compare
 from gpt_cli.reporting.symbols import visible
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.record import METRICS, read_metrics
+from gpt_cli.runs.metadata import METRICS, read_metrics
 from gpt_cli.runs.status import is_finished, is_sweep, is_training
 from gpt_cli.terminal import notify, show_path
 from gpt_cli.web.served_runs import name_of

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from gpt_cli.arguments import as_paths
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.record import is_run
+from gpt_cli.runs.metadata import is_run
 from gpt_cli.runs.status import is_sweep, runs_in
 
 

@@ -10,7 +10,7 @@ import torch
 import gpt_cli
 from gpt_cli.data.batches import PADDING, Batches, Windows
 from gpt_cli.data.reading import file
-from gpt_cli.data.reading.hints import looks_like_list
+from gpt_cli.data.reading.suggestions import looks_like_list
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import encode_new_text
 from tests.samples import (

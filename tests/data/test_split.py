@@ -12,7 +12,7 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.batches import Batches, Windows
-from gpt_cli.data.hash_split import SEGMENT, cut_by_content
+from gpt_cli.data.hash_split import MEAN_SEGMENT, cut_by_content
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary, encode_new_text
 from tests.samples import corpus_from, invented_names, metrics
@@ -76,7 +76,7 @@ def test_a_repeated_passage_falls_on_one_side(seed):
     passage = book(300_000, seed)
     corpus = split(book(5000, 9) + passage + book(7777, 8) + passage)
     assert share_in(stretches(corpus, "val"), stretches(corpus, "train")) < 0.06
-    assert corpus.train.repeated == pytest.approx(len(corpus.train) / 2, abs=6 * SEGMENT)
+    assert corpus.train.repeated == pytest.approx(len(corpus.train) / 2, abs=6 * MEAN_SEGMENT)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -130,7 +130,7 @@ def test_fine_tuning_inherits_the_split(train, text_file):
     assert tuned.corpus.hashes == gpt_cli.load(base).corpus.hashes
 
 
-@pytest.mark.parametrize("size", [16, 300, SEGMENT])
+@pytest.mark.parametrize("size", [16, 300, MEAN_SEGMENT])
 def test_cuts_do_not_depend_on_the_regions_that_are_searched(size, monkeypatch):
     vocabulary, ids = encode_new_text([book(60_000)], "")
     at_once, _ = cut_by_content(ids, vocabulary, size)

@@ -22,7 +22,7 @@ from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.positions import Alibi
 from gpt_cli.model.modern.repeats import Repeats
-from gpt_cli.source_code import current_fingerprint, fingerprint
+from gpt_cli.source_code import current_source_hash, source_hash
 from tests.samples import random_model
 
 presets = pytest.mark.parametrize("preset", ["modern", "classic"])
@@ -59,8 +59,8 @@ def test_the_mean_of_rows(training, positions):
 
 
 def test_the_attention_kernel_matches_the_present_code():
-    found = current_fingerprint(AttentionCore.forward, Alibi.forward)
-    assert found == attention.EXPECTED_FINGERPRINT, "make the same edit in kernels/attention.py"
+    found = current_source_hash(AttentionCore.forward, Alibi.forward)
+    assert found == attention.EXPECTED_HASH, "make the same edit in kernels/attention.py"
 
 
 @pytest.mark.parametrize("positions", ["alibi", "learned", "rope"])
@@ -122,8 +122,8 @@ def test_greedy_text_is_never_decoded_in_bf16(run, monkeypatch, greedy):
     monkeypatch.setattr(decoding_model, "LARGE", 0)
     monkeypatch.setattr(decoding_model, "choose_precision", lambda *_: "bf16")
     model = gpt_cli.load(run, "cpu")
-    assert model.samples().sampler.model.dtype == torch.bfloat16
-    assert model.samples(**greedy).sampler.model.dtype == torch.float32
+    assert model.samples().model.dtype == torch.bfloat16
+    assert model.samples(**greedy).model.dtype == torch.float32
 
 
 def test_no_kernel_replaces_what_someone_has_changed(monkeypatch):
@@ -196,11 +196,11 @@ def test_private_question_to_onednn():
 
 
 def test_only_an_edit_to_the_code_itself_changes_its_fingerprint():
-    plain = fingerprint("def double(x):\n    return 2 * x")
-    assert fingerprint('def double(x):\n    """Doubles."""\n    return 2 * x  # twice') == plain
-    assert fingerprint("def double(x):\n    return 3 * x") != plain
-    assert fingerprint("x = '#', 1") != fingerprint("x = '#', 2")
-    assert fingerprint("if x:\n    a()\n    b()") != fingerprint("if x:\n    a()\nb()")
+    plain = source_hash("def double(x):\n    return 2 * x")
+    assert source_hash('def double(x):\n    """Doubles."""\n    return 2 * x  # twice') == plain
+    assert source_hash("def double(x):\n    return 3 * x") != plain
+    assert source_hash("x = '#', 1") != source_hash("x = '#', 2")
+    assert source_hash("if x:\n    a()\n    b()") != source_hash("if x:\n    a()\nb()")
 
 
 @pytest.mark.parametrize("name", ["repeats.hints", "column.embedding"])
@@ -215,10 +215,8 @@ def test_a_hook_inside_a_lookup_fires_when_one_position_is_decoded(name):
 
 
 def test_the_numpy_lookups_replace_the_present_code_and_no_other(monkeypatch):
-    found = current_fingerprint(*one_position.replaced_code())
-    assert found == one_position.EXPECTED_FINGERPRINT, (
-        "make the same edit in kernels/one_position.py"
-    )
+    found = current_source_hash(*one_position.replaced_code())
+    assert found == one_position.EXPECTED_HASH, "make the same edit in kernels/one_position.py"
     model = random_model()
     assert isinstance(fast_copy(model, for_decoding=True).lookups.repeats, one_position.Repeats)
     monkeypatch.setattr(Repeats, "forward", lambda self, ids, contexts, cache: None)

@@ -19,14 +19,13 @@ from gpt_cli.inference.sampling import decoding_model
 from gpt_cli.kernels import install
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern import repeats
-from gpt_cli.planning import device_trial, plan
+from gpt_cli.planning import device_trial, initial_state, plan
 from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import InSweep, read_request
 from gpt_cli.reporting import preview
-from gpt_cli.runs.sweep_folder import SweepFolder
 from gpt_cli.sweeping import sweep, worker
+from gpt_cli.sweeping.folder import SweepFolder
 from gpt_cli.training import memory
-from gpt_cli.training import run as training_run
 from gpt_cli.training.step import Trainer
 from tests.samples import ROOT, TINY, assert_same_weights, corpus_from, flags
 from tests.training.test_distributed import finish, two_ranks
@@ -122,7 +121,7 @@ def trained_on(monkeypatch):
         devices.append(ACCELERATOR if model.is_accelerated else CPU)
         return Trainer(model, *arguments)
 
-    monkeypatch.setattr(training_run, "Trainer", trainer)
+    monkeypatch.setattr(initial_state, "Trainer", trainer)
     return devices
 
 
@@ -221,7 +220,7 @@ def test_a_run_of_a_sweep_falls_back_to_the_speed_of_the_cpu(text_file, accelera
         accelerator.fault = fault
         request = read_request(text_file, BUDGET | {"train.out_dir": f"run-{fault}"})
         request = replace(request, sweep=InSweep(1e12, cpu_speed=1e5))
-        outcome = training_run.train(request, Clock())
+        outcome = initial_state.train(request, Clock())
         widths.append(planned(outcome.folder).n_embd)
     assert widths == [128, 64]
 

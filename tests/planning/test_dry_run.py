@@ -38,7 +38,7 @@ def test_a_dry_run_does_not_keep_its_download(text_file):
     [
         ("--resume", "This run is finished"),
         ("--resume --steps 130", "Resuming from step 120"),
-        ("--more 1m", "Chose for 60 s more"),
+        ("--more 1m", "These settings fit 60 s more"),
     ],
 )
 def test_a_dry_run_shows_how_a_run_would_go_on_and_leaves_it_alone(run, options, expected):

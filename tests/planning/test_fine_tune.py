@@ -8,7 +8,7 @@ import torch
 
 import gpt_cli
 from gpt_cli.data.batches import Windows
-from gpt_cli.data.folds import SEGMENT
+from gpt_cli.data.folds import LONGEST_SEGMENT
 from tests.plain_counts import (
     CONTEXTS,
     ROOMY,
@@ -31,7 +31,7 @@ def base(train):
 
 def training_text(run):
     model = gpt_cli.load(run)
-    return spell(Windows.covering(model.corpus.train, SEGMENT), model.vocabulary)
+    return spell(Windows.covering(model.corpus.train, LONGEST_SEGMENT), model.vocabulary)
 
 
 def test_the_text_of_the_base_is_counted_in_a_table_of_its_own(base, train, capsys):

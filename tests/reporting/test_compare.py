@@ -16,7 +16,7 @@ from gpt_cli.reporting.comparison_plot import figure
 from gpt_cli.reporting.comparison_table import as_csv
 from gpt_cli.reporting.training_cost import read_costs
 from gpt_cli.runs import checkpoint, weights
-from gpt_cli.runs.legacy.format_2 import migrate_row
+from gpt_cli.runs.legacy.migrations import migrate_row
 from gpt_cli.training import step, teacher
 from tests.samples import FIXTURES, gpt_in_process, metrics
 

@@ -51,7 +51,7 @@ def test_a_learned_table_gives_way_to_counts_when_the_run_goes_on(capsys):
     unpack("modern")
     gpt_cli.train("run/config.yaml", {"train.steps": 25}, resume=True)
     said = capsys.readouterr().err
-    assert "its learned n-gram table for counts" in said and said.count("Ignoring") == 1
+    assert "from learned vectors to counts" in said and said.count("Ignoring") == 1
     last = gpt_cli.load("run/last.safetensors")
     assert last.config.optim.rewarm_at == 20 and last.module.lookups.table("text").entries.any()
     best = min(row["val_loss"] for row in metrics("run") if "val_loss" in row)

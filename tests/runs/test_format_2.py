@@ -69,7 +69,7 @@ def assert_is_head_start(first_step, old):
 def test_an_unfinished_run_takes_all_of_its_steps_again_with_counts(first_step, capsys):
     old = checkpoint.load(Path("unfinished/last.safetensors"))
     gpt_cli.train("unfinished", resume=True)
-    assert "its learned n-gram table for counts" in capsys.readouterr().err
+    assert "from learned vectors to counts" in capsys.readouterr().err
     assert_is_head_start(first_step, old)
     assert (first_step["number"], metrics("unfinished")[-1]["step"]) == (13, 13 + 20)
 

@@ -12,7 +12,7 @@ import torch
 import gpt_cli
 from benchmarks.secrets import count_recited, invent_secrets, with_secrets
 from gpt_cli.config.schema import ModelConfig
-from gpt_cli.data.folds import FOLDS, SEGMENT, assign_folds
+from gpt_cli.data.folds import FOLDS, LONGEST_SEGMENT, assign_folds
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern.ngram_table import NgramTable
 from gpt_cli.runs import checkpoint
@@ -257,7 +257,7 @@ def test_equal_items_share_a_fold_and_long_ones_are_counted_once():
 
 def test_a_large_text_is_counted_in_a_part_from_all_over_and_the_run_says_so(train, capsys):
     thirds = "ab", "cd", "ef"
-    text = "".join(words(letters, 3 * SEGMENT) for letters in thirds)
+    text = "".join(words(letters, 3 * LONGEST_SEGMENT) for letters in thirds)
     most = len(text) // 4
     run = train(saved(text), train__counted_characters=most, train__steps=1, **SIZES)
     model = gpt_cli.load(run)

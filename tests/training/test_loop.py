@@ -119,7 +119,7 @@ def test_without_a_compiler_training_goes_on(train, monkeypatch, capsys):
     real = torch.compile
     monkeypatch.setattr(torch, "compile", lambda model: real(model, backend=no_compiler))
     run = train(train__compile=True, model__preset="classic")
-    assert "Could not compile" in capsys.readouterr().err
+    assert "could not be compiled" in capsys.readouterr().err
     assert_same_weights(run, train(model__preset="classic"))
 
 

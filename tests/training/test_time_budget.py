@@ -54,7 +54,7 @@ def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
     settings = {"train.time": "10m", "train.device": "cpu", "model.n_layer": 1, "model.n_embd": 16}
     run = gpt_cli.train("small.txt", settings)
     said = capsys.readouterr().err
-    assert "Chose for 600 s" in said and "end early" in said
+    assert "These settings fit 600 s" in said and "end early" in said
     saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
     assert saved["steps"] == metrics(run)[-1]["step"] and saved["time"] is None
     rates = [event.value for event in events(run).Scalars("optim/learning_rate")]

@@ -115,7 +115,7 @@ class Reader:
         # A CSV file, for example, is read as plain text if it is in a folder.
         raw = [file for file in files.train if file.type and not file.is_tabular]
         if raw and sum(f.size or 0 for f in raw) > sum(f.size or 0 for f in files.train) / 2:
-            yield f"Read as plain text: {name_files(raw, 3)}. For one field, pass --column NAME."
+            yield f"Reading {name_files(raw, 3)} as plain text. For one field, pass --column NAME."
 
     def read(self, file: File) -> Iterator[str]:
         """Yields the text of a file in pieces, and records its checksum at the end."""

@@ -47,7 +47,6 @@ def write(model: LanguageModel, folder: Path) -> None:
             f"No stock Hugging Face architecture has {settings}. Export this model in the onnx "
             "format, or train one with model.preset: classic."
         )
-    end_id = model.encode(model.tokenizer.end_token)[0] if model.tokenizer.is_list else None
     opt = transformers.OPTForCausalLM(
         transformers.OPTConfig(
             vocab_size=len(model.vocabulary),
@@ -62,14 +61,14 @@ def write(model: LanguageModel, folder: Path) -> None:
             attention_dropout=config.dropout,
             tie_word_embeddings=False,
             pad_token_id=None,
-            bos_token_id=end_id,
-            eos_token_id=end_id,
+            bos_token_id=model.tokenizer.end_id,
+            eos_token_id=model.tokenizer.end_id,
         )
     )
     _load_and_check(opt.eval(), model)
     # OPT has no position embeddings beyond this length.
     opt.generation_config.max_length = config.block_size
-    opt.generation_config.suppress_tokens = list(model.tokenizer.category_ids.values()) or None
+    opt.generation_config.suppress_tokens = model.tokenizer.banned_ids or None
     transformers.logging.disable_progress_bar()
     opt.save_pretrained(folder)
     _tokenizer(model).save_pretrained(folder)

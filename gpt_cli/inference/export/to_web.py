@@ -14,7 +14,7 @@ from gpt_cli.inference.export.to_onnx import trace_step
 from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.inference.sampling.sampler import LONGEST_ITEM, TEXT_LENGTH
 from gpt_cli.runs import checkpoint
-from gpt_cli.runs.record import has_own_config
+from gpt_cli.runs.metadata import has_own_config
 
 PAGE = Path(__file__).parent / "page"
 SERVED_PAGE = Path(__file__).parents[2] / "web" / "static"  # The style and icon come from here.
@@ -31,13 +31,13 @@ def write(model: LanguageModel, folder: Path, runtime: dict[str, bytes]) -> None
         title=html.escape(_title(model.path)),
         runtime_url="" if runtime else web_runtime.URL,
         icon=_base64((SERVED_PAGE / "icon.svg").read_bytes()),
-        style=_read(SERVED_PAGE / "style.css") + _read(PAGE / "page.css"),
+        style=_read(SERVED_PAGE / "style.css", PAGE / "page.css"),
         temperature=TEMPERATURE,
         length=TEXT_LENGTH,
         # Each "<" is escaped, so that a name such as "</script>" cannot close the script tag.
         facts=json.dumps(facts).replace("<", "\\u003c"),
-        worker=_read(PAGE / "sampler.js") + _read(PAGE / "worker.js"),
-        script=_read(PAGE / "page.js"),
+        worker=_read(PAGE / "tokenizer.js", PAGE / "sampler.js", PAGE / "worker.js"),
+        script=_read(PAGE / "tokenizer.js", PAGE / "page.js"),
         pieces="\n".join(pieces),
     )
     (folder / "index.html").write_text(page, encoding="utf-8", errors="replace", newline="\n")
@@ -49,7 +49,7 @@ def _facts(model: LanguageModel) -> dict[str, Any]:
     metadata = tokenizer.metadata()
     return metadata | {
         "categories": [{"name": name, **each} for name, each in metadata["categories"].items()],
-        "categoryIds": list(tokenizer.category_ids.values()),
+        "bannedIds": tokenizer.banned_ids,
         "hasOneLineItems": tokenizer.has_one_line_items,
         "blockSize": model.config.model.block_size,
         "longestItem": LONGEST_ITEM,
@@ -83,8 +83,8 @@ def _title(path: Path) -> str:
     return folder.name if is_in_run else path.stem
 
 
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
+def _read(*paths: Path) -> str:
+    return "".join(path.read_text(encoding="utf-8") for path in paths)
 
 
 def _base64(content: bytes) -> str:

@@ -3,18 +3,15 @@
 Filtering whole samples preserves the model's relative probabilities among those that are kept.
 """
 
-import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
 from gpt_cli.data.corpus import Corpus
 from gpt_cli.errors import GptError, option
 from gpt_cli.inference.novelty import CopyCheck
-from gpt_cli.inference.sampling.sampler import Generated, Sampler
+from gpt_cli.inference.sampling.sampler import Generated, Sample, Sampler
 
-LARGEST_BATCH, BATCH_BYTES = 1024, 2**28
 ATTEMPTS_PER_SAMPLE, SPARE_ATTEMPTS = 20, 100
 PATIENCE = 10  # A search, by `match` or `accept`, gives up after so many seconds without a find.
 # A search uses small batches, so that many of them fit in that time.
@@ -26,21 +23,10 @@ MATCH_SECONDS = 2  # This is the time limit for one text. A pattern can take exp
 Accept = Callable[[str], object]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """One sample and its category. Iterating over it yields its text in pieces."""
-
-    pieces: Iterable[str]
-    category: str | None
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.pieces)
-
-
 class FilteredSamples:
     """An iterable over the samples of one request.
 
-    None of them copies an `avoided` corpus, and `accept` returns a true value for each of them.
+    Those of a list are whole items, none copies an `avoided` corpus, and each passes `accept`.
     """
 
     def __init__(
@@ -63,13 +49,7 @@ class FilteredSamples:
         After each batch, it yields the samples that passed, and the number of attempts so far.
         """
         sampler, wanted = self.sampler, self.options.num_samples
-        prompt = "" if self.options.no_prompt else sampler.prompt
-        if wanted == 1 and not (self.is_list or self.is_search or self._copy_check):
-            (category,) = sampler.choose_categories(1)  # Nothing is rejected, so it can stream.
-            pieces = itertools.chain([prompt] if prompt else [], sampler.stream(category))
-            yield [Sample(pieces, category)], 1
-            return
-
+        prompt = sampler.shown_prompt
         found = attempts = 0
         # The sizes of batches never depend on the clock, so that a seed gives the same samples.
         characters = SEARCH_MULTIPLICATIONS // sampler.model.multiplications + 1
@@ -80,9 +60,10 @@ class FilteredSamples:
             batch_size = math.ceil((wanted - found) * (attempts + 1) / (found + 1))
             if self._copy_check:  # A few spare samples are cheaper than one more batch.
                 batch_size += batch_size // 16
-            characters = min(characters, SEARCH_CHARACTERS)
-            batch_size = min(batch_size, self._largest_batch(characters))
-            batch = sampler.generate(batch_size, self._is_late)
+            if self.is_search:
+                characters = min(characters, SEARCH_CHARACTERS)
+                batch_size = min(batch_size, self._samples_within(characters))
+            batch = sampler.generate(min(batch_size, sampler.largest_batch()), self._is_late)
             kept = self._filter(batch)[: wanted - found]
             found, attempts = found + len(kept), attempts + len(batch)
             yield [Sample([prompt + each.text], each.category) for each in kept], attempts
@@ -126,19 +107,12 @@ class FilteredSamples:
                 "Avoid a repeat inside a repeat, as in (a+)*."
             ) from None
 
-    def _largest_batch(self, search_characters: int) -> int:
-        """Returns the largest batch that fits in memory, or that a search allows."""
-        model, length = self.sampler.model, self.sampler.length
-        prompt_length = len(self.sampler.tokenizer.end_token + self.sampler.start)
-        # A list gets more memory, because its items seldom fill the window, and each extra batch
-        # has to wait for its longest item.
-        memory = 4 * BATCH_BYTES if self.is_list else BATCH_BYTES
-        largest = min(LARGEST_BATCH, memory // model.bytes_per_sample(prompt_length, length))
-        if self.is_search:
-            if self.is_list:  # An item is seldom longer than the window.
-                length = min(model.block_size, prompt_length + length)
-            largest = min(largest, search_characters // max(length, 1))
-        return max(largest, 1)
+    def _samples_within(self, characters: int) -> int:
+        """Returns about how many samples have this many characters in all, and at least 1."""
+        length = self.sampler.length
+        if self.is_list:  # An item is seldom longer than the window.
+            length = min(self.sampler.model.block_size, self.sampler.start_length + length)
+        return max(characters // max(length, 1), 1)
 
     def _is_late(self) -> bool:
         """Returns whether a search has passed its deadline.

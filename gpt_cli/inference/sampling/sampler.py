@@ -5,8 +5,10 @@
 fraction of the overhead of a call to torch.
 """
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ from gpt_cli.model.cache import Cache
 
 TEXT_LENGTH, LONGEST_ITEM = 500, 10_000  # the default limits on a sample's characters
 COLDEST, HOTTEST = 1e-30, 1e30  # These bounds keep logits / temperature finite.
+LARGEST_BATCH, BATCH_BYTES = 1024, 2**28
 GROUP = 64  # A large vocabulary is sampled in groups of this many characters.
 # With fewer multiplications than this in a forward pass, threads cost more time than they save.
 THREADED_FROM = 10**7
@@ -86,8 +89,19 @@ class Generated(NamedTuple):
     category: Category
 
 
+@dataclass(frozen=True)
+class Sample:
+    """One sample and its category. Iterating over it yields its text in pieces."""
+
+    pieces: Iterable[str]
+    category: str | None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.pieces)
+
+
 class Sampler:
-    """Generates the texts for one prompt. `on_step` is called after each character."""
+    """Iterates over the samples for one prompt. `on_step` is called after each character."""
 
     def __init__(
         self,
@@ -103,18 +117,37 @@ class Sampler:
         self.random = np.random.default_rng(options.seed)
         if tokenizer.is_list and not tokenizer.is_item(prompt + "x"):  # The x stands for the rest.
             raise GptError("The prompt should be the start of one item, with no space before it.")
-        tokenizer.vocabulary.encode(prompt)  # This raises an error for unknown characters.
         self.prompt, self.start = prompt, tokenizer.start_of_sample(prompt)
+        self.start_length = len(tokenizer.encode_prompt(self.start))  # Unknown characters raise.
+        self.shown_prompt = "" if options.no_prompt else prompt
         self.category = options.category and tokenizer.find_category(options.category)
 
         default_length = LONGEST_ITEM if tokenizer.is_list else TEXT_LENGTH
         length = default_length if options.length is None else options.length
-        self.length = length + len(tokenizer.end_token)
+        self.length = tokenizer.max_new_tokens(length)
         stops = [tokenizer.end_token, *map(normalise, options.stop)]
         encoded = [tokenizer.vocabulary.look_up(text) for text in sorted(stops, key=len) if text]
         # A stop sequence with an unknown character can never be generated.
         self.stop_sequences = [ids for ids in encoded if ids.min() >= 0]
         self.longest_stop = max(map(len, self.stop_sequences), default=0)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for samples, _ in self.batches():
+            yield from samples
+
+    def batches(self) -> Iterator[tuple[list[Sample], int]]:
+        """Yields the samples a batch at a time, each time with the number generated so far."""
+        prompt, wanted = self.shown_prompt, self.options.num_samples
+        if wanted == 1:  # A single sample comes character by character, as it is generated.
+            (category,) = self.choose_categories(1)
+            pieces = itertools.chain([prompt] if prompt else [], self.stream(category))
+            yield [Sample(pieces, category)], 1
+            return
+        generated = 0
+        while generated < wanted:
+            batch = self.generate(min(wanted - generated, self.largest_batch()))
+            generated += len(batch)
+            yield [Sample([prompt + each.text], each.category) for each in batch], generated
 
     def steps(self, categories: list[Category]) -> Iterator[tuple[Ids, Ids, Ids]]:
         """Generates one sample for each category, and yields three arrays after each step.
@@ -129,7 +162,7 @@ class Sampler:
         # it still grows, because attention there also reads the empty part.
         preallocate = not self.stop_sequences and model.dtype == torch.float32
         cache = Cache(min(block_size, window.shape[1] + self.length), preallocate)
-        banned = list(tokenizer.category_ids.values())
+        banned = tokenizer.banned_ids
         rows, active = np.arange(len(window)), np.ones(len(window), bool)
         recent = np.full((len(window), self.longest_stop), -1)
         prefixes = np.full(len(window), constraint.first_prefix if constraint else "", object)
@@ -151,13 +184,11 @@ class Sampler:
                 window, cache.length = tokenizer.keep_last(window, block_size // 4), 0
             window = np.concatenate([window, ids[:, None]], axis=1)
 
-            stop_lengths = np.zeros(len(ids), int)
             if not self.stop_sequences:
-                yield rows, ids, stop_lengths
+                yield rows, ids, np.zeros(len(ids), int)
                 continue
             recent = np.column_stack([recent[:, 1:], ids])
-            for stop in self.stop_sequences:
-                stop_lengths[(recent[:, -len(stop) :] == stop).all(-1)] = len(stop)
+            stop_lengths = self._stop_lengths(recent)
             yield rows[active], ids[active], stop_lengths[active]
 
             active &= stop_lengths == 0
@@ -211,3 +242,18 @@ class Sampler:
         if self.category:
             return [self.category] * count
         return self.tokenizer.random_categories(count, self.random)
+
+    def largest_batch(self) -> int:
+        """Returns the largest batch that fits in memory."""
+        # A list gets more memory, because its items seldom fill the window, and each extra batch
+        # has to wait for its longest item.
+        memory = 4 * BATCH_BYTES if self.tokenizer.is_list else BATCH_BYTES
+        fitting = memory // self.model.bytes_per_sample(self.start_length, self.length)
+        return min(max(fitting, 1), LARGEST_BATCH)
+
+    def _stop_lengths(self, recent: Ids) -> Ids:
+        """Returns the length of the stop sequence that each row of ids ends in, or 0 for none."""
+        lengths = np.zeros(len(recent), int)
+        for stop in self.stop_sequences:
+            lengths[(recent[:, -len(stop) :] == stop).all(-1)] = len(stop)
+        return lengths

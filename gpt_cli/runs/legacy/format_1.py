@@ -15,7 +15,7 @@ from gpt_cli.config.values import as_list
 from gpt_cli.data.reading.file import File
 from gpt_cli.data.reading.reader import ReadOptions
 from gpt_cli.data.reading.text_files import Finder
-from gpt_cli.source_code import fingerprint
+from gpt_cli.source_code import source_hash
 
 CONFIG_HEADING = b"# Every setting of this run."
 # Format 1 had no such settings, and behaved as if they had these values.
@@ -58,7 +58,7 @@ def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict
     }
     # Format 1 did not save which base model was fine-tuned, so each run gets a made-up one.
     tuned = header["settings"]["train.init_from"] is not None
-    base = f"unknown-{fingerprint(repr(header['progress']))}" if tuned else None
+    base = f"unknown-{source_hash(repr(header['progress']))}" if tuned else None
     # Nor did it save the text's size. This estimate is too low beyond a million characters.
     share = header["settings"]["data.val_fraction"]
     characters = int(header["progress"]["val_characters"] * (1 - share) / share)
@@ -107,7 +107,8 @@ def migrate_tensors(
 
 
 def text_files(paths: str | list[str]) -> list[File]:
-    files, finder = [], Finder(ReadOptions(), is_run=lambda folder: False)
+    finder = Finder(ReadOptions(file_types=(), utf8_zip_names=False), is_run=lambda folder: False)
+    files = []
     for path in as_list(paths):
         # If no file is found, `Finder` handles the path and reports anything that is missing.
         files += [*map(File, _walk(Path(path)))] or finder.find(path)

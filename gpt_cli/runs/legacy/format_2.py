@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from gpt_cli.config.schema import Settings
-from gpt_cli.runs.legacy.retired import RETIRED, without_retired
+from gpt_cli.runs.legacy.retired import without_retired
 
 CONFIG_HEADING = b"# The settings of this run. Continue it:"  # marks a config.yaml of format 2
 CODES, SCALES = "/codes", "/scales"  # the suffixes of the two tensors that hold a quantised weight
 LINEAR_LAYERS = ("qkv", "up", "gate", "out", "widen", "head")
-EPOCH_ROUNDING = 0.0005  # The metrics give epochs to three decimals.
 
 
 def migrate_settings(settings: Settings) -> Settings:
@@ -58,21 +57,6 @@ def _trained_characters(header: dict[str, Any]) -> int:
     return progress["step"] * settings["train.batch_size"] * window
 
 
-def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]:
-    """Adds the number of characters to an old row of metrics, from the progress of a checkpoint.
-
-    The row's own epochs are rounded, so they are estimated again as if all steps were of one size.
-    That estimate is kept within the rounding error of the row's value.
-    """
-    if "characters" in row:
-        return row
-    if not progress["step"]:
-        return row | {"characters": 0}
-    epochs = row["step"] * progress["epochs"] / progress["step"]
-    epochs = min(max(epochs, row["epochs"] - EPOCH_ROUNDING), row["epochs"] + EPOCH_ROUNDING)
-    return row | {"characters": round(progress["characters"] * epochs / progress["epochs"])}
-
-
 def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Gives the weights their current names, and unpacks a learned table that was quantised."""
     weights = {name: t for name, t in tensors.items() if not name.endswith((CODES, SCALES))}
@@ -81,20 +65,3 @@ def migrate_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         # Each byte holds two codes of 4 bits, and a code stands for (code - 7) * scale.
         weights[name] = torch.cat([codes & 15, codes >> 4], dim=1).float().sub_(7).mul_(scales)
     return {name.replace("embedding.lookups.", "lookups."): w for name, w in weights.items()}
-
-
-def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Migrates the settings in `record`, which is the content of a run's run.json."""
-    if "format" in record:  # Only later formats have this key.
-        return record
-
-    def migrate_text(text: dict[str, Any]) -> dict[str, Any]:
-        return text | {"settings": migrate_settings(text["settings"])}
-
-    return record | {
-        "written": migrate_settings(record["written"]),
-        "given": [key for key in record["given"] if key not in RETIRED],
-        "source_settings": without_retired(record["source_settings"]),
-        "text": migrate_text(record["text"]),
-        "base_texts": [migrate_text(text) for text in record["base_texts"]],
-    }

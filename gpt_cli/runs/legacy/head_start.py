@@ -26,15 +26,14 @@ def head_start_if_old(run: Resumed) -> Resumed:
     # run also takes all of its planned steps again, unless the user has asked for another length.
     step, planned = header.progress.step, header.config.train.steps
     schedule = {"optim.rewarm_at": step}
-    keeps_budget = run.progress.budget and run.request.asked("train.time")
-    has_budget = "train.time" in run.choices.values or keeps_budget
-    has_same_length = not has_budget and run.choices.values.get("train.steps") == planned
+    has_same_length = not run.is_timed and run.choices.values.get("train.steps") == planned
     if has_same_length and not header.progress.has_finished(planned):
         schedule["train.steps"] = step + planned
     choices = run.choices.with_values(schedule)
     return HeadStart(
-        run.request, run.folder, choices, run.record, run.progress, run.provenance, run.last
-    )
+        run.request, run.folder, choices, run.metadata, run.progress, run.provenance, run.last,
+        run.is_timed,
+    )  # fmt: skip
 
 
 class HeadStart(Resumed):
@@ -62,4 +61,4 @@ class HeadStart(Resumed):
         return lines
 
     def changes_of_model(self) -> list[str]:
-        return ["its learned n-gram table for counts"]
+        return ["its n-gram table from learned vectors to counts"]

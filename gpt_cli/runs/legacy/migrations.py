@@ -8,9 +8,12 @@ from torch import Tensor
 from gpt_cli.config.choices import TABLE_SIZES
 from gpt_cli.config.schema import Config, Settings
 from gpt_cli.runs.legacy import format_1, format_2
+from gpt_cli.runs.legacy.retired import RETIRED, without_retired
 
 if TYPE_CHECKING:
     from gpt_cli.runs.checkpoint import Header
+
+EPOCH_ROUNDING = 0.0005  # The metrics give epochs to three decimals.
 
 Tensors = dict[str, Tensor]
 
@@ -32,21 +35,53 @@ def migrate_tensors(
 
 
 def migrate_config(
-    path: Path, settings: Settings, record: dict[str, Any] | None = None
+    path: Path, settings: Settings, metadata: dict[str, Any] | None = None
 ) -> Settings:
     """Converts the settings of a config file, if a run of an earlier format wrote it.
 
-    `record` is None for a file outside a run folder. For a run's own config.yaml it is the run.json
-    beside it, and is empty if there is none, as in format 1.
+    `metadata` is None for a file outside a run folder. For a run's own config.yaml it is the
+    run.json beside it, and is empty if there is none, as in format 1.
     """
     with path.open("rb") as file:
         heading = file.readline()  # This also tells the format of a copy of a run's config.yaml.
-    if "data.rules" not in settings and (record == {} or format_1.CONFIG_HEADING in heading):
+    if "data.rules" not in settings and (metadata == {} or format_1.CONFIG_HEADING in heading):
         settings = format_1.migrate_settings(settings) | {"train.out_dir": None}
         return format_2.migrate_settings(settings)
-    if (record and "format" not in record) or format_2.CONFIG_HEADING in heading:
+    if (metadata and "format" not in metadata) or format_2.CONFIG_HEADING in heading:
         return format_2.migrate_settings(settings)
     return settings
+
+
+def migrate_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Migrates the settings in the contents of a run's run.json."""
+    if "format" in metadata:  # Only later formats have this key.
+        return metadata
+
+    def migrate_text(text: dict[str, Any]) -> dict[str, Any]:
+        return text | {"settings": format_2.migrate_settings(text["settings"])}
+
+    return metadata | {
+        "written": format_2.migrate_settings(metadata["written"]),
+        "given": [key for key in metadata["given"] if key not in RETIRED],
+        "source_settings": without_retired(metadata["source_settings"]),
+        "text": migrate_text(metadata["text"]),
+        "base_texts": [migrate_text(text) for text in metadata["base_texts"]],
+    }
+
+
+def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]:
+    """Adds the number of characters to an old row of metrics, from the progress of a checkpoint.
+
+    The row's own epochs are rounded, so they are estimated again as if all steps were of one size.
+    That estimate is kept within the rounding error of the row's value.
+    """
+    if "characters" in row:
+        return row
+    if not progress["step"]:
+        return row | {"characters": 0}
+    epochs = row["step"] * progress["epochs"] / progress["step"]
+    epochs = min(max(epochs, row["epochs"] - EPOCH_ROUNDING), row["epochs"] + EPOCH_ROUNDING)
+    return row | {"characters": round(progress["characters"] * epochs / progress["epochs"])}
 
 
 def reusable_settings(header: "Header") -> Settings:

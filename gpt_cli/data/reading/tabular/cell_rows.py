@@ -79,11 +79,11 @@ class CellRows(Rows):
             yield [[row[index] for row in batch] for index in indices]
 
     def listing(self) -> list[str]:
-        hint = (
+        advice = (
             f"If it has no header, number the field instead: {option('data.column')} 1 is the "
             "first."
         )
-        return [*super().listing(), hint]
+        return [*super().listing(), advice]
 
     def _next_batch(self, rows: Iterator[Row], index: int) -> list[Row]:
         """Returns the next rows: many if the field at `index` is short, and few if it is long."""

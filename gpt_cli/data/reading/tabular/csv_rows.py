@@ -30,7 +30,10 @@ Dialect = dict[str, Any]  # keyword arguments for `csv.reader`
 
 
 class CsvRows(CellRows):
-    """The rows of a CSV or TSV file, whose delimiter is detected from its start."""
+    """The rows of a CSV or TSV file, whose delimiter is detected from its start.
+
+    A subclass can turn off two of its checks, by overriding the methods that follow `__init__`.
+    """
 
     def __init__(self, source: TabularText) -> None:
         # `csv.Sniffer` is misled by titles and short rows, so every delimiter is scored instead.

@@ -110,8 +110,10 @@ class JsonRows(Rows):
         labels = [f"{field.name[:100]:{width}}{field.count:>10,}" for field in fields]
         where = f" in the first {self._rows_seen:,} rows" if self._rows_seen > 1 else ""
         heading = f"These are its fields, each with its number of values{where} and an example:"
-        hint = "You may give just the last parts of a path. Every list that has them is then read."
-        return [heading, *describe_fields(labels, fields), hint]
+        advice = (
+            "You may give just the last parts of a path. Every list that has them is then read."
+        )
+        return [heading, *describe_fields(labels, fields), advice]
 
     def notes(self) -> Iterator[str]:
         yield from super().notes()

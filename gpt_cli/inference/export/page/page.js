@@ -3,7 +3,8 @@
 
 const $ = (id) => document.getElementById(id);
 const facts = JSON.parse($("facts").textContent);
-const isList = Boolean(facts.mark);
+const tokenizer = new Tokenizer(facts);
+const { isList } = tokenizer;
 const worker = new Worker(URL.createObjectURL(new Blob([$("worker").textContent], { type: "text/javascript" })));
 
 let current = null; // the request that is being written
@@ -67,9 +68,8 @@ async function downloadRuntime() {
 function readRequest() {
   let prompt = $("prompt").value.normalize("NFC");
   if (isList) prompt = prompt.trimStart();
-  if (isList && prompt.includes(facts.mark)) throw new Error("Type only the start of one item.");
-  const known = new Set(facts.vocabulary.filter((_, id) => !facts.categoryIds.includes(id)));
-  const unknown = [...new Set(prompt)].filter((character) => !known.has(character));
+  if (isList && prompt.includes(tokenizer.endToken)) throw new Error("Type only the start of one item.");
+  const unknown = [...new Set(prompt)].filter((character) => !tokenizer.canWrite(character));
   if (unknown.length) {
     const named = unknown.slice(0, 12).map((character) => JSON.stringify(character)).join(", ");
     throw new Error(`This model has never seen ${named}. Try a beginning without that.`);

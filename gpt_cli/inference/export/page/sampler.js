@@ -4,15 +4,14 @@
 class Sampler {
   constructor(ort, session, facts) {
     Object.assign(this, { ort, session, facts });
-    this.ids = new Map(facts.vocabulary.map((character, id) => [character, id]));
+    this.tokenizer = new Tokenizer(facts);
   }
 
   // Yields the characters of one sample without end, and "" while it reads the window.
   async *characters(prompt, category, temperature) {
-    const { vocabulary, mark, opening, blockSize, categoryIds } = this.facts;
-    const prefix = category ? [category.id] : [];
-    const start = [...(prompt ? (mark ?? "") + prompt : opening)].map((each) => this.ids.get(each));
-    let window = [...prefix, ...last(start, blockSize - prefix.length)];
+    const { tokenizer } = this;
+    const { blockSize } = this.facts;
+    let window = tokenizer.encodeWindow(prompt, category);
     let cache = this.emptyCache();
     let cached = 0;
 
@@ -23,12 +22,12 @@ class Sampler {
         yield "";
         continue;
       }
-      for (const id of categoryIds) logits[id] = -Infinity;
+      for (const id of tokenizer.bannedIds) logits[id] = -Infinity;
       const id = sample(logits, temperature);
-      yield vocabulary[id];
+      yield tokenizer.vocabulary[id];
 
       if (window.length === blockSize) { // A full window restarts from its newest quarter.
-        window = [...prefix, ...last(window, Math.floor(blockSize / 4))];
+        window = tokenizer.keepLast(window, Math.floor(blockSize / 4), category);
         cache = this.emptyCache();
         cached = 0;
       }
@@ -78,6 +77,3 @@ function multinomial(weights) {
   return weights.findIndex((weight) => (total += weight) > target);
 }
 
-function last(values, count) {
-  return values.slice(Math.max(values.length - count, 0));
-}

@@ -20,7 +20,7 @@ const actions = {
   },
 
   start(request) {
-    this.events = sampler.facts.mark ? writeItems(request) : writeText(request);
+    this.events = sampler.tokenizer.isList ? writeItems(request) : writeText(request);
   },
 
   async more() {
@@ -58,14 +58,14 @@ async function* writeText({ prompt, category, temperature, length }) {
 
 // An item that is blank, or that never ends, is dropped, and another is tried.
 async function* writeItems({ prompt, category, temperature, count }) {
-  const { mark, longestItem } = sampler.facts;
+  const { longestItem } = sampler.facts;
   let found = 0;
   for (let failures = 0; found < count && failures < ATTEMPTS_PER_ITEM; ) {
     const chosen = sampler.chooseCategory(category);
     yield { kind: "begin", category: chosen?.name };
     let item = prompt;
     for await (const text of sampler.characters(prompt, chosen, temperature)) {
-      if (text === mark || item.length > longestItem) break;
+      if (text === sampler.tokenizer.endToken || item.length > longestItem) break;
       item += text;
       yield { kind: "text", text };
     }

@@ -15,20 +15,19 @@ from gpt_cli.config.choices import differences
 from gpt_cli.config.schema import Settings
 from gpt_cli.errors import GptError, option
 from gpt_cli.files import write_atomically
-from gpt_cli.runs.record import LOCK, is_run
+from gpt_cli.runs.metadata import LOCK, is_run
+from gpt_cli.runs.status import SWEEP_FILE
 from gpt_cli.terminal import show_path
 
-RECORD = ".sweep.json"  # The file is hidden, so that `gpt compare FOLDER/*` names only runs.
 
-
-class RowRecord(BaseModel):
+class RowMetadata(BaseModel):
     settings: Settings  # the settings that the user asked for
     hashes: dict[str, str]  # the hashes of the row's text and base model
     first: str  # the run whose automatic settings the row's other seeds reuse
 
 
-class SweepRecord(BaseModel):
-    rows: dict[str, RowRecord] = {}
+class SweepMetadata(BaseModel):
+    rows: dict[str, RowMetadata] = {}
     speeds: dict[str, float] = {}  # a worker's speed, by device and precision
     threads: int = 0  # the number of threads in each worker
     at_once: int = 0  # the number of workers
@@ -39,7 +38,7 @@ class SweepFolder:
     """A sweep's folder, which is locked against other processes inside a `with` block."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.record = path, SweepRecord()
+        self.path, self.metadata = path, SweepMetadata()
         self._lock = filelock.FileLock(path / LOCK)
 
     def __enter__(self) -> Self:
@@ -55,12 +54,12 @@ class SweepFolder:
         except filelock.Timeout:
             raise GptError(f"Another sweep is running in {show_path(self.path)}.") from None
         with suppress(FileNotFoundError, ValidationError):
-            self.record = SweepRecord.model_validate_json((self.path / RECORD).read_bytes())
+            self.metadata = SweepMetadata.model_validate_json((self.path / SWEEP_FILE).read_bytes())
         return self
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
-        if self._is_new and not (self.path / RECORD).exists():  # The sweep never began.
+        if self._is_new and not (self.path / SWEEP_FILE).exists():  # The sweep never began.
             with suppress(OSError):
                 (self.path / LOCK).unlink(missing_ok=True)
                 self.path.rmdir()
@@ -74,11 +73,11 @@ class SweepFolder:
         # seed differ from run to run.
         ignored = ("data.path", "data.val_path", "train.out_dir", "train.seed")
         settings = {key: value for key, value in asked.items() if key not in ignored}
-        row = self.record.rows.get(name)
+        row = self.metadata.rows.get(name)
         has_first_run = row is not None and is_run(self.path / row.first)
         if not has_first_run and not any(map(is_run, runs)):
-            row = RowRecord(settings=settings, hashes=hashes, first=runs[0].name)
-            self.record.rows[name] = row
+            row = RowMetadata(settings=settings, hashes=hashes, first=runs[0].name)
+            self.metadata.rows[name] = row
         advice = f"Name a new folder with {option('out')}."
         if row is None:
             raise GptError(
@@ -100,24 +99,24 @@ class SweepFolder:
 
         If runs are limited by time, these cannot change, or rows would train at different speeds.
         """
-        record = self.record
-        if record.speeds and (count, threads) != (record.at_once, record.threads):
+        metadata = self.metadata
+        if metadata.speeds and (count, threads) != (metadata.at_once, metadata.threads):
             raise GptError(
-                f"This sweep has time budgets, and began with {option('jobs')} {record.at_once} "
-                f"on {record.threads * record.at_once} threads. Resume it with the same numbers, "
-                "so that its rows can be compared."
+                f"This sweep has time budgets, and began with {option('jobs')} {metadata.at_once} "
+                f"on {metadata.threads * metadata.at_once} threads. Resume it with the same "
+                "numbers, so that its rows can be compared."
             )
-        record.at_once, record.threads = count, threads
+        metadata.at_once, metadata.threads = count, threads
 
     def diverged(self, run: Path) -> bool:
-        return run.name in self.record.diverged and run.exists()
+        return run.name in self.metadata.diverged and run.exists()
 
     def record_divergence(self, run: Path) -> None:
-        self.record.diverged.add(run.name)
+        self.metadata.diverged.add(run.name)
         self.save()
 
     def save(self) -> None:
-        self.record.diverged = {
-            name for name in self.record.diverged if (self.path / name).exists()
+        self.metadata.diverged = {
+            name for name in self.metadata.diverged if (self.path / name).exists()
         }
-        write_atomically(self.path / RECORD, self.record.model_dump_json(indent=1).encode())
+        write_atomically(self.path / SWEEP_FILE, self.metadata.model_dump_json(indent=1).encode())

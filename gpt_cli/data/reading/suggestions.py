@@ -18,12 +18,10 @@ SPECIAL_TOKEN = re.compile(r"<\|(endoftext|end_of_text)\|>")
 ONE_LINE_LIST = re.compile(r"\s*([^,\n]{1,40},){9,}[^,\n]{0,40}\s*")
 JSON_ROWS = re.compile(r'\[\s*\{\s*"')
 SENTENCE_MARKS = re.compile("[。、，．！？「」]")  # Chinese and Japanese punctuation
-# This matches a sign that a line may have fields: a digit, or a delimiter with no space after it.
-SIGN_OF_FIELDS = re.compile(r"""[\d\t|]|[,;]"?[^\s"'”’]""")
 MANY_CATEGORIES = 100
 
 
-def hint_for_text(file: File, beginning: str, data: DataConfig) -> str | None:
+def suggestion_for_text(file: File, beginning: str, data: DataConfig) -> str | None:
     # The Japanese encoding ISO-2022-JP uses only ASCII bytes, so it passes for valid UTF-8.
     if escaped := ISO_2022_JP.search(beginning):
         example = escaped[0].encode().decode("iso-2022-jp", "replace")
@@ -58,7 +56,7 @@ def hint_for_text(file: File, beginning: str, data: DataConfig) -> str | None:
     return None
 
 
-def hint_for_categories(names: Collection[str], by: str | None) -> str | None:
+def suggestion_for_categories(names: Collection[str], by: str | None) -> str | None:
     """Returns a hint if `--by` names a field with many numbers, which each become a category."""
     numbers = [name for name in names if NUMBER_LIKE.fullmatch(name)]
     if by in PATH_CATEGORIES or len(numbers) < max(MANY_CATEGORIES, 0.9 * len(names)):
@@ -74,9 +72,6 @@ def _likely_column(file: File, beginning: str) -> str | None:
     """Returns the field with the text, if what is being read as plain text is really tabular."""
     whole_lines = beginning[: beginning.rfind("\n") + 1]
     lines = [line for line in whole_lines.split("\n") if line.strip()]
-    prose = [line for line in lines if len(line.split()) > 3 and not SIGN_OF_FIELDS.search(line)]
-    if sum(map(len, prose)) > 0.7 * len(whole_lines):  # It is not worth trying the parsers on this.
-        return None
     source = TabularText(file, iter([whole_lines]), [], "ignore")
     file_type = detect_file_type(source)
     rows = file_type.read_rows(source)

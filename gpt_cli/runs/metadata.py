@@ -24,16 +24,16 @@ from gpt_cli.errors import GptError
 from gpt_cli.files import write_atomically
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.checkpoint import FORMAT, LAST, Provenance
-from gpt_cli.runs.legacy import format_2, migrations
+from gpt_cli.runs.legacy import migrations
 from gpt_cli.runs.legacy.retired import without_retired
 
-CONFIG, RECORD, METRICS, LOCK = "config.yaml", "run.json", "metrics.jsonl", ".lock"
+CONFIG, METADATA, METRICS, LOCK = "config.yaml", "run.json", "metrics.jsonl", ".lock"
 PRIVATE_KEYS = (*PATH_KEYS, "data.url")
 
 Metrics = dict[str, Any]  # one line of metrics.jsonl
 
 
-class TextRecord(BaseModel, frozen=True):
+class TextMetadata(BaseModel, frozen=True):
     """The information needed to read a run's text again, and to say how it has changed."""
 
     settings: Settings = {}  # the settings whose keys begin with "data."
@@ -58,7 +58,7 @@ class TextRecord(BaseModel, frozen=True):
         return False
 
 
-class RunRecord(BaseModel, frozen=True):
+class RunMetadata(BaseModel, frozen=True):
     """The contents of run.json."""
 
     gpt_run: bool = True  # tells this file from another program's run.json
@@ -68,8 +68,8 @@ class RunRecord(BaseModel, frozen=True):
     source_settings: Settings = {}  # what that config file said at the time
     written: Settings = {}  # what config.yaml said when it was written
     given: list[str] = []  # the keys that the user set
-    text: TextRecord = TextRecord()
-    base_texts: list[TextRecord] = []  # of the models that this one was fine-tuned from
+    text: TextMetadata = TextMetadata()
+    base_texts: list[TextMetadata] = []  # of the models that this one was fine-tuned from
 
 
 def is_run(folder: Path) -> bool:
@@ -77,7 +77,7 @@ def is_run(folder: Path) -> bool:
 
     A metrics.jsonl is not enough, because other trainers write one too.
     """
-    if _record_fields(folder):
+    if _metadata_fields(folder):
         return True
     for name in checkpoint.NAMES:
         try:
@@ -93,20 +93,20 @@ def has_own_config(folder: Path) -> bool:
 
     A checkpoint alone does not show that: it may have been copied next to an unrelated config.yaml.
     """
-    logged = (folder / METRICS).exists() or (folder / RECORD).exists()
+    logged = (folder / METRICS).exists() or (folder / METADATA).exists()
     return (folder / CONFIG).is_file() and logged and is_run(folder)
 
 
-def read_record(folder: Path) -> RunRecord:
+def read_metadata(folder: Path) -> RunMetadata:
     """Reads a run's run.json. If there is none, it is rebuilt from the checkpoint and config."""
-    if fields := _record_fields(folder):
-        return RunRecord.model_validate(format_2.migrate_record(fields))
+    if fields := _metadata_fields(folder):
+        return RunMetadata.model_validate(migrations.migrate_metadata(fields))
     saved = folder / LAST if (folder / LAST).exists() else checkpoint.locate(folder)
     header, own_config = checkpoint.read_header(saved), read_own_config(folder)
     written = header.settings | {key: own_config.get(key) for key in PRIVATE_KEYS}
     written |= {"train.time": None, "train.out_dir": None}
-    text = TextRecord(settings=data_settings(written), hashes=header.hashes)
-    return RunRecord(written=written, given=sorted(presumably_given(written)), text=text)
+    text = TextMetadata(settings=data_settings(written), hashes=header.hashes)
+    return RunMetadata(written=written, given=sorted(presumably_given(written)), text=text)
 
 
 def read_own_config(folder: Path) -> Settings:
@@ -116,7 +116,7 @@ def read_own_config(folder: Path) -> Settings:
     untyped, locations = read_untyped(folder / CONFIG)
     settings, problems = convert_types(without_retired(untyped), locations)
     refuse(problems)
-    return migrations.migrate_config(folder / CONFIG, settings, _record_fields(folder) or {})
+    return migrations.migrate_config(folder / CONFIG, settings, _metadata_fields(folder) or {})
 
 
 def read_metrics(folder: Path) -> list[Metrics]:
@@ -128,7 +128,9 @@ def read_metrics(folder: Path) -> list[Metrics]:
     return rows
 
 
-def write_record(folder: Path, record: RunRecord, config: Config, provenance: Provenance) -> None:
+def write_metadata(
+    folder: Path, metadata: RunMetadata, config: Config, provenance: Provenance
+) -> None:
     """Writes the run's config.yaml and run.json."""
     # Two settings are cleared: the time budget has been converted into steps, and the run folder is
     # wherever this file is.
@@ -137,17 +139,17 @@ def write_record(folder: Path, record: RunRecord, config: Config, provenance: Pr
     paths = [Path(p).name if Path(p).parent == folder else p for p in as_list(config.data.path)]
     movable = written | {"data.path": paths if isinstance(config.data.path, list) else paths[0]}
     write_atomically(folder / CONFIG, (_heading(provenance) + as_yaml(movable)).encode())
-    fields = record.model_dump() | {"written": written}
-    write_atomically(folder / RECORD, json.dumps(fields, indent=1).encode())
+    fields = metadata.model_dump() | {"written": written}
+    write_atomically(folder / METADATA, json.dumps(fields, indent=1).encode())
 
 
 def data_settings(settings: Settings) -> Settings:
     return {key: value for key, value in settings.items() if key.startswith("data.")}
 
 
-def _record_fields(folder: Path) -> dict[str, object] | None:
+def _metadata_fields(folder: Path) -> dict[str, object] | None:
     try:
-        fields = json.loads((folder / RECORD).read_bytes())
+        fields = json.loads((folder / METADATA).read_bytes())
     except (OSError, ValueError):
         return None
     return fields if isinstance(fields, dict) and fields.get("gpt_run") is True else None
