@@ -26,6 +26,7 @@ from gpt_cli.reporting import preview
 from gpt_cli.sweeping import sweep, worker
 from gpt_cli.sweeping.folder import SweepFolder
 from gpt_cli.training import memory
+from gpt_cli.training import run as training_run
 from gpt_cli.training.step import Trainer
 from tests.samples import ROOT, TINY, assert_same_weights, corpus_from, flags
 from tests.training.test_distributed import finish, two_ranks
@@ -220,7 +221,7 @@ def test_a_run_of_a_sweep_falls_back_to_the_speed_of_the_cpu(text_file, accelera
         accelerator.fault = fault
         request = read_request(text_file, BUDGET | {"train.out_dir": f"run-{fault}"})
         request = replace(request, sweep=InSweep(1e12, cpu_speed=1e5))
-        outcome = initial_state.train(request, Clock())
+        outcome = training_run.train(request, Clock())
         widths.append(planned(outcome.folder).n_embd)
     assert widths == [128, 64]
 
