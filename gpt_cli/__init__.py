@@ -1,4 +1,4 @@
-"""Train a character-level GPT on any text, and sample from it."""
+"""Trains a character-level GPT on any text, and samples from it."""
 
 from gpt_cli.api import compare, export, load, sweep, train
 from gpt_cli.errors import GptError, Interrupted

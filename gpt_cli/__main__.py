@@ -1,4 +1,4 @@
-"""The entry point of the `gpt` command.
+"""Starts the `gpt` command.
 
 This module must load quickly, because Ctrl-C prints a traceback until `main` runs.
 """

@@ -1,4 +1,4 @@
-"""The Python API. Torch is imported only inside the functions, so that `--help` is quick."""
+"""Holds the Python API. Torch is imported only inside its functions, so that `--help` is quick."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -101,7 +101,7 @@ def compare(
 ) -> list["Group"]:
     """Returns one `Group` for each set of runs that differ only in their seed, best first.
 
-    With `plot`, it also draws their validation loss against `x` in that file.
+    With `plot`, it also plots their validation loss against `x` in that file.
     """
     paths, file = as_paths(runs, "Each run"), _check_plot(plot, x)
 
@@ -124,7 +124,7 @@ def export(
     offline: bool = False,
     runtime: PathName | None = None,
 ) -> Path:
-    """Exports a model in the format `web`, `onnx` or `hf` to the folder `out`, and returns that.
+    """Exports a model in the format `web`, `onnx` or `hf` to the folder `out`, which it returns.
 
     With `offline`, a web page includes ONNX Runtime, the library that runs the model. That is
     downloaded, unless `runtime` is the folder of a copy.

@@ -1,4 +1,4 @@
-"""Checks on the Python API's arguments, so that a mistake raises a clear `GptError`."""
+"""Checks the Python API's arguments, so that a mistake raises a clear `GptError`."""
 
 import os
 from collections.abc import Iterable, Mapping

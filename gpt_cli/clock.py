@@ -10,10 +10,10 @@ PAUSE = 1.0  # A gap of this many seconds, or more, means that the process was s
 
 
 class Clock:
-    """A stopwatch that leaves out the time during which the process was suspended.
+    """Measures elapsed time, and leaves out the time during which the process was suspended.
 
-    A thread reads it several times a second, so a long gap between two readings means that the
-    process was suspended, for example by Ctrl-Z or by closing a laptop.
+    A thread reads the clock several times a second, so a long gap between two readings means that
+    the process was suspended, for example by Ctrl-Z or by closing a laptop.
     """
 
     def __init__(self) -> None:

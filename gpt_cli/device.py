@@ -1,4 +1,4 @@
-"""Choosing the device that a model runs on and its precision, and finding its memory and cores.
+"""Chooses the device that a model runs on and its precision, and finds its memory and cores.
 
 An accelerator is a GPU: NVIDIA's (cuda) or Apple's (mps). A precision is a format of numbers, with
 32 bits (fp32) or 16 (bf16 and fp16).
@@ -33,7 +33,7 @@ ALLOWED_SLOWDOWN = 1.25
 
 
 class UnfitDevice(GptError):
-    """The error for a device that is absent, too small or too slow, fails, or miscalculates."""
+    """A device is unfit if it is absent, too small or too slow, or if it fails or miscalculates."""
 
 
 def present_devices() -> list[str]:
@@ -58,7 +58,7 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
     elif name in ("auto", "cuda") and gpus:
         name = max(gpus, key=_free_memory) if len(gpus) > 1 else gpus[0]
     elif name == "auto":
-        name = present[0] if local_rank is None else "cpu"  # MPS has no distributed backend
+        name = present[0] if local_rank is None else "cpu"  # MPS has no distributed backend.
     if name not in present:
         raise UnfitDevice(f"There is no device {name} here. Choose from: {', '.join(present)}.")
     device = torch.device(name)
@@ -75,7 +75,7 @@ def explain_failure_of(device: torch.device, memory_advice: str = "") -> Iterato
     try:
         with explain_out_of_memory(memory_advice):
             yield
-    except Exception as error:  # backends raise many kinds, such as TypeError for a missing dtype
+    except Exception as error:  # Backends raise many kinds, such as TypeError for a missing dtype.
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise UnfitDevice(f"A trial on {device} failed: {cause}.") from error
 

@@ -1,4 +1,4 @@
-"""The errors that a user can fix, and the exception for a run that a user interrupts."""
+"""A mistake that a user can fix raises `GptError`. An interrupted run raises `Interrupted`."""
 
 import importlib.util
 import re
@@ -23,7 +23,7 @@ def as_flag(name: str) -> str:
 
 
 class GptError(Exception):
-    """A mistake in the input. The message says what is wrong, where, and how to fix it."""
+    """Reports a mistake in the input. The message says what is wrong, where, and how to fix it."""
 
     @property
     def marked(self) -> str:

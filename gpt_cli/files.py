@@ -1,4 +1,4 @@
-"""Writing files without losing any: over nobody else's, and whole even if the process dies."""
+"""Writes files safely: a file keeps its old contents if the process dies while writing it."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""A fingerprint is a hash of source code, which shows whether the code has been edited."""
+"""A source hash is a short hash of source code, which shows whether the code has been edited."""
 
 import hashlib
 import inspect
@@ -23,7 +23,7 @@ def source_hash(*sources: str) -> str:
 
 @cache
 def current_source_hash(*methods: Callable[..., Any]) -> str | None:
-    """Returns the fingerprint of the methods' source, or None if the source cannot be read."""
+    """Returns the source hash of the methods, or None if their source cannot be read."""
     try:
         return source_hash(*map(inspect.getsource, methods))
     # For example, a replacement that was typed at a prompt has no source file.

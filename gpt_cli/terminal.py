@@ -1,4 +1,4 @@
-"""Terminal output that escapes control characters, and that survives a closed pipe.
+"""Writes to the terminal with control characters escaped, and survives a closed pipe.
 
 Neither a user's text nor generated text can control the terminal, and a notice that cannot be
 printed does not end a run.

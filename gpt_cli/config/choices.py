@@ -15,12 +15,12 @@ from gpt_cli.errors import GptError
 
 PRESET = tuple(f"model.{key}" for key in CLASSIC)
 MODEL_SIZE = ("model.n_layer", "model.n_head", "model.n_embd")
-# These say which patterns in the preceding characters the model counts or looks up.
+# These settings say which patterns in the preceding characters the model counts or looks up.
 CONTEXT_KEYS = (
     "model.ngram_order", "model.ngram_longer", "model.ngram_words", "model.ngram_outline",
     "model.repeats", "model.tally",
 )  # fmt: skip
-# The recipe chooses these by the kind of text, and `FOR_LENGTH` by how long the training is.
+# The recipe chooses `FOR_KIND_OF_TEXT` by the kind of text, and `FOR_LENGTH` by the run's length.
 FOR_KIND_OF_TEXT = ("model.ngram_outline", "model.tally", "model.line_column", "model.word_rows")
 TABLE_SIZES = ("model.ngram_entries", "model.base_ngram_entries")
 LOOKUP_SIZES = ("model.ngram_entries", "model.word_rows")

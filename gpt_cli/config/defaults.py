@@ -1,4 +1,4 @@
-"""Values that `--help` shows. They stand apart from the schema, so that help needs no pydantic."""
+"""Holds the values that `--help` shows, apart from the schema, so that help needs no pydantic."""
 
 from typing import Literal
 

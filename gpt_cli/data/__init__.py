@@ -1,1 +1,1 @@
-"""The data pipeline, which turns files into batches of character ids."""
+"""The data pipeline turns files into batches of character ids."""

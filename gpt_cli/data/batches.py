@@ -1,4 +1,4 @@
-"""Cutting the training or validation text into windows, and grouping the windows into batches.
+"""Cuts the training or validation text into windows, and groups the windows into batches.
 
 A window is the piece of text that the model reads at once. In "hello", the window with start 0 and
 length 4 has the inputs "hell" and the targets "ello". `split.py` explains items and segments.
@@ -25,7 +25,7 @@ PADDING = -100  # the target that cross_entropy ignores
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows into a split, each given by a start and a length."""
+    """Holds some windows into a split, each given by a start and a length."""
 
     split: Split
     starts: Ids
@@ -139,7 +139,7 @@ class Windows:
 
 
 class Batches:
-    """The training windows of each step, which depend only on the seed and the step.
+    """Chooses the training windows of each step, which depend only on the seed and the step.
 
     Each epoch visits the windows in a new order, and cuts running text at a new offset. With
     `folds`, which divide the text into eight parts, it visits one part after the other.

@@ -1,8 +1,8 @@
-"""What counts as a copy. Held-out (validation) text must not be a copy of training text.
+"""Decides what counts as a copy, as held-out (validation) text must not repeat training text.
 
 `TextCopies` is for running text, such as a novel, and takes its parts as `Ranges` of characters.
 `ItemCopies` is for a list of items, such as names, and takes a `Mask` with a boolean for each item.
-Both compare n-grams, which here are runs of 48 characters. In fine-tuning, `bases` are the texts
+Both compare n-grams, which here are 48 characters in a row. In fine-tuning, `bases` are the texts
 that the base model, the one being fine-tuned, has already trained on.
 """
 
@@ -61,7 +61,7 @@ class TextCopies:
         return self.ngrams.passages(later).at_least(self.long_passage) & train
 
     def original_of(self, positions: Ids) -> Ids:
-        """Given positions inside copies, returns about where the text at each first occurs."""
+        """Returns, for each position inside a copy, roughly where its text first occurs."""
         starts, groups = self.ngrams.starts, self.ngrams.repeats.groups
         numbers, firsts = np.unique(groups, return_index=True)
         nearest = starts.searchsorted(positions, side="right") - 1
@@ -123,7 +123,7 @@ class ItemCopies:
         return self.long_items[2 * covered > self.ends - self.starts]
 
     def _item_mask(self, duplicates: Mask, ngrams: Mask) -> Mask:
-        """Returns a mask of all items: the chosen duplicates, and those `ngrams` mostly cover.
+        """Returns whether each item is one of `duplicates`, or is mostly covered by `ngrams`.
 
         `duplicates` has a boolean for each item that occurs more than once as a whole.
         """

@@ -1,7 +1,7 @@
-"""From files to a `Corpus`: a text as character ids, in a training and a validation split.
+"""Turns files into a `Corpus`: a text as character ids, in a training and a validation split.
 
-`read_whole_text` encodes the files, and `WholeText.divide` splits the result. It is running text (a
-novel) or a list of items (names), and its parts may have categories, such as their authors.
+`read_whole_text` encodes the files, and `WholeText.divide` splits the result. A text is running
+text (a novel) or a list of items (names), and its parts may have categories, such as their authors.
 """
 
 import hashlib
@@ -64,7 +64,7 @@ class Corpus:
 
 @dataclass(frozen=True)
 class WholeText:
-    """A text that has been read, but not yet divided into a training and a validation split."""
+    """Holds a text that has been read, but not yet divided into training and validation splits."""
 
     tokenizer: Tokenizer  # It does not know the categories' sizes or the opening yet.
     whole: Split  # Running text that is yet to be divided is sorted by category.
@@ -76,7 +76,7 @@ class WholeText:
     reader: Reader  # It has read the files, and knows their checksums and what it skipped.
 
     def notices(self) -> list[str]:
-        """Returns lines on what was left out, and then hints on better ways to read the text."""
+        """Returns notices of what was left out, and then suggestions on how to read the text."""
         suggestions = [
             suggestion_for_text(self.files.train[0], self.reader.beginning, self.data),
             suggestion_for_categories(self.tokenizer.category_sizes, self.data.by),
@@ -115,7 +115,7 @@ def _choose_opening(train: Split, vocabulary: Vocabulary, frequencies: Ids) -> s
 
 
 class _Pieces:
-    """Yields some files' text in pieces, and notes their sizes, categories and items' hashes."""
+    """Yields the text of files in pieces, and notes the sizes, categories and item hashes."""
 
     def __init__(
         self, files: Sequence[File], reader: Reader, categories: dict[str, int], hashed: bool

@@ -1,6 +1,6 @@
-"""Finding what occurs more than once in a text, by comparing hashes.
+"""Finds what occurs more than once in a text, by comparing hashes.
 
-It compares either n-grams, which here are runs of 48 characters, or the items of a list, such as
+It compares either n-grams, which here are 48 characters in a row, or the items of a list, such as
 names. In fine-tuning it also looks in `bases`, the texts that the base model has trained on.
 """
 
@@ -24,7 +24,7 @@ Hashes = NDArray[np.uint64]
 
 
 class HashSet:
-    """A set of hashes that can test a whole array for membership at once."""
+    """Holds a set of hashes, and tests a whole array for membership at once."""
 
     def __init__(self, hashes: Hashes) -> None:
         self.sorted = np.sort(hashes)
@@ -42,7 +42,7 @@ class HashSet:
 
 @dataclass(frozen=True)
 class Duplicates:
-    """The n-grams or items of a text that occur again, in it or in a base model's text."""
+    """Holds the n-grams or items of a text that occur again, in it or in a base model's text."""
 
     positions: Ids  # the index of each repeat among all the hashes, in ascending order
     groups: Ids  # Equal n-grams or items have the same group number.
@@ -67,9 +67,10 @@ class Duplicates:
 
 
 class RepeatedNgrams:
-    """The repeats among a sample of the n-grams of a text.
+    """Finds the repeats among a sample of the n-grams of a text.
 
-    About one n-gram in `spacing` is sampled. Its own characters decide that, so its copies are too.
+    About one n-gram in `spacing` is sampled. The choice depends on the n-gram's own characters, so
+    the copies of a sampled n-gram are sampled too.
     """
 
     def __init__(self, ids: Ids, bases: Sequence[Split]) -> None:
@@ -158,9 +159,9 @@ def eight_bytes(text: Ids | bytes) -> Hashes:
 
 
 def repeated_items(items: Split, bases: Sequence[Split], vocabulary: Vocabulary) -> Duplicates:
-    """Finds the repeated items of a list. Letter case is ignored, unless they are formulas."""
+    """Finds the repeated items of a list. Letter case is ignored, unless the items are formulas."""
     end_id = items.end_id
-    same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)  # will map "a" and "A" alike
+    same_letter = np.arange(len(vocabulary), dtype=vocabulary.dtype)  # "a" and "A" get one id.
     assert end_id is not None
     beginning = vocabulary.decode(items.ids[1:CHUNK])
     if not _are_formulas(beginning.split(vocabulary.characters[end_id])):

@@ -1,4 +1,4 @@
-"""Dividing the training text into eight parts, called folds, as in cross-validation.
+"""Divides the training text into eight parts, called folds, as in cross-validation.
 
 The model looks up counts of which character follows each n-gram (a few characters in a row). Counts
 of the very text that it is training on would give the answer away. So while it trains on one fold,
@@ -30,7 +30,7 @@ GOLDEN_RATIO = 2654435769  # 0.618... of 2**32
 
 @dataclass(frozen=True)
 class Folds:
-    """The training text in segments, each of which belongs to one fold.
+    """Holds the training text in segments, each of which belongs to one fold.
 
     A copy of a long passage or item is in the fold of its original, and is not counted again.
     """

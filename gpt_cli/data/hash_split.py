@@ -1,4 +1,4 @@
-"""Choosing which text to hold out for validation, before `validation.py` checks it for copies.
+"""Chooses which text to hold out for validation, before `validation.py` checks it for copies.
 
 A list, such as one of names, already has items. Running text, such as a novel, is cut into pieces
 called segments, at places that its own characters decide. This is known as content-defined
@@ -20,7 +20,7 @@ from gpt_cli.data.split import Mask
 from gpt_cli.data.vocabulary import Ids, Vocabulary
 
 MEAN_SEGMENT = 3072  # characters, on average
-# The fewest segments to hold out. A small text gets shorter segments to reach this number.
+# At least this many segments are held out. A small text gets shorter segments to reach this number.
 FEWEST_SEGMENTS = 3
 SHORTEST_SPREAD = 48  # Fewer held-out characters than this are not worth spreading over the text.
 COMMON_SHARE = 0.001  # A repeated item that is more than this share of a list is not held out.
@@ -33,7 +33,7 @@ CANDIDATES = 48  # how many positions of a segment are considered for a cut, on 
 
 @dataclass(frozen=True)
 class Segments:
-    """The segments of one category (such as one author), or of a text without categories."""
+    """Holds the segments of one category (such as one author), or of a text without categories."""
 
     starts: Ids
     lengths: Ids

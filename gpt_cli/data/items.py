@@ -1,4 +1,4 @@
-"""Cutting a text into separate items, such as names or tunes. Such a text is called a list.
+"""Cuts a text into separate items, such as names or tunes. Such a text is called a list.
 
 The text's format says what one item is: a line, a paragraph or a record. A record is a whole file,
 a row's cell or the text between two separators. The format "text" is running text, with no items.

@@ -1,4 +1,4 @@
-"""Sets of positions in a text, kept as ranges so that a huge text needs little memory."""
+"""Keeps sets of positions in a text as ranges, so that a huge text needs little memory."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from gpt_cli.data.vocabulary import Ids
 
 @dataclass(frozen=True)
 class Ranges:
-    """Sorted ranges that do not touch. Like boolean masks, they combine with `&`, `|` and `~`."""
+    """Holds sorted ranges that do not touch. They combine with `&`, `|` and `~`, as masks do."""
 
     starts: Ids
     ends: Ids  # The positions 2, 3, 4 and 8 have the starts [2, 8] and the ends [5, 9].

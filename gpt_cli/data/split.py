@@ -15,7 +15,7 @@ Mask = NDArray[np.bool_]  # selects some of many things, such as the items of a 
 
 @dataclass(frozen=True)
 class Split:
-    """The ids of a training split, of a validation split, or of a text that is yet to be divided.
+    """Holds the ids of a training or validation split, or of a text that is yet to be divided.
 
     A list of separate items, such as names, has an end token (`end_id`) around each: "|ann|bob|".
     Running text, such as a novel, has none. It has a cut wherever text was taken out for the other
@@ -37,7 +37,7 @@ class Split:
         """
         changes = np.flatnonzero(category_ids[1:] != category_ids[:-1])
         cuts = tuple(np.cumsum(sizes)[changes].tolist())
-        first_pieces = np.append(0, changes + 1)  # of each segment
+        first_pieces = np.append(0, changes + 1)  # the first piece of each segment
         return cls(ids, cuts=cuts, category_ids=category_ids[first_pieces])
 
     def __len__(self) -> int:

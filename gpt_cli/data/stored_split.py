@@ -1,4 +1,4 @@
-"""Records which parts of a text are held out for validation, and divides the text by that."""
+"""Records which parts of a text are held out for validation, and divides the text accordingly."""
 
 import base64
 import itertools
@@ -15,7 +15,7 @@ from gpt_cli.errors import GptError
 
 
 class StoredSplit(BaseModel):
-    """The positions of the held-out parts of a text, as a checkpoint stores them.
+    """Holds the positions of the held-out parts of a text, as a checkpoint stores them.
 
     Applying it to the wrong text raises no error. The caller finds out by comparing hashes.
     """
@@ -25,7 +25,10 @@ class StoredSplit(BaseModel):
 
     @classmethod
     def of(cls, held_out: Ranges | Mask, repeated: int = 0) -> "StoredSplit":
-        """Packs a bit for each item of a list, or ranges: 10-13 and 20-25 become 10, 3, 7, 5."""
+        """Packs the held-out parts of a text: a bit for each item of a list, or else the ranges.
+
+        Ranges are stored as the steps between their edges: 10-13 and 20-25 become 10, 3, 7, 5.
+        """
         if isinstance(held_out, Ranges):
             edges = np.column_stack([held_out.starts, held_out.ends]).ravel()
             raw = np.diff(edges, prepend=0).astype("<i8").tobytes()
@@ -60,7 +63,7 @@ class StoredSplit(BaseModel):
 def _divide_text(whole: Split, held_out: Ranges) -> tuple[Split, Split]:
     """Returns the training and validation splits of running text.
 
-    It moves the held-out (validation) text to the end of `whole.ids`, as a copy may not fit in RAM.
+    It moves the held-out text to the end of `whole.ids`, as a second array may not fit in memory.
     """
     ids, trained = whole.ids, ~held_out
     val = np.concatenate([ids[:0], *(ids[start:end] for start, end in held_out)])

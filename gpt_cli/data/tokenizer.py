@@ -1,4 +1,4 @@
-"""The tokenizer, which turns a prompt, a line or a file into the ids that the model reads.
+"""The tokenizer turns a prompt, a line or a file into the ids that the model reads.
 
 A token is a character. Two kinds of token are not part of the text itself:
 
@@ -27,15 +27,15 @@ from gpt_cli.errors import GptError, option
 FIRST_CATEGORY_TOKEN = 0x100000
 MOST_CATEGORIES, LONGEST_NAME = 2000, 200
 
-Category = str | None  # A category's name, or None for a model without categories.
+Category = str | None  # a category's name, or None for a model without categories
 
 
 @dataclass(frozen=True)
 class Tokenizer:
     vocabulary: Vocabulary
     format: str  # "text" for running text, or what a list's items are, such as "lines"
-    # The number of items or characters in each category, in the order of the category tokens. A
-    # category that occurred only before fine-tuning has the size 0.
+    # This holds each category's size, in items or characters, in the order of the category tokens.
+    # A category that occurred only before fine-tuning has the size 0.
     category_sizes: dict[str, int]
     opening: str = ""  # This is the text that a sample continues when there is no prompt.
 

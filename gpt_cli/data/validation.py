@@ -1,4 +1,4 @@
-"""Choosing validation text that is new to the model.
+"""Chooses validation text that is new to the model.
 
 `hash_split.py` makes a first choice of text to hold out from training: segments (pieces) of running
 text, or items of a list. Whatever in it is a copy of training text goes back to training. If that

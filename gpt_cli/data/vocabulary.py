@@ -1,4 +1,4 @@
-"""The vocabulary: the characters that a model knows, each with a number that is called its id."""
+"""The vocabulary holds the characters that a model knows. Each has a number, called its id."""
 
 import mmap
 import sys

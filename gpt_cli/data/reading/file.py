@@ -119,7 +119,7 @@ class File:
 
 @dataclass
 class _SmallReads:
-    """A stream that returns at most `limit` bytes for each read.
+    """Wraps a stream so that each read returns at most `limit` bytes.
 
     It keeps a decompressor from reading far ahead, so that the file position shows its progress.
     """

@@ -43,7 +43,7 @@ Batch = tuple[list[str], list[str]]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How files become one text. Only `runs/legacy/reading.py` changes these, for old runs."""
+    """Says how files become one text. Only `runs/legacy/` changes these options, for old runs."""
 
     between_files: str = "\n"  # This is inserted after a file that does not already end in it.
     trim_paragraph: Callable[[str], str] = trim_paragraph
@@ -68,7 +68,7 @@ class Reader:
         self._characters = 0
 
         # The rest is what `check` and `notices` report, once all the files have been read.
-        self._notes: list[str] = []  # on rows that were skipped
+        self._notes: list[str] = []  # notes on the rows that were skipped or repaired
         self._has_found_column = False
         self._without_column: dict[File, GptError] = {}  # the files that lack it, with their error
         self._empty_fields = 0
@@ -95,7 +95,7 @@ class Reader:
             )
 
     def notices(self, files: "TextFiles") -> Iterator[str]:
-        """Yields lines on what was skipped or repaired. Call it after reading the `files`."""
+        """Yields notices of what was skipped or repaired. Call it after reading the `files`."""
         left_out: dict[str, Collection[object]] = {
             **files.left_out,
             "they lack that field": self._without_column,

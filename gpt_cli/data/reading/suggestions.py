@@ -57,7 +57,7 @@ def suggestion_for_text(file: File, beginning: str, data: DataConfig) -> str | N
 
 
 def suggestion_for_categories(names: Collection[str], by: str | None) -> str | None:
-    """Returns a hint if `--by` names a field with many numbers, which each become a category."""
+    """Returns a suggestion if `--by` names a field with many numbers, each of them a category."""
     numbers = [name for name in names if NUMBER_LIKE.fullmatch(name)]
     if by in PATH_CATEGORIES or len(numbers) < max(MANY_CATEGORIES, 0.9 * len(names)):
         return None

@@ -58,7 +58,7 @@ class TextFiles:
 def find_text_files(
     data: DataConfig, options: ReadOptions, is_run: Callable[[Path], bool], logs: Collection[str]
 ) -> TextFiles:
-    """Finds the files that `data` names. `logs` are those that an earlier search left out."""
+    """Finds the files that `data` names. `logs` lists the logs that an earlier search left out."""
     finder = Finder(options, is_run, logs)
 
     def find(paths: str | list[str]) -> list[File]:

@@ -32,7 +32,7 @@ MISSING_NUMBER = re.compile(r"(?i)|n/?a|nan|null|none|unknown|inf|\W+")
 
 
 class CellRows(Rows):
-    """The rows of a file of cells. `rows` yields each of them with its line number.
+    """Reads rows that are lists of cells. `rows` yields each of them with its line number.
 
     `first_rows` is a copy of the first rows that are not blank, in which the header is found.
     If the user asks for a column by number (`--column 2`), the file is taken to have no header.

@@ -30,9 +30,9 @@ Dialect = dict[str, Any]  # keyword arguments for `csv.reader`
 
 
 class CsvRows(CellRows):
-    """The rows of a CSV or TSV file, whose delimiter is detected from its start.
+    """Reads the rows of a CSV or TSV file, whose delimiter is detected from its start.
 
-    A subclass can turn off two of its checks, by overriding the methods that follow `__init__`.
+    A subclass can turn off two checks, by overriding `has_whole_sentences` and `stray_quotes`.
     """
 
     def __init__(self, source: TabularText) -> None:

@@ -15,7 +15,7 @@ from gpt_cli.data.reading.text import read_text
 
 @dataclass(frozen=True)
 class FileType:
-    """A kind of file that has rows with named fields."""
+    """Says how to recognise and read one type of file that has rows with named fields."""
 
     read_rows: Callable[[TabularText], Rows]  # A `TabularText` holds the file's text.
     suffixes: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ def read_as_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str
 
 
 def detect_file_type(source: TabularText, file_types: Sequence[FileType] = FILE_TYPES) -> FileType:
-    """Returns a tabular file's type: that of its suffix, or of its contents, or else the first."""
+    """Returns the type that a file's suffix or contents show, or else the first of `file_types`."""
     if source.file.type:
         return source.file.type
     for each in file_types:

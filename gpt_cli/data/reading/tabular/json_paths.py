@@ -21,7 +21,7 @@ KeyPath = tuple[str, ...]
 
 
 class Paths:
-    """The paths that have been seen in a file, and which of them a name stands for."""
+    """Collects the paths that have been seen in a file, and finds those that a name stands for."""
 
     def __init__(self, has_rows: bool) -> None:
         self.has_rows = has_rows  # whether the file is a list of rows, and not one object
@@ -111,7 +111,7 @@ class Paths:
         return found
 
     def enclosing_list(self, path: KeyPath) -> KeyPath | None:
-        """Returns the innermost list that the path runs through, or else the one it ends in."""
+        """Returns the innermost list that the path goes through, or else the one it ends in."""
         for prefix in [*reversed(ancestors(path)), path]:
             if prefix in self.lists:
                 return prefix

@@ -33,7 +33,7 @@ ItemPaths = tuple[KeyPath, list[KeyPath | None]]
 
 
 class JsonRows(Rows):
-    """The rows of what `parse_json` returns: many rows, or one object with any number of lists."""
+    """Reads what `parse_json` returns: many rows, or one object with any number of lists."""
 
     def __init__(self, source: TabularText, parsed: Any) -> None:
         super().__init__(source)

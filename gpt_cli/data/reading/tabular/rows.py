@@ -1,4 +1,4 @@
-"""The classes that the readers of all tabular formats (CSV, JSON, Excel...) share.
+"""Holds the classes that the readers of all tabular formats (CSV, JSON, Excel...) share.
 
 Each reader turns a `TabularText` into `Rows`. A field is a column of a CSV file or a key of JSON,
 such as "title". An item is one entry to learn from, which usually comes from one row.
@@ -20,7 +20,7 @@ NUMBER_LIKE = re.compile(r"(?i)[\s.+$€£(-]*+\d[\d\s.,:/+%$€£()TZe-]*+|true
 
 
 class TabularText:
-    """A tabular file's text, the columns that the user asked for, and a log of faulty rows."""
+    """Holds a tabular file's text, the columns that the user asked for, and a log of bad rows."""
 
     def __init__(
         self, file: File, pieces: Iterator[str], columns: Sequence[str], errors: str
@@ -61,7 +61,7 @@ class FieldError(Exception):
 
 
 class Rows(ABC):
-    """The rows of a tabular file, whose fields have names."""
+    """Reads the rows of a tabular file, and gives their fields by name."""
 
     def __init__(self, source: TabularText) -> None:
         self.source = source

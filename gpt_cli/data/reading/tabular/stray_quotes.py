@@ -33,7 +33,7 @@ class StrayQuotes:
     def check_merged(self, row: list[str], lines: list[str], line_number: int) -> bool:
         """Returns whether a row that was read from several lines is surely several rows.
 
-        A row that only may be several is kept, and recorded for a warning.
+        If there is doubt, the row is kept, and its line is noted for a warning.
         """
         inside = self._rows_inside(row)
         if not inside or "".join(lines).count('"') > 2:  # More quotes suggest deliberate quoting.
