@@ -1,4 +1,4 @@
-"""What a run tells the user about its plan, before its first step."""
+"""Tells the user about a run's plan, before its first step."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Trial steps, which measure a device's speed and check an accelerator before a run relies on it.
+"""Trial steps measure a device's speed, and check an accelerator before a run relies on it.
 
 A GPU can lack an operation, compute one wrongly without any error, or be slower than the CPU on a
 small model. Each of these raises `UnfitDevice` here. The trial works on copies of the model.
@@ -53,7 +53,7 @@ TIMED_CALLS, TIMED_SECONDS = 5, 0.25  # A measurement ends when it reaches eithe
 
 @dataclass(frozen=True)
 class Results:
-    """What one device computed for a batch."""
+    """Holds the loss and the gradients that one device computed for a batch."""
 
     loss: float
     gradients: dict[str, Tensor]  # by the parameter's name, on the CPU

@@ -1,4 +1,4 @@
-"""A dry run, which does all that a run does before its first step, but writes nothing."""
+"""A dry run does all that a run does before its first step, but writes nothing."""
 
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Fine-tuning: training on a new text from the weights of a trained model, called the base.
+"""Fine-tuning trains on a new text from the weights of a trained model, called the base.
 
 A model with n-gram counts gets two tables of them: one for the new text, and one for the base's.
 A script is a writing system, such as Latin or Chinese.

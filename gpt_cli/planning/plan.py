@@ -1,4 +1,4 @@
-"""The training plan: the user's settings, completed for the text, the device and the time.
+"""A training plan completes the user's settings to suit the text, the device and the time.
 
 The recipe, in recipe.py, chooses the settings that the user left out. With a time budget, it is
 told how much work fits: the device's measured speed times the seconds that are left.
@@ -47,7 +47,7 @@ WORK_WORTH_COMPILING = 2e15  # This is a guess, and has not been measured on a G
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """Everything that is settled before the first step."""
+    """Holds everything that is settled before a run's first step."""
 
     start: StartingPoint
     text: TrainingText

@@ -1,6 +1,6 @@
-"""The recipe: rules of thumb that choose the settings which the user left out. Start at `choose`.
+"""The recipe chooses the settings that the user left out, by rules of thumb. Start at `choose`.
 
-They depend on the text, and on the work that fits in the time budget. Work is a number of
+Its choices depend on the text, and on the work that fits in the time budget. Work is a number of
 characters times the `cost` of training on one. A list is a text of separate items, such as names.
 Counts are the model's n-gram counts.
 
@@ -93,7 +93,7 @@ class TextStatistics:
 
 @dataclass(frozen=True)
 class BaseStatistics:
-    """What the recipe needs to know about a model that is to be fine-tuned."""
+    """Holds what the recipe needs to know about a model that is to be fine-tuned."""
 
     new_share: float  # the share of the new text that is in characters that it has never seen
     characters: int  # the size of its own text
@@ -198,7 +198,7 @@ def _weights_in_block(settings: Settings) -> int:
 
 
 def _step_size(trained: float) -> float:
-    """Chooses the characters in a step. It grows slowly with the number that are `trained` on."""
+    """Chooses a step's size in characters, which grows slowly with the total `trained` on."""
     exponent = 0.6 if trained < USUAL_CHARACTERS else 0.3
     smallest = _clamp(trained / 60, SMALLEST_STEP, SMALL_STEP)
     return max(USUAL_STEP * (trained / USUAL_CHARACTERS) ** exponent, smallest)

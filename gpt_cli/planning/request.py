@@ -1,4 +1,4 @@
-"""What one command asks for. It is checked without torch, so that a mistake shows at once."""
+"""A request is what one command asks for. It is checked without torch, so mistakes show at once."""
 
 import re
 from collections.abc import Mapping, Sequence

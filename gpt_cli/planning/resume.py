@@ -1,6 +1,6 @@
-"""Resuming a run from its last checkpoint, with any settings that the user has changed since.
+"""Resumes a run from its last checkpoint, with any settings that the user has changed since.
 
-A checkpoint's header holds its settings and progress. The record is the folder's run.json, which
+A checkpoint's header holds its settings and progress. The run's metadata, in run.json,
 remembers what the config files said, so that edits to them can be found.
 """
 
@@ -45,7 +45,7 @@ LENGTH_KEYS = {"train.time", "train.steps"}
 
 
 class Budget(NamedTuple):
-    """The time budget of a whole run, including the part that is already done."""
+    """A time budget covers the whole run, including the part that is already done."""
 
     seconds: float
     most_steps: int | None

@@ -1,4 +1,4 @@
-"""Choosing and locking a run's folder. A source is the config or text that a command names."""
+"""Chooses and locks a run's folder. A source is the config or text that a command names."""
 
 import itertools
 import re
@@ -134,7 +134,7 @@ def _newest_run(request: Request) -> Path:
 
 
 def _match_score(metadata: RunMetadata, request: Request) -> int:
-    """Scores from 0 to 3 how well a recorded run matches the request.
+    """Scores from 0 to 3 how well a run's metadata matches the request.
 
     The score is 3 for the same source and text, and 2 for the same source if it now names another
     text. It is 1 if the run's source or text may have moved, and 0 for no match.

@@ -1,4 +1,4 @@
-"""What a new run starts from. resume.py and fine_tune.py make the other kinds of starting point.
+"""Makes the starting point of a new run. resume.py and fine_tune.py make the other two kinds.
 
 A base is a trained model that is to be fine-tuned.
 """
@@ -37,7 +37,7 @@ NOTABLE_OVERLAP = 0.001  # A run warns if this share of its validation text is a
 
 @dataclass(frozen=True)
 class TrainingText:
-    """A run's text, and what reading it has settled."""
+    """Holds a run's text, and the settings, metadata and notices that came from reading it."""
 
     corpus: Corpus
     choices: Choices  # These include the data settings that the files imply.
@@ -48,7 +48,7 @@ class TrainingText:
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """The settings and the state that a run starts from.
+    """Holds the settings and the state that a run starts from.
 
     Other code uses only these fields and methods, so it need not know which kind of run it is.
     """
@@ -81,7 +81,7 @@ class StartingPoint:
         return find_files(self.choices.config.data, self.metadata.text.left_out)
 
     def choose_split(self, text: WholeText) -> tuple[StoredSplit | None, list[str]]:
-        """Chooses validation text that is new to the model. Also returns any warnings about it."""
+        """Returns a split whose validation text is new to the model, and any warnings about it."""
         if split := self._split_of_repeated_run(text) or derive_split(text):
             return split, []
         base_texts, problems = list[Corpus](), list[str]()

@@ -1,1 +1,1 @@
-"""The files that one training of a model, a run, keeps in its folder. See docs/run-folder.md."""
+"""A run is one training of a model, and keeps its files in a folder. See docs/run-folder.md."""

@@ -1,4 +1,4 @@
-"""Saving a model that a user of the Python API has loaded, and whose weights they have changed."""
+"""Saves a model that a user of the Python API has loaded, and whose weights they have changed."""
 
 import math
 import shutil

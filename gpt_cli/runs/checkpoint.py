@@ -1,4 +1,4 @@
-"""Checkpoints: a model's weights, settings and vocabulary in one file.
+"""A checkpoint holds a model's weights, settings and vocabulary in one file.
 
 A training run keeps two: the best, with the lowest validation loss, and the last, to resume from.
 Each is a safetensors file, whose metadata holds a JSON header and a checksum. Files of an older
@@ -38,7 +38,7 @@ Shapes = dict[str, list[int]]
 
 
 class Progress(BaseModel, frozen=True):
-    """How far a run has come."""
+    """Says how far a run has come, and holds the facts by which its losses are judged."""
 
     step: int = 0
     seconds: float = 0.0  # spent in training steps
@@ -49,7 +49,7 @@ class Progress(BaseModel, frozen=True):
     val_loss: float | None = None  # of these weights, if they were evaluated on validation text
     train_characters: int = 0  # the size of the training split
     val_characters: int = 0  # how many are scored by each evaluation during the run
-    # The validation loss of guessing by character frequencies alone.
+    # This is the validation loss of guessing by character frequencies alone.
     frequency_loss: float | None = None
     budget: tuple[float, int | None] | None = None  # the train.time and train.steps asked for
 
@@ -66,10 +66,10 @@ class Progress(BaseModel, frozen=True):
 
 
 class Provenance(BaseModel, frozen=True):
-    """What shaped the weights, besides the settings and the text."""
+    """Says what shaped the weights, besides the settings and the text."""
 
-    code: str = ""  # a hash of the model's source code
-    training_code: str | None = None  # a hash of the training source code, from format 3 on
+    code: str = ""  # the source hash of the model's code
+    training_code: str | None = None  # the source hash of the training code, from format 3 on
     base: str | None = None  # identifies the checkpoint that was fine-tuned
     changes: list[str] = []  # changes to settings or code while the run was under way
 
@@ -90,7 +90,7 @@ class Size(BaseModel, frozen=True):
 
 
 class Header(BaseModel, frozen=True):
-    """Everything in a checkpoint apart from its tensors."""
+    """A header holds everything in a checkpoint apart from its tensors."""
 
     settings: Settings  # only those that are safe to share, so no paths
     vocabulary: str

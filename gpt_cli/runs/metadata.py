@@ -1,6 +1,6 @@
-"""The files that a training run keeps in its folder, besides its checkpoints.
+"""A training run keeps three files in its folder, besides its checkpoints.
 
-config.yaml has its settings. run.json, called its record, says which of them the user set and which
+config.yaml has its settings. run.json, its metadata, says which of them the user set and which
 text was read. Both contain file paths, which checkpoints leave out so that they can be shared.
 metrics.jsonl has the losses. A base model is the model that a fine-tuning run started from.
 """
@@ -34,7 +34,7 @@ Metrics = dict[str, Any]  # one line of metrics.jsonl
 
 
 class TextMetadata(BaseModel, frozen=True):
-    """The information needed to read a run's text again, and to say how it has changed."""
+    """Holds what is needed to read a run's text again, and to say how it has changed."""
 
     settings: Settings = {}  # the settings whose keys begin with "data."
     hashes: dict[str, str] = {}  # of the training text and of the validation text
@@ -59,7 +59,7 @@ class TextMetadata(BaseModel, frozen=True):
 
 
 class RunMetadata(BaseModel, frozen=True):
-    """The contents of run.json."""
+    """Holds the contents of run.json: where a run's settings and text came from."""
 
     gpt_run: bool = True  # tells this file from another program's run.json
     format: int = FORMAT  # the version of the run's file format
@@ -69,7 +69,7 @@ class RunMetadata(BaseModel, frozen=True):
     written: Settings = {}  # what config.yaml said when it was written
     given: list[str] = []  # the keys that the user set
     text: TextMetadata = TextMetadata()
-    base_texts: list[TextMetadata] = []  # of the models that this one was fine-tuned from
+    base_texts: list[TextMetadata] = []  # the texts of the models that this one was fine-tuned from
 
 
 def is_run(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Finding the folders of training runs, and telling how far each has come, even while it trains."""
+"""Finds the folders of training runs, and tells how far each has come, even while it trains."""
 
 import os
 from pathlib import Path

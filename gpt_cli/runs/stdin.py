@@ -1,4 +1,4 @@
-"""Saving text that is piped into `gpt train`, so that training can be resumed on the same text."""
+"""Saves text that is piped into `gpt train`, so that training can be resumed on the same text."""
 
 import filecmp
 import sys

@@ -1,7 +1,7 @@
-"""Reading the text that a model was trained on again, and making sure that it is still the same.
+"""Reads a model's training text again, and makes sure that it is still the same.
 
-A `TextMetadata` has a text's hashes and, if it is known, its path. A fine-tuned model also has such
-records for its base model (the one that it started from), for that model's base, and so on.
+A `TextMetadata` has a text's hashes and, if it is known, its path. A fine-tuned model also has one
+for its base model (the model that it started from), one for that model's base, and so on.
 """
 
 from collections.abc import Collection, Sequence
@@ -43,7 +43,7 @@ def find_files(
 
 
 def recorded_texts(path: Path, header: Header) -> list[TextMetadata]:
-    """Returns records of a checkpoint's text, then of the texts of its chain of base models."""
+    """Returns the metadata of a checkpoint's text, then that of each of its base models' texts."""
     is_in_run = path.name in checkpoint.NAMES and is_run(path.parent)
     metadata = read_metadata(path.parent) if is_in_run else None
     if metadata is None or metadata.text.hashes != header.hashes:

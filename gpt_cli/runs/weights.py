@@ -1,7 +1,7 @@
-"""Building a model, loading saved weights into it, and noticing if its code has been edited since.
+"""Builds a model, loads saved weights into it, and notices if its code has been edited since.
 
-A checkpoint stores a fingerprint (a hash) of the model's source code, and the probe loss, which is
-the model's loss on some fixed ids. If both differ now, an edit has changed the results.
+A checkpoint stores the source hash of the model's code, and the probe loss, which is the model's
+loss on some fixed ids. If both differ now, an edit has changed the results.
 """
 
 import math
@@ -94,13 +94,13 @@ def probe_loss(model: GPT) -> float:
 
 @cache
 def model_code() -> str:
-    """Returns a fingerprint of the source that turns weights and ids into logits."""
+    """Returns the source hash of the code that turns weights and ids into logits."""
     return _hash_of_files("model/**/*.py")
 
 
 @cache
 def training_code() -> str:
-    """Returns a fingerprint of the source that turns a text and settings into weights."""
+    """Returns the source hash of the code that turns a text and settings into weights."""
     others = "planning/fine_tune.py", "data/batches.py", "data/folds.py"
     return _hash_of_files("training/**/*.py", "kernels/*.py", *others)
 

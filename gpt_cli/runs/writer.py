@@ -1,4 +1,4 @@
-"""Writing checkpoints, settings and metrics to a run's folder while the model trains."""
+"""Writes checkpoints, settings and metrics to a run's folder while the model trains."""
 
 import json
 from pathlib import Path
@@ -31,7 +31,7 @@ class RunWriter:
         self._written_steps: int | None = None  # the number of steps that config.yaml has
 
     def start(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
-        """Writes the first checkpoint and settings. A resumed run loses the metrics after it."""
+        """Writes the first checkpoint and the settings, and drops any metrics of later steps."""
         self.save_last(config, progress, state)
         rows = [row for row in read_metrics(self.folder) if 0 < row["step"] <= progress.step]
         lines = "".join(json.dumps(row) + "\n" for row in rows)
@@ -58,7 +58,7 @@ class RunWriter:
     def save_last(self, config: Config, progress: Progress, state: dict[str, Tensor]) -> None:
         """Saves all that resuming needs, with the optimiser's `state`."""
         saved = Checkpoint(self._header(config, progress), self.model.state_dict(), state)
-        checkpoint.save(saved, self.folder / LAST)  # first, as it marks the folder as a run
+        checkpoint.save(saved, self.folder / LAST)  # This goes first: it marks the folder as a run.
         if config.train.steps != self._written_steps:  # With train.time, that number can change.
             write_metadata(self.folder, self.metadata, config, self.provenance)
             self._written_steps = config.train.steps

@@ -1,1 +1,1 @@
-"""Sweeps, which train a grid of settings in worker processes and can resume after a stop."""
+"""A sweep trains a grid of settings in worker processes, and can resume after a stop."""

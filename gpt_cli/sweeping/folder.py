@@ -1,4 +1,4 @@
-"""A sweep's folder: its runs, and the record (a JSON file) that lets the sweep be resumed.
+"""A sweep's folder holds its runs, and the metadata (a JSON file) that lets the sweep be resumed.
 
 A sweep trains a model for each combination of some settings. Each combination is a row in its table
 of results, and has one run for each seed. Workers are the processes that train the runs.
@@ -35,7 +35,7 @@ class SweepMetadata(BaseModel):
 
 
 class SweepFolder:
-    """A sweep's folder, which is locked against other processes inside a `with` block."""
+    """Keeps a sweep's metadata, and locks its folder against other processes in a `with` block."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.metadata = path, SweepMetadata()

@@ -1,4 +1,4 @@
-"""The combinations of settings that a sweep trains. Each is one row in its table of results.
+"""Lists the combinations of settings that a sweep trains. Each is one row in its table of results.
 
 The first stage has the settings as given, and each `--then` adds a stage, with its changes on top
 of the stage before. Every stage has a row for each combination of the grid's values.
@@ -26,7 +26,7 @@ SEED = "train.seed"
 
 @dataclass(frozen=True)
 class Row:
-    """One combination of settings in a sweep, with the seeds to train it with."""
+    """A row is one combination of settings in a sweep, with the seeds to train it with."""
 
     name: str
     request: Request

@@ -1,4 +1,4 @@
-"""A sweep from start to end: check every row, then train the runs that are not finished.
+"""A sweep checks every row, and then trains the runs that are not finished.
 
 A sweep compares settings. A row is one combination of them, such as n_layer=2 with lr=0.01, and is
 trained once for each seed. A worker is a process that trains one run at a time.
@@ -36,7 +36,7 @@ BAR_FORMAT = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}, {remaining} left]"
 
 @dataclass(frozen=True)
 class Job:
-    """One run of a sweep, which is one row with one seed."""
+    """A job is one run of a sweep: it trains one row with one seed."""
 
     folder: Path
     row: Row

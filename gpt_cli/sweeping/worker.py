@@ -1,4 +1,4 @@
-"""Worker processes that train one run after another, so that each imports torch only once.
+"""Worker processes train one run after another, so that each imports torch only once.
 
 `multiprocessing` and `ProcessPoolExecutor` would import the caller's script again in each process,
 and so start that script's sweep again. The library loky does not, but it warns of leaked semaphores
@@ -45,7 +45,7 @@ Result = TypeVar("Result")
 
 
 class Worker:
-    """A process with its own share of the cores or its own GPU, which runs one call at a time."""
+    """A worker is a process that runs one call at a time, on its share of the cores or its GPU."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment = environment

@@ -1,4 +1,4 @@
-"""Our two optimisers: AdamW, and Muon for the blocks' matrices.
+"""By default, the optimiser Muon trains the blocks' matrices, and AdamW trains all other weights.
 
 They have torch.optim's interface, but are not its classes, because constructing the first of
 those imports torch's compiler, which takes a second.
@@ -13,7 +13,7 @@ from torch.optim.adamw import adamw
 
 
 class LightOptimizer:
-    """The base class of both, with the parts of torch.optim's interface that we use."""
+    """Gives AdamW and Muon the parts of torch.optim's interface that we use."""
 
     def __init__(self, parameters: list[Tensor], lr: float) -> None:
         self.parameters = parameters
@@ -49,7 +49,7 @@ class AdamW(LightOptimizer):
 
 
 class Muon(LightOptimizer):
-    """Momentum SGD that orthogonalises each update, so that no few directions dominate it."""
+    """Muon is momentum SGD that orthogonalises each update, so that no direction dominates it."""
 
     MOMENTUM = 0.9
 

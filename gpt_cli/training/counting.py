@@ -1,4 +1,4 @@
-"""Counting which characters follow each context, and packing the counts into an n-gram table.
+"""Counts which characters follow each context, and packs the counts into an n-gram table.
 
 The text comes in segments, each of which belongs to one of a few folds. The model trains on each
 fold with the counts of the others alone, since the fold's own counts would give away its answers.
@@ -37,7 +37,7 @@ KEY_SHIFT = ID_BITS + FOLD_BITS  # the bits of a key that lie below its context'
 BUCKET_SHIFT = COUNT_BITS + ENTRY_BITS  # the bits of a sortable entry that lie below its bucket
 MOST_KEYS = 100_000_000  # in memory at once, at 8 bytes each
 HASHED_AT_ONCE = 2**14  # characters, few enough to stay in a CPU's cache
-COUNTED_AT_ONCE = 2**18  # keys, for the same reason
+COUNTED_AT_ONCE = 2**18  # keys, few enough to stay in a CPU's cache
 # A count is stored as a number of steps on a logarithmic scale.
 MAX_STORED_COUNT = 2**COUNT_BITS - 1
 CHARACTERS_PER_ENTRY = 3  # `min_count` rises by 1 for this many characters of text per table entry.
@@ -48,9 +48,9 @@ Piece = tuple[Ids, Ids]  # sorted pairs [N], and how often each occurs in each f
 
 @dataclass(frozen=True)
 class Counts:
-    """How often each pair occurs in each fold. Pairs that no table would hold are left out.
+    """Says how often each pair occurs in each fold. Pairs that no table would hold are left out.
 
-    They stay in small pieces, each with all the pairs of its contexts, which saves memory.
+    The counts stay in small pieces, each with all the pairs of its contexts, which saves memory.
     """
 
     pieces: list[Piece]

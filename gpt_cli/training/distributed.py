@@ -1,4 +1,4 @@
-"""The processes of one run. Usually there is one, and then `Ranks` has next to nothing to do.
+"""Several processes can share a run. Usually there is one, and `Ranks` has next to nothing to do.
 
 torchrun, PyTorch's launcher, starts one for each GPU. Each trains a copy of the model on its share
 of every batch, and DistributedDataParallel (DDP) averages their gradients.
@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's number, or rank, among the `size` processes that train together."""
+    """Holds this process's number, or rank, among the `size` processes that train together."""
 
     rank: int = 0
     size: int = 1
@@ -32,7 +32,7 @@ class Ranks:
 
     @property
     def is_leader(self) -> bool:
-        """Returns whether this is the leader, rank 0, which alone reads and writes files."""
+        """Returns whether this is the leader, rank 0, which alone writes the run's files."""
         return self.rank == 0
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The training loop: get a batch, take a step, and now and then evaluate, log and save.
+"""The training loop gets a batch, takes a step, and now and then evaluates, logs and saves.
 
 `ranks` stands for the processes of the run. Usually there is only one. Under torchrun they all take
 the same steps, and the first of them, the leader, writes the files.
@@ -28,7 +28,7 @@ from gpt_cli.training.schedule import lr_factor
 from gpt_cli.training.signals import StopRequest
 from gpt_cli.training.time_budget import Pacer
 
-LOG_INTERVAL = 10  # in steps. Losses stay on the device until they are logged.
+LOG_INTERVAL = 10  # This is in steps. Losses stay on the device until they are logged.
 SAVE_SECONDS = 45
 # By this step, a model that sees future characters can be detected, and little time has been lost.
 FIRST_CAUSALITY_CHECK = 20
@@ -47,7 +47,7 @@ class Loop:
         self.reporter = Reporter(self.folder, model, corpus.tokenizer, clock, writes_embeddings)
         self.stop = StopRequest()
         self.pacer = Pacer(plan.budget, plan.config) if plan.budget else None
-        self.signal_number = 0  # of a signal, such as Ctrl-C, that has asked the run to stop
+        self.signal_number = 0  # the signal, such as Ctrl-C, that has asked the run to stop
         self.metrics: dict[str, float] = {}  # those for the next log, by TensorBoard tag
         self.unlogged: list[Tensor] = []  # [loss, gradient norm] of each step since the last log
         self.unlogged_characters = 0

@@ -1,4 +1,4 @@
-"""Loss scaling, which training needs only in fp16, the 16-bit format of older GPUs."""
+"""Training needs loss scaling only in fp16, the 16-bit format of older GPUs."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""Estimating memory use: how large a micro-batch can be, and whether a run fits its device."""
+"""Estimates how large a micro-batch can be, and whether a run fits in its device's memory."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Choosing the optimiser for each weight. To add an optimiser, add a function to OPTIMISERS."""
+"""Chooses the optimiser for each weight. To add an optimiser, add a function to OPTIMISERS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ HEAD_LR, GATE_LR = 1.0, 0.3  # divided by n_embd, so that the logits move alike 
 
 @dataclass
 class Groups:
-    """The trainable weights of a model, grouped by kind. Each is in exactly one list."""
+    """Groups the trainable weights of a model by kind. Each is in exactly one list."""
 
     head: list[Tensor] = field(default_factory=list)
     gates: list[Tensor] = field(default_factory=list)  # the matrices that weigh the n-gram counts
@@ -101,7 +101,7 @@ OPTIMISERS: dict[str, Callable[[Groups, Config, str], Optimizers]] = {
 
 
 class Optimizer:
-    """The optimisers of all the groups, which share one learning-rate schedule."""
+    """Steps the optimisers of all groups of weights, under one learning-rate schedule."""
 
     def __init__(self, model: GPT, config: Config, precision: str) -> None:
         if config.optim.name not in OPTIMISERS:

@@ -1,4 +1,4 @@
-"""Hiding from the n-gram table the part of the text that the model is training on.
+"""Hides from the n-gram table the part of the text that the model is training on.
 
 The table counts which characters follow each short context in the training text. If it had counted
 the window being trained on, it would predict that far too well, and the model would learn to trust

@@ -1,4 +1,4 @@
-"""A training run from start to end: read the text, make the plan, build the model, and loop.
+"""A training run reads the text, makes the plan, builds the model and then enters the loop.
 
 `start` is what the request begins from: a new model, a run to resume, or a model to fine-tune.
 `ranks` stands for the processes that train together. Without torchrun there is only one. The

@@ -1,4 +1,4 @@
-"""The learning-rate schedule."""
+"""The learning rate rises, holds and then falls to zero."""
 
 import math
 

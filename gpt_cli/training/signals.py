@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request to stop, which the loop checks between steps."""
+"""Turns Ctrl-C and SIGTERM into a request to stop, which the loop checks between steps."""
 
 import os
 import signal

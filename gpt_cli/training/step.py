@@ -1,4 +1,4 @@
-"""One optimiser step: forward, backward, clip, update.
+"""A training step goes forward and backward, clips the gradients and updates the weights.
 
 A batch goes through the model in micro-batches that fit in memory, and their gradients add up.
 Three extras can be skipped at first, and each has its own file: `ranks` for several processes

@@ -1,4 +1,4 @@
-"""Self-distillation: a model also learns from an average of its own recent weights.
+"""In self-distillation, a model learns from its text and from an average of its own recent weights.
 
 Over many epochs a model memorises its text. The averaged model, called the teacher, fits no single
 batch so closely, and its predictions are softer targets than the one character that happened to

@@ -1,4 +1,4 @@
-"""Revising a run's number of steps as it trains, so that it ends within its time budget."""
+"""Revises a run's number of steps as it trains, so that it ends within its time budget."""
 
 import math
 from collections import deque

@@ -1,1 +1,1 @@
-"""Support for the file formats of earlier releases, so that their runs still open."""
+"""Reads the file formats of earlier releases, so that their runs still open."""

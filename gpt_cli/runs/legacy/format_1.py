@@ -1,4 +1,4 @@
-"""Converting runs of format 1, the oldest file format, and finding a text's files as they did."""
+"""Converts runs of format 1, the oldest file format, and finds a text's files as they did."""
 
 import math
 import os
@@ -18,7 +18,7 @@ from gpt_cli.data.reading.text_files import Finder
 from gpt_cli.source_code import source_hash
 
 CONFIG_HEADING = b"# Every setting of this run."
-# Format 1 had no such settings, and behaved as if they had these values.
+# Format 1 lacked these settings, and behaved as if they had these values.
 IMPLIED = {
     "data.split": "tail",
     "data.rules": "format-1",
@@ -59,7 +59,7 @@ def migrate_header(header: dict[str, Any], shapes: dict[str, list[int]]) -> dict
     # Format 1 did not save which base model was fine-tuned, so each run gets a made-up one.
     tuned = header["settings"]["train.init_from"] is not None
     base = f"unknown-{source_hash(repr(header['progress']))}" if tuned else None
-    # Nor did it save the text's size. This estimate is too low beyond a million characters.
+    # Format 1 did not save the text's size. This estimate is too low beyond a million characters.
     share = header["settings"]["data.val_fraction"]
     characters = int(header["progress"]["val_characters"] * (1 - share) / share)
     return header | {

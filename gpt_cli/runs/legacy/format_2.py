@@ -1,4 +1,4 @@
-"""Converting what an earlier release saved, in checkpoint format 2, to the current format.
+"""Converts what an earlier release saved, in checkpoint format 2, to the current format.
 
 Where models now have n-gram counts, those of format 2 had a learned table of vectors.
 """

@@ -1,4 +1,4 @@
-"""Resuming a run of an earlier release, whose n-gram table held learned vectors.
+"""Resumes a run of an earlier release, whose n-gram table held learned vectors.
 
 An n-gram table is looked up by the last few characters. It now holds counts of what followed them.
 So resuming builds a new model with counts, and gives it the other old weights as a head start.
@@ -41,7 +41,7 @@ class HeadStart(Resumed):
         copy_weights(model, weights.restore(self.last), base=None)
 
     def best_loss(self, validation: Windows) -> float:
-        """Also saves the old model if it is the best so far, because it is about to be replaced."""
+        """Returns the loss to beat. If the old model's is the lowest, it is saved as the best."""
         best_loss = super().best_loss(validation)
         losses = window_losses(fast_copy(weights.restore(self.last)), validation)
         loss = float(losses.sum()) / validation.characters

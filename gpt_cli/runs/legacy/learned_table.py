@@ -1,4 +1,4 @@
-"""The n-gram table of old checkpoints (formats 1 and 2), which held learned vectors, not counts.
+"""In old checkpoints (formats 1 and 2), the n-gram table holds learned vectors, not counts.
 
 Each position has several contexts, such as its last 3 characters or its last 2 words. The hash of
 each picks a row of the table, and the rows are added to the position's embedding. Old models use
@@ -70,7 +70,7 @@ class LearnedLookups(Lookups):
         if self.ngrams is not None:
             keys = contexts[..., :-1]
             if self.contexts.brackets is not None:
-                # Those formats read fewer ids, and nothing of what a bracket enclosed.
+                # Formats 1 and 2 read fewer ids, and nothing of what a bracket enclosed.
                 recent = self.contexts.brackets.recent_ids(ids, cache)[..., : BRACKET_ORDERS[-1]]
                 recent = recent.unsqueeze(2) % self.vocab_size + 1
                 keys = torch.cat([keys, (recent * self.bracket_multipliers).sum(-1) % PRIME], -1)
@@ -80,7 +80,7 @@ class LearnedLookups(Lookups):
         return x, {}
 
     def _hash_contexts(self, ids: Tensor, cache: Cache | None) -> Tensor:
-        """Maps ids [B, T] to the hashes of their contexts [B, T, K + 1], as those formats did."""
+        """Maps ids [B, T] to the hashes of their contexts [B, T, K + 1], as old releases did."""
         history = with_history(ids[..., None] + 1, MAX_ORDER - 1, self, cache)
         recent = history.unfold(1, MAX_ORDER, 1).flip(-1)  # [B, T, 1, MAX_ORDER], the newest first
         is_letter = self.in_word[recent]

@@ -1,4 +1,4 @@
-"""Converting the files that earlier releases saved: from format 1 to 2, and from 2 to today's 3."""
+"""Converts the files that earlier releases saved: from format 1 to 2, and from 2 to today's 3."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""How earlier releases read and split a text, so that an old run gets the same text again.
+"""Reads and splits a text as earlier releases did, so that an old run gets the same text again.
 
 Those releases wrote checkpoints in format 1 or 2. `data.rules` says which one a run follows.
 """

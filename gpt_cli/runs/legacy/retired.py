@@ -1,4 +1,4 @@
-"""Obsolete settings, which are ignored. Every config stored by an older release names some."""
+"""Obsolete settings are ignored, because every config stored by an older release names some."""
 
 from gpt_cli.config.schema import Settings
 

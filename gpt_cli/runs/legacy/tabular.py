@@ -1,4 +1,4 @@
-"""Reading CSV and JSON as in checkpoint format 2, so that an old run gets the same text again."""
+"""Reads CSV and JSON as in checkpoint format 2, so that an old run gets the same text again."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ class Format2Json(Rows):
 
 
 class Format2Csv(CsvRows):
-    """Keeps two faults: a sentence's commas divide it into fields, and stray quotes merge rows."""
+    """Reads CSV with format 2's faults: commas split sentences, and stray quotes merge rows."""
 
     def has_whole_sentences(self, rows: list[list[str]], columns: Sequence[str]) -> bool:
         return False
