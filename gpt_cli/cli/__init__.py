@@ -1,1 +1,1 @@
-"""The command line, which parses arguments and prints results."""
+"""The command line parses arguments and prints results."""

@@ -1,4 +1,4 @@
-"""The `gpt` command: its subcommands, its error reporting and its exit."""
+"""The `gpt` command runs a subcommand, reports any error, and exits."""
 
 import gc
 import io

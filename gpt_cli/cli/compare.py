@@ -1,4 +1,4 @@
-"""The `gpt compare` command."""
+"""`gpt compare` prints the results of several runs as a table, as CSV or as JSON."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `gpt eval` command."""
+"""`gpt eval` prints a model's loss on a text, and can measure how much the model copies."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""The `gpt export` command."""
+"""`gpt export` writes a model as a web page, as ONNX graphs or in Hugging Face's format."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The `gpt info` command."""
+"""`gpt info` prints a checkpoint's size, loss, vocabulary and settings."""
 
 from gpt_cli import api
 from gpt_cli.cli import options

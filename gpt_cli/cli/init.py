@@ -1,4 +1,4 @@
-"""The `gpt init` command."""
+"""`gpt init` copies one of the shipped configs, for the user to edit."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The `gpt inspect` command."""
+"""`gpt inspect` shows what a model predicts for a text, and what it attends to."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Options that several commands share. Typer makes a flag of a parameter with such a type."""
+"""Several commands share these options. Typer makes a flag of a parameter with such a type."""
 
 import glob
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The `gpt sample` command."""
+"""`gpt sample` prints text that a model generates, for one prompt or for each typed line."""
 
 import sys
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The `gpt serve` command."""
+"""`gpt serve` starts a local web server for one or more trained models."""
 
 from pathlib import Path
 from typing import Annotated

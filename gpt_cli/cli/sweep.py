@@ -1,4 +1,4 @@
-"""The `gpt sweep` command, which trains with several settings and compares the results."""
+"""`gpt sweep` trains with several settings and compares the results."""
 
 import re
 from collections.abc import Iterator

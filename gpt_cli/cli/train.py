@@ -1,4 +1,4 @@
-"""The `gpt train` command."""
+"""`gpt train` turns its flags into settings, trains a model, and prints a summary of the run."""
 
 import os
 from contextlib import suppress

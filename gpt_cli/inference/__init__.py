@@ -1,1 +1,1 @@
-"""Code that uses a trained model: sampling, evaluation, inspection and export."""
+"""Uses a trained model, for sampling, evaluation, inspection and export."""

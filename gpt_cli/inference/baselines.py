@@ -1,4 +1,4 @@
-"""Baselines for the model's loss: how well compressors and plain counts predict the same text."""
+"""A baseline shows how well a compressor or plain counts predict the text that a model scored."""
 
 import bz2
 import math

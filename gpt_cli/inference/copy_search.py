@@ -83,7 +83,7 @@ class CopySearch:
 
 
 class _Powers:
-    """The powers of `BASE` (`up`) and of its inverse (`down`), modulo 2**64."""
+    """Holds the powers of `BASE` (`up`) and of its inverse (`down`), modulo 2**64."""
 
     def __init__(self, count: int) -> None:
         self.up = np.full(count, BASE, np.uint64).cumprod()

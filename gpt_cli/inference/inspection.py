@@ -38,7 +38,7 @@ class Inspection:
 
 
 class Inspector:
-    """Runs the model on one text.
+    """Runs the model on one text, to show what it predicts and what it attends to.
 
     A long text is read in windows that each start half a window after the last. So a character's
     context depends only on its position, and its probability is the same whether it is scored as

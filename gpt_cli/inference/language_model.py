@@ -1,4 +1,4 @@
-"""The `LanguageModel` class, which `gpt_cli.load` returns.
+"""`gpt_cli.load` returns a `LanguageModel`, through which a run's trained model is used.
 
 A run is one training, and the folder that it wrote. Its text is either running text or a list of
 items, such as names. The text may have categories, such as authors, which a sample can ask for.
@@ -48,7 +48,7 @@ NOVELTY_TEXTS, NOVELTY_ITEMS, NOVELTY_LINES = 40, 200, 1000
 
 
 class LanguageModel:
-    """A trained model loaded from a checkpoint, with methods to sample, evaluate and inspect it."""
+    """Loads a trained model from a checkpoint, and samples from, evaluates and inspects it."""
 
     def __init__(self, path: Path, data: list[Path], encoding: str | None) -> None:
         self.path = checkpoint.locate(path)
@@ -94,7 +94,7 @@ class LanguageModel:
         on_step: Callable[[], object] = lambda: None,
         **options: Any,
     ) -> Sampler | FilteredSamples:
-        """Returns the samples of `generate` lazily, each as an iterable of pieces of text.
+        """Returns samples that are generated on demand, each as an iterable of pieces of text.
 
         Each sample also has a `category`. `on_step` is called after each decoding step, and may
         raise an exception to stop the work.
@@ -293,7 +293,7 @@ class LanguageModel:
         raise GptError("There are more lines than categories. Give one category for each line.")
 
     def _pieces_of(self, text: str, category: Category) -> Iterator[tuple[str, list[str]]]:
-        """Divides a string as a plain file would be, into any items, with their end tokens."""
+        """Reads a string as it would a plain file, and returns pieces of text with end tokens."""
         data = self.config.data
         if separator := separator_of_plain_text(data, self.vocabulary.characters):
             data = data.model_copy(update={"separator": separator})
@@ -312,7 +312,7 @@ class LanguageModel:
         return self._score(split, unknown, sizes)
 
     def _score(self, split: Split, unknown: dict[str, int], sizes: tuple[int, int]) -> Score:
-        """Scores a split, with a progress bar if that takes long, and beside the baselines."""
+        """Returns a split's loss and its baselines. A progress bar appears if that takes long."""
         score = score_split(fast_copy(self.module), self.tokenizer, split, *sizes)
         windows = Windows.covering(split, self.config.model.block_size)
 

@@ -141,7 +141,7 @@ def _long_copy_in_list(items: Split, vocabulary: Vocabulary) -> int:
 
 
 def _search_for_own_items(sources: Sequence[Split], vocabulary: Vocabulary) -> CopySearch | None:
-    """Returns a search for evenly spaced items of the first source in the rest of the sources.
+    """Returns a search for evenly spaced items of the first source in all the remaining text.
 
     Items that occur more than once are left out, because they match as a whole. Returns None if
     that leaves no items.

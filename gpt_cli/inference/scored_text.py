@@ -22,7 +22,7 @@ from gpt_cli.terminal import notify
 
 @dataclass(frozen=True)
 class FileOptions:
-    """Options for reading a file. An option left as None follows the run's own text."""
+    """Holds the options for reading a file. An option left as None follows the run's own text."""
 
     encoding: str | None = None
     errors: str | None = None
@@ -34,7 +34,7 @@ class FileOptions:
 
 
 class ScoredFiles:
-    """The files to be scored, and a reader for them. `header` describes the model's checkpoint."""
+    """Finds and reads the files to be scored. `header` describes the model's checkpoint."""
 
     def __init__(self, path: Path, header: Header, options: FileOptions) -> None:
         own, self.options = header.config.data, options

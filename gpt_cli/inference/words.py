@@ -83,7 +83,7 @@ def _words_of(split: Split, vocabulary: Vocabulary) -> Iterator[list[str]]:
     The split consists of unbroken parts of the text. A word at the edge of one is left out, because
     it may have been cut in two.
     """
-    # Decoding with it has the effect of `lower_case_words`.
+    # Decoding with this vocabulary has the effect of `lower_case_words`.
     folded = Vocabulary(lower_case_words(vocabulary.characters))
     for start, end in itertools.pairwise(split.edges.tolist()):
         unfinished = ""

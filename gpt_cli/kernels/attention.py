@@ -8,9 +8,9 @@ from gpt_cli.model import attention
 from gpt_cli.model.modern.positions import Alibi
 from gpt_cli.source_code import current_source_hash
 
-# This is the fingerprint of the forward methods that this file replaces. After any edit to them,
+# This is the source hash of the forward methods that this file replaces. After any edit to them,
 # they run as written. To have both the edit and the speed, make the edit here too, and take the new
-# fingerprint from the failing test in tests/kernels/test_kernels.py.
+# source hash from the failing test in tests/kernels/test_kernels.py.
 EXPECTED_HASH = "46b2e77a"
 # Attending with this many queries at a time makes memory grow with the window's length, not with
 # its square.
@@ -70,7 +70,7 @@ class AttentionCore(attention.AttentionCore):
         return F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
 
     def _decode_in_bulk(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """Does the same in two steps, which spare the fused kernel's set-up for each head."""
+        """Attends with one query for each sequence, without the fused kernel's set-up per head."""
         B, H, S, D = k.shape
         # In bf16, a product with only the filled part of the cache would copy that part first.
         keys = _whole_buffer(k) if k.dtype == torch.bfloat16 else k

@@ -46,7 +46,7 @@ class DecodingLinear(Linear):
 
 
 class LayerNorm(nn.LayerNorm):
-    """This skips the checks of `F.layer_norm`, which for one position cost nearly as much again."""
+    """Normalises without the checks of `F.layer_norm`, which nearly double one position's time."""
 
     def forward(self, input: Tensor) -> Tensor:
         return torch.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)

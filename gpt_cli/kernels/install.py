@@ -1,4 +1,4 @@
-"""Swapping a model's layers for faster implementations, which are called kernels.
+"""Swaps a model's layers for faster implementations, which are called kernels.
 
 Only a layer's class changes, so the layer keeps its weights and its name. Training swaps the layers
 of its model in place. Inference works on a copy, so that the original is never modified.
@@ -72,7 +72,7 @@ def plain_copy(model: Model) -> Model:
 
 
 def copy_on(model: Model, device: torch.device) -> Model:
-    """Returns a plain copy on that device. Unlike the other copies, it has weights of its own."""
+    """Returns a copy of the model on `device`, without kernels and with weights of its own."""
     return copy.deepcopy(plain_copy(model)).to(device)
 
 

@@ -20,7 +20,7 @@ from gpt_cli.model.modern.ngram_table import COUNT_BITS, LOG_COUNT_SCALE, Follow
 from gpt_cli.source_code import current_source_hash
 from gpt_cli.torch_internals import is_hooked
 
-# This is the fingerprint of the code that this file replaces. After any edit to that code, it runs
+# This is the source hash of the code that this file replaces. After any edit to that code, it runs
 # as written.
 EXPECTED_HASH = "39c331af"
 MAX_SEQUENCES = 64  # For a larger batch, torch's threads and vector instructions are faster.
@@ -153,7 +153,7 @@ def _is_one_position(x: Tensor) -> bool:
 
 @functools.cache
 def _numbers(count: int) -> NDArray[np.int64]:
-    """Returns the numbers from 0 on as a column [count, 1], such as those of a batch's rows."""
+    """Returns 0, 1, 2, ... as a column [count, 1], which can index the rows of a batch."""
     return np.arange(count)[:, None]
 
 

@@ -22,7 +22,7 @@ class Attention(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T, C] -> [B, T, C]"""
+        """Returns what each position of x [B, T, C] gathers by attention, also as [B, T, C]."""
         B, T, C = x.shape
         # A position's query is what it looks for, its key what it offers, its value what it gives.
         q, k, v = self.qkv(x).view(B, T, 3, self.n_head, -1).unbind(2)

@@ -26,7 +26,7 @@ class Block(nn.Module):
         self.shift2 = TokenShift(config.n_embd) if config.token_shift else unshifted
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T, C] -> [B, T, C]"""
+        """Returns the residual stream x [B, T, C] with the outputs of both sublayers added."""
         if self.post_norm:  # The original Transformer normalises after each sum.
             x = self.norm1(x + self.attention(self.shift1(x, cache), cache))
             return self.norm2(x + self.feed_forward(self.shift2(x, cache)))

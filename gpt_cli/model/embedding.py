@@ -15,7 +15,7 @@ class Embedding(nn.Module):
         self.positions = nn.Embedding(config.block_size, config.n_embd) if learned else None
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T] -> [B, T, C]"""
+        """Maps ids [B, T] to vectors [B, T, C]."""
         x = self.characters(ids)
         if self.positions is not None:  # A second vector tells where in the window each one is.
             start = cache.length if cache else 0

@@ -1,4 +1,4 @@
-"""This file sets the initial weights. Any other layer keeps those that it was built with."""
+"""Sets the initial weights of a few layers. The rest keep those that they were built with."""
 
 import torch
 from torch import nn

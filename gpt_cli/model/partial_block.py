@@ -1,4 +1,4 @@
-"""A block with some of its parts left out, as in the early steps of a course on GPTs."""
+"""A partial block has some of its parts left out, as in the early steps of a course on GPTs."""
 
 from torch import Tensor, nn
 
@@ -20,7 +20,7 @@ class PartialBlock(Block):
             del self.feed_forward, self.norm2, self.shift2
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T, C] -> [B, T, C]"""
+        """Passes x [B, T, C] through the parts that the block has, and keeps its shape."""
         y = self.attention(self.shift1(self._before(x, self.norm1), cache), cache)
         x = self._after(x, y, self.norm1)
         if self.has_feed_forward:
@@ -29,7 +29,7 @@ class PartialBlock(Block):
         return x
 
     def _before(self, x: Tensor, norm: nn.Module) -> Tensor:
-        """Returns the input of a sublayer."""
+        """Returns a sublayer's input, which is x, normalised unless the block is post-norm."""
         return x if self.post_norm else norm(x)
 
     def _after(self, x: Tensor, y: Tensor, norm: nn.Module) -> Tensor:

@@ -1,1 +1,1 @@
-"""The reports on runs: progress, TensorBoard, summaries, comparisons and inspections."""
+"""Reports on runs, with progress bars, TensorBoard, summaries, comparisons and inspections."""

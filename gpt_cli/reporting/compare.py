@@ -1,4 +1,4 @@
-"""The comparison of runs, in which runs that differ only in their seed form one group."""
+"""Compares runs by their best loss. Runs that differ only in their seed form one group."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ MAX_SETTINGS_IN_LABEL = 3
 
 @dataclass(frozen=True)
 class Group:
-    """The results of runs that differ only in their seed."""
+    """Holds the results of runs that differ only in their seed."""
 
     runs: list[str]
     seeds: int  # This is less than the number of runs if some of them repeat each other exactly.
@@ -31,9 +31,9 @@ class Group:
     parameters: int
     table_parameters: int  # how many of the parameters are in the n-gram table
     # The next five are means over the runs.
-    seconds: float  # of training
+    seconds: float  # the time spent training
     steps: int
-    characters: int  # that were trained on
+    characters: int  # the number that were trained on
     flops: float  # an estimate
     best_loss: float
     spread: float | None  # the standard deviation of the best loss over the runs

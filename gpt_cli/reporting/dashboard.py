@@ -1,4 +1,4 @@
-"""The TensorBoard logs of a run: its curves, samples, embeddings and pictures of attention."""
+"""Logs a run's curves, samples, embeddings and pictures of attention for TensorBoard."""
 
 import os
 import re
@@ -42,7 +42,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 class Dashboard:
-    """A writer of TensorBoard event files.
+    """Writes TensorBoard's event files.
 
     It does not use `SummaryWriter`, whose background thread would report a full disk only as a
     traceback.

@@ -1,4 +1,4 @@
-"""Which settings had an effect on a run. With no blocks, for example, `n_head` has none."""
+"""Finds the settings that affected a run. With no blocks, for example, `n_head` did not."""
 
 from gpt_cli.config.schema import Config, Settings
 

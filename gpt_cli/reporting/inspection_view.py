@@ -1,4 +1,4 @@
-"""The terminal output of `gpt inspect`. Bars show every value, so colour is never needed."""
+"""Formats the output of `gpt inspect`. Bars show every value, so colour is never needed."""
 
 import math
 import statistics
@@ -12,7 +12,7 @@ from gpt_cli.reporting.symbols import padded, visible, width
 
 
 class Level(NamedTuple):
-    """A level of surprise. The less probable a character was, the more it surprised the model."""
+    """Holds one level of surprise. The less probable a character was, the more surprising it is."""
 
     lowest_probability: float
     bar: str

@@ -1,4 +1,4 @@
-"""Short samples from a model in training, for TensorBoard and the summary."""
+"""Takes short samples from a model in training, for TensorBoard and the summary."""
 
 import torch
 

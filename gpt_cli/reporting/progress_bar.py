@@ -33,7 +33,7 @@ def notify_above_bar(message: str) -> None:
 
 
 class ProgressBar:
-    """A bar of steps, whose clock ticks even while a slow step or an evaluation runs."""
+    """Shows the steps as a bar, whose clock ticks even during a slow step or an evaluation."""
 
     def __init__(self, step: int, steps: int, clock: Clock) -> None:
         self._bar = live_bar(

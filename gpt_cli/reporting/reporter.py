@@ -1,4 +1,4 @@
-"""Everything that a run displays while it trains. A failure here does not stop training."""
+"""Displays a run's progress while it trains. A failure to display does not stop training."""
 
 import time
 from collections.abc import Iterator

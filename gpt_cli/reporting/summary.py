@@ -1,4 +1,4 @@
-"""What is printed when a run ends: a plot, the best loss, advice, a sample and commands to try."""
+"""A run ends with a summary: a plot, the best loss, advice, a sample and commands to try."""
 
 import math
 import textwrap
@@ -24,7 +24,7 @@ CURVE_WIDTH, CURVE_HEIGHT = 60, 8
 
 @dataclass(frozen=True)
 class Outcome:
-    """The data that a run has in memory when it ends, so that its summary need not rebuild it."""
+    """Holds what a run has in memory when it ends, so that its summary need not rebuild it."""
 
     folder: Path
     corpus: Corpus

@@ -1,4 +1,4 @@
-"""What a run's training has cost, in seconds, steps, characters and FLOPs."""
+"""Finds what a run's training has cost, in seconds, steps, characters and FLOPs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from gpt_cli.runs.metadata import read_metrics
 
 @dataclass(frozen=True)
 class Cost:
-    """The cost of a run up to one step, and its validation loss if it was evaluated there."""
+    """Holds the cost of a run up to one step, and its validation loss if it was evaluated there."""
 
     seconds: float
     steps: int
@@ -41,7 +41,7 @@ def newest_header(path: Path) -> Header:
 
 
 def estimate_flops(header: Header, steps: int, characters: int) -> float:
-    """Estimates the floating-point operations of the matrix products in that much training."""
+    """Estimates the floating-point operations of the matrix products in `steps` of training."""
     if not steps:
         return 0.0
     config = header.config

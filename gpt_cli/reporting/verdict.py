@@ -1,4 +1,4 @@
-"""The verdict on a run, such as "Overfitting" or "Still improving", with advice on what to do next.
+"""A verdict judges a run, as "Overfitting" or "Still improving" for example, and gives advice.
 
 `last` is the header of the run's last checkpoint, which holds its settings and progress. A row is
 one line of its metrics.jsonl. The cool-down is the run's end, where the learning rate falls.
@@ -23,9 +23,9 @@ from gpt_cli.runs.text import read_again, recorded_texts
 from gpt_cli.terminal import command, show_path
 
 NOISE = 0.01  # A loss can change by this many nats by chance.
-# The check for copying draws this many one-line samples, or this many others, of up to this length.
+# The check for copying takes this many one-line samples, or this many others, of up to this length.
 CHECKED_ITEMS, CHECKED_TEXTS, CHECKED_LENGTH = 200, 16, 250
-# This is a wide gap between training and validation loss, as a share of the validation loss.
+# The gap between training and validation loss is wide if it exceeds this share of the latter.
 WIDE_GAP = 0.2
 EPOCHS_SPENT = 0.9  # More training is refused after this share of the epochs that can help a text.
 STEPS_TO_JUDGE = 50  # By this step, a sound model has begun to learn the patterns of a text.

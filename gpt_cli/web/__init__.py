@@ -1,1 +1,1 @@
-"""The server behind `gpt serve`: a local web page, and an OpenAI-compatible completions API."""
+"""`gpt serve` offers a local web page and an OpenAI-compatible completions API."""

@@ -1,4 +1,4 @@
-"""The server of `gpt serve`. /v1/ is the API that OpenAI's clients use, and /page/ is our own."""
+"""Routes the requests to `gpt serve`. OpenAI's clients use /v1/, and our web page uses /page/."""
 
 import socket
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible endpoint POST /v1/completions, in which one token is one character."""
+"""Answers POST /v1/completions as OpenAI's API does, with one character as one token."""
 
 import itertools
 import time
@@ -38,7 +38,7 @@ class StreamOptions(BaseModel):
 
 
 class CompletionRequest(BaseModel):
-    """The body of a completion request."""
+    """Holds the body of a completion request, and checks it against the server's limits."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -110,7 +110,7 @@ class CompletionRequest(BaseModel):
 
 
 class Chunk(NamedTuple):
-    """A piece of generated text. `choice` is the index of the completion that it belongs to."""
+    """Holds a piece of generated text. `choice` is the index of its completion."""
 
     choice: int
     text: str
@@ -136,7 +136,7 @@ async def complete(store: ModelStore, scheduler: RequestScheduler, request: Requ
 
 
 def _generate(store: ModelStore, body: CompletionRequest, on_step: OnStep) -> Iterator[Chunk]:
-    """Yields the chunks of each completion in turn. Its last chunk has the finish reason."""
+    """Yields the chunks of each completion in turn. The last of each has the finish reason."""
     model = store.model(body.model, with_text=body.new_only or body.known_words)
     for prompt in body.prompt:  # Reject unknown characters before anything is sent.
         model.encode(prompt)

@@ -1,4 +1,4 @@
-"""The log probabilities of a completion, in the format of OpenAI's API."""
+"""Computes the log probabilities of a completion, in the format of OpenAI's API."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The data that the web page requests. Each function answers one request."""
+"""Supplies the data that the web page requests. Each function answers one request."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
@@ -46,7 +46,7 @@ class ItemsRequest(RunRequest):
 
 
 class WriteRequest(Sampling):
-    """The options of `gpt sample`, within the server's limits."""
+    """Holds the options of `gpt sample`, within the server's limits."""
 
     model: str
     prompt: Prompt = ""
@@ -63,7 +63,7 @@ class WriteRequest(Sampling):
 
 
 def runs(store: ModelStore, body: EmptyRequest, on_step: OnStep) -> dict[str, Any]:
-    """Returns a summary of each run that there is now."""
+    """Looks for the runs again, and returns a summary of each."""
     described = [run_descriptions.describe(*run) for run in store.runs.scan().items()]
     details = ("settings", "train_losses", "val_losses")
     return {"runs": [{key: run[key] for key in run if key not in details} for run in described]}

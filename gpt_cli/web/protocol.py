@@ -1,4 +1,4 @@
-"""Requests and responses in the form that OpenAI's API has, which the page uses too.
+"""Reads requests and writes responses in the form of OpenAI's API, which the page uses too.
 
 A request has a JSON body, and an error is reported as JSON. A streamed response consists of
 server-sent events, each of which is a line `data: {...}`.

@@ -27,7 +27,7 @@ Message = list[Any] | Exception | None
 
 
 class RequestScheduler:
-    """A round-robin scheduler, which lets the threads of concurrent requests run in turns.
+    """Lets the threads of concurrent requests run in turns, which is round-robin scheduling.
 
     If they all ran at once, they would spend their time waiting for the interpreter lock (GIL).
     """

@@ -16,7 +16,7 @@ from gpt_cli.runs.status import is_sweep, runs_in
 
 
 class ServedRuns:
-    """The runs and checkpoints at the paths that were given to `gpt serve`, or inside them."""
+    """Keeps track of the runs and checkpoints at or inside the paths given to `gpt serve`."""
 
     def __init__(self, paths: list[Path]) -> None:
         self._given_paths = _without_strays(as_paths(paths, "run"))

@@ -51,7 +51,7 @@ def _trace_window(model: GPT) -> torch.onnx.ONNXProgram:
 
 
 class ConcatenatingCache(Cache):
-    """A cache that appends by concatenating, because ONNX cannot write into a tensor in place."""
+    """This cache appends by concatenating, because ONNX cannot write into a tensor in place."""
 
     def __init__(self, buffers: dict[Hashable, Tensor], length: int) -> None:
         super().__init__(capacity=0)
@@ -86,7 +86,7 @@ class Step(nn.Module):
 
 
 def trace_step(model: GPT) -> torch.onnx.ONNXProgram:
-    """Returns the step's graph. Buffers that grow start empty, and the others start as zeros."""
+    """Returns the graph of a sampling step. Growing buffers start empty, and others as zeros."""
     step, length = Step(exportable_copy(model)), torch.export.Dim("past_length")
     pasts, past_sizes = [torch.zeros(1, EXAMPLE_LENGTH, dtype=torch.long)], [{1: length}]
     for owner, buffer in step.example.buffers.items():
@@ -147,7 +147,7 @@ def _shift_right(x: Any, bits: int) -> Any:
 
 
 class _GatheringBag(nn.EmbeddingBag):
-    """An `EmbeddingBag` that is computed as a gather and a sum.
+    """Computes an `EmbeddingBag` as a gather and then a sum or a mean.
 
     The exporter would turn the standard one into a loop over the positions.
     """

@@ -1,1 +1,1 @@
-"""Text generation. Read sampler.py; filtering.py wraps it for `--match` and `--new-only`."""
+"""Generates text. Read sampler.py; filtering.py wraps it for `--match` and `--new-only`."""

@@ -1,4 +1,4 @@
-"""Preparing a model for decoding, where each forward pass is about a hundred tiny operations."""
+"""Prepares a model for decoding, where each forward pass is about a hundred tiny operations."""
 
 from dataclasses import dataclass
 from weakref import WeakSet
@@ -21,7 +21,7 @@ _warned_about: WeakSet[GPT] = WeakSet()  # The warning about a model's cache is 
 
 @dataclass(frozen=True)
 class DecodingModel:
-    """A fast copy of a model, with what the sampler needs to know about it."""
+    """Holds a fast copy of a model, with what the sampler needs to know about it."""
 
     module: GPT
     device: torch.device

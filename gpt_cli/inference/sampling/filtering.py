@@ -1,4 +1,4 @@
-"""Rejection sampling: generating texts in batches, and keeping those that satisfy the request.
+"""Rejection sampling generates texts in batches, and keeps those that satisfy the request.
 
 Filtering whole samples preserves the model's relative probabilities among those that are kept.
 """
@@ -24,9 +24,9 @@ Accept = Callable[[str], object]
 
 
 class FilteredSamples:
-    """An iterable over the samples of one request.
+    """Iterates over the samples of one request that pass its filters.
 
-    Those of a list are whole items, none copies an `avoided` corpus, and each passes `accept`.
+    Each passes `match` and `accept`, copies no `avoided` corpus, and in a list is a whole item.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ class FilteredSamples:
         return batch
 
     def _searched(self, batch: list[Generated]) -> Iterator[Generated]:
-        """Yields the texts that are wanted, until the deadline: a slow check uses up time too."""
+        """Yields the texts that pass `match` and `accept`, and stops checking at the deadline."""
         # Even after the deadline, allow a moment to check the samples that the batch finished.
         deadline = max(self._deadline, time.monotonic() + MATCH_SECONDS)
         for one in batch:

@@ -1,4 +1,4 @@
-"""Generating text, one character at a time, for a batch of samples at once.
+"""Generates text, one character at a time, for a batch of samples at once.
 
 `prefill` and `decode_one_token` compute logits, `sample` picks characters from those, and
 `Sampler.steps` is the loop around them. They use numpy where they can, because a call to it has a
@@ -82,7 +82,7 @@ def multinomial(weights: NDArray[np.float32], random: np.random.Generator) -> Id
 
 
 class Generated(NamedTuple):
-    """One generated text, before any filtering."""
+    """Holds one generated text, before any filtering."""
 
     text: str  # without the prompt, and without the stop sequence
     stopped: bool  # whether a stop sequence ended it, rather than the length limit
@@ -91,7 +91,7 @@ class Generated(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """One sample and its category. Iterating over it yields its text in pieces."""
+    """Holds one sample and its category. Iterating over it yields its text in pieces."""
 
     pieces: Iterable[str]
     category: str | None

@@ -1,4 +1,4 @@
-"""Constrained decoding for `--known-words`: banning the characters that lead to no known word.
+"""With `--known-words`, constrained decoding bans the characters that lead to no known word.
 
 The constraint is an automaton whose state is the current word so far, or "" between two words. A
 sorted list serves as its trie, because the words that share a prefix stand together there. So
@@ -23,7 +23,7 @@ Prefixes = NDArray[np.object_]  # the current word so far of each sample, as str
 
 
 class WordConstraint:
-    """Allows only the known words, which must be folded and sorted, and those of the prompt."""
+    """Allows only the words of the prompt and the `known_words`, which must be in lower case."""
 
     def __init__(self, known_words: list[str], vocabulary: Vocabulary, prompt: str) -> None:
         self._words = sorted(known_words + lower_case_words(prompt).split())

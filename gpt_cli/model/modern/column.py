@@ -18,11 +18,11 @@ class Column(nn.Module):
         self.embedding = nn.Embedding.from_pretrained(torch.zeros(COLUMNS, width), freeze=False)
 
     def forward(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, T] -> [B, T, C]"""
+        """Maps ids [B, T] to the embeddings [B, T, C] of their columns."""
         B, T = ids.shape
         # The column before a window's start is unknown, and is taken to be past the last one.
         before = ids.new_full((B, 1), COLUMNS)
-        if cache is not None and cache.length:  # It holds a difference, which starts at 0.
+        if cache is not None and cache.length:  # The cache holds the last column less COLUMNS.
             before = before + cache.buffers[self]
         positions = torch.arange(T, device=ids.device)
         is_break = ids == self.line_break

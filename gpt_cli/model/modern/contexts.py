@@ -120,7 +120,7 @@ class Contexts(nn.Module):
     def _hash_words(self, history: Tensor, positions: Tensor, n: int) -> tuple[Tensor, Tensor]:
         """Returns the hashes and the lengths, both [B, T, n], of the last 1, 2, ... n words.
 
-        A word runs from its first letter up to the next word, so it includes the space after it.
+        A word extends from its first letter to the next word, so it includes the space after it.
         """
         is_letter = self.in_word[history]
         is_first_letter = is_letter > F.pad(is_letter, (1, -1))
@@ -136,7 +136,7 @@ class Contexts(nn.Module):
 
 
 def _history(ids: Tensor, owner: Hashable, cache: Cache | None) -> tuple[Tensor, Tensor]:
-    """Returns the ids after earlier ones [B, MAX_ORDER + T], and their positions there [T, 1]."""
+    """Prepends earlier ids [B, MAX_ORDER + T], and also returns where the new ids lie [T, 1]."""
     # One is added to each id, so that no character looks like the zeros before the window.
     history = with_history(ids.unsqueeze(-1) + 1, MAX_ORDER, owner, cache).squeeze(-1)
     positions = torch.arange(MAX_ORDER, MAX_ORDER + ids.size(1), device=ids.device)

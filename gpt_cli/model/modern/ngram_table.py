@@ -29,7 +29,7 @@ class Followers(NamedTuple):
 
 
 class NgramTable(nn.Module):
-    """This is a hash table, in which a context's hash chooses the bucket that has its followers.
+    """The n-gram table is a hash table: a context's hash chooses the bucket with its followers.
 
     Several contexts share a bucket, so each entry also holds a fingerprint: some more bits of the
     hash. An entry is one integer, whose bits are the fingerprint, the follower's id and its count.

@@ -10,7 +10,7 @@ INDUCTION_HEAD_SLOPE = 0.003  # This is small, because an induction head has to 
 
 
 class Alibi(nn.Module):
-    """ALiBi lowers each score in proportion to the distance, with another slope for each head."""
+    """ALiBi lowers each score in proportion to the distance, with a different slope per head."""
 
     slopes: Tensor
 
@@ -47,7 +47,7 @@ class Rotary(nn.Module):
         self.register_buffer("sin", angles.sin(), persistent=False)
 
     def forward(self, x: Tensor, cache: Cache | None = None) -> Tensor:
-        """[B, H, T, D] -> [B, H, T, D]"""
+        """Rotates the queries or keys x [B, H, T, D] by their positions, and keeps the shape."""
         start = cache.length if cache else 0
         positions = torch.arange(start, start + x.size(2), device=x.device)
         cos, sin = self.cos[positions].type_as(x), self.sin[positions].type_as(x)

@@ -1,4 +1,4 @@
-"""This lookup finds the character that followed each context the last time in this window.
+"""Finds the character that followed each context when it last occurred in the window.
 
 That is how the model spells a new name in the same way the second time.
 """
