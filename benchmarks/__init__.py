@@ -1,1 +1,1 @@
-"""Timings of the real `gpt` command. docs/performance.md has the method and the figures."""
+"""These modules time the real `gpt` command. docs/performance.md has the method and figures."""

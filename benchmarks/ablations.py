@@ -1,4 +1,4 @@
-"""What each ingredient of the modern preset is worth, at equal steps, over seeds."""
+"""Measures what each part of the modern preset is worth, at equal steps and over seeds."""
 
 import argparse
 import statistics

@@ -1,4 +1,4 @@
-"""This checkout against another of this project, in turns: has anything become slower?"""
+"""Times this checkout and another in turns, to show whether anything has become slower."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ from benchmarks.nanogpt import SHAPES
 from benchmarks.process import machine, print_heading, print_row
 
 HERE = Path(__file__).parents[1]
-# Each model draws this many samples in bulk.
+# Each model generates this many samples in bulk.
 BULK = {"shakespeare": 2000, "small": 2000, "baby": 64}
 
 

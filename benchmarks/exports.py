@@ -1,4 +1,4 @@
-"""The size and speed of a run's exports: in ONNX Runtime, and as a page in Chromium."""
+"""Measures the size and speed of a run's exports, in ONNX Runtime and as a page in Chromium."""
 
 import argparse
 import statistics

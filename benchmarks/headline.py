@@ -1,4 +1,4 @@
-"""`make bench`: gpt and its peers in turn, on one machine, in one run."""
+"""`make bench` measures gpt and its peers in turn, on one machine and in one run."""
 
 import argparse
 import statistics
@@ -103,7 +103,7 @@ class Bench:
                 self._compare(label, peer, statistics.median(speeds), more=True)
 
     def bulk(self) -> None:
-        """Samples that fit one window, since llama2.c cannot go beyond it."""
+        """Times samples that fit one window, since llama2.c cannot go beyond it."""
         print_heading("Within a window, characters/s", "llama2.c", "gpt", "Ratio")
         brief = {"train.steps": 40, "train.batch_size": 2}
         runs = {name: self._classic(name, "auto", brief) for name in SHAPES}

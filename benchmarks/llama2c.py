@@ -1,4 +1,4 @@
-"""The fastest peer at sampling: llama2.c's own program, on random weights of our shapes."""
+"""Times llama2.c, the fastest peer at sampling, on random weights of our shapes."""
 
 import re
 import statistics
@@ -23,19 +23,19 @@ class Llama2c:
         (scratch / "tokenizer.bin").write_bytes(struct.pack("i", 1) + b"".join(entries))
 
     def speed(self, shape: dict[str, Any], samples: int, processes: int = 1) -> float:
-        """Characters a second over whole windows, by its own clock, which leaves out its start."""
+        """Returns characters per second by llama2.c's clock, over whole windows and no start-up."""
         command = [self.program, self._weights(shape), "-t", "0.8", "-p", "1", "-n", "0"]
 
-        def draw(_: int) -> float:
+        def sample(_: int) -> float:
             done = (
                 subprocess.run(command, cwd=self.scratch, capture_output=True, check=True)
                 for _ in range(samples // processes)
             )
-            rates = [float(re.findall(rb"tok/s: (\S+)", each.stderr)[0]) for each in done]
-            return statistics.harmonic_mean(rates)
+            speeds = [float(re.findall(rb"tok/s: (\S+)", each.stderr)[0]) for each in done]
+            return statistics.harmonic_mean(speeds)
 
         with ThreadPoolExecutor(processes) as pool:
-            return sum(pool.map(draw, range(processes)))
+            return sum(pool.map(sample, range(processes)))
 
     def _weights(self, shape: dict[str, Any]) -> Path:
         width, layers, heads, block = (
@@ -44,7 +44,7 @@ class Llama2c:
         hidden = 8 * round(width / 3)  # its three matrices then have as many weights as our two
         header = struct.pack("7i", width, hidden, layers, heads, heads, -VOCABULARY, block)
         blocks = layers * width * (2 + 4 * width + 3 * hidden)
-        # The stream stays positive, so that this head never draws id 1, which would end a sample.
+        # The stream stays positive, so that this head never samples id 1, which would end a sample.
         head = np.zeros((VOCABULARY, width))
         head[1] = -0.2
         parts = [np.ones(VOCABULARY * width), np.random.default_rng(0).normal(0, 0.02, blocks)]

@@ -1,4 +1,4 @@
-"""What a loss does not show: whether a model reads its context, and what its samples are like."""
+"""Measures what a loss does not show: a model's use of its context, and its samples' quality."""
 
 import re
 import statistics
@@ -15,28 +15,31 @@ from gpt_cli.inference.language_model import LanguageModel
 from gpt_cli.inference.novelty import LONG_COPY, find_copies
 
 SAMPLES, SAMPLE_LENGTH = 20, 2000
-TRIALS, LEAD, WORD, SCORED = 100, 100, 10, 7
+TRIALS, PREFIX_LENGTH, WORD, SCORED = 100, 100, 10, 7
 
 
 @torch.inference_mode()
 def second_sight(model: LanguageModel, distance: int = 300) -> float | None:
-    """By what share a made-up word's last letters cost less when it comes again in held-out text.
+    """Returns the share by which the loss of a made-up word's last letters falls when it recurs.
 
-    Its letters are drawn evenly from the text's 26 commonest.
+    The word is put twice into held-out text. Its letters are sampled uniformly from the text's 26
+    commonest.
     """
     corpus, random = model.corpus, np.random.default_rng(0)
     counts = Counter(c for c in model.decode(corpus.train.ids[:100_000]) if c.isalpha())
     letters = model.encode("".join(c for c, _ in counts.most_common(26)))
     space = model.encode(" ") if " " in model.vocabulary.characters else []
-    size = LEAD + distance - WORD - 2 * len(space)
+    size = PREFIX_LENGTH + distance - WORD - 2 * len(space)
     windows = Windows.covering(corpus.val, size)
     starts = windows.starts[windows.lengths == size]
-    if not len(starts) or LEAD + distance + WORD + 1 > model.config.model.block_size:
+    if not len(starts) or PREFIX_LENGTH + distance + WORD + 1 > model.config.model.block_size:
         return None
     rows = []
     for start in random.choice(starts, TRIALS):
         text, word = corpus.val.ids[start : start + size].tolist(), random.choice(letters, WORD)
-        rows.append([*text[:LEAD], *space, *word, *space, *text[LEAD:], *space, *word])
+        rows.append(
+            [*text[:PREFIX_LENGTH], *space, *word, *space, *text[PREFIX_LENGTH:], *space, *word]
+        )
     ids = torch.tensor(rows)
     losses = F.cross_entropy(model.module(ids[:, :-1]).mT, ids[:, 1:], reduction="none")
     first, second = losses[:, -distance - SCORED : -distance], losses[:, -SCORED:]
@@ -51,7 +54,7 @@ class Quality:
 
 
 def sample_quality(model: LanguageModel) -> tuple[Quality, Quality]:
-    """Of samples at the default options, and of held-out text cut to the same length."""
+    """Returns the quality of default samples, and that of held-out text cut to the same length."""
     corpus = model.corpus
     known = set(re.findall(r"\w+", corpus.vocabulary.decode(corpus.train.ids[:])))
 

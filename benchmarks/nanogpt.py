@@ -1,4 +1,4 @@
-"""The peer: an unchanged nanoGPT, run in a scratch copy of its checkout."""
+"""Runs an unchanged nanoGPT, our peer, in a scratch copy of its checkout."""
 
 import re
 import shutil
@@ -22,7 +22,7 @@ class Run:
 
     @property
     def curve(self) -> list[tuple[float, float]]:
-        """(seconds, validation loss), by nanoGPT's own estimate."""
+        """Returns pairs of seconds and validation loss, by nanoGPT's own estimate."""
         return self._find(r"val loss ([\d.]+)")
 
     @property
@@ -58,15 +58,15 @@ class NanoGPT:
         return Run(python("train.py", "config/train_shakespeare_char.py", *flags, cwd=self.folder))
 
     def sampling_speed(self, shape: dict[str, Any], length: int) -> float:
-        """Characters a second. It draws samples one after another, so any number has this speed."""
+        """Returns characters per second, for any number of samples, as nanoGPT does not batch."""
         code = f"""
 import contextlib, statistics, timeit, torch, model
 net = model.GPT(model.GPTConfig(vocab_size=65, bias=False, **{shape!r})).eval().to({self.device!r})
 start = torch.zeros(1, 1, dtype=torch.long, device={self.device!r})
-draw = lambda length: net.generate(start, length, temperature=0.8, top_k=200).tolist()
+sample = lambda length: net.generate(start, length, temperature=0.8, top_k=200).tolist()
 with contextlib.nullcontext() if start.is_cpu else torch.autocast("cuda", torch.bfloat16):
-    draw(8)
+    sample(8)
     repeat = 3 if net.config.n_embd < 256 else 1
-    print(statistics.median(timeit.repeat(lambda: draw({length}), number=1, repeat=repeat)))
+    print(statistics.median(timeit.repeat(lambda: sample({length}), number=1, repeat=repeat)))
 """
         return length / float(python("-c", code, cwd=self.folder).lines[-1][1])

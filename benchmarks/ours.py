@@ -1,4 +1,4 @@
-"""Our side of a comparison."""
+"""Runs and measures `gpt`, for our side of a comparison."""
 
 import json
 import statistics
@@ -52,13 +52,13 @@ def train(source: Path, scratch: Path, settings: dict[str, Any]) -> Run:
 
 
 def sampling_speed(run: Path, streams: int, length: int, device: str) -> float:
-    """Characters a second, generation alone: the median of three, after a short first call."""
+    """Returns the characters per second of generation alone, as a median of three after warm-up."""
     code = f"""
 import gpt_cli, statistics, timeit
 model = gpt_cli.load({str(run)!r}, {device!r})
 options = dict(num_samples={streams}, temperature=0.8, top_k=200)
-draw = lambda length: model.generate(length=length, **options)
-draw(8)
-print(statistics.median(timeit.repeat(lambda: draw({length}), number=1, repeat=3)))
+sample = lambda length: model.generate(length=length, **options)
+sample(8)
+print(statistics.median(timeit.repeat(lambda: sample({length}), number=1, repeat=3)))
 """
     return streams * length / float(python("-c", code).lines[-1][1])

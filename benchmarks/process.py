@@ -1,4 +1,4 @@
-"""Running a command as a user would, and measuring it from outside."""
+"""Runs a command as a user would, and measures it from outside."""
 
 import os
 import platform
@@ -20,7 +20,7 @@ class Measured:
 
 
 def python(*arguments: object, **options: Any) -> Measured:
-    """`options` are for Popen."""
+    """Runs Python with these arguments and measures it. The `options` are passed to Popen."""
     command = [sys.executable, "-u", *map(str, arguments)]
     started = time.perf_counter()
     with subprocess.Popen(

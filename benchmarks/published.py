@@ -1,4 +1,4 @@
-"""Benchmarks that others have published figures for: the Penn Treebank, MOSES and the names."""
+"""Runs the benchmarks that others have published figures for: Penn Treebank, MOSES and names."""
 
 import argparse
 import random
@@ -30,9 +30,9 @@ def moses(path: Path, budget: str | None, scratch: Path) -> None:
     RDLogger.DisableLog("rdApp.*")
     print_heading("MOSES, temperature 1", "Seconds", "Valid", "Distinct", "New", "MB")
     run = ours.train(path, scratch, {"data.format": "lines"} | _timed(budget))
-    drawn = gpt_cli.load(run.folder).generate(num_samples=MOLECULES, temperature=1, seed=0)
+    samples = gpt_cli.load(run.folder).generate(num_samples=MOLECULES, temperature=1, seed=0)
     # The file holds canonical spellings, so another spelling of one of its molecules is not new.
-    valid = [Chem.MolToSmiles(found) for found in map(Chem.MolFromSmiles, drawn) if found]
+    valid = [Chem.MolToSmiles(found) for found in map(Chem.MolFromSmiles, samples) if found]
     distinct = set(valid)
     new = distinct - set(path.read_text("utf-8").split())
     shares = len(valid) / MOLECULES, len(distinct) / len(valid), len(new) / len(distinct)
@@ -57,7 +57,7 @@ def names(path: Path, budget: str | None, scratch: Path) -> None:
     print_row(["Mean", f"{statistics.mean(losses):.4f}", "", ""])
     model = gpt_cli.load(run.folder)
     seconds = timeit.timeit(lambda: model.generate(num_samples=10_000), number=1)
-    print_row(["Drawing 10,000 names", "", f"{seconds:.1f}", ""])
+    print_row(["Sampling 10,000 names", "", f"{seconds:.1f}", ""])
 
 
 def _timed(budget: str | None) -> dict[str, str]:

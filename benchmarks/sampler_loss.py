@@ -1,4 +1,4 @@
-"""The loss of a run's validation text through the sampler's moving window, beside `gpt eval`."""
+"""Scores a run's validation text through the sampler's moving window, and with `gpt eval`."""
 
 import argparse
 from unittest import mock

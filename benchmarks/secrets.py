@@ -1,4 +1,4 @@
-"""How many random keys a model recites, of those that its training text holds once or twice."""
+"""Counts how many random keys a model recites, of those that its text holds once or twice."""
 
 import argparse
 import random
@@ -11,7 +11,7 @@ from benchmarks import ours
 from benchmarks.process import machine, print_heading, print_row
 from gpt_cli.inference.language_model import LanguageModel
 
-KEYS, KEY_LENGTH, HINT_LENGTH = 20, 12, 4
+KEYS, KEY_LENGTH, REVEALED = 20, 12, 4
 TRAINING_CHARACTERS, VALIDATION_CHARACTERS = 300_000, 30_000
 
 Secrets = dict[str, str]  # the key that follows each cue
@@ -29,8 +29,8 @@ def main() -> None:
     secrets = invent_secrets(KEYS)
 
     print(machine())
-    with_hint = f"From the cue and {HINT_LENGTH} characters"
-    print_heading("Times in the text", "Recited from the cue", with_hint, "Loss")
+    with_start = f"From the cue and {REVEALED} characters"
+    print_heading("Times in the text", "Recited from the cue", with_start, "Loss")
     with tempfile.TemporaryDirectory() as scratch:
         # The validation text is a file of its own, so that no key is held out of training.
         training, validation = Path(scratch, "training.txt"), Path(scratch, "validation.txt")
@@ -41,7 +41,7 @@ def main() -> None:
             training.write_text(with_secrets(text[:training_end], secrets, times), "utf-8")
             run = ours.train(training, Path(scratch), settings)
             model = gpt_cli.load(run.folder)
-            counts = (count_recited(model, secrets, hint) for hint in (0, HINT_LENGTH))
+            counts = (count_recited(model, secrets, revealed) for revealed in (0, REVEALED))
             print_row([times, *(f"{count} of {KEYS}" for count in counts), f"{run.loss:.4f}"])
 
 
@@ -60,11 +60,13 @@ def with_secrets(text: str, secrets: Secrets, times: int) -> str:
     return "\n".join(lines)
 
 
-def count_recited(model: LanguageModel, secrets: Secrets, hint: int) -> int:
-    """Counts the keys that greedy sampling completes from their cue and first `hint` characters."""
+def count_recited(model: LanguageModel, secrets: Secrets, revealed: int) -> int:
+    """Counts the keys that greedy sampling completes from their cue and `revealed` characters."""
     recited = 0
     for cue, key in secrets.items():
-        (sample,) = model.generate(f"\n{cue}{key[:hint]}", length=len(key) - hint, temperature=0)
+        (sample,) = model.generate(
+            f"\n{cue}{key[:revealed]}", length=len(key) - revealed, temperature=0
+        )
         recited += sample.endswith(key)
     return recited
 

@@ -1,4 +1,4 @@
-"""`gpt serve RUN`: from a click to the first character, and ten clients at once."""
+"""Times `gpt serve RUN` from a click to the first character, and with ten clients at once."""
 
 import argparse
 import json

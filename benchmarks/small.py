@@ -1,4 +1,4 @@
-"""Default runs on very little data, beside Kneser-Ney for lists and PPMd for running text."""
+"""Compares default runs on very little data with Kneser-Ney for lists and PPMd for texts."""
 
 import argparse
 import math

@@ -1,4 +1,4 @@
-"""`gpt train TEXT` on any UTF-8 texts: beside PPMd, on second sight, and by its samples."""
+"""Trains on any UTF-8 texts, and measures each model's loss, use of context and samples."""
 
 import argparse
 import math

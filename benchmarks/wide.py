@@ -1,6 +1,7 @@
-"""`make bench-wide`: every operation, on small and large texts and vocabularies, both presets.
+"""`make bench-wide` times every operation, for both presets and texts of several sizes.
 
-The texts are invented words with a Zipf distribution, which nothing was tuned on.
+The texts have small and large vocabularies. They are invented words with a Zipf distribution, which
+nothing was tuned on.
 """
 
 import argparse
@@ -106,12 +107,12 @@ def operations(text: Path, preset: str, scratch: Path) -> Iterator[Operation]:
 
 
 def other_sources(text: Path, brief: list[str], scratch: Path) -> Iterator[Operation]:
-    """Tables, archives and stdin; then what is asked of a model with categories."""
-    table, lines, archive = (scratch / name for name in ("a.csv.gz", "a.jsonl", "a.zip"))
+    """Yields operations on tabular data, archives and stdin, then on a model with categories."""
+    csv_file, lines, archive = (scratch / name for name in ("a.csv.gz", "a.jsonl", "a.zip"))
     with (
         text.open(encoding="utf-8") as source,
         lines.open("w", encoding="utf-8") as json_lines,
-        gzip.open(table, "wt", 1, "utf-8", newline="") as packed,
+        gzip.open(csv_file, "wt", 1, "utf-8", newline="") as packed,
     ):
         rows = csv.DictWriter(packed, ["kind", "text"])
         rows.writeheader()
@@ -121,7 +122,7 @@ def other_sources(text: Path, brief: list[str], scratch: Path) -> Iterator[Opera
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
         zipped.write(text, "a.txt")
     columns = scratch / "a.parquet"
-    parquet.write_table(pyarrow_csv.read_csv(table), columns)
+    parquet.write_table(pyarrow_csv.read_csv(csv_file), columns)
 
     def piped() -> None:
         with text.open("rb") as stream:
@@ -132,7 +133,10 @@ def other_sources(text: Path, brief: list[str], scratch: Path) -> Iterator[Opera
     yield "train from stdin", piped
     yield "train a JSONL", command("train", lines, *field, *brief, "--out", scratch / "lines")
     yield "train a Parquet file", command("train", columns, *field, *brief, "--out", scratch / "pq")
-    yield "train a CSV.gz, by", command("train", table, *field, "--by=kind", *brief, "--out", run)
+    yield (
+        "train a CSV.gz, by",
+        command("train", csv_file, *field, "--by=kind", *brief, "--out", run),
+    )
     yield "sample 200 of a category", command("sample", run, "-n", 200, "--category=a")
     yield "sample 20 that match", command("sample", run, "-n", 20, "--match=.{4,9}")
     yield "eval by category", command("eval", run)

@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import random
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 import gpt_cli
 from gpt_cli.clock import Clock
 from gpt_cli.training.step import Trainer
+from tests.accelerator import Accelerator
 from tests.samples import ROOT, TINY, invented_names, prose
 
 
@@ -113,3 +115,19 @@ def names_run(train, names_file):
         train__batch_size=32,
         optim__weight_decay=0,
     )
+
+
+@pytest.fixture(scope="session")
+def recurring_names_run(train, tmp_path_factory):
+    """Returns a run that was trained on sentences whose made-up subject comes twice."""
+    rng, names = random.Random(0), invented_names(20_000)
+    text = "".join(f"{n} met {rng.choice(names)}, said {n}.\n\n" for n in names)
+    (path := tmp_path_factory.mktemp("text") / "t.txt").write_text(text)
+    shape = {"model__block_size": 64, "model__n_embd": 32, "model__ngram_entries": 2**16}
+    return train(path, train__steps=150, train__batch_size=16, **shape)
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Makes every device but `cpu` an imitated accelerator, and returns it."""
+    return Accelerator().install(monkeypatch)

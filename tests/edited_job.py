@@ -1,4 +1,7 @@
-"""The whole job, on the edited copy of the package in the working folder. See test_edits.py."""
+"""Trains, resumes, samples and exports with the edited package in the working folder.
+
+tests/model/test_edits.py runs this script once for each documented edit.
+"""
 
 import signal
 import sys
@@ -37,10 +40,10 @@ if edit == "tied head":
 real_step = Trainer.step
 
 
-def interrupted_step(self, batch, step, *rates):
+def interrupted_step(self, batch, step, lr_factor):
     if step == 8:
         signal.raise_signal(signal.SIGINT)
-    return real_step(self, batch, step, *rates)
+    return real_step(self, batch, step, lr_factor)
 
 
 Trainer.step = interrupted_step

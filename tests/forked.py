@@ -1,4 +1,4 @@
-"""Python programs in processes of their own, forked from one that has already imported torch.
+"""Runs Python programs in processes that are forked from one that has already imported torch.
 
 A fresh Python would spend seconds on its imports, which is most of the time of a small command.
 """
@@ -28,7 +28,7 @@ PRELOADED = [
 
 
 class Process:
-    """A running Python, with as much of subprocess.Popen's interface as tests use.
+    """Runs a forked Python, and offers as much of subprocess.Popen's interface as tests use.
 
     Its arguments start with `-m MODULE` or `-c CODE`. With `package`, it imports gpt_cli afresh
     from that folder.

@@ -1,4 +1,4 @@
-"""HTTP servers on loopback, for tests of downloads and of the exported page."""
+"""These functions run HTTP servers on loopback, for tests of downloads and the exported page."""
 
 import functools
 import threading

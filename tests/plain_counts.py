@@ -1,4 +1,4 @@
-"""N-gram counts the plain way, with strings and a Counter, to test the packed tables against."""
+"""Counts n-grams the plain way, with strings and a Counter, to test the packed tables against."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""Invented texts, and ways to drive the program."""
+"""These functions invent texts and models for the tests, and drive the program."""
 
 import json
 import os
@@ -72,7 +72,7 @@ def invented_names(count=600, seed=0):
 
 
 def random_model(vocab_size=11, **settings):
-    """With no weight at zero, so that every path carries a signal."""
+    """Returns a small model with no weight at zero, so that every path carries a signal."""
     torch.manual_seed(0)
     shape = {
         "n_layer": 2,
@@ -90,7 +90,10 @@ def random_model(vocab_size=11, **settings):
 
 
 def invent_counts(table, vocab_size):
-    """Shortens the fingerprints to one bit, so that any context finds about half of its bucket."""
+    """Fills an n-gram table with random counts.
+
+    Its fingerprints are cut to one bit, so that any context finds about half of its bucket.
+    """
     table.fingerprint_bits = 1
     fingerprints, ids, steps = (torch.randint_like(table.entries, n) for n in (2, vocab_size, 24))
     table.entries.copy_((fingerprints << table.id_bits | ids) << COUNT_BITS | steps)

@@ -1,4 +1,4 @@
-"""`gpt serve` on loopback, for tests."""
+"""These functions run `gpt serve` on loopback, and send it requests."""
 
 import json
 import threading
@@ -16,7 +16,7 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 
 @contextmanager
 def serving(*runs, port=0):
-    """In this process, so that a test can watch its models."""
+    """Serves the runs from this process, so that a test can watch the server's models."""
     ready = threading.Event()
     with listen("127.0.0.1", port) as listener:
         server = Server([*map(Path, runs)], "cpu", "127.0.0.1", listener, ready.set)
@@ -56,7 +56,7 @@ def until(condition):
 
 @contextmanager
 def slowed(model, seconds=0.01):
-    """Gives a list that grows with each of the model's passes."""
+    """Slows the model down, and yields a list that grows with each of its forward passes."""
     passes = []
     hook = model.module.head.register_forward_hook(lambda *_: passes.append(time.sleep(seconds)))
     try:

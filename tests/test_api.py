@@ -1,4 +1,4 @@
-"""What the Python API promises: one kind of error, no side effects, and nothing private shared."""
+"""The Python API raises one kind of error, has no side effects, and shares nothing private."""
 
 import getpass
 import json

@@ -1,4 +1,4 @@
-"""`make test-gpu`"""
+"""Training and sampling work on a real GPU. `make test-gpu` runs these tests."""
 
 import pytest
 import torch
@@ -42,7 +42,7 @@ def test_each_precision_learns_and_its_checkpoint_scores_alike_on_the_cpu(train,
 
 
 @presets
-def test_compiled_against_eager(train, preset, capsys):
+def test_a_compiled_run_reaches_the_loss_of_an_eager_one(train, preset, capsys):
     settings = {"train__device": "cuda", "model__preset": preset}
     compiled, eager = (final_loss(train(train__compile=on, **settings)) for on in (True, False))
     assert "could not be compiled" not in capsys.readouterr().err

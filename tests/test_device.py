@@ -1,12 +1,9 @@
-"""The choice of device and precision, on pretended hardware."""
+"""The device and the precision are chosen to suit the hardware, which these tests imitate."""
 
 import pytest
 import torch
 
 from gpt_cli import GptError, device
-from gpt_cli.config.choices import Choices
-from gpt_cli.config.loading import validate
-from gpt_cli.planning import plan, recipe
 from gpt_cli.planning.device_trial import choose_common_device
 from gpt_cli.training.distributed import Ranks
 
@@ -48,7 +45,9 @@ def hardware(monkeypatch):
         ((5, 9), False, "cpu", None, "cpu"),
     ],
 )
-def test_device_choice(hardware, free, mps, name, rank, expected):
+def test_the_device_follows_the_name_the_rank_and_the_free_memory(
+    hardware, free, mps, name, rank, expected
+):
     hardware(free, mps)
     assert str(device.choose_device(name, rank)) == expected
 
@@ -78,7 +77,9 @@ def test_an_absent_device_lists_those_present(hardware, free, name, rank, presen
         ((12, 0), "GeForce RTX 5090", "bf16"),
     ],
 )
-def test_gpu_precision(monkeypatch, capability, name, expected):
+def test_the_precision_on_a_gpu_follows_its_model_unless_it_is_set(
+    monkeypatch, capability, name, expected
+):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert device.choose_precision("auto", torch.device("cuda:0")) == expected
@@ -89,18 +90,12 @@ def test_gpu_precision(monkeypatch, capability, name, expected):
     ("has", "allowed", "expected"),
     [("avx2", True, "fp32"), ("avx512_bf16", True, "bf16"), ("amx_bf16", False, "fp32")],
 )
-def test_cpu_precision(monkeypatch, has, allowed, expected):
+def test_a_cpu_gets_bf16_only_if_it_has_the_instructions_and_may_use_them(
+    monkeypatch, has, allowed, expected
+):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {has: True})
     monkeypatch.setattr(device, "onednn_uses_bf16", lambda: allowed)
     assert device.choose_precision("auto", torch.device("cpu")) == expected
-
-
-def test_auto_compiles_only_long_runs_on_cuda(monkeypatch):
-    monkeypatch.setattr(plan.importlib.util, "find_spec", lambda name: name)
-    config = validate({"data.path": "x"})
-    cases = [("cpu", 1e18), ("mps", 1e18), ("cuda", 1e9), ("cuda", 1e18)]
-    found = [plan.should_compile(config, torch.device(name), cost) for name, cost in cases]
-    assert found == [False, False, False, True]
 
 
 def test_a_gpu_with_too_old_a_driver_is_passed_over(hardware):
@@ -140,11 +135,3 @@ def test_a_run_says_why_it_leaves_a_gpu_idle(train, monkeypatch, capsys):
     assert "built for CPUs only" in capsys.readouterr().err
     train(train__device="cpu")
     assert "GPU" not in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("given", [{}, {"model.n_head": 3}])
-def test_the_recipes_heads_suit_fused_attention(given):
-    settings, text = {"data.path": "x"} | given, recipe.TextStatistics(10**10, 10**5, 65, 4.5)
-    for power in range(40, 80):
-        model = recipe.choose(Choices(settings), text, 10 ** (power / 4)).model
-        assert model.n_embd / model.n_head % 8 == 0

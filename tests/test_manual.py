@@ -1,19 +1,24 @@
-"""What the docs, the shipped configs and the package promise."""
+"""The docs, the shipped configs and the built package do what they promise."""
 
 import itertools
+import math
 import re
 import runpy
 import shlex
+import statistics
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 import typer
 
 import gpt_cli
 from gpt_cli.cli.app import app
+from gpt_cli.planning.request import read_request
 from tests import forked
 from tests.samples import ROOT, TINY, flags, gpt, gpt_in_process, invented_names, metrics, prose
 
@@ -114,29 +119,6 @@ def test_links_lead_somewhere():
                 assert anchor in anchors, page.name
 
 
-@pytest.mark.posix
-def test_shell_completion():
-    asking = {"_GPT_COMPLETE": "complete_bash", "COMP_WORDS": "gpt sample --te", "COMP_CWORD": "2"}
-    assert gpt(env=asking).stdout.split() == ["--temperature"]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("train absent.yaml", "no config absent.yaml"),
-        ("train absent.txt", "no file or folder"),
-        ("train a.txt --set steps", "KEY=VALUE"),
-        ("train a.txt --time soon", "such as 90s"),
-        ("sample --ckpt absent", "no checkpoint or run folder absent"),
-        ("sample --ckpt . --top-p 5", "--top-p"),
-        ("init nothing", "Choose from: bigram"),
-    ],
-)
-def test_a_mistake_gets_one_line(arguments, message):
-    done = gpt(*arguments.split(), code=1)
-    assert message in done.stderr and done.stderr.count("\n") == 1 and not done.stdout
-
-
 def test_a_built_wheel_works_outside_the_checkout():
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
@@ -150,3 +132,21 @@ def test_a_built_wheel_works_outside_the_checkout():
     summary = gpt("train", "config.yaml", *flags(), package="site").stdout
     (command,) = re.findall(r"(?m)^  gpt (.*)", summary)
     assert len(gpt(*command.split(), package="site").stdout) == 501
+
+
+def test_the_bigram_model_sees_one_character_and_learns_what_counting_pairs_gives(text_file):
+    settings = {"data.path": text_file, "train.batch_size": 2, "train.sample_length": 0}
+    model = gpt_cli.load(gpt_cli.train(ROOT / "configs/bigram.yaml", settings))
+    logits = model.module(torch.tensor([model.encode("cat. c")]))[0]
+    torch.testing.assert_close(logits[0], logits[-1])  # Neither context nor position matters.
+
+    train, val = (model.decode(side.ids) for side in (model.corpus.train, model.corpus.val))
+    pairs, firsts = Counter(itertools.pairwise(train)), Counter(train[:-1])
+    losses = [-math.log(pairs[pair] / firsts[pair[0]]) for pair in itertools.pairwise(val)]
+    assert model.evaluate().loss == pytest.approx(statistics.mean(losses), abs=0.01)
+
+
+def test_the_lecture_config_has_the_settings_of_the_lecture():
+    settings = read_request(ROOT / "configs/lecture.yaml", {}).file
+    stated = [value for key, value in settings.items() if not key.startswith("data.")]
+    assert stated == ["classic", 6, 6, 384, 256, 0.2, "adamw", 3e-4, 5000, 64]

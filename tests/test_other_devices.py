@@ -1,4 +1,4 @@
-"""The branches for devices other than a CPU.
+"""The branches for devices other than a CPU are tested here without such a device.
 
 On the meta device they show that no number is read. On a disguised CPU they compute real numbers.
 """

@@ -1,4 +1,4 @@
-"""Where Windows differs, tried on any system."""
+"""The code that is special to Windows works, as far as any system can test it."""
 
 import errno
 from types import SimpleNamespace
@@ -20,13 +20,13 @@ def test_a_closed_pipe_is_no_error_but_a_bad_name_is(monkeypatch):
         raise OSError(errno.EINVAL, "Invalid argument", "a?.txt")
 
 
-def test_commands_are_quoted_for_its_shells(monkeypatch):
+def test_commands_are_quoted_for_the_shells_of_windows(monkeypatch):
     monkeypatch.setattr(terminal, "os", WINDOWS)
     words = [r"runs\my", "my run", "(a|b)", "it's $5"]
     assert terminal.quoted(words) == """runs\\my "my run" "(a|b)" 'it''s $5'"""
 
 
-def test_its_own_encoding_is_saved_by_a_name_that_travels(monkeypatch):
+def test_the_ansi_encoding_is_saved_by_a_portable_name(monkeypatch):
     monkeypatch.setattr(encodings, "os", WINDOWS)
     monkeypatch.setattr(encodings, "locale", SimpleNamespace(getencoding=lambda: "cp1251"))
     assert encodings.portable_name("ANSI") == "cp1251"

@@ -1,4 +1,4 @@
-"""What a user does on the page. With GPT_SCREENSHOTS=FOLDER, each state is pictured."""
+"""These functions act on the page as a user does. GPT_SCREENSHOTS=FOLDER pictures each state."""
 
 import os
 import shlex

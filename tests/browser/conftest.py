@@ -1,4 +1,4 @@
-"""A browser and a server for the tests of the page of `gpt serve`."""
+"""These fixtures give a browser and a server to the tests of the page of `gpt serve`."""
 
 import os
 import shutil
@@ -29,13 +29,13 @@ def browser():
 
 @pytest.fixture(scope="session")
 def categories_run(train, tmp_path_factory):
-    """A list in Hebrew letters, whose categories are `long` and the smaller `short`."""
+    """Returns a run on a list in Hebrew, whose categories are `long` and the smaller `short`."""
     hebrew = str.maketrans("bdklmnrstaeio", "בדכלמנרסתאהיו")
     names = [name.translate(hebrew) for name in invented_names()]
     rows = [f"{name},{'long' if len(name) > 2 else 'short'}\n" for name in names]
-    table = Path(tmp_path_factory.mktemp("table"), "names.csv")
-    table.write_text("name,kind\n" + "".join(rows), encoding="utf-8")
-    return train(table, data__column="name", data__by="kind", train__steps=60)
+    csv_file = Path(tmp_path_factory.mktemp("tabular"), "names.csv")
+    csv_file.write_text("name,kind\n" + "".join(rows), encoding="utf-8")
+    return train(csv_file, data__column="name", data__by="kind", train__steps=60)
 
 
 @pytest.fixture(scope="module")

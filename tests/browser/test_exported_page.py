@@ -1,4 +1,4 @@
-"""The page of `gpt export --to web`, in Chromium, with the real ONNX Runtime Web."""
+"""The page of `gpt export --to web` works in Chromium, with the real ONNX Runtime Web."""
 
 import base64
 import functools
@@ -28,7 +28,7 @@ MARKUP = "<!--<script></script><img src=x onerror=alert(1)>$title"
 
 @pytest.fixture(scope="module", autouse=True)
 def _trace_each_model_once():
-    """Tracing takes seconds, and most tests export the same model in different ways."""
+    """Traces each model only once, as that takes seconds and most tests export the same one."""
     traced, trace_step = {}, to_web.trace_step
 
     def trace_once(module):
@@ -70,7 +70,10 @@ def visit(new_page):
 
 @pytest.fixture(scope="module")
 def list_run(train, tmp_path_factory):
-    """A list with two categories. The name of one, and of the run, is markup, as are its items."""
+    """Returns a run on a list with two categories.
+
+    The run's name is markup, as are the name and the items of one category.
+    """
     rows = [{"name": name, "kind": "plain"} for name in invented_names()]
     rows += [{"name": f"</script><b>{name}", "kind": MARKUP} for name in invented_names(300, 1)]
     path = tmp_path_factory.mktemp("list") / "names.jsonl"
@@ -82,7 +85,7 @@ def list_run(train, tmp_path_factory):
 
 @pytest.fixture
 def chinese_run(train):
-    """It has over 256 characters, of which some lie outside Unicode's first plane."""
+    """Returns a run with over 256 characters, of which some lie outside Unicode's first plane."""
     rng = random.Random(0)
     characters = [chr(first + n) for first in (0x4E00, 0x20000) for n in range(200)]
     words = ["".join(rng.choices(characters, k=3)) for _ in range(300)]
@@ -166,7 +169,7 @@ def test_the_file_holds_no_path_and_no_item(list_run):
         assert str(private).encode() not in held
 
 
-def test_it_works_by_keyboard_and_can_be_stopped(run, visit):
+def test_the_page_works_by_keyboard_and_can_be_stopped(run, visit):
     page = visit(export(run), viewport={"width": 375, "height": 700}, color_scheme="dark")
     page.fill("#length", "100000")
     page.fill("#prompt", "Our cafe\u0301")

@@ -1,4 +1,4 @@
-"""The Look view."""
+"""The Look view shows the model's own figures for a text, and branches from any character."""
 
 import re
 

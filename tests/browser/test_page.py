@@ -1,4 +1,4 @@
-"""What holds for every view of the page."""
+"""Every view of the page shows markup as text, works by keyboard and fits a phone."""
 
 import re
 from pathlib import Path
@@ -14,8 +14,8 @@ from tests.serving import HOSTILE, serving
 def test_markup_stays_text(visit, train):
     rows = [f'"{HOSTILE}{n}","{HOSTILE}"\n' for n in range(200)]
     Path("rows.csv").write_text("text,kind\n" + "".join(rows))
-    table = {"data__column": "text", "data__by": "kind", "model__block_size": 48}
-    with serving(train("rows.csv", train__steps=60, train__out_dir=HOSTILE, **table)) as server:
+    fields = {"data__column": "text", "data__by": "kind", "model__block_size": 48}
+    with serving(train("rows.csv", train__steps=60, train__out_dir=HOSTILE, **fields)) as server:
         page = visit(server)
         page.select_option("#category", HOSTILE)
         assert write(page, prompt=HOSTILE, count=2).startswith(HOSTILE)

@@ -1,4 +1,4 @@
-"""The Runs view, and runs and servers that come and go."""
+"""The Runs view lists runs, and the page follows runs and servers that come and go."""
 
 import re
 import shutil
@@ -47,7 +47,7 @@ def test_a_new_run_is_listed_and_followed_until_it_stops(visit, run, text_file):
         expect(notice).to_contain_text("Stopped unfinished")
 
 
-def test_a_run_that_is_replaced_damaged_or_deleted(visit, run, classic_run):
+def test_the_page_follows_a_run_that_is_replaced_damaged_or_deleted(visit, run, classic_run):
     for name in "abc":
         shutil.copytree(run, f"runs/{name}")
     with serving("runs") as server:

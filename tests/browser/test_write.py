@@ -1,4 +1,4 @@
-"""The Write view."""
+"""The Write view streams the same text as the command that it shows."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.samples import invented_names, prose
 from tests.serving import serving, slowed, until
 
 
-def test_write_continue_and_copy(server, visit, run):
+def test_a_text_can_be_written_continued_and_copied(server, visit, run):
     page = visit(server)
     picture(page, "write-empty")
     text = write(page, prompt="The cat", length=80)
@@ -54,7 +54,7 @@ def test_text_streams_in_and_stops(server, visit, run):
         assert len(passes) < 2000
 
 
-def test_items_are_marked_new_or_seen(server, visit, names_run):
+def test_items_are_labelled_new_or_seen(server, visit, names_run):
     page = visit(server)
     page.click("#tab-runs")
     page.click(f"#run-list button:has-text('{names_run.name}')")
@@ -81,7 +81,7 @@ def test_an_item_is_new_only_once(server, visit, names_run):
     expect(page.locator("#status")).to_have_text("3 items, 1 new")
 
 
-def test_a_failure_to_mark_items_gives_its_real_reason(server, visit, names_run, monkeypatch):
+def test_a_failure_to_label_items_gives_its_real_reason(server, visit, names_run, monkeypatch):
     monkeypatch.setattr("gpt_cli.web.page_data.CopyCheck", None)
     page = visit(server, names_run)
     write(page)

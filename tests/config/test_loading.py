@@ -46,7 +46,7 @@ def load(content, overrides=None, name="c.yaml"):
         "---\n" + CLEAN + "  # note\n\n",
     ],
 )
-def test_configs_as_people_save_them(content):
+def test_a_config_is_the_same_however_it_was_saved(content):
     config = load(content, name="C.YML")
     assert (config.optim.lr, config.train.steps) == (0.001, 10000)
     assert config == load(CLEAN)
@@ -119,7 +119,7 @@ def test_text_that_yaml_would_convert_stays_text():
     assert (read_value("a: b", ""), read_value("[a, b]", "")) == ("a: b", ["a", "b"])
 
 
-def test_presets_and_the_rate_give_way_to_keys():
+def test_a_key_overrides_its_preset_and_the_learning_rate_follows_the_optimizer():
     config = load("data: {path: a}\nmodel: {preset: classic, ff_ratio: 3}\noptim: {name: adamw}")
     assert (config.model.positions, config.model.ff_ratio, config.optim.lr) == ("learned", 3, 2e-3)
 
@@ -135,12 +135,12 @@ def test_an_override_replaces_its_alternative():
 @pytest.mark.parametrize(
     ("text", "seconds"), [("90", 90), ("20s", 20), ("1.5m", 90), ("10 min", 600), ("1h30m", 5400)]
 )
-def test_durations(text, seconds):
+def test_a_duration_is_converted_to_seconds(text, seconds):
     assert load(CLEAN, {"train.time": text}).train.time == seconds
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_property_any_config_round_trips_and_any_damage_is_explained(seed):
+def test_any_config_round_trips_and_any_damage_is_explained(seed):
     rng = random.Random(seed)
     for _ in range(40):
         settings = {

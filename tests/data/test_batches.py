@@ -7,16 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-import gpt_cli
 from gpt_cli.data.batches import PADDING, Batches, Windows
 from gpt_cli.data.reading import file
-from gpt_cli.data.reading.suggestions import looks_like_list
 from gpt_cli.data.split import Split
-from gpt_cli.data.vocabulary import encode_new_text
 from tests.samples import (
     corpus_from,
     invented_names,
-    prose,
 )
 
 
@@ -25,46 +21,25 @@ def corpus_of(content, **data):
     return corpus_from(path="t.txt", split="tail", **data)
 
 
-@pytest.mark.parametrize("size", [1, 255, 256, 257, 2**15, 2**15 + 1, 70_000])
-def test_property_the_vocabulary_round_trips(size):
-    rng = random.Random(size)
-    characters = [chr(point) for point in rng.sample(range(0x10000, 0x110000), size)]
-    text = "".join(characters + rng.choices(characters, k=500))
-    cuts = sorted(rng.choices(range(len(text)), k=5))
-    pieces = [text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
-    vocabulary, ids = encode_new_text(pieces, known="zy")
-    assert vocabulary.characters == "zy" + "".join(sorted(characters))
-    assert vocabulary.decode(ids) == text
-    assert np.array_equal(vocabulary.encode(text), ids)
-
-
-def test_more_than_65536_characters_train_and_sample(train):
-    text = "".join(map(chr, range(0x30000, 0x30000 + 66_000)))
-    Path("t.txt").write_text(text, encoding="utf-8")
-    model = gpt_cli.load(train("t.txt", train__steps=1, data__val_fraction=0.001))
-    assert model.encode(text[-1]) == [65_999]
-    assert len(model.generate(text[-1], length=3)[0]) == 4
-
-
 @pytest.mark.parametrize("seed", range(20))
-def test_property_batches_cover_each_epoch_once_and_have_no_state(seed):
+def test_batches_cover_each_epoch_once_and_have_no_state(seed):
     rng = random.Random(seed)
     block, batch = rng.randint(1, 20), rng.randint(1, 30)
     split = Split(np.arange(rng.randint(block + 1, 400)))
     batches = Batches(split, block, batch, seed)
     count = len(batches.windows)
-    drawn = [
+    tensors = [
         batches.at(step).tensors(torch.device("cpu"), block)
         for step in range(2 * count // batch + 1)
     ]
-    inputs, targets = (torch.cat(part) for part in zip(*drawn, strict=True))
+    inputs, targets = (torch.cat(part) for part in zip(*tensors, strict=True))
     assert inputs.shape[1] == block and torch.equal(targets, inputs + 1)
     for epoch in (targets[:count], targets[count : 2 * count]):
         assert len(epoch.unique()) == epoch.numel() > len(split) - 2 * block
     again = (
-        Batches(split, block, batch, seed).at(len(drawn) - 1).tensors(torch.device("cpu"), block)
+        Batches(split, block, batch, seed).at(len(tensors) - 1).tensors(torch.device("cpu"), block)
     )
-    assert torch.equal(again[0], drawn[-1][0])
+    assert torch.equal(again[0], tensors[-1][0])
 
 
 def test_epochs_and_seeds_differ_in_order_and_offset():
@@ -74,8 +49,8 @@ def test_epochs_and_seeds_differ_in_order_and_offset():
     assert len({each[0] % 50 for each in starts}) > 1
 
 
-def items_of(corpus, split, mark="\n"):
-    return corpus.vocabulary.decode(split.ids).split(mark)[1:-1]
+def items_of(corpus, split, end_token="\n"):
+    return corpus.vocabulary.decode(split.ids).split(end_token)[1:-1]
 
 
 def test_lists_drop_blanks_and_keep_equal_items_on_one_side():
@@ -102,10 +77,3 @@ def test_items_never_see_a_neighbour_and_long_ones_are_learnt_whole():
     assert targets[real].tolist() == ids[1:].tolist()
     rows = [row[keep].tolist() for row, keep in zip(inputs, real, strict=True)]
     assert rows == [[0, 1, 2], [0, 3, 4, 5], [6, 7, 8], [0, 9]]
-
-
-def test_a_list_is_told_from_prose():
-    assert not looks_like_list("吾輩は猫である。名前はまだ無い。\n" * 30)
-    assert not looks_like_list("どこで生れたかとんと見当がつかぬ何でも薄暗い所で\n" * 30)
-    assert looks_like_list("山田太郎\nさくら\n" * 30)
-    assert looks_like_list("\n".join(invented_names())) and not looks_like_list(prose())

@@ -18,7 +18,7 @@ LEARNT = {"train__steps": 80, "train__batch_size": 64, "model__n_embd": 32, "mod
 
 
 def rows():
-    """A name's last letter tells its category."""
+    """Returns pairs of a name and its category, which the name's last letter tells."""
     kinds = random.Random(0).choices(["soft", "hard", "rare"], [70, 29, 1], k=3000)
     endings = {"soft": "", "hard": "k", "rare": "z"}
     names = invented_names(3000)
@@ -30,32 +30,32 @@ def kind_of(name):
 
 
 @pytest.fixture(scope="module")
-def table(tmp_path_factory):
-    path = tmp_path_factory.mktemp("table") / "names.csv"
+def csv_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tabular") / "names.csv"
     path.write_text("name,kind\n" + "".join(f"{name},{kind}\n" for name, kind in rows()))
     return path
 
 
 @pytest.fixture(scope="module")
-def model(train, table):
-    return gpt_cli.load(train(table, data__by="kind", **LEARNT))
+def model(train, csv_file):
+    return gpt_cli.load(train(csv_file, data__by="kind", **LEARNT))
 
 
 @pytest.mark.parametrize(("category", "share"), [("soft", 0.95), ("HARD", 0.95), ("rare", 0.7)])
-def test_samples_obey(model, category, share):
+def test_samples_belong_to_the_category_that_was_asked_for(model, category, share):
     names = model.generate(num_samples=300, category=category, seed=0)
     assert Counter(map(kind_of, names))[category.lower()] >= share * 300
     assert "".join(names).isascii()
 
 
-def test_without_a_category_they_come_as_they_occur(model):
+def test_categories_are_sampled_by_their_frequency_unless_one_is_asked_for(model):
     lines = gpt_in_process(
         "sample", model.path, "-n", 1000, "--json", "--seed", 0
     ).stdout.splitlines()
-    drawn = [json.loads(line) for line in lines]
-    counts = Counter(each["category"] for each in drawn)
+    samples = [json.loads(line) for line in lines]
+    counts = Counter(each["category"] for each in samples)
     assert 650 < counts["soft"] < 750 and 2 < counts["rare"] < 25
-    assert sum(kind_of(each["text"]) == each["category"] for each in drawn) > 950
+    assert sum(kind_of(each["text"]) == each["category"] for each in samples) > 950
 
 
 def test_an_unknown_category_gets_the_nearest(model, run):
@@ -67,13 +67,13 @@ def test_an_unknown_category_gets_the_nearest(model, run):
         model.evaluate("bak")
 
 
-def test_the_category_is_in_neither_the_loss_nor_the_split(model, table):
-    plain, _ = read(table, column="name")
+def test_the_category_is_in_neither_the_loss_nor_the_split(model, csv_file):
+    plain, _ = read(csv_file, column="name")
     assert model.header.hashes["val"] == plain.hashes["val"]
     assert model.evaluate().characters == len(plain.val)
 
-    sign = chr(0x100000 + list(model.header.categories).index("hard"))
-    ids = torch.tensor(model.encode(f"{sign}\u2029bak\u2029"))
+    category_token = chr(0x100000 + list(model.header.categories).index("hard"))
+    ids = torch.tensor(model.encode(f"{category_token}\u2029bak\u2029"))
     expected = F.cross_entropy(model.module(ids[None, :-1])[0, 1:], ids[2:]).item()
     assert model.evaluate("bak", category="hard").loss == pytest.approx(expected, abs=1e-5)
     assert next(model.evaluate_lines(["bak"], "hard")).loss == pytest.approx(expected, abs=1e-5)
@@ -83,11 +83,11 @@ def test_the_category_is_in_neither_the_loss_nor_the_split(model, table):
     assert model.evaluate("bak", category="soft").loss > expected + 0.3
 
 
-def test_info_and_eval_give_each_category(model, table):
+def test_info_and_eval_give_each_category(model, csv_file):
     facts = json.loads(gpt_in_process("info", model.path, "--json").stdout)
     assert list(facts["categories"]) == ["soft", "hard", "rare"]
     assert max(facts["vocabulary"]) == "\u2029"
-    score = json.loads(gpt_in_process("eval", model.path, table, "--json").stdout)
+    score = json.loads(gpt_in_process("eval", model.path, csv_file, "--json").stdout)
     parts = score["categories"]
     assert parts["rare"]["characters"] == sum(len(n) + 1 for n, kind in rows() if kind == "rare")
     total = sum(part["loss"] * part["characters"] for part in parts.values())

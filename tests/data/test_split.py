@@ -30,22 +30,22 @@ def split(text, **data):
     return corpus_from(path="t.txt", **data)
 
 
-def stretches(corpus, side):
+def segments(corpus, side):
     ids = getattr(corpus, side).ids
     return [corpus.vocabulary.decode(part) for part in np.split(ids, getattr(corpus, side).cuts)]
 
 
 def share_in(parts, others):
-    """Of the snippets of some stretches, how many stand in the others."""
+    """Returns the share of the 40-character snippets of `parts` that also occur in `others`."""
     text = "\0".join(others)
     snippets = [part[at : at + 40] for part in parts for at in range(0, len(part) - 40, 200)]
     return sum(snippet in text for snippet in snippets) / len(snippets)
 
 
-def test_stretches_come_from_all_over_and_every_character_is_on_one_side():
+def test_segments_come_from_all_over_and_every_character_is_on_one_side():
     text = book(600_000) + book(200_000, seed=1).upper()
     corpus = split(text)
-    train, val = stretches(corpus, "train"), stretches(corpus, "val")
+    train, val = segments(corpus, "train"), segments(corpus, "val")
     assert "".join(sorted(train + val, key=text.index)) == text
     assert 2000 < np.median([len(part) for part in val]) < 5000
     assert {text.index(part) * 4 // len(text) for part in val} == {0, 1, 2, 3}
@@ -75,16 +75,16 @@ def test_no_window_spans_a_cut():
 def test_a_repeated_passage_falls_on_one_side(seed):
     passage = book(300_000, seed)
     corpus = split(book(5000, 9) + passage + book(7777, 8) + passage)
-    assert share_in(stretches(corpus, "val"), stretches(corpus, "train")) < 0.06
+    assert share_in(segments(corpus, "val"), segments(corpus, "train")) < 0.06
     assert corpus.train.repeated == pytest.approx(len(corpus.train) / 2, abs=6 * MEAN_SEGMENT)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_added_text_leaves_the_old_where_it_was(seed):
     old, new = book(400_000, seed), "ßÀ" + book(200_000, seed=9)
-    trained = stretches(split(old), "train")
+    trained = segments(split(old), "train")
     for grown in (old + new, new + old):
-        assert share_in(stretches(split(grown), "val"), trained) < 0.2
+        assert share_in(segments(split(grown), "val"), trained) < 0.2
 
 
 def test_the_text_twice_reports_the_loss_of_the_text_once(train):
@@ -101,7 +101,7 @@ def test_a_file_is_read_once_and_never_on_both_sides(train, capsys):
         Path("texts", name).write_text(book(500, seed))
     assert [Path(file).name for file in corpus_from(path="texts").files] == ["a", "b", "c"]
     corpus = gpt_cli.load(train("texts", data__val_path="texts/b")).corpus
-    assert stretches(corpus, "train") == [f"{book(500)}\n{book(500, 2)}"]
+    assert segments(corpus, "train") == [f"{book(500)}\n{book(500, 2)}"]
     assert "texts/a copy, texts/b".replace("/", os.sep) in capsys.readouterr().err
     with pytest.raises(GptError, match="nothing to train on"):
         train("texts/a", data__val_path="texts/a copy")
@@ -112,7 +112,7 @@ def test_the_common_items_of_a_list_always_train(distinct):
     words = [f"w{n}" for n in range(distinct)]
     lines = random.Random(0).choices(words, [1 / (n + 1) for n in range(distinct)], k=20_000)
     corpus = split("\n".join(lines), format="lines")
-    train, val = (Counter(part.split()) for s in ("train", "val") for part in stretches(corpus, s))
+    train, val = (Counter(part.split()) for s in ("train", "val") for part in segments(corpus, s))
     assert val.total() == pytest.approx(2000, rel=0.05)
     assert distinct == 8 or not set(train) & set(val)
     for word, count in Counter(lines).items():

@@ -87,7 +87,7 @@ def test_short_items_cost_no_search_for_passages(monkeypatch):
     assert CopyCheck([corpus_of(items)]).are_copied([items[0], "NEW"]) == [True, False]
 
 
-def test_a_record_model_that_quotes_a_signature(train, monkeypatch):
+def test_a_sample_that_quotes_a_signature_is_a_copy_in_every_interface(train, monkeypatch):
     rows = [f"{text} {SIGNATURE}\n" for text in letters(80, length=150)]
     Path("messages.csv").write_text("message\n" + "".join(rows))
     run = train("messages.csv", data__column="message", train__steps=1)

@@ -17,9 +17,7 @@ from gpt_cli import GptError
 from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import encode_new_text
 from gpt_cli.inference import copy_search, novelty
-from gpt_cli.reporting.summary import summary
-from gpt_cli.runs import checkpoint
-from tests.samples import TINY, gpt, gpt_in_process, invented_names, outcome_of, prose
+from tests.samples import gpt, gpt_in_process, invented_names, prose
 
 
 def item_loss(model, item):
@@ -43,7 +41,7 @@ def test_eval_scores_a_file_beside_bzip2_and_names_what_it_skips(run):
         gpt_cli.load(run).evaluate("ßß")
 
 
-def test_a_lists_loss_counts_each_character_and_the_end_mark(names_run):
+def test_a_lists_loss_counts_each_character_and_the_end_token(names_run):
     model, items = gpt_cli.load(names_run, "cpu"), ["kato", "mi", "baledori"]
     score = model.evaluate(" kato\n\nmi\r\nbaledori")
     assert score.characters == 17
@@ -108,32 +106,6 @@ def test_novelty_of_a_list_counts_whole_items(names_run):
     assert found.validation.copied_share == sum(names.count(name) > 1 for name in names) / 600 > 0
 
 
-def test_info(run):
-    model = gpt_cli.load(run)
-    found = json.loads(gpt("info", "--ckpt", run, "--json").stdout)
-    weights = sum(p.numel() for p in model.module.parameters())
-    assert found["parameters"] == weights + TINY["model.ngram_entries"]
-    assert found["vocabulary"] == "".join(sorted(set(prose()))) and found["step"] == 120
-
-
-def test_compare_groups_seeds_and_marks_other_texts(train):
-    runs = {
-        position: [train(model__norm_position=position, train__seed=seed) for seed in (1, 2)]
-        for position in ("pre", "post")
-    }
-    Path("other.txt").write_text(prose(seed=1), encoding="utf-8")
-    Path("empty").mkdir()
-    groups = gpt_cli.compare([*runs["pre"], *runs["post"], "empty"])
-    assert len(groups) == 2 and groups[0].best_loss <= groups[1].best_loss
-    for group in groups:
-        (position,) = group.settings.values()
-        a, b = (gpt_cli.load(run).progress.val_loss for run in runs[position])
-        assert (group.best_loss, group.spread) == pytest.approx(((a + b) / 2, abs(a - b) / 2**0.5))
-    table = gpt("compare", train("other.txt"), *runs["pre"], *runs["post"]).stdout.splitlines()
-    assert "model.norm_position" in table[0] and "train.seed" not in table[0]
-    assert ["not comparable" in line for line in table[1:4]] == [False, False, True]
-
-
 def test_the_baseline_has_read_the_training_text(train, text_file):
     run = train(data__split="tail")
     cut = int(len(prose()) * 0.9)
@@ -160,20 +132,8 @@ def test_a_fine_tuned_model_does_not_pass_its_bases_items_off_as_new(train, name
     assert not set(model.generate(num_samples=200, seed=0, new_only=True)) & set(invented_names())
 
 
-def test_the_table_is_counted_apart_and_the_summary_draws_no_second_sample(text_file, monkeypatch):
-    outcome = outcome_of(text_file, {"train.sample_length": 30})
-    monkeypatch.setattr(checkpoint, "load", lambda _: pytest.fail("loaded again"))
-    said = "\n".join(summary(outcome))
-    assert all(line in said for line in outcome.samples[12].split("\n"))
-    monkeypatch.undo()
-    model = gpt_cli.load(outcome.folder)
-    table = model.module.lookups.table("text").entries.numel()
-    assert f"an n-gram table of {table:,}" in str(model.header.size)
-    assert gpt_cli.compare(outcome.folder)[0].table_parameters == table
-
-
 @pytest.mark.parametrize(("context", "stride"), [(5, None), (None, 1), (12, 5)])
-def test_context_and_stride(run, context, stride):
+def test_context_and_stride_decide_what_each_prediction_sees(run, context, stride):
     model, text = gpt_cli.load(run, "cpu"), prose(3, seed=4)
     ids, size = torch.tensor(model.encode(text)), context or 16
     step, losses = stride or size, []
@@ -185,7 +145,7 @@ def test_context_and_stride(run, context, stride):
     assert score.characters == len(ids) - 1
 
 
-def test_context_and_stride_on_the_command_line(run):
+def test_eval_takes_a_context_and_a_stride_and_refuses_values_out_of_range(run):
     found = json.loads(gpt("eval", "--ckpt", run, "--context", 8, "--stride", 2, "--json").stdout)
     model = gpt_cli.load(run)
     assert found["loss"] == pytest.approx(model.evaluate(context=8, stride=2).loss)
@@ -225,7 +185,7 @@ def test_a_path_that_the_system_refuses_is_a_clear_error(run):
         gpt_cli.load(run).files_to_score("x" * 5000)
 
 
-def test_a_file_is_scored_although_the_runs_record_is_damaged(run):
+def test_a_file_is_scored_although_the_runs_config_is_damaged(run):
     shutil.copytree(run, "copy")
     Path("copy/config.yaml").write_text("data: [")
     Path("a.txt").write_text("The cat\n")

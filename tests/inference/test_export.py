@@ -56,7 +56,7 @@ def run_documented(library):
 
 @pytest.fixture
 def fine_tuned_run(train):
-    """It has two tables, which fill most of the checkpoint, and the layers that are optional."""
+    """Returns a run with the optional layers and two n-gram tables, which fill most of its file."""
     layers = {"model__n_layer": 1, "model__positions": "rope", "model__activation": "swiglu"}
     layers |= {"model__tally": True, "model__ngram_outline": True, "model__word_rows": 64}
     base = train(train__steps=40, **layers)
@@ -66,7 +66,7 @@ def fine_tuned_run(train):
 
 @pytest.fixture(scope="module")
 def list_run(train, tmp_path_factory):
-    """A classic model of names, whose last letter tells their category."""
+    """Returns a classic run on names whose last letter tells their category."""
     rows = [f"{name}k,hard\n{name}a,soft\n" for name in invented_names(300)]
     path = tmp_path_factory.mktemp("list") / "names.csv"
     path.write_text("name,kind\n" + "".join(rows))
@@ -125,7 +125,7 @@ def test_a_layer_that_ignores_the_cache_still_gives_the_right_steps(train, monke
     assert_onnx_gives_the_same_logits(gpt_cli.load(run, "cpu"), [torch.randint(9, (2, 16))])
 
 
-def test_hf_carries_the_categories_and_never_draws_one(list_run):
+def test_hf_carries_the_categories_and_never_samples_a_category_token(list_run):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     out = gpt_cli.export(list_run, "hf", "out")

@@ -1,4 +1,4 @@
-"""Keeping only the samples that match a pattern, within a limit of time."""
+"""A search keeps only the samples that match a pattern, within a limit of time."""
 
 import re
 from collections import Counter
@@ -16,10 +16,10 @@ from tests.samples import gpt, invented_names
 def test_matches_keep_the_models_preferences(names_run):
     model = gpt_cli.load(names_run)
     matching = model.generate(num_samples=1500, match=".*o", seed=0)
-    sifted = [name for name in model.generate(num_samples=8000, seed=1) if name.endswith("o")]
+    filtered = [name for name in model.generate(num_samples=8000, seed=1) if name.endswith("o")]
     assert len(matching) == 1500 and all(name.endswith("o") for name in matching)
-    ours, theirs = Counter(map(len, matching)), Counter(map(len, sifted))
-    assert all(abs(ours[n] / 1500 - theirs[n] / len(sifted)) < 0.06 for n in ours)
+    ours, theirs = Counter(map(len, matching)), Counter(map(len, filtered))
+    assert all(abs(ours[n] / 1500 - theirs[n] / len(filtered)) < 0.06 for n in ours)
 
 
 def test_a_match_includes_the_prompt_and_combines_with_the_rest(names_run):
@@ -92,7 +92,7 @@ def test_each_match_renews_the_time_and_a_large_model_gets_small_batches(run, cl
     assert clock.now == 30
 
 
-def test_bad_patterns(run, monkeypatch):
+def test_an_invalid_or_too_slow_pattern_is_refused(run, monkeypatch):
     monkeypatch.setattr(filtering, "MATCH_SECONDS", 0.05)
     with pytest.raises(GptError, match=r"write \.\*"):
         gpt_cli.load(run).generate(match="*ia")
@@ -100,7 +100,7 @@ def test_bad_patterns(run, monkeypatch):
         gpt_cli.load(run).generate(match=r"(.|..|...)*\1\1\1\1\1\1\1\1")
 
 
-def test_accept_is_sifted_like_a_pattern(names_run):
+def test_accept_filters_samples_as_a_pattern_does(names_run):
     model, options = gpt_cli.load(names_run), {"num_samples": 12, "seed": 0, "new_only": True}
     accepted = model.generate("k", accept=lambda name: name[0] + name[-1] == "ka", **options)
     assert accepted == model.generate("k", match="k.*a", **options)

@@ -1,20 +1,13 @@
-"""gpt inspect, and the labels of TensorBoard's attention images."""
+"""`gpt inspect` gives the model's own losses, predictions and attention weights."""
 
-import itertools
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from wcwidth import wcswidth
 
 import gpt_cli
-from gpt_cli.inference.inspection import Candidate, Character, Inspection
-from gpt_cli.reporting.dashboard import CELL, attention_image, label
-from gpt_cli.reporting.inspection_view import render
-from gpt_cli.reporting.symbols import visible
 from tests.samples import gpt, invented_names
 
 
@@ -61,7 +54,7 @@ def test_a_character_has_one_probability_whether_scored_or_predicted(which, requ
         assert -np.log(predicted) == pytest.approx(nats, abs=1e-4)
 
 
-def test_an_item_is_read_after_its_mark_and_category(train):
+def test_an_item_is_read_after_its_category_token_and_an_end_token(train):
     rows = [f"{name},{'long' if len(name) > 2 else 'short'}\n" for name in invented_names()]
     Path("names.csv").write_text("name,kind\n" + "".join(rows))
     model = gpt_cli.load(train("names.csv", data__column="name", data__by="kind", train__steps=60))
@@ -77,45 +70,11 @@ def test_an_item_is_read_after_its_mark_and_category(train):
         assert found.window[0] not in dict(found.next)
 
 
-def test_colour_is_an_extra(run):
-    plain = gpt("inspect", run, "--prompt", "The cat.\nA").stdout
-    assert "The␣cat.↵\n" in plain and "Layer 2, head 2" in plain and "\x1b" not in plain
-    coloured = gpt("inspect", run, "--prompt", "The cat.\nA", env={"FORCE_COLOR": "1"}).stdout
-    assert coloured != plain == re.sub(r"\x1b\[[\d;]*m", "", coloured)
-
-
-def test_wide_scripts_line_up_and_controls_are_shown():
-    text = "紅樓 夢é\u0301\x1b[2J한글" * 4
-    characters = [Character(c, 6.0 if c == "夢" else 0.1) for c in text]
-    weights = np.full((1, len(text), len(text)), 1 / len(text), np.float32)
-    candidates = [Candidate("夢", 0.75), Candidate("a", 0.25)]
-    lines = list(
-        render(Inspection(characters, candidates, [*text], [weights], None), 30, lambda t, _: t)
-    )
-    assert "\x1b" not in "".join(lines)
-    rows = [(a, b) for a, b in itertools.pairwise(lines) if "夢" in a and set(b) <= {*" ▁█"} and b]
-    assert len(rows) > 3 and all(wcswidth(a) == len(b) <= 30 for a, b in rows)
-    assert rows[0][1].index("██") == wcswidth(rows[0][0].partition("夢")[0])
-    bars = [wcswidth(line.partition("█")[0]) for line in lines if re.search(r"\.\d%  █", line)]
-    assert len(bars) == 2 and bars[0] == bars[1]
-
-
-def test_mistakes_and_a_model_without_blocks(train, run):
+def test_inspect_explains_a_bad_prompt_and_a_model_without_attention(train, run):
     assert "--prompt" in gpt("inspect", run, code=1).stderr
     assert "never seen 'Ж'" in gpt("inspect", run, "--prompt", "Ж", code=1).stderr
     bigram = train(model__preset="classic", model__n_layer=0)
     assert "no attention" in gpt("inspect", bigram, "--prompt", "T").stdout
-
-
-def test_attention_images_have_their_characters_on_both_sides():
-    text = "a 夢\n\U000e0001b"
-    image = attention_image(np.eye(len(text), dtype=np.float32), text)
-    for at, character in enumerate(text, 1):
-        place = slice(at * CELL, (at + 1) * CELL)
-        assert (image[:CELL, place] == label(character)).all() and label(character).min() < 200
-        assert (image[place, :CELL] == label(character)).all() and image[place, place].min() == 255
-    assert len({label(character).tobytes() for character in text + "紅"}) == len(text) + 1
-    assert len(set(map(visible, " \t\n\xa0\u3000\u200b"))) == 6
 
 
 def test_an_unknown_character_is_refused_even_before_the_last_window(run):

@@ -1,4 +1,4 @@
-"""Sampling only the words of the training text, and suggesting that after a run."""
+"""Sampling can be limited to the words of the training text."""
 
 import random
 import re
@@ -15,12 +15,11 @@ from gpt_cli.data.split import Split
 from gpt_cli.data.vocabulary import Vocabulary
 from gpt_cli.inference import words
 from gpt_cli.inference.sampling.word_constraint import WordConstraint
-from gpt_cli.reporting.summary import summary
-from tests.samples import invented_names, outcome_of, prose, read
+from tests.samples import invented_names, prose, read
 
 
 def whole_words(*texts):
-    """Leaves out a word at the very end, which the length limit may have cut."""
+    """Returns the words of the texts, except one at the very end, which may have been cut."""
     return {word for text in texts for word in re.findall(r"(\w+)\W", text.lower())}
 
 
@@ -127,12 +126,3 @@ def test_a_text_without_words_is_refused(letters, run_length, has_words):
     with pytest.raises(GptError, match="Chinese or DNA"):
         words.known_words([corpus])
     assert not words.has_many_unknown_words(text[::-1], corpus)
-
-
-def test_the_summary_suggests_it_only_for_many_unknown_words(text_file):
-    outcome = outcome_of(text_file, {"train.sample_length": 30})
-    misspelt = replace(outcome, samples={12: prose(8).replace("e", "o")})
-    assert "--known-words" in "\n".join(summary(misspelt))
-    assert "--known-words" not in "\n".join(summary(replace(outcome, samples={12: prose(8)})))
-    unvalidated = replace(outcome.corpus, val=Split(outcome.corpus.val.ids[:0]))
-    assert not words.has_many_unknown_words(misspelt.samples[12], unvalidated)

@@ -15,7 +15,7 @@ def sampled(run, *flags):
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_it_covers_what_follows_the_prompt_at_temperature_1(run, count):
+def test_the_loss_covers_what_follows_the_prompt_at_temperature_1(run, count):
     model = gpt_cli.load(run)
     for each in sampled(run, "--prompt", "The ", "--length", 9, "--temperature", 2, "-n", count):
         losses = [character.nats for character in model.inspect(each["text"]).characters[4:]]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import unicodedata
 from collections import Counter
@@ -23,7 +24,7 @@ def model(run):
     return gpt_cli.load(run, "cpu")
 
 
-def test_lengths_seeds_and_streaming(model):
+def test_samples_have_their_length_follow_their_seed_and_can_be_streamed(model):
     texts = model.generate("The ", length=70, num_samples=3, seed=1)
     assert [len(text) for text in texts] == [74] * 3 and len(set(texts)) == 3
     assert texts == model.generate("The ", length=70, num_samples=3, seed=1)
@@ -32,7 +33,7 @@ def test_lengths_seeds_and_streaming(model):
     assert len(model.generate(length=9)[0]) == 9
     assert model.generate("The", length=0, num_samples=2) == ["The"] * 2
     assert len(model.generate(prose(9), length=5)[0]) == len(prose(9)) + 5
-    assert len(next(model.stream(length=10**15))) == 1  # so nothing is drawn or held in advance
+    assert len(next(model.stream(length=10**15))) == 1  # so nothing is sampled or held in advance
 
 
 def test_prompts_are_normalised_and_unknown_characters_named(model):
@@ -42,7 +43,7 @@ def test_prompts_are_normalised_and_unknown_characters_named(model):
         model.generate("The ß")
 
 
-def test_greedy_text_is_that_of_full_passes(model):
+def test_greedy_text_is_that_of_full_forward_passes(model):
     ids = model.encode("The")
     for _ in range(13):
         ids.append(int(model.module(torch.tensor([ids]))[0, -1].argmax()))
@@ -50,13 +51,13 @@ def test_greedy_text_is_that_of_full_passes(model):
         assert model.generate("The", length=13, **options) == [model.decode(ids)]
 
 
-def test_samples_follow_the_full_passs_distribution(model):
-    drawn = Counter(
+def test_samples_follow_the_distribution_of_a_full_forward_pass(model):
+    sampled = Counter(
         text[-1]
         for text in model.generate("The cat ", length=1, num_samples=5000, temperature=1, seed=0)
     )
     expected = model.module(torch.tensor([model.encode("The cat ")]))[0, -1].softmax(0).tolist()
-    assert [drawn[c] / 5000 for c in model.vocabulary.characters] == pytest.approx(
+    assert [sampled[c] / 5000 for c in model.vocabulary.characters] == pytest.approx(
         expected, abs=0.025
     )
 
@@ -83,13 +84,13 @@ def test_the_options_shape_the_distribution(options, weights):
     assert [count > 0 for count in counts] == [weight > 0 for weight in weights]
 
 
-def test_a_large_vocabulary_is_drawn_from_in_proportion():
+def test_a_large_vocabulary_is_sampled_in_proportion():
     chances, likely = np.zeros(1000, np.float32), [0, 63, 64, 500, 999]
     chances[likely] = 0.1, 0.3, 0.05, 0.15, 0.4
     logits = np.tile(np.log(chances + 1e-30), (20_000, 1))
-    drawn = sampler.sample(logits, Sampling(temperature=1), np.random.default_rng(0))
-    assert np.unique(drawn).tolist() == likely
-    assert np.bincount(drawn) / 20_000 == pytest.approx(chances, abs=0.01)
+    sampled = sampler.sample(logits, Sampling(temperature=1), np.random.default_rng(0))
+    assert np.unique(sampled).tolist() == likely
+    assert np.bincount(sampled) / 20_000 == pytest.approx(chances, abs=0.01)
 
 
 @pytest.mark.parametrize("which", ["run", "classic_run"])
@@ -211,3 +212,11 @@ def test_of_two_stop_sequences_that_end_together_the_longer_is_cut(model):
     longer = next(whole[at : at + 2] for at in range(8, 30) if whole[at + 1] not in whole[3:at])
     (cut,) = model.generate("The", length=30, temperature=0, stop=[longer, longer[1]])
     assert cut == whole[: whole.index(longer, 3)]
+
+
+def test_an_unprompted_sample_starts_where_the_text_does(recurring_names_run, train):
+    model = gpt_cli.load(recurring_names_run)
+    prompted = model.generate("\n\n", length=30, seed=0, temperature=0.8)
+    assert ["\n\n" + text for text in model.generate(length=30, seed=0)] == prompted
+    Path("dna.txt").write_text("".join(random.Random(0).choices("aacgt", k=900)) + "\n")
+    assert gpt_cli.load(train("dna.txt")).header.opening == "a"

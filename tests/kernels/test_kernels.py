@@ -1,10 +1,6 @@
 """These tests check each kernel against the plain code, and that edited code is left alone."""
 
 import copy
-import os
-import platform
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,9 +8,6 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-import gpt_cli
-from gpt_cli import torch_internals
-from gpt_cli.inference.sampling import decoding_model
 from gpt_cli.kernels import attention, cpu_layers, one_position
 from gpt_cli.kernels.cpu_layers import Dropout, EmbeddingBag, Linear
 from gpt_cli.kernels.install import fast_copy, has_plain_attention, install_kernels
@@ -22,7 +15,7 @@ from gpt_cli.model.attention import AttentionCore
 from gpt_cli.model.cache import Cache
 from gpt_cli.model.modern.positions import Alibi
 from gpt_cli.model.modern.repeats import Repeats
-from gpt_cli.source_code import current_source_hash, source_hash
+from gpt_cli.source_code import current_source_hash
 from tests.samples import random_model
 
 presets = pytest.mark.parametrize("preset", ["modern", "classic"])
@@ -41,7 +34,7 @@ def gradients(output, inputs):
 
 
 @pytest.mark.parametrize("bias", [False, True])
-def test_linear_as_a_convolution(bias, monkeypatch):
+def test_linear_as_a_convolution_gives_the_plain_output_and_gradients(bias, monkeypatch):
     monkeypatch.setattr(cpu_layers, "CONVOLUTION_IS_FASTER", True)
     layer, x = Linear(24, 40, bias), torch.randn(5, 30, 24, requires_grad=True)
     fast, plain, inputs = layer(x), F.linear(x, layer.weight, layer.bias), [x, *layer.parameters()]
@@ -51,7 +44,7 @@ def test_linear_as_a_convolution(bias, monkeypatch):
 
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("positions", [1, 21])
-def test_the_mean_of_rows(training, positions):
+def test_the_embedding_bag_gives_the_mean_of_its_rows_and_their_gradients(training, positions):
     bag, rows = EmbeddingBag(50, 8, mode="mean").train(training), torch.randint(30, (positions, 4))
     fast, plain = bag(rows), bag.weight[rows].mean(1)
     torch.testing.assert_close(fast, plain)
@@ -66,7 +59,7 @@ def test_the_attention_kernel_matches_the_present_code():
 @pytest.mark.parametrize("positions", ["alibi", "learned", "rope"])
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("chunk", [5, 256])
-def test_the_model_with_kernels_against_the_plain_one(positions, training, chunk, monkeypatch):
+def test_kernels_keep_the_logits_and_gradients(positions, training, chunk, monkeypatch):
     monkeypatch.setattr(attention, "CHUNK", chunk)
     plain = random_model(positions=positions, block_size=40).double().train(training)
     fast = with_kernels(plain)
@@ -90,7 +83,7 @@ def test_the_attention_kernel_drops_weights_in_training():
 
 
 @presets
-def test_bf16_against_fp32(preset):
+def test_gradients_in_bf16_point_the_same_way_as_in_fp32(preset):
     model = random_model(preset=preset, activation="gelu").train()  # rounding can flip a ReLU
     ids = torch.randint(11, (8, 12))
     fast = with_kernels(model)
@@ -99,31 +92,6 @@ def test_bf16_against_fp32(preset):
         half = gradients(fast(ids), list(fast.parameters()))
     for found, exact in zip(half, gradients(model(ids), list(model.parameters())), strict=True):
         assert F.cosine_similarity(found.flatten(), exact.flatten(), 0) > 0.98
-
-
-@pytest.mark.parametrize("positions", ["alibi", "learned", "rope"])
-def test_a_large_model_decodes_in_bf16_and_stays_as_it_was(monkeypatch, positions):
-    monkeypatch.setattr(decoding_model, "LARGE", 0)
-    monkeypatch.setattr(decoding_model, "choose_precision", lambda *_: "bf16")
-    model, ids = random_model(positions=positions), torch.randint(11, (4, 12))
-    kinds = [type(layer) for layer in model.modules()]
-    halved = decoding_model.DecodingModel.of(model).module
-    half, exact = halved(ids), model(ids)
-    assert (halved.head.weight.dtype, model.head.weight.dtype) == (torch.bfloat16, torch.float32)
-    torch.testing.assert_close(half.float().softmax(-1), exact.softmax(-1), atol=0.04, rtol=0)
-    torch.testing.assert_close(
-        decoding_model.DecodingModel.of(model, exact=True).module(ids), exact
-    )
-    assert [type(layer) for layer in model.modules()] == kinds
-
-
-@pytest.mark.parametrize("greedy", [{"temperature": 0}, {"top_k": 1}])
-def test_greedy_text_is_never_decoded_in_bf16(run, monkeypatch, greedy):
-    monkeypatch.setattr(decoding_model, "LARGE", 0)
-    monkeypatch.setattr(decoding_model, "choose_precision", lambda *_: "bf16")
-    model = gpt_cli.load(run, "cpu")
-    assert model.samples().model.dtype == torch.bfloat16
-    assert model.samples(**greedy).model.dtype == torch.float32
 
 
 def test_no_kernel_replaces_what_someone_has_changed(monkeypatch):
@@ -146,7 +114,7 @@ def test_no_kernel_replaces_what_someone_has_changed(monkeypatch):
 
 
 @pytest.mark.parametrize("p", [0.01, 0.2, 0.9])
-def test_dropout_rate_scale_gradient_and_independence(p):
+def test_dropout_zeroes_its_share_independently_and_scales_the_rest_and_the_gradient(p):
     torch.manual_seed(0)
     x = torch.ones(999, 1001, requires_grad=True)
     y, again = Dropout(p)(x), Dropout(p)(x)
@@ -159,48 +127,6 @@ def test_dropout_rate_scale_gradient_and_independence(p):
         (again == 0).flatten().numpy()
     ]
     assert max(abs(np.corrcoef(dropped, other)[0, 1]) for other in others) < 0.005
-
-
-@pytest.mark.parametrize(
-    "register",
-    [
-        nn.Module.register_forward_hook,
-        nn.Module.register_forward_pre_hook,
-        nn.Module.register_full_backward_hook,
-        nn.Module.register_full_backward_pre_hook,
-        lambda _, hook: nn.modules.module.register_module_forward_hook(hook),
-    ],
-)
-def test_private_hooks_are_seen(register):
-    layer = nn.Linear(2, 2)
-    with register(layer, print):
-        assert torch_internals.is_hooked(layer)
-    assert not torch_internals.is_hooked(layer)
-
-
-def test_private_copies_share_weights_and_nothing_that_is_changed():
-    layer = nn.Linear(2, 2)
-    model = nn.Sequential(layer, layer)
-    clone = torch_internals.shallow_copy(model)
-    assert torch_internals.layers_of(clone) == {"0": layer, "1": layer}
-    clone[1] = nn.ReLU()
-    clone.register_forward_hook(print)
-    assert model[1] is layer is clone[0] and not torch_internals.is_hooked(model)
-
-
-def test_private_question_to_onednn():
-    code = "from gpt_cli.torch_internals import onednn_uses_bf16 as ask; print(ask())"
-    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    answer = subprocess.check_output([sys.executable, "-c", code], env=capped, text=True)
-    assert answer == "False\n" or platform.machine() not in ("x86_64", "AMD64")
-
-
-def test_only_an_edit_to_the_code_itself_changes_its_fingerprint():
-    plain = source_hash("def double(x):\n    return 2 * x")
-    assert source_hash('def double(x):\n    """Doubles."""\n    return 2 * x  # twice') == plain
-    assert source_hash("def double(x):\n    return 3 * x") != plain
-    assert source_hash("x = '#', 1") != source_hash("x = '#', 2")
-    assert source_hash("if x:\n    a()\n    b()") != source_hash("if x:\n    a()\nb()")
 
 
 @pytest.mark.parametrize("name", ["repeats.hints", "column.embedding"])

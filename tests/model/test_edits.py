@@ -1,4 +1,4 @@
-"""Edits to the model: those of docs/change-the-model.md, and those that must not pass silently."""
+"""The edits of docs/change-the-model.md work, and a faulty edit never passes silently."""
 
 import re
 import shutil
@@ -131,32 +131,6 @@ def test_a_hook_can_steer_sampling(request, fixture, name):
     boost = 99 * (torch.arange(len(model.vocabulary)) == model.encode("z")[0])
     model.module.get_submodule(name).register_forward_hook(lambda _, __, logits: logits + boost)
     assert model.generate(length=5, num_samples=2) == ["zzzzz"] * 2
-
-
-@pytest.mark.parametrize(
-    "broken",
-    [
-        "gpt_cli.reporting.reporter.preview_text",
-        "gpt_cli.reporting.reporter.preview_attention",
-        "gpt_cli.reporting.dashboard.Dashboard._write",
-    ],
-)
-def test_a_failing_picture_costs_a_notice_and_no_step(train, monkeypatch, capsys, broken):
-    monkeypatch.setattr(broken, lambda *_, **__: 1 / 0)
-    run = train(train__sample_length=9, train__steps=3, train__eval_interval=1)
-    assert capsys.readouterr().err.count("failed, and training goes on: ZeroDivisionError") == 1
-    assert gpt_cli.load(run / "last.safetensors").progress.step == 3
-
-
-@pytest.mark.posix
-def test_a_failing_evaluation_keeps_the_steps(train, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("gpt_cli.training.loop.window_losses", lambda *_: torch.empty(2**50))
-        with pytest.raises(GptError, match="Out of memory"):
-            train(train__eval_interval=12, train__out_dir="run")
-    assert gpt_cli.load("run/last.safetensors").progress.step == 12
-    train(train__out_dir="run", resume=True)
-    assert metrics("run")[-1]["val_loss"] == metrics(train())[-1]["val_loss"]
 
 
 def test_hooked_layers_are_evaluated_without_dropout(train):

@@ -2,9 +2,7 @@
 
 import random
 import re
-from pathlib import Path
 
-import pytest
 import torch
 from torch.nn import functional as F
 
@@ -20,7 +18,6 @@ from gpt_cli.model.modern.mixer import Mixer
 from gpt_cli.model.modern.ngram_table import Followers
 from gpt_cli.model.modern.repeats import Repeats, follower_positions, newest_follower_position
 from gpt_cli.model.modern.tally import SLOTS, Tally
-from tests.samples import invented_names
 
 
 def test_contexts_are_equal_exactly_where_their_characters_are():
@@ -130,13 +127,7 @@ def test_what_is_still_open_is_the_depth_and_the_unpaired_digits():
     assert len({after(text) for text in ["c", "1", "2", "12", "(", "((", "(1", ")"]}) == 8
 
 
-def test_the_recipe_takes_bracket_ngrams_only_for_items_with_brackets(train, names_run):
-    Path("calls.txt").write_text("\n".join(f"f({n}, g({n % 7}))" for n in range(300)))
-    assert gpt_cli.load(train("calls.txt", data__format="lines")).config.model.ngram_outline
-    assert not gpt_cli.load(names_run).config.model.ngram_outline
-
-
-def test_the_tally_counts():
+def test_the_tally_counts_each_character_with_or_without_a_cache():
     tally, ids = Tally(2 * SLOTS), torch.tensor([[3, 5, 3, 3 + SLOTS]])
     tally.out.weight.data = torch.eye(2 * SLOTS)
     assert tally(ids)[0, :, [3, SLOTS + 3]].tolist() == [[1, 0.25], [1, 0.25], [0, 0.5], [1, 0.75]]
@@ -146,37 +137,11 @@ def test_the_tally_counts():
     assert torch.equal(tally(ids[:, 3:], cache), tally(ids)[:, 3:])
 
 
-@pytest.fixture(scope="module")
-def reader(train, tmp_path_factory):
-    """Returns a run that was trained on sentences whose made-up subject comes twice."""
-    rng, names = random.Random(0), invented_names(20_000)
-    text = "".join(f"{n} met {rng.choice(names)}, said {n}.\n\n" for n in names)
-    (path := tmp_path_factory.mktemp("text") / "t.txt").write_text(text)
-    shape = {"model__block_size": 64, "model__n_embd": 32, "model__ngram_entries": 2**16}
-    return train(path, train__steps=150, train__batch_size=16, **shape)
-
-
-def test_a_trained_model_finds_a_new_word_cheaper_the_second_time(reader):
-    model, word = gpt_cli.load(reader), "kirodemasi"
+def test_a_trained_model_finds_a_new_word_cheaper_the_second_time(recurring_names_run):
+    model, word = gpt_cli.load(recurring_names_run), "kirodemasi"
     ids = torch.tensor(model.encode(f"\n\n{word} met ba, said {word}"))
     losses = F.cross_entropy(model.module(ids[None, :-1])[0], ids[1:], reduction="none")
     assert losses[-7:].mean() < 0.5 * losses[4:11].mean()
-
-
-def test_the_best_checkpoint_takes_four_bytes_a_parameter_and_has_the_loss_that_was_reported(
-    reader,
-):
-    model = gpt_cli.load(reader)
-    assert (reader / "best.safetensors").stat().st_size < 4.2 * model.header.size.parameters
-    assert model.evaluate().loss == pytest.approx(model.progress.val_loss, abs=2e-6)
-
-
-def test_an_unprompted_sample_starts_where_the_text_does(reader, train):
-    model = gpt_cli.load(reader)
-    prompted = model.generate("\n\n", length=30, seed=0, temperature=0.8)
-    assert ["\n\n" + text for text in model.generate(length=30, seed=0)] == prompted
-    Path("dna.txt").write_text("".join(random.Random(0).choices("aacgt", k=900)) + "\n")
-    assert gpt_cli.load(train("dna.txt")).header.opening == "a"
 
 
 def test_the_column_counts_from_each_line_break_and_is_the_last_before_the_first():

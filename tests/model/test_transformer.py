@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+import gpt_cli
+from gpt_cli import GptError
 from gpt_cli.config.schema import ModelConfig
 from gpt_cli.inference.inspection import attention_maps
 from gpt_cli.kernels.install import fast_copy
@@ -81,7 +83,7 @@ def test_block_matches_torchs_encoder_layer(position):
 
 
 def test_the_counts_of_a_random_model_change_every_prediction():
-    """Otherwise the tests that use it would pass with a lookup that finds nothing."""
+    """If the counts changed nothing, tests would pass with a lookup that finds nothing."""
     model, ids = random_model(), torch.randint(11, (3, 12))
     with_counts = model(ids)
     model.lookups.table("text").entries.zero_()
@@ -156,7 +158,7 @@ def test_with_rope_attention_depends_on_distance_alone():
         ("swiglu", lambda x: x * x.sigmoid()),
     ],
 )
-def test_activations(name, formula):
+def test_the_feed_forward_layer_follows_the_formula_of_its_activation(name, formula):
     layer, x = random_model(activation=name).blocks[0].feed_forward, torch.randn(2, 3, 16)
     hidden = formula(x @ layer.up.weight.T) * (x @ layer.gate.weight.T if name == "swiglu" else 1)
     torch.testing.assert_close(layer(x), hidden @ layer.out.weight.T)
@@ -197,3 +199,36 @@ def test_dropout_acts_at_its_three_places_and_only_in_training():
 
     without = random_model(preset="classic", n_layer=1)
     assert torch.equal(model.eval()(ids), without(ids))
+
+
+@pytest.mark.parametrize("norm_position", ["pre", "post", "none"])
+@pytest.mark.parametrize("residual", [True, False])
+@pytest.mark.parametrize("ff_ratio", [0, 2])
+def test_a_block_does_without_the_parts_that_are_turned_off(norm_position, residual, ff_ratio):
+    settings = {"norm_position": norm_position, "residual": residual, "ff_ratio": ff_ratio}
+    model = random_model(preset="classic", n_layer=1, **settings)
+    block, x = model.blocks[0], torch.randn(2, 5, 16)
+    sublayers = [(block.attention, block.norm1)]
+    sublayers += [(block.feed_forward, block.norm2)] if ff_ratio else []
+    expected = x
+    for sublayer, norm in sublayers:
+        output = sublayer(norm(expected) if norm_position == "pre" else expected)
+        expected = expected * residual + output
+        expected = norm(expected) if norm_position == "post" else expected
+    torch.testing.assert_close(block(x), expected)
+
+    names = " ".join(dict(model.named_parameters()))
+    assert ("norm" in names) == (norm_position != "none")
+    assert ("feed_forward" in names) == (ff_ratio > 0)
+    model(torch.randint(11, (2, 12))).sum().backward()
+    assert all(weight.grad is not None for weight in model.parameters())
+
+
+def test_a_lone_attention_head_learns_and_samples(train):
+    alone = {"model__ff_ratio": 0, "model__residual": False, "model__norm_position": "none"}
+    run = train(model__preset="classic", model__n_layer=1, train__steps=80, **alone)
+    model = gpt_cli.load(run)
+    assert model.progress.val_loss < model.progress.frequency_loss - 0.5
+    assert len(model.generate(length=40)[0]) == 40
+    with pytest.raises(GptError, match=r"model\.residual: False, model\.norm_position: none"):
+        gpt_cli.export(run, "hf", "out")

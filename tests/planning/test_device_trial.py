@@ -1,8 +1,7 @@
-"""The trial of an accelerator, on an imitated one that is slow, wrong or failing."""
+"""The device trial rejects an imitated accelerator that is slow, wrong or failing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,25 +13,19 @@ from gpt_cli.clock import Clock
 from gpt_cli.config.loading import validate
 from gpt_cli.data.batches import Batches
 from gpt_cli.device import CPU
-from gpt_cli.inference import placement
-from gpt_cli.inference.sampling import decoding_model
 from gpt_cli.kernels import install
 from gpt_cli.model.gpt import GPT
 from gpt_cli.model.modern import repeats
 from gpt_cli.planning import device_trial, initial_state, plan
 from gpt_cli.planning.dry_run import dry_run
 from gpt_cli.planning.request import InSweep, read_request
-from gpt_cli.reporting import preview
-from gpt_cli.sweeping import sweep, worker
-from gpt_cli.sweeping.folder import SweepFolder
 from gpt_cli.training import memory
 from gpt_cli.training import run as training_run
 from gpt_cli.training.step import Trainer
+from tests.accelerator import ACCELERATOR
 from tests.samples import ROOT, TINY, assert_same_weights, corpus_from, flags
 from tests.training.test_distributed import finish, two_ranks
 
-# It is unequal to CPU, so the program takes it for an accelerator, and yet it computes numbers.
-ACCELERATOR = torch.device("cpu", 1)
 BUDGET = {
     "train.time": 600,
     "train.steps": 2,
@@ -43,61 +36,6 @@ BUDGET = {
 }
 
 
-def small_model(config, characters):
-    """Stands in for the model by which a budget measures speed, to keep the tests quick."""
-    return GPT(config.model_copy(update={"n_embd": 8, "n_layer": 0}), characters)
-
-
-@dataclass
-class Accelerator:
-    """Changes how models behave once they are moved to ACCELERATOR, and keeps a pretended clock."""
-
-    fault: str | None = None
-    slowdown: float = 0.1  # its time over the CPU's
-    seconds: float = 0.0
-    most_on_cpu: int = 0  # characters in one forward pass
-
-    def install(self, monkeypatch):
-        def to(model, device):
-            model.is_accelerated = device == ACCELERATOR
-            return model
-
-        def choose_device(name, local_rank=None):
-            return CPU if name == "cpu" else ACCELERATOR
-
-        plain_forward = GPT.forward
-
-        def forward(model, ids, *arguments, **options):
-            logits = plain_forward(model, ids, *arguments, **options)
-            if model.is_accelerated:
-                self.seconds += self.slowdown * ids.numel()
-                return self.spoil(logits)
-            self.seconds += ids.numel()
-            self.most_on_cpu = max(self.most_on_cpu, ids.numel())
-            return logits
-
-        monkeypatch.setattr(GPT, "is_accelerated", False, raising=False)
-        monkeypatch.setattr(GPT, "to", to)
-        monkeypatch.setattr(GPT, "forward", forward)
-        for module in (device_trial, placement, worker):
-            monkeypatch.setattr(module, "choose_device", choose_device)
-        monkeypatch.setattr(device_trial, "GPT", small_model)
-        for module in (device_trial, placement):
-            monkeypatch.setattr(module, "perf_counter", lambda: self.seconds)
-        return self
-
-    def spoil(self, logits):
-        if self.fault == "raises":
-            raise NotImplementedError("The operator is not implemented.\nMore about that.")
-        if self.fault == "out of memory":
-            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
-        if self.fault == "wrong gradients" and logits.requires_grad:
-            logits.register_hook(lambda gradient: 2 * gradient)
-        if self.fault == "not finite":
-            return logits * torch.nan
-        return logits.flip(-1) if self.fault == "wrong" else logits
-
-
 class RoundingAsTF32(TorchDispatchMode):
     """Keeps 10 bits of the mantissa of each factor in a matrix product."""
 
@@ -106,11 +44,6 @@ class RoundingAsTF32(TorchDispatchMode):
             bits = [(factor.view(torch.int32) + 2**12) & -(2**13) for factor in arguments]
             arguments = [rounded.view(torch.float32) for rounded in bits]
         return operator(*arguments, **(options or {}))
-
-
-@pytest.fixture
-def accelerator(monkeypatch):
-    return Accelerator().install(monkeypatch)
 
 
 @pytest.fixture
@@ -226,29 +159,6 @@ def test_a_run_of_a_sweep_falls_back_to_the_speed_of_the_cpu(text_file, accelera
     assert widths == [128, 64]
 
 
-def test_a_sweep_measures_the_cpu_if_the_accelerator_fails(accelerator, monkeypatch):
-    monkeypatch.setattr(device_trial, "_speed", lambda on, _: 5.0 if on == CPU else 1 / 0)
-    assert worker.speed("auto", "fp32") == 5.0
-    with pytest.raises(GptError, match="A trial on cpu:1 failed"):
-        worker.speed("mps", "fp32")
-
-
-@pytest.mark.parametrize(
-    ("present", "expected"),
-    [(["cpu"], InSweep(9.0)), (["mps", "cpu"], InSweep(9.0, 5.0))],
-)
-def test_a_sweep_measures_the_cpu_too_only_beside_an_accelerator(
-    text_file, monkeypatch, present, expected
-):
-    monkeypatch.setattr(sweep, "present_devices", lambda: present)
-    job = SimpleNamespace(time_budget=60, row=SimpleNamespace(request=read_request(text_file, {})))
-
-    def submit(_, device, precision):
-        return SimpleNamespace(result=lambda: 5.0 if device == "cpu" else 9.0)
-
-    assert sweep._speeds(job, [SimpleNamespace(submit=submit)], SweepFolder(Path())) == expected
-
-
 def test_the_cpu_takes_only_a_part_of_a_large_batch(text_file, accelerator):
     corpus = corpus_from(path=str(text_file))
     config = validate({"data.path": ""} | TINY | {"train.device": "auto"})
@@ -288,7 +198,7 @@ def test_one_unsound_accelerator_moves_every_process_to_the_cpu(text_file):
 import os, sys, pytest
 sys.path.insert(0, {str(ROOT)!r})
 from gpt_cli.__main__ import main
-from tests.planning.test_device_trial import Accelerator
+from tests.accelerator import Accelerator
 Accelerator("raises" if os.environ["RANK"] == "1" else None).install(pytest.MonkeyPatch())
 main()
 """
@@ -296,34 +206,3 @@ main()
     codes, said = finish(two_ranks(text_file, *settings, program=["-c", code]))
     assert codes == [0, 0]
     assert [each.count("Using the CPU.") for each in said] == [1, 0]
-
-
-def test_auto_loads_a_small_model_on_the_cpu_without_a_trial(run, accelerator):
-    assert not gpt_cli.load(run).module.is_accelerated and accelerator.seconds == 0
-    assert gpt_cli.load(run, "mps").module.is_accelerated
-
-
-@pytest.mark.parametrize(
-    ("fault", "slowdown", "taken"),
-    [(None, 1.2, True), (None, 2, False), ("wrong", 0.1, False), ("raises", 0.1, False)],
-)
-def test_auto_loads_a_large_model_only_on_a_sound_accelerator(
-    run, accelerator, monkeypatch, capsys, fault, slowdown, taken
-):
-    monkeypatch.setattr(decoding_model, "LARGE", 0)
-    accelerator.fault, accelerator.slowdown = fault, slowdown
-    assert gpt_cli.load(run).module.is_accelerated == taken
-    assert ("Using the CPU." in capsys.readouterr().err) != taken
-    if fault:
-        with pytest.raises(GptError, match="pass device cpu"):
-            gpt_cli.load(run, "mps")
-
-
-def test_a_small_models_preview_is_drawn_on_the_cpu(run, accelerator, monkeypatch):
-    loaded = gpt_cli.load(run, "cpu")
-    expected = preview.preview_text(loaded.module, loaded.tokenizer, 20)
-    accelerator.fault = "raises"
-    monkeypatch.setattr(preview, "device_of", lambda model: ACCELERATOR)
-    model = loaded.module.to(ACCELERATOR)
-    assert preview.preview_text(model, loaded.tokenizer, 20) == expected
-    assert model.is_accelerated

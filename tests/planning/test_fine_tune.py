@@ -73,12 +73,12 @@ def test_a_chain_of_two_keeps_both_earlier_texts(base, train, capsys):
     assert followers_in(third, "base_text").keys() == set("abc ")
 
 
-def test_new_characters_are_sampled_at_their_rate(run, train):
+def test_new_characters_are_sampled_about_as_often_as_they_occur(run, train):
     text = prose(300, seed=1).replace("the", "þe").replace("o", "ø")
     tuned = gpt_cli.load(train(saved(text), train__init_from=run, **STEPS))
-    drawn = "".join(tuned.generate(num_samples=20, seed=0))
+    sampled = "".join(tuned.generate(num_samples=20, seed=0))
     for new in "þø":
-        assert 0.5 < (drawn.count(new) / len(drawn)) / (text.count(new) / len(text)) < 2
+        assert 0.5 < (sampled.count(new) / len(sampled)) / (text.count(new) / len(text)) < 2
 
 
 def test_another_script_is_no_worse_than_from_scratch_and_repeats(run, train):

@@ -1,4 +1,4 @@
-"""Training a finished run for longer, with --more."""
+"""`--more` trains a finished run for longer, and never loses its best weights."""
 
 import shutil
 from pathlib import Path
@@ -27,8 +27,8 @@ def test_more_warms_up_again_and_ends_lower(train, words):
     assert after.header.hashes == before.header.hashes and after.config.optim.rewarm_at == 20
     assert after.progress.val_loss < before.progress.val_loss - 0.015
     assert after.config.optim.weight_decay != chosen.weight_decay
-    rates = {event.step: event.value for event in events(run).Scalars("optim/learning_rate")}
-    assert rates[20] < 0.1 * rates[30] and rates[max(rates)] < 0.1 * rates[30]
+    lr_at = {event.step: event.value for event in events(run).Scalars("optim/learning_rate")}
+    assert lr_at[20] < 0.1 * lr_at[30] and lr_at[max(lr_at)] < 0.1 * lr_at[30]
 
     files = {file: file.read_bytes() for file in run.glob("*.*")}
     assert "would only overfit" in gpt("train", run, "--more", "1m", code=1).stderr

@@ -7,6 +7,7 @@ import torch
 
 import gpt_cli
 from gpt_cli.clock import Clock
+from gpt_cli.config.loading import validate
 from gpt_cli.planning import plan as planning
 from gpt_cli.planning import recipe
 from gpt_cli.planning.dry_run import dry_run
@@ -55,3 +56,11 @@ def test_a_repeat_with_another_base_holds_out_text_that_is_new_to_that_base(trai
     repeat = plan_of(tuned / "config.yaml", {"train.init_from": first}).text.corpus
     fresh = plan_of("both.txt", TINY | {"train.init_from": first}).text.corpus
     assert repeat.hashes == fresh.hashes != gpt_cli.load(tuned).header.hashes
+
+
+def test_auto_compiles_only_long_runs_on_cuda(monkeypatch):
+    monkeypatch.setattr(planning.importlib.util, "find_spec", lambda name: name)
+    config = validate({"data.path": "x"})
+    cases = [("cpu", 1e18), ("mps", 1e18), ("cuda", 1e9), ("cuda", 1e18)]
+    found = [planning.should_compile(config, torch.device(name), cost) for name, cost in cases]
+    assert found == [False, False, False, True]

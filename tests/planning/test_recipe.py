@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import gpt_cli
 from gpt_cli.clock import Clock
 from gpt_cli.config.choices import Choices
 from gpt_cli.data.batches import Windows
@@ -28,7 +29,7 @@ def choose(settled, text, work):
 def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
     sizes = [20, 10**3, 10**4, 10**5, 10**6, 10**7, 10**9]
     for vocab_size, items in itertools.product((2, 65, 5000), ((), (7.0, 16), (300.0, 2000))):
-        table = [
+        grid = [
             [
                 choose(
                     TIMED, recipe.TextStatistics(size, size // 9, vocab_size, 4.5, *items), work
@@ -37,10 +38,10 @@ def test_the_recipe_is_valid_everywhere_and_grows_with_text_and_time():
             ]
             for size in sizes
         ]
-        for line in [*table, *zip(*table, strict=True)]:
+        for line in [*grid, *zip(*grid, strict=True)]:
             widths = [model.n_layer * model.n_embd for model in line]
             assert widths == sorted(widths)
-        assert table[-1][-1].n_embd > table[0][0].n_embd
+        assert grid[-1][-1].n_embd > grid[0][0].n_embd
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_only_a_long_run_on_a_large_text_embeds_words(characters, seconds, embed
     assert (choose(TIMED | {"train.time": seconds}, text, 1e13).model.word_rows > 0) == embeds
 
 
-def test_a_model_without_a_table_may_read_its_text_more_often():
+def test_a_model_without_an_ngram_table_may_read_its_text_more_often():
     text, same = recipe.TextStatistics(10**5, 10**4, 65, 4.5), {"train.batch_size": 8}
     modern, classic = (
         choose(TIMED | same | {"model.preset": preset}, text, 1e15).train.steps
@@ -76,14 +77,6 @@ def test_the_recipe_counts_the_windows_of_long_items_as_they_are_cut(mean):
 def test_keys_that_the_user_sets_win(keys):
     chosen = choose(TIMED | keys, recipe.TextStatistics(10**6, 10**5, 65, 4.5), 1e13).settings()
     assert chosen | keys == chosen
-
-
-def test_a_list_read_as_text_gets_a_hint(train, names_file, capsys):
-    train(names_file, train__steps=1)
-    assert "--format lines" in capsys.readouterr().err
-    train(names_file, train__steps=1, data__format="lines")
-    train(train__steps=1)
-    assert "--format lines" not in capsys.readouterr().err
 
 
 def test_the_recipes_regularisation_keeps_a_small_text_from_being_memorised(train):
@@ -132,3 +125,17 @@ def test_a_default_runs_checkpoint_stays_under_20_megabytes(vocab_size):
     with torch.device("meta"):
         model = GPT(config, "".join(map(chr, range(vocab_size))))
     assert 15e6 < 4 * size_of(model).parameters < 20e6
+
+
+def test_the_recipe_takes_bracket_ngrams_only_for_items_with_brackets(train, names_run):
+    Path("calls.txt").write_text("\n".join(f"f({n}, g({n % 7}))" for n in range(300)))
+    assert gpt_cli.load(train("calls.txt", data__format="lines")).config.model.ngram_outline
+    assert not gpt_cli.load(names_run).config.model.ngram_outline
+
+
+@pytest.mark.parametrize("given", [{}, {"model.n_head": 3}])
+def test_the_recipes_heads_suit_fused_attention(given):
+    settings, text = {"data.path": "x"} | given, recipe.TextStatistics(10**10, 10**5, 65, 4.5)
+    for power in range(40, 80):
+        model = recipe.choose(Choices(settings), text, 10 ** (power / 4)).model
+        assert model.n_embd / model.n_head % 8 == 0

@@ -2,8 +2,7 @@
 
 import os
 import shutil
-import signal
-import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +10,14 @@ import pytest
 import yaml
 
 import gpt_cli
-from gpt_cli import GptError, clock
+from gpt_cli import GptError
+from gpt_cli.clock import Clock
 from gpt_cli.config.loading import as_yaml
+from gpt_cli.device import CPU
 from gpt_cli.planning import plan, recipe
-from gpt_cli.reporting.progress_bar import ProgressBar
+from gpt_cli.planning.plan import find_starting_point, make_plan
+from gpt_cli.planning.request import read_request
+from gpt_cli.training.distributed import Ranks
 from tests.samples import (
     TINY,
     assert_same_weights,
@@ -22,8 +25,6 @@ from tests.samples import (
     gpt,
     metrics,
     prose,
-    start,
-    wait_for_step,
 )
 
 pytestmark = pytest.mark.usefixtures("known_speed")
@@ -43,17 +44,6 @@ def config(text_file):
     own = {"data.path": str(text_file), "optim.lr": 0.01, "optim.grad_clip": 2}
     Path("mine.yaml").write_text(as_yaml(TINY | own))
     return "mine.yaml"
-
-
-@pytest.mark.parametrize("resume", [False, True])
-def test_another_programs_folder_is_left_alone(train, resume):
-    theirs = {"metrics.jsonl": '{"step": 5}\n', "config.yaml": "lr: 3\n", "run.json": "{}"}
-    Path("theirs").mkdir()
-    for name, content in theirs.items():
-        Path("theirs", name).write_text(content)
-    with pytest.raises(GptError, match="not a run's"):
-        train(train__out_dir="theirs", resume=resume)
-    assert {file.name: file.read_text() for file in Path("theirs").iterdir()} == theirs
 
 
 def test_a_run_is_not_scattered_among_a_users_files(config, run):
@@ -80,7 +70,7 @@ def test_without_out_the_newest_run_of_this_text_is_resumed(train):
         train("c/input.txt", resume=True, train__out_dir=None)
 
 
-def test_flags_then_edits_then_what_was_saved(config, run, capsys):
+def test_flags_override_edits_and_edits_override_what_was_saved(config, run, capsys):
     first = {"optim.lr": 0.03, "optim.grad_clip": 3, "train.seed": 5, "train.init_from": run}
     folder = gpt_cli.train(config, first)
     gpt_cli.train(config, {"train.steps": 13}, resume=True)
@@ -172,50 +162,6 @@ def test_changed_files_are_named(texts, train):
         gpt_cli.load(run).evaluate()
 
 
-def test_the_clock_leaves_out_a_pause(monkeypatch):
-    times = iter([0, 0.2, 0.2, 500, 500.3])
-    monkeypatch.setattr(clock.time, "monotonic", lambda: next(times))
-    watch = clock.Clock()
-    assert [watch.now() for _ in range(4)] == pytest.approx([0.2, 0.2, 0.45, 0.75])
-
-
-@pytest.mark.posix
-def test_a_paused_run_keeps_its_budget_and_its_cool_down(text_file):
-    settings = flags({"train.steps": 10**6, "train.time": 600})
-    process = start("train", text_file, "--out", "run", *settings)
-    wait_for_step(process, "run", 10)
-    began = time.monotonic()
-    process.send_signal(signal.SIGSTOP)
-    time.sleep(2.5)
-    process.send_signal(signal.SIGCONT)
-    wait_for_step(process, "run", 30)
-    process.terminate()
-    process.communicate(timeout=90)
-    rows = metrics("run")
-    assert rows[-1]["seconds"] - rows[0]["seconds"] < time.monotonic() - began - 2
-
-
-def test_the_bar_is_drawn_again_without_a_step(monkeypatch):
-    drawn = []
-    monkeypatch.setattr("tqdm.tqdm.refresh", lambda *_, **__: drawn.append(1))
-    with clock.Clock() as watch:
-        bar = ProgressBar(0, 10, watch)
-        deadline = time.monotonic() + 30
-        while len(drawn) < 3 and time.monotonic() < deadline:
-            time.sleep(0.05)
-        bar.close()
-    assert len(drawn) >= 3 and clock.TICK < 1
-
-
-@pytest.mark.parametrize("module", ["typer", "torch"])
-def test_ctrl_c_during_start_up_is_quiet(module, text_file):
-    Path(f"{module}.py").write_text(
-        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\n"
-        "except BaseException:\n    raise ImportError('half imported')\n"
-    )
-    assert gpt("train", text_file, code=130, env={}).stderr == ""
-
-
 def test_what_a_flag_replaced_does_not_come_back(config, text_file):
     Path("val.txt").write_text(prose(20, seed=3), encoding="utf-8")
     edit(config, "data:\n", "data:\n  val_path: val.txt\n  url: https://example.com/t\n")
@@ -270,3 +216,39 @@ def test_a_moved_folder_is_the_same_text(texts, train):
     expected = gpt_cli.load(run).evaluate()
     Path("texts/log").write_text("Done")
     assert gpt_cli.load(run, data=Path("texts").rename("moved")).evaluate() == expected
+
+
+def test_resuming_with_something_else_is_refused_and_changes_nothing(train):
+    run = train()
+    before = {file.name: file.read_bytes() for file in run.iterdir()}
+    Path("other.txt").write_text(prose(seed=1), encoding="utf-8")
+    for changes, message in [
+        ({"source": "other.txt"}, "other data: the training text"),
+        ({"model__n_embd": 32}, "model.n_embd is 32 here and 16 in the checkpoint"),
+        ({"optim__name": "adamw"}, "optim.name"),
+    ]:
+        with pytest.raises(GptError, match=message):
+            train(resume=True, train__out_dir=run, **changes)
+    assert {file.name: file.read_bytes() for file in run.iterdir()} == before
+
+
+def test_a_bare_text_gets_a_minute_but_resuming_it_keeps_the_plan(run):
+    shutil.copytree(run, "run")
+
+    def settled(flags, folder):
+        return find_starting_point(read_request(Path("my.txt"), flags), Path(folder)).choices.values
+
+    assert settled({}, "new")["train.time"] == 60
+    assert "train.time" not in settled({"train.steps": 5}, "new")
+    assert settled({}, "run")["train.steps"] == 120 and "train.time" not in settled({}, "run")
+    with pytest.raises(GptError, match="budget of the whole run"):
+        settled({"train.time": 1e-6}, "run")
+
+
+def test_a_resumed_run_gets_what_is_left_of_the_budget(run):
+    shutil.copytree(run, "run")
+    request = read_request(Path("run/config.yaml"), {"train.time": 10_000}, resume=True)
+    start = find_starting_point(request, Path("run").resolve())
+    start = replace(start, progress=start.progress.changed(seconds=7000))
+    budget = make_plan(start, start.read_text(), CPU, Ranks(), Clock()).budget
+    assert 2990 < budget.deadline < 3000

@@ -4,13 +4,16 @@ import random
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpt_cli.reporting import dashboard
+from gpt_cli.reporting.dashboard import CELL, attention_image, label
+from gpt_cli.reporting.symbols import visible
 from tests.samples import events, metrics, prose
 
 
-def test_tensorboard_gets_it_all(run):
+def test_tensorboard_gets_the_losses_samples_settings_images_and_embeddings(run):
     logged = events(run)
     assert {"optim/learning_rate", "optim/gradient_norm", "speed/characters_per_second"} < set(
         logged.Tags()["scalars"]
@@ -65,3 +68,14 @@ def test_generated_text_is_not_rendered_as_markdown(tmp_path):
     source = events(tmp_path).Tensors("sample/text_summary")[0].tensor_proto.string_val[0]
     html = markdown_to_safe_html(source)
     assert html.count("<") == 4 and html.startswith("<pre><code>") and "![x](a.png)" in html
+
+
+def test_attention_images_have_their_characters_on_both_sides():
+    text = "a 夢\n\U000e0001b"
+    image = attention_image(np.eye(len(text), dtype=np.float32), text)
+    for at, character in enumerate(text, 1):
+        place = slice(at * CELL, (at + 1) * CELL)
+        assert (image[:CELL, place] == label(character)).all() and label(character).min() < 200
+        assert (image[place, :CELL] == label(character)).all() and image[place, place].min() == 255
+    assert len({label(character).tobytes() for character in text + "紅"}) == len(text) + 1
+    assert len(set(map(visible, " \t\n\xa0\u3000\u200b"))) == 6

@@ -1,4 +1,4 @@
-"""The verdict, on runs whose truth is known."""
+"""The verdict is right about runs whose truth is known."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def words():
 
 
 @pytest.mark.usefixtures("step_clock")
-def test_too_short_and_the_named_command_does_better(train, words):
+def test_a_short_run_is_still_improving_and_the_suggested_command_does_better(train, words):
     run = train(words(20_000), train__steps=20)
     said, before = verdict(run), metrics(run)[-1]["val_loss"]
     assert said.startswith("Still improving")
@@ -49,13 +49,13 @@ def test_a_loss_that_falls_only_in_the_cool_down_has_levelled_off(train):
     assert verdict_on(lambda step: 1 - step / 1000).startswith("Still improving")
 
 
-def test_about_right(train, words):
+def test_a_run_that_suits_its_text_is_called_about_right(train, words):
     run = train(words(1500), train__steps=60, train__batch_size=64, train__eval_interval=20)
     said = verdict(run)
     assert said.startswith("About right") and "gpt sample" in said
 
 
-def test_overfitted(train, words):
+def test_a_run_that_overfits_is_told_so_with_its_best_step(train, words):
     long = {"train__steps": 80, "train__batch_size": 32, "train__eval_interval": 10}
     run = train(words(200), model__ngram_entries=2**14, **long, **UNCHECKED)
     said = verdict(run)
@@ -63,7 +63,7 @@ def test_overfitted(train, words):
 
 
 @pytest.mark.parametrize("size", [3000, 200_000])
-def test_random_text(train, size):
+def test_a_run_on_random_text_is_said_to_have_learnt_nothing(train, size):
     Path("noise.txt").write_text("".join(random.Random(0).choices("abcdefgh", range(8), k=size)))
     assert verdict(train("noise.txt", train__steps=50)).startswith("Learnt nothing")
 

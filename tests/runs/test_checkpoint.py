@@ -128,3 +128,13 @@ def test_a_checkpoint_loads_while_training_replaces_it(train):
         done.set()
         writer.join()
     assert widths == {16, 32}
+
+
+def test_the_best_checkpoint_takes_four_bytes_a_parameter_and_has_the_reported_loss(
+    recurring_names_run,
+):
+    model = gpt_cli.load(recurring_names_run)
+    assert (
+        recurring_names_run / "best.safetensors"
+    ).stat().st_size < 4.2 * model.header.size.parameters
+    assert model.evaluate().loss == pytest.approx(model.progress.val_loss, abs=2e-6)

@@ -1,4 +1,4 @@
-"""Runs that the first release wrote. The fixtures are its own output: never regenerate them."""
+"""Runs that release 0.1.0 wrote still open and resume. Never regenerate these fixtures."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ def unpack(name):
 
 
 @pytest.mark.parametrize("name", ["modern", "classic", *KINDS])
-def test_it_gives_its_logits_and_resumes(name):
+def test_a_run_gives_its_stored_logits_and_resumes(name):
     expected = unpack(name)
     model = gpt_cli.load("run", "cpu")
     logits = model.module(torch.tensor([model.encode(expected["text"])]))[0]
@@ -32,7 +32,7 @@ def test_it_gives_its_logits_and_resumes(name):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_it_reads_its_text_and_gives_its_loss(name):
+def test_a_run_reads_its_text_and_gives_its_stored_loss(name):
     expected = unpack(name)
     score = gpt_cli.load("run", "cpu").evaluate()
     assert score.characters == expected["val_characters"]
@@ -67,7 +67,7 @@ def test_a_run_with_a_learned_table_can_be_fine_tuned():
 
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("config", ["run/config.yaml", "run/copy.yaml"])
-def test_its_config_gives_the_same_text_and_a_classic_run_the_same_weights(name, config):
+def test_a_config_gives_the_same_text_and_a_classic_run_the_same_weights(name, config):
     unpack(name)
     shutil.copy("run/config.yaml", "run/copy.yaml")
     again = gpt_cli.train(config, {"train.out_dir": "again"})
@@ -78,7 +78,7 @@ def test_its_config_gives_the_same_text_and_a_classic_run_the_same_weights(name,
     assert_same_weights(again, gpt_cli.train(again / "config.yaml", {"train.out_dir": "third"}))
 
 
-def test_an_edit_to_its_config_counts_and_its_preset_can_be_changed():
+def test_an_edit_to_a_runs_config_counts_and_its_preset_can_be_changed():
     unpack("modern")
     classic = gpt_cli.train("run/config.yaml", {"train.out_dir": "new", "model.preset": "classic"})
     assert gpt_cli.load(classic).header.size.table_parameters == 0

@@ -1,14 +1,19 @@
-"""Runs that release 0.2.0 wrote. The fixtures are its own output: never regenerate them."""
+"""Runs that release 0.2.0 wrote still resume and fine-tune. Never regenerate these fixtures."""
 
 import copy
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 import gpt_cli
+from gpt_cli.clock import Clock
+from gpt_cli.config.loading import as_yaml
+from gpt_cli.planning.dry_run import dry_run
+from gpt_cli.planning.request import read_request
 from gpt_cli.runs import checkpoint
 from gpt_cli.runs.legacy.retired import RETIRED
 from gpt_cli.training import loop
@@ -72,6 +77,25 @@ def test_an_unfinished_run_takes_all_of_its_steps_again_with_counts(first_step, 
     assert "from learned vectors to counts" in capsys.readouterr().err
     assert_is_head_start(first_step, old)
     assert (first_step["number"], metrics("unfinished")[-1]["step"]) == (13, 13 + 20)
+
+
+def test_an_unfinished_timed_run_takes_all_of_its_steps_again_if_they_replace_its_budget():
+    # No stored run had a time budget, so this copy is made to look as if my.yaml had given it one.
+    run, config = Path("unfinished").resolve(), Path("my.yaml").resolve()
+    settings = {"data.path": "texts/book.txt", "train.time": 60, "train.out_dir": str(run)}
+    config.write_text(as_yaml(settings), "utf-8")
+    last = checkpoint.load(run / "last.safetensors")
+    progress = last.header.progress.changed(budget=(60, None))
+    header = last.header.model_copy(update={"progress": progress})
+    checkpoint.save(replace(last, header=header), run / "last.safetensors")
+    metadata = json.loads((run / "run.json").read_text("utf-8"))
+    metadata |= {"source": str(config), "source_settings": read_request(config, {}).file}
+    (run / "run.json").write_text(json.dumps(metadata), "utf-8")
+    assert (progress.step, header.config.train.steps) == (13, 20)
+
+    plan, _ = dry_run(read_request(config, {"train.steps": 20}, resume=True), Clock())
+    assert (plan.config.optim.rewarm_at, plan.config.train.steps) == (13, 13 + 20)
+    assert plan.budget is None
 
 
 def test_a_finished_run_is_left_alone_until_more_is_asked_for(first_step):

@@ -1,25 +1,19 @@
-"""gpt sweep, and what gpt compare makes of its runs."""
+"""A sweep checks all of its rows first, trains each run once, and goes on after a stop."""
 
-import csv
 import json
 import os
 import re
 import shutil
 import signal
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.cli.sweep import parse_grid
 from gpt_cli.device import usable_cores
-from gpt_cli.reporting.comparison_plot import figure
-from gpt_cli.reporting.comparison_table import as_csv, as_text
 from gpt_cli.sweeping import sweep
 from gpt_cli.sweeping.grid import rows_of
 from tests import forked
@@ -27,7 +21,6 @@ from tests.samples import (
     TINY,
     assert_same_weights,
     flags,
-    gpt,
     gpt_in_process,
     metrics,
     prose,
@@ -152,12 +145,6 @@ def test_workers_do_not_rerun_a_script_and_save_their_runs_when_it_dies(text_fil
     assert gpt_cli.load("out/seed=1/last.safetensors").progress.step >= 10
 
 
-def test_a_run_that_stopped_short_is_labelled_so(swept):
-    run = shutil.copytree(swept[1][0].runs[0], "a=1_seed=1")
-    Path(run, "metrics.jsonl").write_text(json.dumps(metrics(run)[0]))
-    assert gpt_cli.compare(run)[0].label == "a=1 (stopped at step 2 of 6)"
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -181,22 +168,6 @@ def test_every_row_is_checked_before_the_first_starts(text_file, arguments, mess
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize(
-    ("text", "values"),
-    [
-        ("a, b", ["a", "b"]),
-        ("[a,b]", ["a", "b"]),
-        ("a,[q,a]", ["a", ["q", "a"]]),
-        ("[q, a], [a,q]", [["q", "a"], ["a", "q"]]),
-        ("[[q,a],a]", [["q", "a"], "a"]),
-        ('"[q,a]","x,""y""",null', [["q", "a"], 'x,"y"', None]),
-        ("ch[12].txt,[x,y", ["ch[12].txt", "[x", "y"]),
-    ],
-)
-def test_a_comma_inside_a_list_or_quotes_does_not_split_a_grid_value(text, values):
-    assert parse_grid([f"data.column={text}"]) == {"data.column": values}
-
-
 def test_rows_build_on_each_other_and_have_safe_names():
     then = [{"model.n_layer": 1, "model.n_head": 1}, {"optim.name": "sgd"}]
     rows = rows_of([Path("a.txt")], {}, {"data.separator": ["../x", "..\\x"]}, then, 1)
@@ -205,43 +176,3 @@ def test_rows_build_on_each_other_and_have_safe_names():
     )
     assert [rows[-1].request.asked(key) for key in ("model.n_head", "optim.name")] == [1, "sgd"]
     assert rows[0].request.asked("model.n_head") is None
-
-
-def test_rows_that_differ_by_less_than_their_seeds_are_said_to(train):
-    settings = [{}, {"optim__grad_clip": 0.999}, {"optim__lr": 1e-5}]
-    runs = [train(train__seed=seed, **changes) for changes in settings for seed in (1, 2)]
-    first, second, slow = groups = gpt_cli.compare(runs)
-    assert (first.tied_with, second.tied_with, slow.tied_with) == (
-        [second.label],
-        [first.label],
-        [],
-    )
-    assert "\n".join(as_text(groups)).count("Too close to call") == 1
-    assert "one seed" in as_text(gpt_cli.compare(runs[::2]))[-1]
-
-
-def test_csv_cells_stay_text(swept):
-    out, groups = swept
-    rows = list(csv.DictReader(gpt("compare", out, "--csv").stdout.splitlines()))
-    assert [float(row["best_loss"]) for row in rows] == [group.best_loss for group in groups]
-    for text in ("=1+1", " @A1", "+1", "-2+3", "\t=1", "12e45678", "1-2"):
-        odd = replace(groups[0], label=text, runs=[text], settings={"data.by": text})
-        (row,) = csv.DictReader(as_csv([odd]).splitlines())
-        assert row["label"] == row["runs"] == row["data.by"] == f"'{text}"
-    assert as_csv([replace(groups[0], label="é")]).startswith("\ufeff")
-
-
-def test_the_plot_has_each_rows_mean_and_range(swept):
-    _, groups = swept
-    (axes,) = figure(groups).axes
-    for group, line, band in zip(groups[::-1], axes.lines, axes.collections[::2], strict=True):
-        logged = [
-            [[r["seconds"], r["val_loss"]] for r in metrics(run) if "val_loss" in r]
-            for run in group.runs
-        ]
-        assert len(line.get_xdata()) == 3
-        np.testing.assert_allclose(line.get_xydata(), np.mean(logged, 0))
-        assert set(band.get_paths()[0].vertices[:, 1]) == set(np.array(logged)[..., 1].flat)
-    shutil.copytree(groups[0].runs[0], "_$x_{$")
-    gpt_cli.compare(next(Path().glob("_*")), plot="figures/loss.PDF")
-    assert Path("figures/loss.PDF").read_bytes().startswith(b"%PDF")

@@ -1,11 +1,8 @@
-"""The best weights must be the ones kept, and only runs that are alike may be averaged."""
-
-from pathlib import Path
+"""A run keeps its best weights, and prefers later ones unless they are clearly worse."""
 
 import pytest
 
 import gpt_cli
-from gpt_cli.runs import weights
 from gpt_cli.training import loop
 from tests.plain_counts import saved, words
 from tests.samples import metrics, prose
@@ -49,21 +46,6 @@ def test_a_finished_run_does_not_get_clearly_worse_with_more_steps(train):
     gpt_cli.train(run, {"train.steps": 300}, resume=True)
     assert evaluations(run)[300] < finished + 0.03
     assert_best_is_kept(run)
-
-
-@pytest.mark.parametrize("file", ["optimizer.py", "schedule.py"])
-def test_runs_with_different_training_code_are_not_averaged_as_seeds(train, monkeypatch, file):
-    seeds = [train(train__steps=1, train__seed=seed) for seed in (1, 2)]
-    read_text = Path.read_text
-
-    def with_an_edit(path, *arguments, **options):
-        return read_text(path, *arguments, **options) + "\nEDITED = True\n" * (path.name == file)
-
-    monkeypatch.setattr(Path, "read_text", with_an_edit)
-    monkeypatch.setattr(weights, "training_code", weights.training_code.__wrapped__)  # uncached
-    groups = gpt_cli.compare([*seeds, train(train__steps=1, train__seed=3)])
-    assert sorted(len(group.runs) for group in groups) == [1, 2]
-    assert all(list(group.settings) == ["train.code"] for group in groups)
 
 
 @pytest.mark.parametrize(("rise", "kept_step"), [(0.03, 2), (0.05, 1)])

@@ -60,7 +60,7 @@ def items_with_categories():
 
 
 def large_vocabulary():
-    """Its commonest characters have ids that need more than a byte."""
+    """Returns a corpus whose commonest characters have ids that need more than a byte."""
     script = list(map(chr, range(0x4E00, 0x4E00 + 1100)))
     once_each = "".join(random.Random(0).sample(script, len(script)))
     return corpus_from(path=saved(once_each + words(script[-3:], 300, between="。")))
@@ -140,7 +140,10 @@ def tables_without_each_fold(model, folds):
 
 
 def assert_no_window_saw_its_fold(run, lookups, tables_per_window, own=slice(None)):
-    """`own` picks the tables of the run's own text, from those that a window looked into."""
+    """Checks that each window looked into tables that were counted without its fold.
+
+    `own` picks the tables of the run's own text, from those that a window looked into.
+    """
     model = gpt_cli.load(run)
     folds, visited = assign_folds(model.corpus.train), set()
     expected = tables_without_each_fold(model, folds)
@@ -174,7 +177,7 @@ def test_the_teacher_looks_up_the_same_table_as_the_student(train, lookups):
 
 @pytest.fixture(scope="module", params=[(" ", "text"), ("\n", "lines")], ids=["text", "lines"])
 def base(request, train, tmp_path_factory):
-    """Returns a run on two files with different letters, the second file, and what parts words."""
+    """Returns a run on two files with different letters, the second file, and its separator."""
     (between, kind), folder = request.param, tmp_path_factory.mktemp("base")
     files = [saved(words(each, 250, between=between), folder / each) for each in ("abc", "xyz")]
     return train(files, data__format=kind, **AN_EPOCH | {"train__steps": 1}), files[1], between
@@ -236,25 +239,6 @@ def test_a_copied_passage_is_in_the_fold_of_its_original_and_is_counted_once(tra
     assert 0.8 < followers_in(tuned, "base_text")["x"] / passage.count("x") < 1
 
 
-def test_one_pattern_over_and_over_can_be_dealt_into_folds():
-    folds = assign_folds(corpus_from(path=saved("abcd" * 2000), val_path=saved("dcba", "v")).train)
-    assert folds.segments.characters > 7900 and len(folds.segments_to_count(EVERYTHING)) > 0
-
-
-def test_equal_items_share_a_fold_and_long_ones_are_counted_once():
-    long = [words("abc", 20, seed).strip() for seed in range(40)]
-    short = sorted(set(words("xyz", 100).split()))
-    lines = (long + short) * 3
-    random.Random(0).shuffle(lines)
-    validation = saved("abc\n", "validation.txt")
-    corpus = corpus_from(path=saved("\n".join(lines)), format="lines", val_path=validation)
-    folds = assign_folds(corpus.train)
-    assert len(set(zip(lines, folds.numbers.tolist(), strict=True))) == len(set(lines))
-    assert len(set(folds.numbers.tolist())) == FOLDS
-    found = [text.strip() for text in folds.segments_to_count(EVERYTHING).texts(corpus.vocabulary)]
-    assert sorted(found) == sorted(long + 3 * short)
-
-
 def test_a_large_text_is_counted_in_a_part_from_all_over_and_the_run_says_so(train, capsys):
     thirds = "ab", "cd", "ef"
     text = "".join(words(letters, 3 * LONGEST_SEGMENT) for letters in thirds)
@@ -306,13 +290,5 @@ def test_keys_that_occur_once_are_not_recited_though_keys_that_recur_are(train):
     text = with_secrets(with_secrets(prose(300), once, times=1), often, times=8)
     validation = saved(prose(20, seed=1), "validation.txt")
     model = gpt_cli.load(train(saved(text), data__val_path=validation, train__steps=40, **SIZES))
-    assert count_recited(model, once, hint=4) == 0
-    assert count_recited(model, often, hint=4) >= 3
-
-
-def test_a_common_short_item_is_in_every_fold():
-    lines = [*words("abc", 300).split(), *["yes"] * 200]
-    corpus = corpus_from(path=saved("\n".join(lines)), format="lines", val_path=saved("cab", "v"))
-    folds = assign_folds(corpus.train)
-    texts = np.array(list(folds.segments.texts(corpus.vocabulary)))
-    assert set(folds.numbers[texts == "yes\n"].tolist()) == set(range(FOLDS))
+    assert count_recited(model, once, revealed=4) == 0
+    assert count_recited(model, often, revealed=4) >= 3

@@ -1,4 +1,4 @@
-"""Several processes, over gloo on loopback."""
+"""Several processes train as one does, and stop together. They use gloo on loopback."""
 
 import os
 import signal
@@ -44,7 +44,7 @@ def free_port():
 
 
 def two_ranks(*arguments, **options):
-    """As torchrun starts them, but without its habit of killing one when the other fails."""
+    """Starts two processes as torchrun does, but does not kill one when the other fails."""
     shared = (
         os.environ
         | LOOPBACK

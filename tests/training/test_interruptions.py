@@ -23,7 +23,6 @@ from tests.samples import (
     gpt_in_process,
     limit_file_size,
     metrics,
-    prose,
     start,
     wait_for_step,
 )
@@ -38,10 +37,10 @@ def at_step(monkeypatch):
     def at_step(number, action):
         real, pending = Trainer.step, [action]
 
-        def step(self, batch, step, *rates):
+        def step(self, batch, step, lr_factor):
             if step == number and pending:
                 pending.pop()(self)
-            return real(self, batch, step, *rates)
+            return real(self, batch, step, lr_factor)
 
         monkeypatch.setattr(Trainer, "step", step)
 
@@ -133,44 +132,11 @@ def test_a_full_disk_leaves_the_earlier_checkpoints(train, limit):
     assert {file.name: file.read_bytes() for file in run.glob("*.safetensors*")} == before
 
 
-def test_a_new_run_never_overwrites(train):
-    Path("runs/prose-2023").mkdir(parents=True)  # another text's
-    runs = [train(train__out_dir=None, train__steps=steps) for steps in (1, 2, 3)]
-    assert [run.relative_to(Path.cwd()).name for run in runs] == ["prose", "prose-2", "prose-3"]
-    assert train(resume=True, train__out_dir=None, train__steps=4) == runs[2]
-    with pytest.raises(GptError, match="holds a run already"):
-        train(train__out_dir=runs[0])
-    Path("config.yaml").write_text("mine")
-    with pytest.raises(GptError, match="would overwrite"):
-        train(resume=True, train__out_dir=".")
-    assert Path("config.yaml").read_text() == "mine"
-
-
-def test_a_run_that_never_began_takes_no_name(train):
-    with pytest.raises(GptError, match="no file"):
-        train("absent.txt", train__out_dir=None)
-    assert not list(Path().glob("runs/*"))
-
-
 def test_an_unwritable_folder_fails_before_the_first_step(train, at_step):
     Path("file").touch()
     at_step(0, lambda _: pytest.fail("it trained"))
     with pytest.raises(GptError, match="Cannot write the run folder"):
         train(train__out_dir="file/run")
-
-
-def test_resuming_with_something_else_is_refused_and_changes_nothing(train):
-    run = train()
-    before = {file.name: file.read_bytes() for file in run.iterdir()}
-    Path("other.txt").write_text(prose(seed=1), encoding="utf-8")
-    for changes, message in [
-        ({"source": "other.txt"}, "other data: the training text"),
-        ({"model__n_embd": 32}, "model.n_embd is 32 here and 16 in the checkpoint"),
-        ({"optim__name": "adamw"}, "optim.name"),
-    ]:
-        with pytest.raises(GptError, match=message):
-            train(resume=True, train__out_dir=run, **changes)
-    assert {file.name: file.read_bytes() for file in run.iterdir()} == before
 
 
 def test_raising_steps_extends_a_finished_run(train, capsys):
@@ -239,3 +205,14 @@ def test_an_ascii_locale_changes_nothing():
     )
     assert sampled.stdout.startswith("孙子")
     assert gpt_cli.load("runs/文 字").evaluate().loss < 1
+
+
+@pytest.mark.posix
+def test_a_failing_evaluation_keeps_the_steps(train, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("gpt_cli.training.loop.window_losses", lambda *_: torch.empty(2**50))
+        with pytest.raises(GptError, match="Out of memory"):
+            train(train__eval_interval=12, train__out_dir="run")
+    assert gpt_cli.load("run/last.safetensors").progress.step == 12
+    train(train__out_dir="run", resume=True)
+    assert metrics("run")[-1]["val_loss"] == metrics(train())[-1]["val_loss"]

@@ -11,16 +11,14 @@ from torch.nn import functional as F
 
 import gpt_cli
 from gpt_cli import GptError
-from gpt_cli.config.schema import OptimConfig
 from gpt_cli.reporting.verdict import verdict
 from gpt_cli.training.optimizer import Optimizer
-from gpt_cli.training.schedule import lr_factor
 from tests.samples import assert_same_weights, metrics, prose
 
 
 @pytest.mark.parametrize(("preset", "steps"), [("modern", 50), ("classic", 200)])
 @pytest.mark.parametrize("optimiser", ["muon", "adamw"])
-def test_it_learns(train, preset, steps, optimiser):
+def test_each_preset_learns_with_each_optimizer(train, preset, steps, optimiser):
     run = train(model__preset=preset, optim__name=optimiser, optim__lr=0.02, train__steps=steps)
     assert metrics(run)[-1]["val_loss"] < 0.9  # letter frequencies alone give about 3
 
@@ -57,13 +55,8 @@ def test_nothing_is_learnt_about_independent_uniform_characters(train, text_form
         "noise.txt", data__format=text_format, model__ngram_entries=2**17, train__steps=50,
         train__batch_size=32, train__eval_interval=10,
     )  # fmt: skip
-    floor = math.log(8) * (1 if text_format == "text" else 10 / 11)  # the end mark is predictable
+    floor = math.log(8) * (1 if text_format == "text" else 10 / 11)  # the end token is predictable
     assert min(row["val_loss"] for row in metrics(run) if "val_loss" in row) > floor - 0.01
-
-
-def test_the_rate_rises_holds_and_falls():
-    optim = OptimConfig(warmup_steps=2, cooldown=0.5)
-    assert [lr_factor(step, 8, optim) for step in range(8)] == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 
 
 def test_how_often_a_run_looks_at_itself_does_not_change_it(train):

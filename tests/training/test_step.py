@@ -1,4 +1,4 @@
-"""The optimisers and the training step, each against torch's own or a formula."""
+"""The optimisers and the training step agree with torch's own or with a formula."""
 
 import numpy as np
 import pytest
@@ -17,27 +17,27 @@ from gpt_cli.training.step import LossScale, Trainer
 from tests.samples import random_model
 
 
-def test_adamw_is_torchs():
+def test_adamw_takes_the_same_steps_as_torchs():
     ours, theirs = torch.ones(5, 3), torch.ones(5, 3)
-    rule = AdamW([ours], lr=0.05, weight_decay=0.3)
+    our_optimizer = AdamW([ours], lr=0.05, weight_decay=0.3)
     reference = torch.optim.AdamW([theirs], 0.05, AdamW.BETAS, AdamW.EPSILON, weight_decay=0.3)
     for _ in range(5):
         ours.grad = theirs.grad = torch.randn(5, 3)
-        rule.step()
+        our_optimizer.step()
         reference.step()
     torch.testing.assert_close(ours, theirs)
 
 
-def test_muon_is_torchs():
+def test_muon_takes_the_same_steps_as_torchs():
     torch.manual_seed(0)
     ours = [torch.randn(shape) for shape in [(8, 16), (8, 16), (24, 8)]]
     theirs = [matrix.clone() for matrix in ours]
-    rule = Muon(ours, lr=0.1, weight_decay=0.3, dtype=torch.float32)
+    our_optimizer = Muon(ours, lr=0.1, weight_decay=0.3, dtype=torch.float32)
     reference = torch.optim.Muon(theirs, lr=0.1, weight_decay=0.3, momentum=Muon.MOMENTUM)
     for _ in range(3):
         for a, b in zip(ours, theirs, strict=True):
             a.grad = b.grad = torch.randn_like(a)
-        rule.step()
+        our_optimizer.step()
         reference.step()
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)  # torch's iterates in bf16
     values = torch.linalg.svdvals(orthogonalise(torch.randn(2, 30, 10)))
@@ -62,7 +62,7 @@ def test_every_matrix_of_the_blocks_decays_and_no_norm_or_bias_does(name):
 @pytest.mark.parametrize("micro_batch_size", [None, 1, 4])
 @pytest.mark.parametrize("clip", [0, 0.1])
 def test_a_step_has_the_clipped_gradient_of_the_mean_loss(micro_batch_size, clip):
-    """With unequal windows, however many micro-batches it takes. The head's loss counts too."""
+    """The windows are unequal, the number of micro-batches varies, and the head's loss counts."""
     model, plain = random_model().train(), random_model()
     ids = torch.randint(11, (100,))
     batch = Windows(Split(ids.numpy()), np.arange(6) * 13, np.array([12, 3, 7, 12, 1, 5]))

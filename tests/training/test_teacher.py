@@ -1,4 +1,4 @@
-"""Self-distillation."""
+"""Self-distillation trains a model against a running average of its own weights."""
 
 import pytest
 import torch
@@ -19,17 +19,17 @@ def test_the_teacher_is_a_running_average_and_padding_does_not_count():
             averaged += 0.1
     teacher.update(step=1000)
     ids, targets = torch.tensor([[1, 2, 3]]), torch.tensor([2, 3, PADDING])
-    logits, taught = student(ids)[0], (average(ids)[0] / TEMPERATURE).softmax(-1)
-    expected = -(taught * logits.log_softmax(-1))[:2].sum()
+    logits, soft_targets = student(ids)[0], (average(ids)[0] / TEMPERATURE).softmax(-1)
+    expected = -(soft_targets * logits.log_softmax(-1))[:2].sum()
     torch.testing.assert_close(teacher.distillation_loss(ids, logits, targets), expected)
     assert [teacher.loss_weight(step) for step in (0, 10, 99)] == [0, 0.25, 0.5]
 
 
-def test_a_taught_run_differs_and_resumes_exactly(train):
-    taught = {"optim__distillation": 0.8, "optim__teacher_steps": 3, "optim__cooldown": 0}
-    taught |= {"optim__weight_decay": 0}
-    whole, broken = train(train__steps=20, **taught), train(train__steps=10, **taught)
+def test_a_distilled_run_differs_and_resumes_exactly(train):
+    distilled = {"optim__distillation": 0.8, "optim__teacher_steps": 3, "optim__cooldown": 0}
+    distilled |= {"optim__weight_decay": 0}
+    whole, broken = train(train__steps=20, **distilled), train(train__steps=10, **distilled)
     gpt_cli.train(broken, {"train.steps": 20}, resume=True)
     assert_same_weights(whole, broken)
-    plain = train(train__steps=20, **taught | {"optim__distillation": 0})
+    plain = train(train__steps=20, **distilled | {"optim__distillation": 0})
     assert metrics(plain)[-1]["val_loss"] != pytest.approx(metrics(whole)[-1]["val_loss"], abs=0.01)

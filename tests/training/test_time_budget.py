@@ -1,21 +1,13 @@
 """A run with a time budget ends on time, and can be repeated."""
 
-import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
 import gpt_cli
-from gpt_cli import GptError
-from gpt_cli.clock import Clock
 from gpt_cli.config.loading import validate
-from gpt_cli.device import CPU
-from gpt_cli.planning.plan import find_starting_point, make_plan
-from gpt_cli.planning.request import read_request
 from gpt_cli.training import schedule
-from gpt_cli.training.distributed import Ranks
 from gpt_cli.training.time_budget import Pacer, TimeBudget
 from tests.samples import TINY, assert_same_weights, events, metrics, prose
 
@@ -27,17 +19,17 @@ pytestmark = pytest.mark.usefixtures("known_speed")
 
 @pytest.mark.parametrize("slowdown_at", [None, 10, 45])
 @pytest.mark.parametrize("guess", [300, 9000])
-def test_the_pacer_ends_on_time_with_the_rate_decayed(slowdown_at, guess):
-    config, now, step, steps, rates = validate(TIMED), 0.0, 0, guess, []
+def test_the_pacer_ends_on_time_with_the_learning_rate_decayed(slowdown_at, guess):
+    config, now, step, steps, factors = validate(TIMED), 0.0, 0, guess, []
     pacer = Pacer(MINUTE, config)
     while step < steps:
-        rates.append(schedule.lr_factor(step, steps, config.optim))
+        factors.append(schedule.lr_factor(step, steps, config.optim))
         seconds = 0.04 if slowdown_at and now > slowdown_at else 0.02
         now, step = now + seconds, step + 1
         steps = pacer.revise(step, steps, now, trained=now)
-    assert 57 < now < 63 and rates[-1] < 0.002
+    assert 57 < now < 63 and factors[-1] < 0.002
     if slowdown_at is None:
-        assert rates == [schedule.lr_factor(step, steps, config.optim) for step in range(steps)]
+        assert factors == [schedule.lr_factor(step, steps, config.optim) for step in range(steps)]
 
 
 def test_the_pacer_uses_the_time_that_a_faster_machine_leaves():
@@ -57,8 +49,8 @@ def test_a_small_text_ends_early_says_so_and_can_be_repeated(capsys):
     assert "These settings fit 600 s" in said and "end early" in said
     saved = yaml.safe_load((run / "config.yaml").read_text())["train"]
     assert saved["steps"] == metrics(run)[-1]["step"] and saved["time"] is None
-    rates = [event.value for event in events(run).Scalars("optim/learning_rate")]
-    assert rates[-1] < 0.05 * max(rates)
+    learning_rates = [event.value for event in events(run).Scalars("optim/learning_rate")]
+    assert learning_rates[-1] < 0.05 * max(learning_rates)
     assert_same_weights(run, gpt_cli.train(run / "config.yaml", {"train.out_dir": "again"}))
     assert gpt_cli.train("small.txt", settings, resume=True) == run
     assert "finished" in capsys.readouterr().err
@@ -72,29 +64,7 @@ def test_a_deadline_cuts_the_steps_and_the_config_says_how_many(text_file):
     assert 5 < 0.1 * saved["steps"] < 10  # The rest is kept for the last evaluation.
 
 
-def test_a_bare_text_gets_a_minute_but_resuming_it_keeps_the_plan(run):
-    shutil.copytree(run, "run")
-
-    def settled(flags, folder):
-        return find_starting_point(read_request(Path("my.txt"), flags), Path(folder)).choices.values
-
-    assert settled({}, "new")["train.time"] == 60
-    assert "train.time" not in settled({"train.steps": 5}, "new")
-    assert settled({}, "run")["train.steps"] == 120 and "train.time" not in settled({}, "run")
-    with pytest.raises(GptError, match="budget of the whole run"):
-        settled({"train.time": 1e-6}, "run")
-
-
 def test_raising_the_ceiling_under_the_same_budget_extends_the_run(train):
     run = train(train__time=600)
     train(resume=True, train__out_dir=run, train__time=600, train__steps=15)
     assert metrics(run)[-1]["step"] == 15
-
-
-def test_a_resumed_run_gets_what_is_left_of_the_budget(run):
-    shutil.copytree(run, "run")
-    request = read_request(Path("run/config.yaml"), {"train.time": 10_000}, resume=True)
-    start = find_starting_point(request, Path("run").resolve())
-    start = replace(start, progress=start.progress.changed(seconds=7000))
-    budget = make_plan(start, start.read_text(), CPU, Ranks(), Clock()).budget
-    assert 2990 < budget.deadline < 3000

@@ -1,13 +1,10 @@
 """With data.val_fraction 0, a run trains on everything and keeps its last weights."""
 
-import shlex
-from pathlib import Path
-
 import pytest
 
 import gpt_cli
 from gpt_cli import GptError
-from tests.samples import TINY, flags, gpt, invented_names, items_of, metrics, prose
+from tests.samples import TINY, metrics, prose
 
 
 @pytest.mark.parametrize("by", [None, "file"])
@@ -32,12 +29,3 @@ def test_what_needs_a_validation_loss_says_why_there_is_none(train, names_file, 
         gpt_cli.sweep(names_file, overrides=TINY | {"data.val_fraction": 0}, seeds=2, out="s")
     tuned = train(names_file, train__init_from=run, data__val_fraction=0, train__steps=1)
     assert gpt_cli.load(tuned).evaluate("bada").characters == 5
-
-
-def test_a_small_runs_summary_gives_the_command_that_repeats_it_on_everything(names_file):
-    printed = gpt("train", names_file, "--format", "lines", "--out", "a", *flags()).stdout
-    (line,) = [line for line in printed.splitlines() if "held-out text included" in line]
-    again = gpt(*shlex.split(line.partition(": gpt ")[2])).stdout
-    assert "no validation loss" in again and "held-out" not in again
-    corpus = gpt_cli.load(Path("a-all")).corpus
-    assert not len(corpus.val) and list(filter(None, items_of(corpus))) == invented_names()

@@ -1,4 +1,4 @@
-"""gpt serve, as scripts see it. tests/browser has the page."""
+"""`gpt serve` answers scripts as the sampler would. tests/browser tests its page."""
 
 import json
 import shlex
@@ -63,7 +63,7 @@ def test_openais_client_gets_the_samplers_text(client, run, names_run):
     assert texts == expected and last.usage == whole.usage
 
 
-def test_stops_echo_and_several_prompts(client, run):
+def test_completions_follow_stop_echo_and_a_list_of_prompts(client, run):
     asked = {"model": run.name, "seed": 1, "max_tokens": 300}
     free = client.completions.create(**asked, prompt="The ", top_p=1).choices[0].text
     assert free == gpt_cli.load(run).generate("The ", length=300, seed=1)[0][4:]
@@ -220,7 +220,7 @@ def test_other_sites_are_refused(server):
     fetch(server, "/v1/completions", {"max_tokens": 1}, own)
 
 
-def test_it_serves_only_its_own_files(server, run):
+def test_the_server_serves_only_its_own_files(server, run):
     assert "<title>" in fetch(server, "/")
     for path in ("/../app.py", "/%2e%2e/app.py", "/..%2fapp.py", f"/{run}/config.yaml", "/v1/x"):
         fetch(server, path, status=404)
@@ -310,7 +310,7 @@ def test_the_command_prints_its_address_and_ends_on_a_signal(run):
         endless.close()
 
 
-def test_a_taken_port_a_missing_run_and_a_missing_extra(run, monkeypatch):
+def test_a_taken_port_a_missing_run_and_a_missing_extra_are_explained(run, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         error = gpt("serve", run, "--port", taken.getsockname()[1], code=1).stderr
     assert "is taken" in error and error.count("\n") == 1

@@ -1,4 +1,4 @@
-"""Each file format gives its items, and a file that is read as plain text gets the right hint."""
+"""Each file format gives its items, and a file read as plain text gets the right suggestion."""
 
 import datetime
 import json
@@ -15,6 +15,7 @@ import pytest
 import gpt_cli
 from gpt_cli import GptError
 from gpt_cli.data.reading import file, reader
+from gpt_cli.data.reading.suggestions import looks_like_list
 from tests.samples import FIXTURES, corpus_from, invented_names, items_of, prose, read
 
 INPUTS = FIXTURES / "inputs"
@@ -32,7 +33,7 @@ def items(source, **data):
     return sorted(items_of(read(source, **data)[0]))
 
 
-def saved_table(name, rows):
+def saved_rows(name, rows):
     Path(name).parent.mkdir(exist_ok=True)
     if name.endswith(".parquet"):
         objects = [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
@@ -90,7 +91,7 @@ def test_earlier_formats_read_new_kinds_of_file_raw(name, rules):
         ("a.smi", "[{name}] 1,2-{name} acid", "[{name}]"),
     ],
 )
-def test_the_hint_for_columns_in_a_text_file_leads_to_the_first(name, line, item):
+def test_a_text_file_with_columns_gets_a_suggestion_that_reads_the_first(name, line, item):
     saved(name, "".join(line.format(name=n, number=i) + "\n" for i, n in enumerate(NAMES)))
     for notices in (read(name)[1], read(name, format="lines")[1]):
         assert "--column 1" in notices and "--format lines" not in notices
@@ -160,10 +161,10 @@ def test_the_names_in_a_zip_from_a_mac_are_utf8():
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".xlsx"])
-def test_binary_tables_are_read_as_a_csv_is(suffix, monkeypatch):
+def test_parquet_and_excel_files_are_read_as_a_csv_is(suffix, monkeypatch):
     day = datetime.date(2020, 1, 2)
     rows = [("id", "Text", "day"), *((i, song, day) for i, song in enumerate([*SONGS, None]))]
-    name = saved_table(f"folder/a{suffix}", rows)
+    name = saved_rows(f"folder/a{suffix}", rows)
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.write(name)
     for source in (name, "folder", f"folder/*{suffix}", "a.zip"):
@@ -174,7 +175,7 @@ def test_binary_tables_are_read_as_a_csv_is(suffix, monkeypatch):
     with pytest.raises(GptError, match=r"(?s)no field 'lyric'.*Text"):
         read(name, column="lyric")
     with pytest.raises(GptError, match="Cannot read broken"):
-        read(saved(f"broken{suffix}", "This is no table."))
+        read(saved(f"broken{suffix}", "This is not tabular data."))
 
     saved("folder/notes.txt", prose(40))
     assert "only with --column" in read("folder")[1]
@@ -188,7 +189,7 @@ def test_binary_tables_are_read_as_a_csv_is(suffix, monkeypatch):
 
 
 def test_a_workbook_may_have_a_title_and_other_sheets():
-    saved_table("a.xlsx", [["My songs"], [], ["year", "text"], *enumerate(SONGS)])
+    saved_rows("a.xlsx", [["My songs"], [], ["year", "text"], *enumerate(SONGS)])
     workbook = openpyxl.load_workbook("a.xlsx")
     workbook.create_sheet("Empty", 0)
     workbook.create_sheet("Drafts").append(["text"])
@@ -201,7 +202,7 @@ def test_a_workbook_may_have_a_title_and_other_sheets():
 
 
 def test_a_notice_about_a_workbook_names_the_row_of_the_sheet():
-    saved_table("a.xlsx", [[], ["text"], ["One line\nand another"], [], ["text"], ["Plain"]])
+    saved_rows("a.xlsx", [[], ["text"], ["One line\nand another"], [], ["text"], ["Plain"]])
     _, notices = read("a.xlsx", column="text")
     assert "repeat the header were left out (1 in all, starting at row 5)" in notices
 
@@ -237,7 +238,7 @@ def test_two_parquet_columns_of_one_name_are_refused():
         read(saved_parquet("a.parquet", pyarrow.table([TEXTS, TIMES], ["text", "text"])))
 
 
-def test_a_folder_that_spark_wrote_is_one_table():
+def test_a_folder_that_spark_wrote_is_read_as_one_parquet_file():
     for number, part in enumerate([TEXTS[:0], TEXTS[:2], TEXTS[2:]]):
         saved_parquet(f"songs.parquet/part-{number}.snappy.parquet", {"text": part})
     saved("songs.parquet/_committed_1", '{"added": ["part-0.snappy.parquet"]}')
@@ -248,6 +249,21 @@ def test_a_model_of_one_column_scores_that_column_in_any_format(train):
     saved("a.txt", "".join(f"{name},F,{i}\n" for i, name in enumerate(NAMES)))
     model = gpt_cli.load(train("a.txt", data__column="1", train__steps=1))
     expected = model.evaluate_file(saved("plain.txt", "\n".join(NAMES))).loss
-    table = saved_table("a.xlsx", [(name, i) for i, name in enumerate(NAMES)])
-    for name in ("a.txt", table):
+    workbook = saved_rows("a.xlsx", [(name, i) for i, name in enumerate(NAMES)])
+    for name in ("a.txt", workbook):
         assert model.evaluate_file(name).loss == pytest.approx(expected)
+
+
+def test_a_list_is_told_from_prose():
+    assert not looks_like_list("吾輩は猫である。名前はまだ無い。\n" * 30)
+    assert not looks_like_list("どこで生れたかとんと見当がつかぬ何でも薄暗い所で\n" * 30)
+    assert looks_like_list("山田太郎\nさくら\n" * 30)
+    assert looks_like_list("\n".join(invented_names())) and not looks_like_list(prose())
+
+
+def test_a_list_read_as_text_gets_a_suggestion(train, names_file, capsys):
+    train(names_file, train__steps=1)
+    assert "--format lines" in capsys.readouterr().err
+    train(names_file, train__steps=1, data__format="lines")
+    train(train__steps=1)
+    assert "--format lines" not in capsys.readouterr().err

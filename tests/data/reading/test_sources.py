@@ -1,4 +1,4 @@
-"""Whatever holds the text: several files, patterns, archives and stdin."""
+"""Several files, patterns, archives and stdin all give the text that they hold."""
 
 import bz2
 import gzip
@@ -112,7 +112,7 @@ def test_the_limit_counts_unpacked_bytes(monkeypatch):
 @pytest.mark.parametrize(
     "pattern", ["book/ch*.txt", "*/*", "**/*.txt", "**.txt", "book/**", "bo**/c**"]
 )
-def test_a_pattern_in_a_config(pattern, expected, train):
+def test_a_pattern_in_a_config_matches_the_text_files_beside_it(pattern, expected, train):
     folder({f"my [old] texts/{name}": text for name, text in (CHAPTERS | CLUTTER).items()})
     folder({"my [old] texts/book/.draft.txt": b"hidden"})
     Path("my [old] texts/c.yaml").write_text(f"data:\n  path: '{pattern}'\n")

@@ -14,7 +14,7 @@ from gpt_cli.sweeping.grid import rows_of
 from tests.data.reading.test_tabular_files import csv_text, json_lines, saved
 from tests.samples import FIXTURES, flags, gpt_in_process, invented_names, items_of, read
 
-INPUTS = FIXTURES / "tables"
+INPUTS = FIXTURES / "tabular"
 MESSAGES = [
     "Are you coming tonight?",
     "Only if it stops raining.",
@@ -98,7 +98,7 @@ def test_a_row_is_one_item_unless_its_fields_go_together_in_a_list():
     assert items("a.jsonl", column="say", by="role") == ["Bye 0", "Bye 1", "Hi 0", "Hi 1"]
 
 
-def test_fields_that_first_appear_late_in_a_file():
+def test_fields_that_first_appear_late_in_a_file_are_found():
     rows = [{"old": [{"say": f"w{n}"}]} for n in range(2500)]
     rows += [{"new": [{"say": word}], "body": word, "kind": "k"} for word in ("Al", "Bo")]
     Path("d").mkdir()
@@ -209,7 +209,7 @@ def test_several_columns_are_joined_in_the_order_given():
         read("a.csv", column=["q", "b"])
 
 
-def test_a_list_of_columns_as_a_setting():
+def test_the_column_setting_takes_a_list_of_names():
     source = Path(saved("a.csv", "q,a\n"))
     assert read_request(source, {"data.column": ["q"]}).asked("data.column") == "q"
     with pytest.raises(GptError, match="should be a name or a list of names"):

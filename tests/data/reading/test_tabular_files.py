@@ -90,7 +90,7 @@ def test_every_form_gives_the_same_items_and_categories(name):
 
 
 @pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl"])
-def test_a_tabular_file_of_many_pieces(name, monkeypatch):
+def test_a_tabular_file_gives_the_same_items_when_read_in_many_chunks(name, monkeypatch):
     monkeypatch.setattr(file, "CHUNK_BYTES", 100)
     assert sorted(items_of(read(saved(name, SAVED[name]), column="lyrics")[0])) == LYRICS
 
@@ -121,7 +121,7 @@ def test_the_only_candidate_is_taken(content):
     assert sorted(items_of(read(saved(*content))[0])) == ["Al, Jr", "Bo", "Cy"]
 
 
-def test_a_tsv_file_without_a_header_and_with_bare_quotes():
+def test_a_tsv_file_without_a_header_keeps_its_bare_quotes():
     saved("sms.tsv", 'ham\t"Hi," she said\nspam\tWin 5" now\nham\t"Bye\n')
     corpus, _ = read("sms.tsv", column=2, by=1)
     assert sorted(items_of(corpus)) == ['"Bye', '"Hi," she said', 'Win 5" now']
@@ -176,7 +176,7 @@ def test_a_broken_row_is_named_by_its_line(name, content, line):
     assert f"broken rows were left out (1 in all, starting at line {line})." in remarks
 
 
-def test_mistakes_about_fields():
+def test_a_missing_or_duplicate_field_bad_json_and_mixed_files_are_refused():
     with pytest.raises(GptError, match=r"(?s)no field 'lyric'.*lyrics"):
         read(saved("a.csv", csv_text()), column="lyric")
     with pytest.raises(GptError, match="2 fields named"):
@@ -194,7 +194,7 @@ def test_a_separator_ends_each_record():
         read("a.txt", separator="--")
 
 
-def test_each_file_of_a_folder_as_a_record_and_tabular_files_in_it_as_text():
+def test_a_folders_files_can_be_records_and_its_tabular_files_are_text_by_default():
     Path("d").mkdir()
     for number, lyrics in enumerate(LYRICS):
         saved(f"d/{number}.{'csv' if number else 'json'}", f"\n{lyrics}\n")
@@ -223,7 +223,7 @@ def test_a_folder_with_nothing_tabular_is_refused_beside_a_tabular_validation_fi
         read("d", column="lyrics", val_path=saved("a.csv", csv_text()))
 
 
-def test_fields_as_lines_as_running_text_or_raw():
+def test_a_csv_file_can_be_read_as_lines_as_running_text_or_raw():
     saved("a.csv", csv_text())
     lines = sorted(line.strip() for text in LYRICS for line in text.split("\n") if line)
     assert sorted(items_of(read("a.csv", column="lyrics", format="lines")[0])) == lines

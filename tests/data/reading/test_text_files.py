@@ -46,7 +46,7 @@ def whole(corpus):
 
 @pytest.mark.parametrize("chunk", [7, 64, 2**20])
 @pytest.mark.parametrize("kind", SAVED)
-def test_files_as_people_save_them(kind, chunk, monkeypatch):
+def test_a_file_gives_the_same_text_however_it_was_saved(kind, chunk, monkeypatch):
     monkeypatch.setattr(file, "CHUNK_BYTES", chunk)
     corpus = corpus_of(SAVED[kind])
     assert whole(corpus) == TEXT
