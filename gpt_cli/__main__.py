@@ -16,9 +16,9 @@ def main() -> None:
     if sys.getfilesystemencoding() == "ascii":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     try:
-        from gpt_cli.cli.app import run
+        from gpt_cli.cli.app import run_command
 
-        run()
+        run_command()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 

@@ -10,7 +10,7 @@ from typing import Any
 # This matches a docstring or a comment. It also matches a string, which it captures, so that a `#`
 # inside one is not taken for a comment. Parsing the code would add 0.2 s to the start of every run.
 PROSE = re.compile(
-    r'''^ *""".*?"""|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|#[^\n]*''', re.M | re.S
+    r'''^ *""".*?"""|(""".*?"""|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|#[^\n]*''', re.M | re.S
 )
 
 

@@ -52,7 +52,7 @@ def _options(version: Version = False) -> None:
     """Declares the options that come before any command."""
 
 
-def run() -> None:
+def run_command() -> None:
     for name in ("stdin", "stdout", "stderr"):
         # Replace a closed stream, or one of the run's files would take its file descriptor.
         if getattr(sys, name) is None:

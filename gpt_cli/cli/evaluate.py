@@ -152,7 +152,7 @@ def _print_line_scores(
             print_json({"line": number, "text": line} | _as_dict(score))
         else:
             print_lines(f"{score.loss:.4f}\t" + line.replace("\n", "\\n"))
-    _report_unknown(unknown, "Their lines score inf.")
+    _report_unknown(unknown, "Lines that have them get an infinite loss.")
 
 
 def _print_categories(score: "Score") -> None:

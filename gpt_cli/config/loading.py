@@ -130,7 +130,10 @@ def with_absolute_paths(key: str, value: Any, folder: Path) -> Any:
     if not key.startswith("data."):
         return str(path.resolve())
     if os.path.exists(path) and path.is_fifo():  # noqa: PTH110
-        raise GptError(f"{value} is a pipe. Name - instead, so that the run can keep the text.")
+        raise GptError(
+            f"{value} is a pipe. Pipe the text to stdin instead, and give - as its "
+            "path, so that the run can keep a copy."
+        )
     return str(absolute(path))
 
 

@@ -25,9 +25,9 @@ class TextCopies:
         # Only a sample of the n-grams is compared, and a long passage must span several of them.
         self.long_passage = max(LONG_PASSAGE, 8 * self.ngrams.spacing)
 
-    def known(self) -> Ranges:
+    def in_bases(self) -> Ranges:
         """Returns the text that a base model trained on."""
-        return self.ngrams.passages(self.ngrams.repeats.known).at_least(LONG_ITEM)
+        return self.ngrams.passages(self.ngrams.repeats.in_bases).at_least(LONG_ITEM)
 
     def copies_of(self, chosen: Ranges) -> Ranges:
         """Returns the passages anywhere in the text that repeat some of the chosen text."""
@@ -70,7 +70,7 @@ class TextCopies:
     def _trained_on(self, held_out: Ranges) -> Ranges:
         """Returns the held-out text that also occurs in the training text, or in a base model's."""
         ngrams = self.ngrams
-        trained = ngrams.repeats.equal_to(ngrams.inside(~held_out)) | ngrams.repeats.known
+        trained = ngrams.repeats.equal_to(ngrams.inside(~held_out)) | ngrams.repeats.in_bases
         return ngrams.passages(trained & ngrams.inside(held_out)) & held_out
 
 
@@ -87,9 +87,9 @@ class ItemCopies:
         else:
             self.ngrams = RepeatedNgrams(items.ids[:0], [])
 
-    def known(self) -> Mask:
+    def in_bases(self) -> Mask:
         """Returns the items that a base model trained on."""
-        return self._item_mask(self.duplicates.known, self.ngrams.repeats.known)
+        return self._item_mask(self.duplicates.in_bases, self.ngrams.repeats.in_bases)
 
     def copies_of(self, chosen: Mask) -> Mask:
         """Returns the items that are copies of the chosen ones."""
@@ -98,7 +98,7 @@ class ItemCopies:
 
     def seen_in_training(self, held_out: Mask) -> Mask:
         """Returns the held-out items that are copies of text that is trained on."""
-        return held_out & (self.copies_of(~held_out) | self.known())
+        return held_out & (self.copies_of(~held_out) | self.in_bases())
 
     def overlap(self, held_out: Mask) -> float:
         """Returns the share of the held-out characters that are in copies of training items."""
@@ -140,7 +140,7 @@ def copied_from_bases(train: Split, bases: Sequence[Split], vocabulary: Vocabula
     `vocabulary`.
     """
     if not train.is_list:
-        return TextCopies(train, bases).known()
-    known = ItemCopies(train, bases, vocabulary).known()
+        return TextCopies(train, bases).in_bases()
+    known = ItemCopies(train, bases, vocabulary).in_bases()
     starts, lengths = train.starts[known] + 1, train.lengths[known]
     return Ranges.merged(starts, starts + lengths, len(train.ids))

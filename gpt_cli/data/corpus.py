@@ -170,7 +170,10 @@ def read_whole_text(files: TextFiles, data: DataConfig, known: Tokenizer | None)
 
     new_tokens = category_tokens(len(categories))[len(old_categories) :]
     if set(new_tokens) & set(vocabulary.characters):
-        raise GptError("The text has characters from U+100000 on, which stand for categories.")
+        raise GptError(
+            "The text has characters from U+100000 on, which are reserved for category tokens. "
+            "Remove them, or train without categories."
+        )
     vocabulary = Vocabulary(vocabulary.characters + new_tokens)
     tokenizer = Tokenizer(vocabulary, data.format, dict.fromkeys(categories, 0))
 

@@ -46,7 +46,7 @@ class Duplicates:
 
     positions: Ids  # the index of each repeat among all the hashes, in ascending order
     groups: Ids  # Equal n-grams or items have the same group number.
-    known: Mask  # whether a base model trained on each repeat
+    in_bases: Mask  # whether a base model trained on each repeat
 
     @classmethod
     def among(cls, hashes: Hashes, own_count: int) -> "Duplicates":
@@ -57,7 +57,7 @@ class Duplicates:
         found = HashSet(repeated).find(hashes)
         _, groups = np.unique(hashes[found], return_inverse=True)
         own = found < own_count
-        return cls(found[own], groups[own], known=np.isin(groups[own], groups[~own]))
+        return cls(found[own], groups[own], in_bases=np.isin(groups[own], groups[~own]))
 
     def equal_to(self, chosen: Mask) -> Mask:
         """Returns whether each repeat is equal to one of the `chosen` repeats."""

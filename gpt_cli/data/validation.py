@@ -95,7 +95,7 @@ def _split_running_text(text: WholeText, bases: Sequence[Split]) -> tuple[Stored
     categories = hash_split.choose_segments(text)
     held_out = hash_split.held_out_ranges(categories, size)
     copies = TextCopies(whole, bases)
-    unseen = ~copies.known()
+    unseen = ~copies.in_bases()
 
     def choose_again(scale: float) -> Ranges:
         chosen = [_lowest_segments(segments, unseen, scale) for segments in categories]
@@ -133,7 +133,7 @@ def _split_list(text: WholeText, bases: Sequence[Split]) -> tuple[StoredSplit, f
     hashes = text.item_hashes
     first_choice, common = _first_choice_of_items(text)
     copies = ItemCopies(text.whole, bases, text.tokenizer.vocabulary)
-    usable = ~(common | copies.copies_of(common) | copies.known())
+    usable = ~(common | copies.copies_of(common) | copies.in_bases())
     count = min(first_choice.sum(), usable.sum() / 2)  # Training needs new items too.
 
     def choose_again(scale: float) -> Mask:

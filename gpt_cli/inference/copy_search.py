@@ -42,8 +42,8 @@ class CopySearch:
     def copied_characters(self, length: int) -> list[int]:
         """Counts each text's characters in copied passages that are at least `length` long."""
         wanted, found = HashSet(self.text_hashes.all(length)), [np.empty(0, np.uint64)]
-        for source, offset, source_hashes in self._pieces():
-            hashes = source_hashes.all(length)
+        for source, offset, piece_hashes in self._pieces():
+            hashes = piece_hashes.all(length)
             starts = self._not_ignored(wanted.find(hashes), source, offset)
             found.append(np.unique(hashes[starts]))
         copied = np.zeros(self.size, bool)
@@ -56,13 +56,13 @@ class CopySearch:
         """Returns the length of the longest passage of any text that occurs in the sources."""
         wanted = cache(lambda length: HashSet(self.text_hashes.all(length)))
         longest = 0
-        for source, offset, source_hashes in self._pieces():
+        for source, offset, piece_hashes in self._pieces():
             # Only a match that is longer than any so far is of interest.
-            starts = wanted(longest + 1).find(source_hashes.all(longest + 1))
+            starts = wanted(longest + 1).find(piece_hashes.all(longest + 1))
             starts = self._not_ignored(starts, source, offset)
             stride = 1
             while stride:  # Extend the match. The stride doubles on a hit and halves on a miss.
-                fitting, hashes = source_hashes.at(starts, longest + stride)
+                fitting, hashes = piece_hashes.at(starts, longest + stride)
                 if len(hashes) and len(found := wanted(longest + stride).find(hashes)):
                     starts, longest, stride = fitting[found], longest + stride, stride * 2
                 else:

@@ -40,7 +40,7 @@ from gpt_cli.kernels.install import fast_copy
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.changed_model import save_changed_model
 from gpt_cli.runs.legacy.reading import READ_OPTIONS
-from gpt_cli.runs.text import read_again, read_base_texts, recorded_texts
+from gpt_cli.runs.text import metadata_of_texts, read_again, read_base_texts
 from gpt_cli.terminal import notify
 
 # `novelty` takes this many samples of running text, of multi-line items and of one-line items.
@@ -69,7 +69,9 @@ class LanguageModel:
         except TypeError:
             raise GptError(f"ids should be a list of whole numbers, not {ids!r:.60}.") from None
         if wrong := [id_ for id_ in numbers if not 0 <= id_ < len(self.vocabulary)]:
-            raise GptError(f"Ids go from 0 to {len(self.vocabulary) - 1}, not to {wrong[0]}.")
+            raise GptError(
+                f"There is no id {wrong[0]}. Ids go from 0 to {len(self.vocabulary) - 1}."
+            )
         return self.vocabulary.decode(np.array(numbers, int))
 
     def generate(self, prompt: str = "", **options: Any) -> list[str]:
@@ -227,7 +229,7 @@ class LanguageModel:
     def was_trained_on(self, path: Path) -> bool:
         """Returns whether the run's folder records `path` as part of its own or a base's text."""
         try:
-            texts = recorded_texts(self.path, self.header)
+            texts = metadata_of_texts(self.path, self.header)
         except (GptError, OSError):  # A file can be scored even if the run's folder is damaged.
             return False
         return any(text.has_trained_on(absolute(path)) for text in texts)
@@ -246,7 +248,7 @@ class LanguageModel:
         A checkpoint does not hold the text itself.
         """
         with explain_file_errors():
-            own = recorded_texts(self.path, self.header)[0]
+            own = metadata_of_texts(self.path, self.header)[0]
             if not (self._data or own.settings["data.path"]):
                 raise GptError(
                     f"This needs the text that {self.path} was trained on. Pass {option('data')}."
@@ -257,7 +259,9 @@ class LanguageModel:
     def corpora(self) -> list[Corpus]:
         """Returns the run's text, then the texts of the models that it was fine-tuned from."""
         own = self.corpus
-        bases, problems = read_base_texts(recorded_texts(self.path, self.header)[1:], self.header)
+        bases, problems = read_base_texts(
+            metadata_of_texts(self.path, self.header)[1:], self.header
+        )
         for problem in problems:
             notify(
                 "Copies from the base model's text cannot be told from new text, and its words "

@@ -98,8 +98,8 @@ def _data_settings(path: Path, own: DataConfig, options: FileOptions) -> DataCon
     """Returns the settings for reading `path`: the user's options, and then the run's `own`."""
     if options.format not in (None, "text"):
         raise GptError(
-            f"{option('format')} must be text here, because FILE is divided as the model's own "
-            "text was."
+            f"{option('format')} accepts only 'text' here, because FILE is divided in the same "
+            "way as the training text."
         )
     if options.by and not own.by:
         raise GptError(f"This model has no categories, so {option('by')} has no use.")

@@ -84,11 +84,11 @@ def _words_of(split: Split, vocabulary: Vocabulary) -> Iterator[list[str]]:
     it may have been cut in two.
     """
     # Decoding with this vocabulary has the effect of `lower_case_words`.
-    folded = Vocabulary(lower_case_words(vocabulary.characters))
+    lower_case = Vocabulary(lower_case_words(vocabulary.characters))
     for start, end in itertools.pairwise(split.edges.tolist()):
         unfinished = ""
         for at in range(start, end, PIECE):
-            text = unfinished + folded.decode(split.ids[at : min(at + PIECE, end)])
+            text = unfinished + lower_case.decode(split.ids[at : min(at + PIECE, end)])
             if at == start:
                 text = text.partition(" ")[2]
             text, _, unfinished = text.rpartition(" ")

@@ -65,7 +65,7 @@ def _about_text(plan: TrainingPlan) -> Iterator[str]:
     if data.column and "data.column" not in plan.text.choices.given:
         names = as_list(data.column)
         fields = "fields" if len(names) > 1 else "field"
-        yield f"Reading the {fields} {', '.join(map(repr, names))}. --column chooses another."
+        yield f"Reading the {fields} {', '.join(map(repr, names))}. Pass --column for another."
 
     if categories := corpus.tokenizer.categories:
         described = [f"{name} ({size:,})" for name, size in categories.items()]
@@ -110,4 +110,4 @@ def _warnings(plan: TrainingPlan, model: GPT) -> Iterator[str]:
     if plan.config.train.device == "auto" and (reason := unused_gpu_notice()):
         yield reason
     if has_plain_attention(model):
-        yield "The attention core is edited or hooked, so it runs as written, without its kernel."
+        yield "The attention core is edited or hooked, so its faster kernel is not used."

@@ -28,7 +28,7 @@ from gpt_cli.planning.starting_point import StartingPoint, TrainingText
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import Checkpoint, Provenance
 from gpt_cli.runs.legacy.learned_table import reusable_weights
-from gpt_cli.runs.text import read_base_texts, recorded_texts
+from gpt_cli.runs.text import metadata_of_texts, read_base_texts
 from gpt_cli.terminal import notify
 from gpt_cli.training.counting import entries_for
 
@@ -79,7 +79,7 @@ class FineTuning(StartingPoint):
         if problems and stored is not None and stored.shape == table.entries.shape:
             notify(
                 "The base model's text cannot be read, so its stored counts are used as they are. "
-                "Leave any of that text out of this run's, or the model will trust them too far."
+                "Keep that text out of the new one, or the model will rely on the counts too much."
             )
             if len(_tables(self.base)) > 1:
                 notify("The base model is fine-tuned itself. Only its larger table is kept.")
@@ -117,7 +117,7 @@ def fine_tune(start: StartingPoint) -> FineTuning:
         folder=start.folder,
         choices=Choices(inherited | asked, start.choices.given),
         metadata=start.metadata.model_copy(
-            update={"base_texts": recorded_texts(path, base.header)}
+            update={"base_texts": metadata_of_texts(path, base.header)}
         ),
         progress=start.progress,
         provenance=Provenance(base=base_id),

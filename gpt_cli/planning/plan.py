@@ -99,8 +99,8 @@ class TrainingPlan:
         earlier, changes = self.start.provenance, self.start.changes(self.config)
         change = f"at step {self.start.progress.step:,}, {', '.join(changes)}"
         return Provenance(
-            code=weights.model_code(),
-            training_code=weights.training_code(),
+            code=weights.model_source_hash(),
+            training_code=weights.training_source_hash(),
             base=earlier.base,
             changes=[*earlier.changes, change] if changes else earlier.changes,
         )

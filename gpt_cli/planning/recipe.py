@@ -285,13 +285,13 @@ def _lookup_sizes(
     # A table of over 10 million entries would take gigabytes of memory to count.
     available = _clamp(growth * CHECKPOINT_BYTES / 4 - weights, 1e6, 1e7)
 
-    def entries_for(characters: int) -> float:
+    def table_size_for(characters: int) -> float:
         return min(3 * min(characters, settings["train.counted_characters"]) + 2**14, available)
 
     for_base = 0.0
     if base and not base.has_other_script:
-        for_base = base.entries or entries_for(base.characters)
-    for_text = min(entries_for(text.characters), max(available - for_base, available / 2))
+        for_base = base.entries or table_size_for(base.characters)
+    for_text = min(table_size_for(text.characters), max(available - for_base, available / 2))
     # Learned vectors for words help only in a long run, on a text too large to learn by heart.
     has_words = growth > 1 and text.characters > LARGE_TEXT and settings["model.ngram_words"] > 0
     return {

@@ -71,8 +71,8 @@ class Resumed(StartingPoint):
             side = "validation" if corpus.hashes["train"] == header.hashes["train"] else "training"
             raise GptError(
                 f"Cannot resume with other data: the {side} text is not the one that the run "
-                f"began with.\n{what_changed(self.metadata.text, corpus)}\nPut it back as it was, "
-                f"or train on from this model with {option('train.init_from')}."
+                f"began with.\n{what_changed(self.metadata.text, corpus)}\nRestore the original, "
+                f"or fine-tune this model on the new text with {option('train.init_from')}."
             )
         metadata = TextMetadata.of(corpus, data, files.logs)
         return TrainingText(corpus, self.choices, metadata, text.notices() + warnings)
@@ -101,7 +101,7 @@ class Resumed(StartingPoint):
         settings = [key for key in changed if key not in INCIDENTAL]
         changes = [f"{key} from {old[key]} to {changed[key]}" for key in settings]
         changes += self.changes_of_model()
-        if self.provenance.training_code not in (None, weights.training_code()):
+        if self.provenance.training_code not in (None, weights.training_source_hash()):
             changes.append("the training code")
         return changes
 

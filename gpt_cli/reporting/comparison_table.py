@@ -62,7 +62,7 @@ def caveats(groups: list[Group]) -> Iterator[str]:
     if len(groups) > 1 and all(group.spread is None for group in groups):
         yield "Each row has one seed, so a small difference may be chance."
     if not all(group.comparable for group in groups):
-        yield "Runs that are not comparable were validated on another text."
+        yield "The rows marked as not comparable were validated on another text."
 
 
 def as_csv(groups: list[Group]) -> str:

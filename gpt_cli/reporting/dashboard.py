@@ -107,13 +107,13 @@ def attention_image(weights: NDArray[np.float32], text: str) -> Pixels:
     """
     shades = (255 * np.sqrt(weights / weights.max(-1, keepdims=True))).astype(np.uint8)
     image = np.pad(shades.repeat(CELL, 0).repeat(CELL, 1), (CELL, 0), constant_values=255)
-    labels = list(map(label, text))
+    labels = list(map(label_tile, text))
     image[:CELL, CELL:], image[CELL:, :CELL] = np.hstack(labels), np.vstack(labels)
     return image
 
 
 @cache
-def label(character: str) -> Pixels:
+def label_tile(character: str) -> Pixels:
     """Draws a character's tile, or the last digits of its code point if no font has it."""
     symbol = visible(character)
     if len(symbol) <= 2:  # A longer symbol is an escape sequence, which does not fit in a tile.

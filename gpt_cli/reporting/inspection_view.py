@@ -89,7 +89,7 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
     if not inspection.attention:
         yield from ("", "This model has no attention: it sees each position by itself.")
         return
-    symbols = list(map(visible, inspection.window))
+    symbols, last = list(map(visible, inspection.window)), len(inspection.window) - 1
     sizes = np.array(list(map(width, symbols)))
     # Only as many of the last symbols are shown as fit on a line.
     widths_from_end = sizes[::-1].cumsum()
@@ -98,7 +98,7 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
     for layer, heads in enumerate(inspection.attention, 1):
         for head, weights in enumerate(heads[:, -1], 1):  # The last query has these weights.
             strongest = ", ".join(
-                f"{weights[key]:.0%} on [{symbols[key]}] {distance(len(weights) - 1 - key)}"
+                f"{weights[key]:.0%} on [{symbols[key]}] {describe_distance(last - key)}"
                 for key in np.argsort(-weights, kind="stable")[:TOP_WEIGHTS]
             )
             # A weight gets no bar at all if it is under a quarter of the lowest one's height.
@@ -109,6 +109,6 @@ def _heads(inspection: Inspection, columns: int) -> Iterator[str]:
             yield f"    {''.join(bars[-shown:])}".rstrip()
 
 
-def distance(back: int) -> str:
+def describe_distance(back: int) -> str:
     """Says how far an attended character is from the one that attends to it."""
     return f"{back} back" if back else "itself"

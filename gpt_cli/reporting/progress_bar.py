@@ -71,7 +71,7 @@ class Forecast:
         self._from_step, self._from_time = step, now()
         self._is_done = False
 
-    def news(self, step: int, steps: int) -> str | None:
+    def message_after(self, step: int, steps: int) -> str | None:
         """Takes note of a step. Once in a long run, it returns a message about the time left."""
         seconds = self._now() - self._from_time
         # The first step is slower than the rest, so it is left out, unless it took very long.

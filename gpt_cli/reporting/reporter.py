@@ -56,8 +56,8 @@ class Reporter:
         if self._bar:
             with self._may_fail("The progress bar"):
                 self._bar.move_to(step, steps)
-        if self._forecast and (news := self._forecast.news(step, steps)):
-            self._say_once(news)
+        if self._forecast and (message := self._forecast.message_after(step, steps)):
+            self._say_once(message)
 
     def show_metrics(self, step: int, metrics: dict[str, float], unused: list[str]) -> None:
         """Shows metrics such as "loss/train", and warns once about any `unused` parameters."""

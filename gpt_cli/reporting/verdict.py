@@ -19,7 +19,7 @@ from gpt_cli.reporting.preview import sample_texts
 from gpt_cli.runs import checkpoint, weights
 from gpt_cli.runs.checkpoint import LAST, Header
 from gpt_cli.runs.metadata import Metrics, read_metrics
-from gpt_cli.runs.text import read_again, recorded_texts
+from gpt_cli.runs.text import metadata_of_texts, read_again
 from gpt_cli.terminal import command, show_path
 
 NOISE = 0.01  # A loss can change by this many nats by chance.
@@ -83,18 +83,18 @@ def _verdict_on_length(run: Path, last: Header, rows: list[Metrics]) -> str:
     if _overfits(rows, last):
         return (
             f"Overfitting: validation loss rose after step {best_step:,}, whose weights are "
-            "the ones kept. More text would help; more steps would not. To check it for quoting: "
+            "the ones kept. More text would help; more steps would not. To see how much it copies: "
             + command("gpt", "eval", run, "--novelty")
         )
     use_it = command("gpt", "sample", run)
     if best_step <= last.config.optim.rewarm_at:  # That is the step at which --more took over.
-        return f"Going on brought no gain, so the earlier weights are the ones kept. Try: {use_it}"
+        return f"Going on brought no gain, so the earlier weights were kept. Try: {use_it}"
     # In the first epoch all text is new to the model, so a gap then is not memorisation.
     memorising = final["epochs"] > 2 and final["train_loss"] < (1 - WIDE_GAP) * final["val_loss"]
     if memorising or final["epochs"] > 0.75 * last.progress.most_epochs:
         return (
             f"About right for this text: after {final['epochs']:.0f} epochs, more text would help "
-            f"more than more time.{_advice_on_size(last)} To try it: {use_it}"
+            f"more than longer training.{_advice_on_size(last)} To try it: {use_it}"
         )
     if _levelled_off(rows, last):
         return f"No longer improving: the loss had levelled off before the cool-down. Try: {use_it}"
@@ -132,7 +132,7 @@ def _copying_verdict(run: Path, last: Header, corpus: Corpus | None) -> str | No
 def _advice_on_size(last: Header) -> str:
     if last.progress.train_characters > SMALL_TEXT or last.provenance.base:
         return ""
-    return " A text this small also gains from --init-from a run on a larger one of its kind."
+    return " With so little text, it also helps to --init-from a run on a larger, similar text."
 
 
 def _beats_guessing(loss: float, last: Header) -> bool:
@@ -181,7 +181,7 @@ def _bigram_entropy(ids: Ids) -> float:
 def _text_of(run: Path, last: Header) -> Corpus | None:
     """Reads the run's text again. Returns None if the text has moved or changed."""
     try:
-        text = recorded_texts(run / LAST, last)[0]
+        text = metadata_of_texts(run / LAST, last)[0]
         return read_again(text, last) if text.settings["data.path"] else None
     except (GptError, OSError):
         return None

@@ -33,7 +33,7 @@ def save_changed_model(model: GPT, header: Header, source: Path, folder: Path) -
         )
 
     changes = [*header.provenance.changes, "the weights, in Python"]
-    provenance = {"code": weights.model_code(), "changes": changes}
+    provenance = {"code": weights.model_source_hash(), "changes": changes}
     fields = {
         "progress": header.progress.changed(val_loss=None),
         "provenance": header.provenance.model_copy(update=provenance),

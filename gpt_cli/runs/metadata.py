@@ -159,7 +159,7 @@ def _heading(provenance: Provenance) -> str:
     repeat = "Repeat it: gpt train config.yaml --out OTHER"
     if provenance.changes:
         repeat = (
-            f"It was changed on the way ({'; '.join(provenance.changes)}). So training afresh "
+            f"It was changed during training ({'; '.join(provenance.changes)}). So training afresh "
             "from this file gives a run with these settings throughout, not this run again."
         )
     lines = [
@@ -169,7 +169,7 @@ def _heading(provenance: Provenance) -> str:
     ]
     if provenance.base:
         lines.append(
-            f"It is fine-tuned from the checkpoint {provenance.base}, and a repeat is the same run "
-            "only while train.init_from still holds that one."
+            f"It is fine-tuned from the checkpoint {provenance.base}, and repeating it gives the "
+            "same run only if train.init_from still names that checkpoint."
         )
     return "".join(f"# {part}\n" for line in lines for part in textwrap.wrap(line, 98))

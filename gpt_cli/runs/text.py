@@ -42,7 +42,7 @@ def find_files(
     return find_text_files(data, options or READ_OPTIONS[data.rules], is_run, logs)
 
 
-def recorded_texts(path: Path, header: Header) -> list[TextMetadata]:
+def metadata_of_texts(path: Path, header: Header) -> list[TextMetadata]:
     """Returns the metadata of a checkpoint's text, then that of each of its base models' texts."""
     is_in_run = path.name in checkpoint.NAMES and is_run(path.parent)
     metadata = read_metadata(path.parent) if is_in_run else None
@@ -68,7 +68,7 @@ def recorded_texts(path: Path, header: Header) -> list[TextMetadata]:
 def _texts_of_base(base: str) -> list[TextMetadata]:
     try:
         path = checkpoint.locate(Path(base))
-        return recorded_texts(path, checkpoint.read_header(path))
+        return metadata_of_texts(path, checkpoint.read_header(path))
     except GptError:
         return [TextMetadata()]
 
@@ -126,7 +126,7 @@ def read_base_texts(texts: Sequence[TextMetadata], known: Header) -> tuple[list[
 
 def _read_base_text(text: TextMetadata, known: Header) -> Corpus:
     if not text.settings.get("data.path"):
-        raise GptError("Its checkpoint came without its run folder.")
+        raise GptError("The base model's checkpoint has no run folder to say where its text is.")
     try:
         return read_again(text, known)
     except ChangedText:

@@ -74,15 +74,15 @@ def restore(saved: Checkpoint) -> GPT:
             probe_loss(model), header.probe_loss or 0, abs_tol=PROBE_TOLERANCE
         ):
             notify(
-                "The code in gpt_cli/model computes something else than when this checkpoint was "
-                "saved, so its results will differ. Undo the edit, or train again."
+                "The code in gpt_cli/model has changed since this checkpoint was saved, and now "
+                "gives different results. Undo the edit, or train again."
             )
     return model
 
 
 def has_other_code(header: Header) -> bool:
     """Returns whether the model's code has changed since this checkpoint was saved, if known."""
-    return header.probe_loss is not None and header.provenance.code != model_code()
+    return header.probe_loss is not None and header.provenance.code != model_source_hash()
 
 
 @torch.inference_mode()
@@ -93,13 +93,13 @@ def probe_loss(model: GPT) -> float:
 
 
 @cache
-def model_code() -> str:
+def model_source_hash() -> str:
     """Returns the source hash of the code that turns weights and ids into logits."""
     return _hash_of_files("model/**/*.py")
 
 
 @cache
-def training_code() -> str:
+def training_source_hash() -> str:
     """Returns the source hash of the code that turns a text and settings into weights."""
     others = "planning/fine_tune.py", "data/batches.py", "data/folds.py"
     return _hash_of_files("training/**/*.py", "kernels/*.py", *others)

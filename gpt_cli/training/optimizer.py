@@ -115,7 +115,9 @@ class Optimizer:
             group["peak_lr"] = group["lr"]
         trained = [self.names[weight] for group in self._groups() for weight in group["params"]]
         if wrong := [name for name in self.names.values() if trained.count(name) != 1]:
-            raise GptError(f"{config.optim.name} should train each of these once: {wrong}.")
+            raise GptError(
+                f"{config.optim.name} must put each of these in exactly one group: {wrong}."
+            )
 
     @torch.no_grad()
     def update(self, lr_factor: float) -> None:

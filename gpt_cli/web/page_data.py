@@ -9,7 +9,7 @@ from gpt_cli.config.sampling import Sampling
 from gpt_cli.config.values import NonNegativeInt, PositiveInt
 from gpt_cli.errors import as_flag
 from gpt_cli.inference.novelty import CopyCheck
-from gpt_cli.reporting.inspection_view import distance, surprise_level
+from gpt_cli.reporting.inspection_view import describe_distance, surprise_level
 from gpt_cli.reporting.symbols import visible
 from gpt_cli.terminal import quoted
 from gpt_cli.web import run_descriptions
@@ -127,7 +127,7 @@ def next_character(
             "head": head,
             "weights": weights.astype(float).round(4).tolist(),
             "strongest": int(weights.argmax()),
-            "distance": distance(len(weights) - 1 - int(weights.argmax())),
+            "distance": describe_distance(len(weights) - 1 - int(weights.argmax())),
         }
         for layer, maps in enumerate(inspector.attention(), 1)
         for head, weights in enumerate(maps[:, -1], 1)

@@ -99,13 +99,13 @@ def test_a_checkpoint_that_does_not_fit_names_the_tensors(
 
 def test_an_edit_without_new_weights_is_noticed(classic_run, train, monkeypatch, capsys):
     before = train(train__steps=1)
-    monkeypatch.setattr(weights, "model_code", lambda: "edited")
+    monkeypatch.setattr(weights, "model_source_hash", lambda: "edited")
     gpt_cli.load(classic_run)
     assert "something else" not in capsys.readouterr().err
     forward = Block.forward
     monkeypatch.setattr(Block, "forward", lambda self, x, cache: x + forward(self, -x, cache))
     gpt_cli.load(classic_run)
-    assert "computes something else" in capsys.readouterr().err
+    assert "now gives different results" in capsys.readouterr().err
     with pytest.raises(GptError, match=r"cannot represent.*logits"):
         gpt_cli.export(classic_run, "hf", "out")
     after = train(train__steps=1)

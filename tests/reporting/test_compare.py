@@ -148,7 +148,9 @@ def test_runs_with_different_training_code_are_not_averaged_as_seeds(train, monk
         return read_text(path, *arguments, **options) + "\nEDITED = True\n" * (path.name == file)
 
     monkeypatch.setattr(Path, "read_text", with_an_edit)
-    monkeypatch.setattr(weights, "training_code", weights.training_code.__wrapped__)  # uncached
+    monkeypatch.setattr(
+        weights, "training_source_hash", weights.training_source_hash.__wrapped__
+    )  # uncached
     groups = gpt_cli.compare([*seeds, train(train__steps=1, train__seed=3)])
     assert sorted(len(group.runs) for group in groups) == [1, 2]
     assert all(list(group.settings) == ["train.code"] for group in groups)

@@ -42,7 +42,7 @@ def test_a_long_run_says_how_long_once_and_early(first, later, expected):
     teller = progress_bar.Forecast(0, lambda: now[0])
     for step in range(1, 5001):
         now[0] += later if step > 1 else first
-        if news := teller.news(step, 5000):
+        if news := teller.message_after(step, 5000):
             said[step] = re.search(r"about (.*?)\. ", news)[1]
     assert said == expected
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpt_cli.reporting import dashboard
-from gpt_cli.reporting.dashboard import CELL, attention_image, label
+from gpt_cli.reporting.dashboard import CELL, attention_image, label_tile
 from gpt_cli.reporting.symbols import visible
 from tests.samples import events, metrics, prose
 
@@ -75,7 +75,11 @@ def test_attention_images_have_their_characters_on_both_sides():
     image = attention_image(np.eye(len(text), dtype=np.float32), text)
     for at, character in enumerate(text, 1):
         place = slice(at * CELL, (at + 1) * CELL)
-        assert (image[:CELL, place] == label(character)).all() and label(character).min() < 200
-        assert (image[place, :CELL] == label(character)).all() and image[place, place].min() == 255
-    assert len({label(character).tobytes() for character in text + "紅"}) == len(text) + 1
+        assert (image[:CELL, place] == label_tile(character)).all() and label_tile(
+            character
+        ).min() < 200
+        assert (image[place, :CELL] == label_tile(character)).all() and image[
+            place, place
+        ].min() == 255
+    assert len({label_tile(character).tobytes() for character in text + "紅"}) == len(text) + 1
     assert len(set(map(visible, " \t\n\xa0\u3000\u200b"))) == 6

@@ -91,7 +91,7 @@ class Reader:
             only = "" if self.data.separator_position == "anywhere" else "only "
             raise GptError(
                 f"No line holds {only}{self.data.separator!r}, so {option('data.separator')} "
-                "divides nothing."
+                "divides nothing. Check its spelling, or leave it out."
             )
 
     def notices(self, files: "TextFiles") -> Iterator[str]:

@@ -65,8 +65,9 @@ def find_text_files(
         for path in as_list(paths):
             if is_run(Path(path)):
                 raise GptError(
-                    f"{show_path(path)} is a run, not a text. To continue it: "
-                    f"{command('gpt', 'train', path, '--resume')}, or --more 3m if it is finished."
+                    f"{show_path(path)} is a run, not a text. To continue it, use "
+                    f"{command('gpt', 'train', path, '--resume')}. If it is finished, pass "
+                    "--more 3m in place of --resume."
                 )
         files = (options.find_files or finder.find)(paths)
         return [with_type_from_suffix(file, data, options.file_types) for file in files]
@@ -150,7 +151,7 @@ class Finder:
         elif path.exists() or str(path) in (PYTHON_DOCS, STDIN):
             yield File(path)
         elif str(path).startswith(BUILTIN):
-            raise GptError(f"There is no {path}. The embedded corpus is {PYTHON_DOCS}.")
+            raise GptError(f"There is no {path}. The only built-in text is {PYTHON_DOCS}.")
         elif matches := self._matches(path):
             for match in matches:
                 if match.is_dir():

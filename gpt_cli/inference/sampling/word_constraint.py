@@ -29,11 +29,11 @@ class WordConstraint:
         self._words = sorted(known_words + lower_case_words(prompt).split())
         # The prompt may end inside a word.
         self.first_prefix = lower_case_words(prompt).rpartition(" ")[2]
-        folded = lower_case_words(vocabulary.characters)
-        self._characters = np.array(list(folded), object)  # [V]
+        lower_case = lower_case_words(vocabulary.characters)
+        self._characters = np.array(list(lower_case), object)  # [V]
         self._ends_word = self._characters == " "  # [V]
         self._ids_of = defaultdict[str, list[int]](list)  # A letter has an id for each case.
-        for id_, character in enumerate(folded):
+        for id_, character in enumerate(lower_case):
             self._ids_of[character].append(id_)
         self._banned_after = lru_cache(CACHED_MASKS)(self._find_banned)
 

@@ -173,7 +173,7 @@ def test_a_folder_without_text_says_what_it_has():
 @pytest.mark.posix
 def test_a_named_pipe_is_refused_with_the_way_to_read_it(train):
     os.mkfifo("pipe")
-    with pytest.raises(GptError, match=r"is a pipe\. Name -"):
+    with pytest.raises(GptError, match=r"is a pipe\. Pipe the text to stdin"):
         train("pipe")
 
 
