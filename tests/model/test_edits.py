@@ -101,7 +101,7 @@ def test_an_edit_without_new_weights_is_noticed(classic_run, train, monkeypatch,
     before = train(train__steps=1)
     monkeypatch.setattr(weights, "model_source_hash", lambda: "edited")
     gpt_cli.load(classic_run)
-    assert "something else" not in capsys.readouterr().err
+    assert "different results" not in capsys.readouterr().err
     forward = Block.forward
     monkeypatch.setattr(Block, "forward", lambda self, x, cache: x + forward(self, -x, cache))
     gpt_cli.load(classic_run)
