@@ -10,7 +10,10 @@ OPTION_MARK = "\ufdd0"
 
 
 def option(name: str) -> str:
-    """Marks an option's name in an error message, so that each interface can show its own name."""
+    """Marks an option's name in an error message, so that each interface can show its own name.
+
+    For example, `option("top_k")` shows as --top-k on the command line, and as top_k in Python.
+    """
     return OPTION_MARK + name + OPTION_MARK
 
 

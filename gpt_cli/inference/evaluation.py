@@ -25,8 +25,7 @@ from gpt_cli.model.gpt import GPT
 
 CPU_BATCH, GPU_BATCH = 2**12, 2**15  # characters in one forward pass
 LINES_AT_ONCE = 4096
-# This limits the logits of one forward pass on a CPU, so large vocabularies get smaller batches.
-MAX_LOGITS = 2**22
+MAX_VOCABULARY = 1024  # A larger vocabulary gets smaller batches, so that the logits stay as few.
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Score:
     loss: float  # mean nats per character
     characters: int  # the number of characters that were scored
     unknown: dict[str, int]  # counts of the characters skipped for not being in the vocabulary
+    # For comparison, two compressors predict the same text: bzip2, and PPMd as the baseline.
     bzip2_bits_per_char: float | None = None
     baseline: Callable[[], float | None] = field(default=lambda: None, repr=False, compare=False)
     categories: dict[str, "Score"] = field(default_factory=dict)
@@ -61,13 +61,14 @@ def window_losses(
     """
     device = device_of(model)
     size = CPU_BATCH if device.type == "cpu" else GPU_BATCH
-    size = min(size, size // CPU_BATCH * MAX_LOGITS // model.vocab_size)
+    size = min(size, size * MAX_VOCABULARY // model.vocab_size)
     totals = np.zeros(len(windows))
     for indices in windows.micro_batches(size):
         batch = windows[indices]
         inputs, targets = batch.tensors(device, model.config.block_size)
         logits = model(inputs).flatten(0, 1).float()
-        losses = F.cross_entropy(logits, targets.flatten(), reduction="none")  # Padding gets 0.
+        # Padding has the target -100, which gets no loss. Whole rows of it are sliced off.
+        losses = F.cross_entropy(logits, targets.flatten(), reduction="none")
         totals[indices] = losses.view_as(targets)[: len(batch)].cpu().numpy().sum(1)
         advance(batch.characters)
     return totals
@@ -86,7 +87,7 @@ def span_losses(
     """
     windows = Windows.overlapping(split, context, stride)
     losses = window_losses(model, windows, advance)
-    totals = np.bincount(split.span_at(windows.starts), losses, len(split.starts))
+    totals = np.bincount(split.span_at(windows.starts), weights=losses, minlength=len(split.starts))
     return totals.astype(np.float64)
 
 
@@ -115,6 +116,7 @@ def sample_losses(
     distinct = list(dict.fromkeys(categories))
     prompts = tokenizer.encode_texts([start] * len(distinct), distinct, are_whole=False)
     wholes = tokenizer.encode_texts([start + text for text in texts], categories, are_whole=True)
+    # A sample's loss is that of the prompt and the sample together, less that of the prompt alone.
     prompt_losses = span_losses(model, prompts, block_size, block_size)
     totals = span_losses(model, wholes, block_size, block_size)
     totals -= prompt_losses[[distinct.index(category) for category in categories]]
@@ -133,7 +135,7 @@ def line_scores(
     while pairs := list(itertools.islice(lines, LINES_AT_ONCE)):
         texts, categories = zip(*pairs, strict=True)
         scorable = [text if known.issuperset(text) else None for text in texts]
-        split = tokenizer.encode_lines(scorable, categories)
+        split = tokenizer.encode_lines(scorable, categories)  # None gives a length of 0.
         totals = span_losses(model, split, block_size, block_size)
         for text, total, count in zip(texts, totals.tolist(), split.lengths.tolist(), strict=True):
             if count:

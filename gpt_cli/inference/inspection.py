@@ -1,5 +1,6 @@
 """Inspects a model on a text: each character's loss, the next character, and attention."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -51,8 +52,9 @@ class Inspector:
         self._ids = tokenizer.vocabulary.encode(text)  # It refuses any unknown character.
         self.model, self.tokenizer, self.text, self.category = model, tokenizer, text, category
         self._block_size = model.config.block_size
-        windows = list(tokenizer.overlapping_windows(text, category, self._block_size))
-        self._window_ids, _ = windows[-1]  # The last window predicts what comes after the text.
+        # The last window predicts what comes after the text.
+        windows = tokenizer.overlapping_windows(text, category, self._block_size)
+        self._window_ids, _ = deque(windows, maxlen=1).pop()
         self.window = tokenizer.vocabulary.decode(self._window_ids[0])
 
     def log_probabilities(

@@ -29,7 +29,7 @@ class FeedForward(nn.Module):
 
 
 def squared_relu(x: Tensor) -> Tensor:
-    return x.relu() * x
+    return x.relu() * x  # This equals relu(x) ** 2.
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {

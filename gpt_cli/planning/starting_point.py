@@ -60,7 +60,7 @@ class StartingPoint:
     progress: Progress
     provenance: Provenance  # what shaped the weights, besides the settings and the text
     _: KW_ONLY
-    base: Checkpoint | None = None  # the model that a new run fine-tunes
+    base: Checkpoint | None = None  # the model to fine-tune, which `FineTuning` sets
     optimizer_state: dict[str, Tensor] | None = None  # With None, the optimiser starts afresh.
 
     def read_text(self) -> TrainingText:
@@ -82,7 +82,9 @@ class StartingPoint:
 
     def choose_split(self, text: WholeText) -> tuple[StoredSplit | None, list[str]]:
         """Returns a split whose validation text is new to the model, and any warnings about it."""
-        if split := self._split_of_repeated_run(text) or derive_split(text):
+        # A repeat of an earlier run keeps its split, and a run of an old format has its own rules.
+        split = self._split_of_repeated_run(text) or derive_split(text)
+        if split:
             return split, []
         base_texts, problems = list[Corpus](), list[str]()
         if self.base and text.data.has_validation:
@@ -100,6 +102,8 @@ class StartingPoint:
                 f"not be checked for copies of the validation text. {problem}"
             )
         return split, warnings
+
+    # These five methods have nothing to do for a new model. The other two kinds override them.
 
     def load_weights(self, model: GPT, text: TrainingText) -> None:
         """Replaces the model's initial weights with trained ones, if there are any."""
@@ -137,7 +141,7 @@ class StartingPoint:
 
 def new_run(request: Request, folder: Path) -> StartingPoint:
     """Returns the starting point of a run that trains a new model."""
-    file = migrate_config(request.source, request.file) if is_config(request.source) else {}
+    in_file = migrate_config(request.source, request.file) if is_config(request.source) else {}
     left_out: list[str] = []
     if repeated := run_of_config(request):  # The command names an earlier run's config.yaml.
         earlier = read_metadata(repeated)
@@ -145,7 +149,7 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
         choices = Choices(without_unset(earlier.written), frozenset(earlier.given))
         choices = choices.changed(differences(earlier.written, read_own_config(repeated)))
     elif is_config(request.source):
-        choices = Choices(without_unset(file), frozenset(presumably_given(file)))
+        choices = Choices(without_unset(in_file), frozenset(presumably_given(in_file)))
     elif request.flags.get("train.steps") is None:
         choices = Choices({"train.time": DEFAULT_SECONDS})
     else:
@@ -155,11 +159,11 @@ def new_run(request: Request, folder: Path) -> StartingPoint:
     metadata = RunMetadata(
         started=time.time(),
         source=str(request.source),
-        source_settings=file,
+        source_settings=in_file,
         text=TextMetadata(left_out=left_out),
     )
     seconds, steps = choices.values.get("train.time"), choices.values.get("train.steps")
-    progress = Progress(budget=(seconds, steps) if seconds else None)
+    progress = Progress(budget=(seconds, steps) if seconds else None)  # for a run with a time limit
     return StartingPoint(request, folder, choices, metadata, progress, Provenance())
 
 
@@ -176,13 +180,13 @@ def download_if_missing(data: DataConfig, folder: Path | None = None) -> str | l
 
 def _with_inferred_settings(choices: Choices, files: TextFiles, base: Header | None) -> Choices:
     """Adds the data settings that the files imply, such as the only column that holds text."""
-    data, has_format = choices.config.data, "data.format" in choices.given
+    data, user_gave_format = choices.config.data, "data.format" in choices.given
     # `--format lines` on a CSV file means its raw lines, unless `--by` asks for one of its fields.
     asks_for_field = data.by not in (None, *PATH_CATEGORIES)
-    as_plain_text = has_format and data.format != "records" and not asks_for_field
+    as_plain_text = user_gave_format and data.format != "records" and not asks_for_field
     base_data, known = (base.config.data, base.vocabulary) if base else (None, "")
     found = infer_settings(data, files.train, files.options, as_plain_text, base_data, known)
-    has_records = found.keys() & {"column", "separator"} or data.column or data.separator
-    if has_records and data.format == "text" and not has_format:
+    has_records = data.column or data.separator or "column" in found or "separator" in found
+    if has_records and data.format == "text" and not user_gave_format:
         found["format"] = "records"
     return choices.with_values({f"data.{key}": value for key, value in found.items()})

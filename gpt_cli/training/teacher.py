@@ -23,11 +23,13 @@ TEMPERATURE = 1.04
 class Teacher:
     def __init__(self, student: GPT, optim: OptimConfig) -> None:
         self.student, self.optim = student, optim
-        # Both use the same n-gram table, which hides the text being trained on (out_of_fold.py).
+        # `deepcopy` does not copy what is in its memo. So both models use the same n-gram table,
+        # which hides the text being trained on (out_of_fold.py).
         shared = {id(buffer): buffer for buffer in student.buffers()}
-        average = copy.deepcopy(plain_copy(student), shared).requires_grad_(False)
+        average = copy.deepcopy(plain_copy(student), memo=shared).requires_grad_(False)
+        # A checkpoint stores the averaged weights under these names.
         self.state: dict[str, Tensor] = {f"{n}/average": w for n, w in average.named_parameters()}
-        self._average = fast_copy(average)
+        self._average = fast_copy(average)  # This shares those weights, so it sees every update.
 
     def loss_weight(self, step: int) -> float:
         """Returns the distillation loss's weight. It rises from 0, as the teacher learns."""

@@ -44,17 +44,20 @@ def migrate_config(
     """
     with path.open("rb") as file:
         heading = file.readline()  # This also tells the format of a copy of a run's config.yaml.
-    if "data.rules" not in settings and (metadata == {} or format_1.CONFIG_HEADING in heading):
+    looks_like_format_1 = metadata == {} or format_1.CONFIG_HEADING in heading
+    has_format_2_metadata = metadata and "format" not in metadata
+    if looks_like_format_1 and "data.rules" not in settings:  # Format 2 added that setting.
+        # The run's folder is now wherever its config.yaml is, so the stored path is dropped.
         settings = format_1.migrate_settings(settings) | {"train.out_dir": None}
         return format_2.migrate_settings(settings)
-    if (metadata and "format" not in metadata) or format_2.CONFIG_HEADING in heading:
+    if has_format_2_metadata or format_2.CONFIG_HEADING in heading:
         return format_2.migrate_settings(settings)
     return settings
 
 
 def migrate_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     """Migrates the settings in the contents of a run's run.json."""
-    if "format" in metadata:  # Only later formats have this key.
+    if "format" in metadata:  # Format 3 added this key.
         return metadata
 
     def migrate_text(text: dict[str, Any]) -> dict[str, Any]:
@@ -70,10 +73,11 @@ def migrate_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]:
-    """Adds the number of characters to an old row of metrics, from the progress of a checkpoint.
+    """Adds to an old row of metrics the number of characters that had been trained on by then.
 
-    The row's own epochs are rounded, so they are estimated again as if all steps were of one size.
-    That estimate is kept within the rounding error of the row's value.
+    That follows from the row's epochs, but those are rounded too coarsely for a large text. So they
+    are estimated from a checkpoint's `progress`, as if all steps were of one size, and the estimate
+    is kept within the rounding error of the row's value.
     """
     if "characters" in row:
         return row
@@ -85,6 +89,6 @@ def migrate_row(row: dict[str, Any], progress: dict[str, Any]) -> dict[str, Any]
 
 
 def reusable_settings(header: "Header") -> Settings:
-    """Returns the saved settings. For an old model, those of the counts are yet to be chosen."""
+    """Returns the settings to resume with. An old model counted no n-grams, so it has fewer."""
     unchosen = (*TABLE_SIZES, "train.counted_characters") if header.learned_table else ()
     return {key: value for key, value in header.config.settings().items() if key not in unchosen}

@@ -12,6 +12,7 @@ from gpt_cli.data.vocabulary import normalise
 
 JSON_LINES = (".jsonl", ".ndjson")
 MAX_DOCUMENT_CHARACTERS = 2**29  # Unlike JSON Lines, a document must fit in memory at once.
+BATCH_ROWS = 1000
 UNNAMED = "text"  # the field name given to a row that is just a string
 # JSON escapes an emoji as two codes. A text that was cut between them has an invalid character.
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -111,8 +112,8 @@ def pandas_rows(document: JsonObject) -> list[JsonObject] | None:
     return [{key: column.get(number) for key, column in document.items()} for number in numbers]
 
 
-def in_batches(values: list[Any], size: int = 1000) -> Iterator[list[Any]]:
-    return (values[start : start + size] for start in range(0, len(values), size))
+def in_batches(values: list[Any]) -> Iterator[list[Any]]:
+    return (values[start : start + BATCH_ROWS] for start in range(0, len(values), BATCH_ROWS))
 
 
 def _is_json(line: str) -> bool:

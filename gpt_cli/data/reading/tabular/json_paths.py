@@ -72,6 +72,9 @@ class Paths:
             if is_exact[path] or parent not in with_exact_match
         }
 
+    def is_whole_path(self, name: str) -> bool:
+        return () in self.ending_in(name).values()
+
     def select(self, name: str) -> list[KeyPath]:
         """Returns the paths that a name stands for: at most one in each list."""
         found = self.ending_in(name)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpt_cli.data.reading.tabular.json_file import (
+    BATCH_ROWS,
     JsonObject,
     as_row,
     as_text,
@@ -27,8 +28,8 @@ from gpt_cli.data.reading.tabular.json_paths import (
 from gpt_cli.data.reading.tabular.rows import Field, FieldError, Rows, TabularText, describe_fields
 from gpt_cli.terminal import join_first
 
-# This holds the path of the first field that the user asked for, and the paths of the other fields
-# that go with it. None stands for a field that is missing there.
+# This holds the path of the first field that the user asked for, which decides what an item is, and
+# the paths of the other fields that go with it. None stands for a field that is missing there.
 ItemPaths = tuple[KeyPath, list[KeyPath | None]]
 
 
@@ -79,6 +80,7 @@ class JsonRows(Rows):
         return [paths.fields[path].name for path in found]
 
     def texts(self, names: list[str]) -> Iterator[list[list[str]]]:
+        """Yields columns. For title and year, a batch is [["A", "B"], ["1961", "1962"]]."""
         if self._rows_skipped:
             yield [[""] * self._rows_skipped for _ in names]
         chosen: list[ItemPaths] = []
@@ -88,13 +90,18 @@ class JsonRows(Rows):
                 chosen = self._choose_paths(names, chosen)
                 # If every name is a whole path, no later row can change the choice. The paths of
                 # those rows then need not be recorded, which is faster.
-                is_final = all(() in self._paths.ending_in(name).values() for name in names)
+                is_final = all(map(self._paths.is_whole_path, names))
             for first, others in chosen:
                 values = self._values(self._batch, first, others)
                 self._note_late_keys(values[0])
-                for batch in zip(*map(in_batches, values), strict=True):
-                    yield [list(map(as_text, column)) for column in batch]
+                for start in range(0, len(values[0]), BATCH_ROWS):
+                    parts = (column[start : start + BATCH_ROWS] for column in values)
+                    yield [list(map(as_text, part)) for part in parts]
             self._batch = next(self._batches, []) if is_final else self._next_batch()
+        self._check_what_was_read(names, chosen)
+
+    def _check_what_was_read(self, names: list[str], chosen: list[ItemPaths]) -> None:
+        """Raises an error for a name that was never found, and notes the fields left unread."""
         for index, name in enumerate(names[1:]):
             if not any(others[index] for _, others in chosen):
                 raise FieldError(f"has no field {name!r}.")
@@ -140,8 +147,8 @@ class JsonRows(Rows):
         for path, _ in earlier:
             if path not in first_paths:  # The name would mean a different field in earlier rows.
                 raise self._paths.ambiguous(names[0], [path, *first_paths])
-        others = [self._paths.nearest(name, first_paths) for name in names[1:]]
-        return [(first, [each[i] for each in others]) for i, first in enumerate(first_paths)]
+        by_name = [self._paths.nearest(name, first_paths) for name in names[1:]]
+        return [(first, [paths[i] for paths in by_name]) for i, first in enumerate(first_paths)]
 
     def _values(
         self, rows: list[JsonObject], first: KeyPath, others: list[KeyPath | None]
@@ -163,7 +170,8 @@ class JsonRows(Rows):
             depth = len(common_prefix(item_path, path))
             rest = path[depth:]
             values.append([value_at(each, rest) for each in objects[depth]])
-        if self._paths.enclosing_list(first) == first:  # The layout is {"title": ["A", "B"], ...}.
+        # In {"title": ["A", "B"], ...}, the field is itself the list, so its one value is a column.
+        if self._paths.enclosing_list(first) == first:
             return _pad_columns([column[0] for column in values])
         return values
 
@@ -182,7 +190,7 @@ class JsonRows(Rows):
             rows_and_values = zip(self._batch, values, strict=True)
             rows_without_text = (row for row, value in rows_and_values if value is None)
             known = {path[0] for path in self._paths.fields}
-            self._late_keys |= set[str]().union(*rows_without_text) - known
+            self._late_keys |= {key for row in rows_without_text for key in row} - known
 
 
 def _rows_of(document: Any) -> list[JsonObject] | None:
@@ -204,7 +212,7 @@ def _holds_rows_by_id(document: JsonObject) -> bool:
                 scalar_keys[key] += 1
             elif isinstance(value, list) and value and isinstance(value[0], dict):
                 return False
-    return max(scalar_keys.values(), default=0) > 1
+    return max(scalar_keys.values(), default=0) > 1  # Two rows or more must share a key.
 
 
 def _repeat_each(values: list[Any], counts: Iterable[int]) -> list[Any]:

@@ -33,6 +33,7 @@ def to_text(file: File, data: DataConfig, notes: list[str]) -> Iterator[str]:
 
 
 def read_rows(source: TabularText) -> Rows:
+    """Parses the lines of JSON that `to_text` has made."""
     return JsonRows(source, parse_lines(source, lines_of(source.pieces)))
 
 
