@@ -18,7 +18,7 @@ from gpt_cli.runs import checkpoint
 from gpt_cli.runs.legacy.retired import RETIRED
 from gpt_cli.training import loop
 from gpt_cli.training.step import Trainer
-from tests.samples import assert_same_weights, copy_stored_runs, metrics
+from tests.samples import assert_same_weights, copy_stored_runs, corpus_from, items_of, metrics
 
 
 @pytest.fixture(autouse=True)
@@ -172,3 +172,19 @@ def test_a_stored_config_gets_the_notice_only_until_the_run_rewrites_it(name, ca
         assert capsys.readouterr().err.count("Ignoring") == notices
     written = Path(name, "config.yaml").read_text() + Path(name, "run.json").read_text()
     assert not [key for key in RETIRED if key.partition(".")[2] in written]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        [{"name": "Ada"}, {"name": "Bea"}, {"name": "Cy"}],
+        {"few": [{"name": "Di"}], "many": [{"name": "Ada"}, {"name": "Bea"}, {"name": "Cy"}]},
+        {"name": {"0": "Ada", "1": "Bea", "2": "Cy"}},
+        {"a1": {"name": "Ada"}, "a2": {"name": "Bea"}, "a3": {"name": "Cy"}},
+        {"name": ["Ada", "Bea", "Cy"], "age": [36]},
+    ],
+)
+def test_each_layout_of_json_gives_the_items_that_it_gave_then(document):
+    Path("names.json").write_text(json.dumps(document))
+    corpus = corpus_from(path="names.json", column="name", format="records", rules="format-2")
+    assert sorted(items_of(corpus)) == ["Ada", "Bea", "Cy"]

@@ -149,6 +149,13 @@ def test_the_seed_decides_both_the_first_weights_and_the_batches(train, run):
             assert_same_weights(*(train(train__seed=seed, **settings) for seed in (1, 2)), 1e-5)
 
 
+def test_an_optimizer_from_torch_resumes_with_its_momentum(train):
+    settings = {"optim__name": "sgd", "optim__lr": 0.1, "optim__cooldown": 0, "model__dropout": 0}
+    stopped = train(train__steps=6, **settings)
+    train(resume=True, train__out_dir=stopped, train__steps=12, **settings)
+    assert_same_weights(stopped, train(train__steps=12, **settings))
+
+
 def test_resuming_never_replaces_the_best_by_a_worse_one(train):
     run = train(train__steps=40)
     train(resume=True, train__out_dir=run, train__steps=42, optim__lr=3, optim__cooldown=0)

@@ -222,6 +222,7 @@ MAP = pyarrow.map_(pyarrow.string(), pyarrow.string())
     "columns",
     [
         {"text": TEXTS.dictionary_encode(), "__index_level_0__": range(5)},
+        {"text": pyarrow.array([*(song.encode() for song in SONGS), b"\xff is not UTF-8"])},
         {" Text ": TEXTS.cast(pyarrow.large_string()), "sent": TIMES},
         {"post": pyarrow.StructArray.from_arrays([TEXTS, TIMES], ["text", "sent"])},
         {"text": TEXTS, "edits": pyarrow.ListArray.from_arrays(range(6), TIMES)},
