@@ -45,9 +45,12 @@ class Format2Json(Rows):
 
 
 class Format2Csv(CsvRows):
-    """Reads CSV with format 2's faults: commas split sentences, and stray quotes merge rows."""
+    """Reads CSV as format 2 did, without noticing sentences, code fences or stray quotes."""
 
     def has_whole_sentences(self, rows: list[list[str]], columns: Sequence[str]) -> bool:
+        return False
+
+    def is_code_fence(self, cell: str) -> bool:
         return False
 
     def stray_quotes(self, delimiter: str) -> None:

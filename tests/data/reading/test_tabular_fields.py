@@ -246,3 +246,12 @@ def test_stdin_is_tabular_only_if_it_has_the_field_of_the_run(column, train, mon
     assert lines_of("[bako]\nmile\n") == ["[bako]", "mile"]
     assert lines_of(csv_text([*header, (1, "bako"), (2, "mile")])) == ["bako", "mile"]
     assert lines_of(json_lines({column: name} for name in ("bako", "mile"))) == ["bako", "mile"]
+
+
+@pytest.mark.parametrize(("header", "column"), [("name,year\n", "name"), ("", "1")])
+def test_code_fences_around_a_csv_are_not_items(header, column):
+    Path("a.csv").write_text(f"```csv\n{header}Ada,1815\nBea,1866\nCy,1867\n```\n")
+    corpus, notices = read("a.csv", column=column)
+    assert sorted(items_of(corpus)) == ["Ada", "Bea", "Cy"] and "code fences" in notices
+    corpus, _ = read("a.csv", column=column, rules="format-2")
+    assert "```" in items_of(corpus)

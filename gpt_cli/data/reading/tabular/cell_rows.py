@@ -72,6 +72,10 @@ class CellRows(Rows):
         widths = {len(row) for row in self.sample}
         return not self._header and (len(widths) != 1 or widths == {1} or self.looks_like_prose)
 
+    def is_code_fence(self, cell: str) -> bool:
+        """Returns whether a cell is a line such as ```csv, left over from copying Markdown."""
+        return cell.strip() in ("```", "```csv", "```tsv")
+
     def texts(self, names: list[str]) -> Iterator[list[list[str]]]:
         indices = [index_of(name, self.fields()) for name in names]
         rows = self._data_rows()
@@ -110,6 +114,8 @@ class CellRows(Rows):
                     events["rows above the header were left out"].append(number)
             elif row == self._header:  # Files that were joined repeat their header.
                 events["rows that repeat the header were left out"].append(number)
+            elif len(row) == 1 and self.is_code_fence(row[0]):
+                events["code fences were left out"].append(number)
             elif len(row) == width:
                 yield row
             elif len(row) < width:  # Some programs leave out a row's last empty cells.
