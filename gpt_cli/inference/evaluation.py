@@ -118,8 +118,9 @@ def sample_losses(
     wholes = tokenizer.encode_texts([start + text for text in texts], categories, are_whole=True)
     # A sample's loss is that of the prompt and the sample together, less that of the prompt alone.
     prompt_losses = span_losses(model, prompts, block_size, block_size)
+    prompt_loss_of = dict(zip(distinct, prompt_losses, strict=True))
     totals = span_losses(model, wholes, block_size, block_size)
-    totals -= prompt_losses[[distinct.index(category) for category in categories]]
+    totals -= [prompt_loss_of[category] for category in categories]
     counts = (wholes.lengths - prompts.lengths[0]).tolist()
     return [total / n if n else None for total, n in zip(totals.tolist(), counts, strict=True)]
 

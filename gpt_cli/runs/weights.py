@@ -101,8 +101,9 @@ def model_source_hash() -> str:
 @cache
 def training_source_hash() -> str:
     """Returns the source hash of the code that turns a text and settings into weights."""
-    others = "planning/fine_tune.py", "data/batches.py", "data/folds.py"
-    return _hash_of_files("training/**/*.py", "kernels/*.py", *others)
+    in_planning = "planning/initial_state.py", "planning/fine_tune.py"
+    in_data = "data/batches.py", "data/folds.py"
+    return _hash_of_files("training/**/*.py", "kernels/*.py", *in_planning, *in_data)
 
 
 def _hash_of_files(*patterns: str) -> str:

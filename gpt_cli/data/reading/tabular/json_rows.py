@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpt_cli.data.reading.tabular.json_file import (
-    BATCH_ROWS,
     JsonObject,
     as_row,
     as_text,
@@ -94,9 +93,9 @@ class JsonRows(Rows):
             for first, others in chosen:
                 values = self._values(self._batch, first, others)
                 self._note_late_keys(values[0])
-                for start in range(0, len(values[0]), BATCH_ROWS):
-                    parts = (column[start : start + BATCH_ROWS] for column in values)
-                    yield [list(map(as_text, part)) for part in parts]
+                batches_by_column = [in_batches(column) for column in values]
+                for batch in zip(*batches_by_column, strict=True):
+                    yield [list(map(as_text, column)) for column in batch]
             self._batch = next(self._batches, []) if is_final else self._next_batch()
         self._check_what_was_read(names, chosen)
 
